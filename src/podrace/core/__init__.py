@@ -1,0 +1,1 @@
+"""The words every other package speaks: spaces, steps, transitions, spans and errors."""

@@ -1,0 +1,52 @@
+"""The errors that podrace raises on purpose. Each message names a place and, if it can, a fix."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class PodraceError(Exception):
+    """A failure whose message is all the user needs."""
+
+
+class InputError(PodraceError, ValueError):
+    """A setting, file or argument is wrong. Nothing was changed."""
+
+
+class EnvError(PodraceError):
+    """An env raised, crashed, hung or broke its contract."""
+
+
+class NonFiniteError(PodraceError):
+    """A NaN or an infinity appeared. It reached no weight, statistic or env."""
+
+
+class ContractError(ValueError):
+    """A value does not fit its space. Whoever catches this knows the env and the step."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the nearest known word, or nothing if none is near."""
+    by_lower_case = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.6)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def install_hint(extra: str) -> str:
+    return f'In podrace\'s folder, run: pip install ".[{extra}]"'
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"This needs the {extra} extra ({error}). {install_hint(extra)}") from None
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

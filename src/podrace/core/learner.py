@@ -1,0 +1,70 @@
+"""The seam between the runtime and an algorithm."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from podrace.core.spaces import Arrays
+from podrace.core.transitions import Transitions
+
+
+class Version(NamedTuple):
+    """Everything that decides how agents act for one round. Nobody may change its arrays."""
+
+    number: int
+    """How many rounds had been learned from when it was published."""
+    weights: dict[str, Arrays]
+    """Each role's acting state. A role that is not here yet acts with its initial weights."""
+
+
+class Clock(NamedTuple):
+    """Where the run stands when a round reaches a learner."""
+
+    version: int
+    """The number of the newest version. Transitions from a lower one are stale."""
+    env_steps: int
+    """Taken before this round."""
+    total_env_steps: int
+
+
+class LearnerState(NamedTuple):
+    weights: Arrays
+    """What `podrace.load` and `--init-from` read: the acting state, and the critic if any."""
+    training: Arrays
+    """What else a resume needs, such as optimiser state and counters."""
+
+
+class Learner(Protocol):
+    """Learns for one role. It owns batching, values, normalisers and any replay."""
+
+    def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
+        """Take one round's transitions, make zero or more updates and return their metrics.
+
+        The learner may keep the arrays. If it raises `NonFiniteError`, its state is still clean.
+        """
+        ...
+
+    def acting_state(self) -> Arrays:
+        """Return the Policy's weights, in arrays that later learning leaves unchanged."""
+        ...
+
+    def save(self) -> LearnerState:
+        """Return all that is worth keeping, in arrays that later learning leaves unchanged."""
+        ...
+
+    def restore(self, state: LearnerState) -> None:
+        """Undo `save`. An empty `training` means a new run that starts from these weights."""
+        ...
+
+
+def digest(groups: Mapping[str, Arrays]) -> str:
+    """Return the SHA-256 of named arrays: their names, types, shapes and bytes."""
+    sha = hashlib.sha256()
+    for group, arrays in sorted(groups.items()):
+        for name in sorted(arrays):
+            values = np.asarray(arrays[name])
+            sha.update(repr((group, name, values.dtype.str, values.shape)).encode())
+            sha.update(values.tobytes())
+    return sha.hexdigest()

@@ -1,0 +1,266 @@
+"""What a role sees and does, described without Gymnasium so that a checkpoint can carry it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from podrace.core.errors import ContractError
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+"""Named arrays. A batch of observations or env actions has one per leaf, rows first."""
+
+MASK = "action_mask"
+"""The entry of an observation batch that holds a masked role's legal actions."""
+
+Path = tuple[str | int, ...]
+Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """One array of a space. `low` and `high` have its shape and are inclusive for every kind."""
+
+    path: Path
+    kind: Kind
+    dtype: np.dtype[Any]
+    low: Array
+    high: Array
+
+    @cached_property
+    def name(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.low.shape
+
+    @property
+    def size(self) -> int:
+        return self.low.size
+
+    @property
+    def choices(self) -> list[int]:
+        """How many values each element of a discrete leaf can take."""
+        return (self.high.astype(np.int64) - self.low + 1).ravel().tolist()
+
+    @cached_property
+    def storage(self) -> np.dtype[Any]:
+        """The type in which observations of this leaf are recorded and sent to a device."""
+        if self.kind != "box":
+            return np.dtype(np.int32)
+        return self.dtype if self.dtype.itemsize == 1 else np.dtype(np.float32)
+
+    def pick(self, value: Any) -> Any:
+        """Return this leaf's part of a nested value."""
+        try:
+            for key in self.path:
+                value = value[key]
+        except (LookupError, TypeError):
+            raise ContractError(f"the observation has no entry {self.name}") from None
+        return value
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.kind}{list(self.shape)}".strip()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": list(self.path),
+            "kind": self.kind,
+            "dtype": self.dtype.name,
+            "shape": list(self.shape),
+            "low": _bound_to_json(self.low),
+            "high": _bound_to_json(self.high),
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Leaf:
+        dtype = np.dtype(data["dtype"])
+        low, high = (
+            np.broadcast_to(np.array(data[side], dtype), math.prod(data["shape"]))
+            .reshape(data["shape"])
+            .copy()
+            for side in ("low", "high")
+        )
+        return cls(tuple(data["path"]), data["kind"], dtype, low, high)
+
+
+def _bound_to_json(bound: Array) -> list[Any]:
+    flat = bound.ravel()
+    values = (flat[:1] if (flat == flat[0]).all() else flat).tolist()
+    return [value if math.isfinite(value) else str(value) for value in values]
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """A tree of leaves. Text in a path is a Dict's key; a number is a place in a Tuple."""
+
+    leaves: tuple[Leaf, ...]
+
+    def __iter__(self) -> Iterator[Leaf]:
+        return iter(self.leaves)
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.leaves))
+
+    def empty(self, rows: int) -> Arrays:
+        return {leaf.name: np.zeros((rows, *leaf.shape), leaf.storage) for leaf in self.leaves}
+
+    def write(self, batch: Arrays, row: int, value: Any) -> None:
+        """Copy one nested observation into a row. NumPy would broadcast a wrong shape silently."""
+        for leaf in self.leaves:
+            part = leaf.pick(value) if leaf.path else value
+            if getattr(part, "shape", None) != leaf.shape:
+                part = _shaped(leaf, part, leaf.shape)
+            try:
+                batch[leaf.name][row] = part
+            except (TypeError, ValueError, OverflowError) as error:
+                raise ContractError(f"observation{leaf.name} cannot be stored: {error}") from None
+
+    def copy_batch(self, value: Any, rows: int) -> Arrays:
+        """Copy a nested batch of observations."""
+        return {
+            leaf.name: _shaped(leaf, leaf.pick(value), (rows, *leaf.shape)) for leaf in self.leaves
+        }
+
+    def nest(self, parts: Mapping[str, Any]) -> Any:
+        """Build the Dicts and Tuples that an env expects from one value for each leaf."""
+        return _nest([(leaf.path, parts[leaf.name]) for leaf in self.leaves])
+
+    def rows(self, batch: Arrays) -> Any:
+        """Split a batch into a sequence of nested values."""
+        if not self.leaves[0].path:
+            return batch[""]
+        rows = zip(*batch.values(), strict=True)
+        return [self.nest(dict(zip(batch, row, strict=True))) for row in rows]
+
+
+def _shaped(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> Array:
+    try:
+        array = np.array(value, leaf.storage)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ContractError(f"observation{leaf.name} is not an array of numbers: {error}") from None
+    if array.shape != shape:
+        raise ContractError(
+            f"observation{leaf.name} has shape {array.shape}, but its space says {shape}"
+        )
+    return array
+
+
+def _nest(parts: list[tuple[Path, Any]]) -> Any:
+    if not parts[0][0]:
+        return parts[0][1]
+    branches: dict[str | int, list[tuple[Path, Any]]] = {}
+    for path, value in parts:
+        branches.setdefault(path[0], []).append((path[1:], value))
+    children = {key: _nest(branch) for key, branch in branches.items()}
+    return tuple(children.values()) if isinstance(next(iter(children)), int) else children
+
+
+@dataclass(frozen=True, eq=False)
+class RoleSpec:
+    """The spaces that all agents of a role share.
+
+    An action has one dimension for each element of its leaves: the discrete ones first, then the
+    continuous ones. A mask has one flag for each choice of each discrete dimension, in order.
+    """
+
+    observation: Space
+    action: Space
+    masked: bool = False
+
+    @cached_property
+    def choices(self) -> tuple[int, ...]:
+        return tuple(n for leaf in self.action if leaf.kind != "box" for n in leaf.choices)
+
+    @cached_property
+    def continuous(self) -> int:
+        return sum(leaf.size for leaf in self.action if leaf.kind == "box")
+
+    @property
+    def action_dims(self) -> int:
+        return len(self.choices) + self.continuous
+
+    @property
+    def features(self) -> int:
+        """The width of an encoded observation, in which discrete values are one-hot."""
+        return sum(
+            leaf.size if leaf.kind in ("box", "multi_binary") else sum(leaf.choices)
+            for leaf in self.observation
+        )
+
+    @property
+    def observation_bytes(self) -> int:
+        mask = sum(self.choices) if self.masked else 0
+        return mask + sum(leaf.size * leaf.storage.itemsize for leaf in self.observation)
+
+    def empty(self, rows: int) -> Arrays:
+        """Return a batch of zero observations in which every action is legal."""
+        batch = self.observation.empty(rows)
+        if self.masked:
+            batch[MASK] = np.ones((rows, sum(self.choices)), bool)
+        return batch
+
+    def flatten_mask(self, mask: Any, batch_shape: tuple[int, ...] = ()) -> Array:
+        """Copy a mask given flat, or nested as the action is, into flat flags."""
+        if isinstance(mask, Mapping):
+            try:
+                mask = tuple(leaf.pick(mask) for leaf in self.action if leaf.kind != "box")
+            except ContractError:
+                raise ContractError("the action mask lacks one of the action's keys") from None
+        try:
+            flags = _flat_flags(mask, batch_shape)
+        except (TypeError, ValueError) as error:
+            raise ContractError(f"the action mask is not an array of flags: {error}") from None
+        if flags.shape[-1] != sum(self.choices):
+            raise ContractError(
+                f"the action mask has {flags.shape[-1]} flags, but the action space needs "
+                f"{sum(self.choices)}: one for each choice, and two for each MultiBinary bit"
+            )
+        return flags
+
+    def difference(self, other: RoleSpec) -> str | None:
+        """Say why weights for `other` would not serve here. Observation bounds may differ."""
+        for what in ("observation", "action"):
+            ours, theirs = getattr(self, what), getattr(other, what)
+            if str(ours) != str(theirs):
+                return f"the {what} space is {ours}, not {theirs}"
+            for new, old in zip(ours, theirs, strict=True):
+                same = np.array_equal(new.low, old.low) and np.array_equal(new.high, old.high)
+                if not same and (what, new.kind) != ("observation", "box"):
+                    return (
+                        f"{what}{new.name} runs from {new.low} to {new.high}, "
+                        f"not from {old.low} to {old.high}"
+                    )
+        if self.masked != other.masked:
+            return f"actions are {'now' if self.masked else 'no longer'} masked"
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation": [leaf.to_json() for leaf in self.observation],
+            "action": [leaf.to_json() for leaf in self.action],
+            "masked": self.masked,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> RoleSpec:
+        observation, action = (
+            Space(tuple(map(Leaf.from_json, data[what]))) for what in ("observation", "action")
+        )
+        return cls(observation, action, data["masked"])
+
+
+def _flat_flags(mask: Any, batch_shape: tuple[int, ...]) -> Array:
+    nested = isinstance(mask, tuple) or (isinstance(mask, list) and not batch_shape)
+    if nested and not np.isscalar(mask[0]):
+        parts = [_flat_flags(part, batch_shape) for part in mask if part is not None]
+        return np.concatenate(parts, axis=-1)
+    return np.array(mask, bool).reshape(*batch_shape, -1)

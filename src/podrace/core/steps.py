@@ -1,0 +1,92 @@
+"""What an env reports at each step, and the protocol that every adapter follows."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from podrace.core.spaces import Array, Arrays, RoleSpec
+
+SOLE_ROLE = "agent"
+"""The name of the one role in a single-agent env."""
+
+
+class Deciding(NamedTuple):
+    """The agents that need an action, one to a row. An agent is a slot in an env."""
+
+    env: Array
+    slot: Array
+    obs: Arrays
+    reward: Array
+    """All that the agent earned since it was last reported, or since it appeared."""
+
+
+class Ended(NamedTuple):
+    """The agents whose episodes ended. `obs` is the last one, from before any reset."""
+
+    env: Array
+    slot: Array
+    obs: Arrays
+    reward: Array
+    terminated: Array
+    """False where the episode was only cut short, so that its value carries on."""
+    info: Arrays
+    """The user's own statistics, NaN where an episode gave none."""
+
+
+class Report(NamedTuple):
+    """One role's news. Endings come first: a slot in both lists holds a new agent."""
+
+    ended: Ended | None
+    deciding: Deciding | None
+
+
+class Step(NamedTuple):
+    reports: dict[str, Report]
+    env_steps: int
+    """How many envs really advanced. One that only reset itself did not."""
+
+
+Actions = dict[str, Arrays]
+"""For each role, env actions whose rows follow the last report's `deciding`."""
+
+
+@runtime_checkable
+class Env(Protocol):
+    """Envs that step together and reset themselves, numbered from 0.
+
+    The caller keeps the arrays of a `Step`, so the env must not write to them again.
+    """
+
+    @property
+    def num_envs(self) -> int: ...
+
+    @property
+    def roles(self) -> Mapping[str, RoleSpec]:
+        """Every role reported so far. Roles may be added later, but never change."""
+        ...
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        """Abandon all episodes and begin new ones, with a seed for each env."""
+        ...
+
+    def step(self, actions: Actions) -> Step: ...
+
+    def close(self) -> None: ...
+
+
+def concatenate_arrays(parts: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def concatenate_info(parts: Sequence[tuple[Arrays, int]]) -> Arrays:
+    """Join (info, row count) pairs whose keys may differ, filling the gaps with NaN."""
+    keys = sorted({key for info, _ in parts for key in info})
+    return {
+        key: np.concatenate([info.get(key, np.full(rows, np.nan)) for info, rows in parts])
+        for key in keys
+    }
+
+
+def take(arrays: Arrays, rows: Array | slice) -> Arrays:
+    return {name: values[rows] for name, values in arrays.items()}

@@ -1,0 +1,137 @@
+"""Experience as it travels from actors to learners."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from podrace.core.spaces import Array, Arrays, RoleSpec
+from podrace.core.steps import concatenate_arrays, concatenate_info, take
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """One role's closed transitions, packed in env, slot, time order.
+
+    A transition runs from an agent's decision to its next, or to its end. It leads to the next
+    row's observation, unless `cut` marks it: then its episode ended, or the agent's next
+    transition is not here, and it leads to the matching row of `cut_obs`. So each observation is
+    stored once, and the last row is always cut.
+    """
+
+    env: Array
+    slot: Array
+    tick: Array
+    """The steps that the env had taken when the agent decided, since the run started or resumed."""
+    version: Array
+    """The version of the weights that chose the action."""
+    obs: Arrays
+    action: Array
+    """As sampled, before offsets and bounds: choices from 0, then continuous values."""
+    log_prob: Array
+    """Of each action dimension, under the weights that chose it."""
+    reward: Array
+    terminated: Array
+    truncated: Array
+    cut: Array
+    cut_obs: Arrays
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Transitions]) -> Transitions:
+        if len(parts) == 1:
+            return parts[0]
+        columns: dict[str, Any] = {}
+        for field in fields(cls):
+            values = [getattr(part, field.name) for part in parts]
+            join: Any = concatenate_arrays if isinstance(values[0], dict) else np.concatenate
+            columns[field.name] = join(values)
+        return cls(**columns)
+
+    def split(self, rows: int) -> tuple[Transitions, Transitions]:
+        """Return the first `rows` and the rest, with a new cut between them if none was there."""
+        if not 0 < rows < len(self):
+            raise ValueError(f"cannot split {len(self)} transitions after {rows}")
+        cuts = int(self.cut[:rows].sum())
+        head = self._columns(slice(rows), slice(cuts))
+        if not self.cut[rows - 1]:
+            head["cut"] = np.append(head["cut"][:-1], True)
+            following = take(self.obs, slice(rows, rows + 1))
+            head["cut_obs"] = concatenate_arrays([head["cut_obs"], following])
+        rest = self._columns(slice(rows, None), slice(cuts, None))
+        return Transitions(**head), Transitions(**rest)
+
+    def next_obs(self) -> Arrays:
+        """Return the observation that each transition led to, as a copy."""
+        following = {name: np.roll(values, -1, axis=0) for name, values in self.obs.items()}
+        for name, values in following.items():
+            values[self.cut] = self.cut_obs[name]
+        return following
+
+    def _columns(self, rows: slice, cuts: slice) -> dict[str, Any]:
+        plain = {name: v[rows] for name, v in vars(self).items() if not isinstance(v, dict)}
+        return {**plain, "obs": take(self.obs, rows), "cut_obs": take(self.cut_obs, cuts)}
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """One role's finished episodes in tick, env, slot order, with raw returns."""
+
+    env: Array
+    slot: Array
+    tick: Array
+    total_reward: Array
+    length: Array
+    info: Arrays
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def take(self, rows: Array | slice) -> Episodes:
+        plain = {name: v[rows] for name, v in vars(self).items() if name != "info"}
+        return Episodes(**plain, info=take(self.info, rows))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Episodes]) -> Episodes:
+        plain = {
+            field.name: np.concatenate([getattr(part, field.name) for part in parts])
+            for field in fields(cls)
+            if field.name != "info"
+        }
+        joined = cls(**plain, info=concatenate_info([(part.info, len(part)) for part in parts]))
+        return joined.take(np.lexsort((joined.slot, joined.env, joined.tick)))
+
+
+@dataclass(frozen=True)
+class Round:
+    """All that some envs produced under one version. A role with nothing new has no entry."""
+
+    env_steps: int
+    roles: dict[str, RoleSpec]
+    """The roles that these envs reported for the first time."""
+    transitions: dict[str, Transitions]
+    episodes: dict[str, Episodes]
+
+    @classmethod
+    def merge(cls, parts: Sequence[Round]) -> Round:
+        """Join groups, which must come in env order."""
+        if len(parts) == 1:
+            return parts[0]
+        transitions: dict[str, list[Transitions]] = {}
+        episodes: dict[str, list[Episodes]] = {}
+        for part in parts:
+            for role, closed in part.transitions.items():
+                transitions.setdefault(role, []).append(closed)
+            for role, finished in part.episodes.items():
+                episodes.setdefault(role, []).append(finished)
+        return cls(
+            sum(part.env_steps for part in parts),
+            {role: spec for part in parts for role, spec in part.roles.items()},
+            {role: Transitions.concatenate(found) for role, found in transitions.items()},
+            {role: Episodes.merge(found) for role, found in episodes.items()},
+        )
