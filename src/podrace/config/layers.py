@@ -1,0 +1,136 @@
+"""Sources of settings, and how a higher one overrides a lower."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from podrace.config import yaml_reader
+from podrace.config.yaml_reader import Key
+from podrace.core.errors import InputError
+from podrace.core.references import anchor_reference
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Some settings, and where they came from."""
+
+    source: str
+    data: dict[str, Any]
+    lines: Mapping[Key, int] = field(default_factory=dict)
+
+    def depth_of(self, key: Key) -> int:
+        """Return how much of a path is set here."""
+        value: Any = self.data
+        for depth, part in enumerate(key):
+            keys = range(len(value)) if isinstance(value, list | tuple) else value
+            if not isinstance(keys, range | dict) or part not in keys:
+                return depth
+            value = value[part]
+        return len(key)
+
+    def place(self, key: Key) -> str:
+        known = (self.lines.get(key[:depth]) for depth in range(len(key), 0, -1))
+        line = next(filter(None, known), None)
+        return f"{self.source}, line {line}" if line else self.source
+
+
+def python_layer(source: str, settings: Mapping[str, Any]) -> Layer:
+    return Layer(source, _canonical(settings, Path.cwd()))
+
+
+def file_layer(path: Path) -> Layer:
+    data, lines = yaml_reader.read_file(path)
+    if not isinstance(data, dict):
+        raise InputError(
+            f"{path} must hold settings, starting with a line like `env: CartPole-v1`."
+        )
+    return Layer(str(path), _canonical(data, path.parent), lines)
+
+
+def target_layer(target: Any) -> Layer:
+    """Read a TARGET: a YAML file, or else an env."""
+    if isinstance(target, os.PathLike):
+        target = os.fspath(target)
+    if isinstance(target, str):
+        if target.lower().endswith((".yaml", ".yml")):
+            return file_layer(Path(target).expanduser())
+        if target.endswith(".py"):
+            raise InputError(f"Name the function that makes the env too: {target}:make_env")
+    return python_layer("the target", {"env": target})
+
+
+def assignment_layers(assignments: Iterable[str]) -> list[Layer]:
+    """Read `section.key=value` texts. The values are YAML, as in a file."""
+    layers = []
+    for assignment in assignments:
+        source = f"--set {assignment}"
+        name, equals, text = assignment.partition("=")
+        if not equals or not all(name.strip().split(".")):
+            raise InputError(f"{source}: write it as section.key=value.")
+        value = yaml_reader.read_text(text, source).data
+        layers.append(setting_layer(source, name.strip(), value))
+    return layers
+
+
+def setting_layer(source: str, name: str, value: Any) -> Layer:
+    for part in reversed(name.split(".")):
+        value = {part: value}
+    return python_layer(source, value)
+
+
+def recipe_layer(env_id: Any) -> Layer | None:
+    """Return the settings tuned for an env id, if podrace ships any."""
+    if not isinstance(env_id, str):
+        return None
+    name = env_id.removeprefix("envpool:")
+    for file in (resources.files("podrace.config") / "recipes").iterdir():
+        if file.name == f"{name}.yaml":
+            source = f"the recipe for {name}"
+            return Layer(source, *yaml_reader.read_text(file.read_text("utf-8"), source))
+    return None
+
+
+def merge(layers: Sequence[Layer]) -> dict[str, Any]:
+    """Overlay layers, lowest first. Mappings merge key by key; anything else replaces."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged = _overlay(merged, layer.data)
+    return merged
+
+
+def _overlay(lower: Any, upper: Any) -> Any:
+    if not (isinstance(lower, dict) and isinstance(upper, dict)):
+        return upper
+    return lower | {key: _overlay(lower.get(key), value) for key, value in upper.items()}
+
+
+_SECTIONS = ("algorithm", "network", "rollout", "layout", "stop", "checkpoint", "eval", "metrics")
+
+
+def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Spell out the short forms, so that layers merge, and anchor files to `folder`."""
+    data = {
+        key: dict(value) if isinstance(value, Mapping) else value
+        for key, value in settings.items()
+        if value is not None or key not in _SECTIONS
+    }
+    if "env" in data:
+        env = data["env"] = _anchored(data["env"], "id", folder)
+        wrappers = env.get("wrappers")
+        if isinstance(wrappers, str | dict) or callable(wrappers):
+            wrappers = [wrappers]
+        if isinstance(wrappers, list | tuple):
+            env["wrappers"] = [_anchored(wrapper, "id", folder) for wrapper in wrappers]
+    if "algorithm" in data:
+        data["algorithm"] = _anchored(data["algorithm"], "name", folder)
+    return data
+
+
+def _anchored(value: Any, key: str, folder: Path) -> dict[str, Any]:
+    mapping = dict(value) if isinstance(value, Mapping) else {key: value}
+    if isinstance(mapping.get(key), str):
+        mapping[key] = anchor_reference(mapping[key], folder)
+    return mapping
