@@ -1,0 +1,119 @@
+"""Plays an env at random, to find what would spoil training on it."""
+
+import dataclasses
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from time import perf_counter
+
+import numpy as np
+
+from podrace.core.errors import EnvError
+from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
+from podrace.core.steps import Env, Step
+from podrace.core.validation import find_reported_fault
+from podrace.envs.inspection import Inspector
+from podrace.envs.probe import fingerprint, play_randomly
+from podrace.envs.pulse import Pulse
+from podrace.envs.source import EnvSource
+
+_PASS_S = 4.0
+"""Each of the passes over a slow env stops after this long."""
+_SIZED_ENVS = 4
+
+
+@dataclass
+class CheckReport:
+    problems: list[str] = field(default_factory=list)
+    """Breaches of the env's contract."""
+    notes: list[str] = field(default_factory=list)
+    """What is allowed, but worth knowing."""
+    spaces: list[str] = field(default_factory=list)
+    steps: int = 0
+    episodes: int = 0
+    step_s: float | None = None
+    """The mean wall time of one env's step, with its share of the resets."""
+    step_cpu_s: float | None = None
+    construction_s: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckReport:
+    report, inspector, streams = CheckReport(), Inspector(), Streams(seed)
+    envs = range(_SIZED_ENVS if source.sized else 1)
+    try:
+        seed_global_generators(seed)
+        generators = global_generator_state()
+        started = perf_counter()
+        inspected = dataclasses.replace(source, outermost=inspector.wrap)
+        with closing(inspected.open(pulse, envs, seed)) as env:
+            report.construction_s = perf_counter() - started
+            first = _validate(env, streams, steps, report)
+        if global_generator_state() != generators:
+            report.notes.append(
+                "It draws from a global random generator, so results will depend on the number of "
+                "workers. Use self.np_random."
+            )
+        if not report.problems:
+            with closing(source.open(pulse, envs, seed + 1)) as env:
+                _replay(env, streams, first, report)
+                other = islice(play_randomly(env, Streams(seed + 1)), 1)
+                if [fingerprint(played.step) for played in other] == first[:1]:
+                    report.notes.append("Two different seeds gave the same first observation.")
+            if not report.episodes:
+                report.notes.append(
+                    f"No episode ended in {report.steps:,} steps. If none ever does there is no "
+                    "return to report: set env.max_episode_steps."
+                )
+    except EnvError as error:
+        report.problems.append(str(error))
+    report.problems[:0] = inspector.breaches.values()
+    return report
+
+
+def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> list[str]:
+    """Check every step, and return their fingerprints."""
+    fingerprints, deadline = [], perf_counter() + _PASS_S
+    for tick, played in enumerate(islice(play_randomly(env, streams), steps + 1)):
+        fingerprints.append(fingerprint(played.step))
+        report.steps = tick
+        report.episodes += sum(len(r.ended.env) for r in played.step.reports.values() if r.ended)
+        report.spaces = [
+            f"{role} observes {spec.observation} and chooses {spec.action}"
+            + ", with masks" * spec.masked
+            for role, spec in env.roles.items()
+        ]
+        if fault := _first_fault(env, played.step):
+            report.problems.append(f"In {f'step {tick}' if tick else 'the first reset'}, {fault}.")
+            break
+        if tick >= 5 and perf_counter() > deadline:
+            break
+    return fingerprints
+
+
+def _first_fault(env: Env, step: Step) -> str | None:
+    for role, news in step.reports.items():
+        for rows in (news.ended, news.deciding):
+            if rows is not None and (fault := find_reported_fault(env.roles[role], rows)):
+                return fault.what
+    return None
+
+
+def _replay(env: Env, streams: Streams, first: list[str], report: CheckReport) -> None:
+    """Repeat the first pass on a new instance, timing it this time."""
+    differs_at, times = None, []
+    for tick, played in enumerate(islice(play_randomly(env, streams), len(first))):
+        times.append((played.wall_s, played.cpu_s))
+        if differs_at is None and fingerprint(played.step) != first[tick]:
+            differs_at = tick
+    if times[1:]:
+        report.step_s, report.step_cpu_s = (np.mean(times[1:], axis=0) / env.num_envs).tolist()
+    if differs_at is not None:
+        when = f"from step {differs_at}" if differs_at else "in their first observations"
+        report.problems.append(
+            f"It ignores its seed: two envs with the same seed and actions differed {when}. Call "
+            "super().reset(seed=seed), and draw only from self.np_random."
+        )

@@ -1,0 +1,82 @@
+"""Names the env, the phase and the step of whatever goes wrong in a user's env."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from podrace.core.errors import ContractError, EnvError, PodraceError
+from podrace.core.spaces import RoleSpec
+from podrace.core.steps import Actions, Env, Step
+from podrace.envs.pulse import CANCELLED, Phase, Pulse
+
+_T = TypeVar("_T")
+_PACKAGE = Path(__file__).parents[1]
+
+
+class Cancelled(PodraceError):
+    """The run is over, so the round in progress was abandoned."""
+
+
+def guarded(pulse: Pulse, function: Callable[..., _T], *args: Any) -> _T:
+    """Call into an env, in the phase that `pulse` has just entered."""
+    try:
+        return function(*args)
+    except PodraceError:
+        raise
+    except ContractError as error:
+        raise EnvError(f"Bad data {pulse.where()}: {error}.") from None
+    except (Exception, SystemExit) as error:
+        raise EnvError(f"An exception {pulse.where()}:\n\n{users_traceback(error)}") from None
+    finally:
+        pulse.rest()
+
+
+def users_traceback(error: BaseException) -> str:
+    """Format an exception without the frames of podrace that led to it."""
+    frames = error.__traceback__
+    while (
+        frames is not None
+        and frames.tb_next is not None
+        and Path(frames.tb_frame.f_code.co_filename).is_relative_to(_PACKAGE)
+    ):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+class Guarded:
+    """`first` is the run's number for the first of these envs. `width` of them step as one."""
+
+    def __init__(self, env: Env, pulse: Pulse, first: int, width: int) -> None:
+        self._env = env
+        self.num_envs = env.num_envs
+        self._pulse, self._first, self._width = pulse, first, width
+        self._tick = 0
+
+    @property
+    def roles(self) -> Mapping[str, RoleSpec]:
+        return self._env.roles
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return getattr(self._env, "metadata", {})
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        self._tick = 0
+        return self._call(Phase.RESET, self._env.reset, seeds)
+
+    def step(self, actions: Actions) -> Step:
+        if self._pulse.cells[CANCELLED]:
+            raise Cancelled
+        self._tick += 1
+        return self._call(Phase.STEP, self._env.step, actions)
+
+    def render(self) -> Any:
+        return self._call(Phase.STEP, getattr(self._env, "render", lambda: None))
+
+    def close(self) -> None:
+        self._call(Phase.CLOSE, self._env.close)
+
+    def _call(self, phase: Phase, function: Callable[..., _T], *args: Any) -> _T:
+        self._pulse.enter(phase, self._first, self._width, self._tick)
+        return guarded(self._pulse, function, *args)

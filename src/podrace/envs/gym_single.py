@@ -1,0 +1,143 @@
+"""Steps ordinary Gymnasium envs one after another, and reports them as whole arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from podrace.core.errors import ContractError
+from podrace.core.spaces import MASK, Arrays, RoleSpec
+from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
+from podrace.envs import gym_spaces
+from podrace.envs.pulse import ENV, Pulse
+
+
+class SingleEnvs:
+    """Every observation and info is copied at once, since an env may reuse those objects."""
+
+    def __init__(
+        self,
+        envs: Sequence[gymnasium.Env[Any, Any]],
+        info_keys: Sequence[str],
+        pulse: Pulse,
+        first: int,
+    ) -> None:
+        self.num_envs = len(envs)
+        self.roles: dict[str, RoleSpec] = {}
+        self._envs, self._info_keys = envs, info_keys
+        self._cells, self._first = pulse.cells, first
+        self._index = np.arange(len(envs), dtype=np.int32)
+        self._slot = np.zeros(len(envs), np.int32)
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        batch: Arrays = {}
+        for row, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+            self._cells[ENV] = self._first + row
+            obs, info = _reset(env, seed=seed)
+            spec, source = gym_spaces.describe(
+                env.observation_space,
+                env.action_space,
+                info,
+                env.has_wrapper_attr(gym_spaces.MASK_METHOD),
+            )
+            if row == 0:
+                self._spec, self._mask_source = spec, source
+                self.roles[SOLE_ROLE] = spec
+                batch = spec.empty(self.num_envs)
+            elif difference := spec.difference(self._spec):
+                raise ContractError(f"it differs from env {self._first}: {difference}")
+            self._write(batch, row, obs, info)
+        deciding = Deciding(self._index, self._slot, batch, np.zeros(self.num_envs))
+        return Step({SOLE_ROLE: Report(None, deciding)}, 0)
+
+    def step(self, actions: Actions) -> Step:
+        spec, cells, first = self._spec, self._cells, self._first
+        batch = spec.empty(self.num_envs)
+        rewards = np.zeros(self.num_envs)
+        endings: list[tuple[int, bool, list[float]]] = []
+        final: Arrays = {}
+        # One array with no mask is the usual observation, and this loop is the hottest there is.
+        plain = batch[""] if list(batch) == [""] else None
+        shape = spec.observation.leaves[0].shape
+        for row, action in enumerate(spec.action.rows(actions[SOLE_ROLE])):
+            cells[ENV] = first + row
+            result = self._envs[row].step(action)
+            try:
+                obs, reward, terminated, truncated, info = result
+            except (TypeError, ValueError):
+                raise ContractError(STEP_RESULT) from None
+            rewards[row] = reward if isinstance(reward, float) else reward_number(reward)
+            if terminated or truncated:
+                final = final or spec.empty(self.num_envs)
+                spec.observation.write(final, row, obs)
+                numbers = [gym_spaces.info_number(key, info.get(key)) for key in self._info_keys]
+                endings.append((row, bool(terminated), numbers))
+                obs, info = _reset(self._envs[row])
+            if (
+                plain is not None
+                and type(obs) is np.ndarray
+                and obs.shape == shape
+                and MASK not in info
+            ):
+                plain[row] = obs
+            else:
+                self._write(batch, row, obs, info)
+
+        ended = None
+        if endings:
+            rows, terminations, statistics = map(np.array, zip(*endings, strict=True))
+            ended = Ended(
+                self._index[rows],
+                self._slot[rows],
+                take(final, rows),
+                rewards[rows],
+                terminations,
+                dict(zip(self._info_keys, statistics.T, strict=True)),
+            )
+            rewards[rows] = 0.0
+        deciding = Deciding(self._index, self._slot, batch, rewards)
+        return Step({SOLE_ROLE: Report(ended, deciding)}, self.num_envs)
+
+    def render(self) -> Any:
+        return self._envs[0].render()
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return self._envs[0].metadata
+
+    def close(self) -> None:
+        for row, env in enumerate(self._envs):
+            self._cells[ENV] = self._first + row
+            env.close()
+
+    def _write(self, batch: Arrays, row: int, obs: Any, info: Mapping[str, Any]) -> None:
+        self._spec.observation.write(batch, row, obs)
+        source = self._mask_source
+        if source is None:
+            if MASK in info:
+                gym_spaces.refuse_late_mask(self._spec)
+            return
+        if source == "method":
+            mask = self._envs[row].get_wrapper_attr(gym_spaces.MASK_METHOD)()
+        else:
+            mask = gym_spaces.mask_in(obs if source == "observation" else info, source)
+        batch[MASK][row] = self._spec.flatten_mask(mask)
+
+
+STEP_RESULT = "step must return five values: observation, reward, terminated, truncated and info"
+RESET_RESULT = "reset must return two values: an observation and an info dict"
+
+
+def _reset(env: gymnasium.Env[Any, Any], **seed: Any) -> tuple[Any, dict[str, Any]]:
+    result = env.reset(**seed)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise ContractError(RESET_RESULT)
+    return result
+
+
+def reward_number(reward: Any) -> float:
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise ContractError(f"the reward is {reward!r}, which is not a number") from None

@@ -1,0 +1,223 @@
+"""The trainer's handle on its worker processes."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import types
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from podrace.config.schema import LayoutConfig
+from podrace.core.errors import EnvError, InputError, PodraceError
+from podrace.core.spans import Kind
+from podrace.envs import pulse as cells
+from podrace.envs.pulse import Phase, Pulse, Watchdog
+from podrace.envs.workers.channel import Channel
+from podrace.envs.workers.reaper import Reaper, environment
+from podrace.envs.workers.server import Reply, serve
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+_SPAWN = multiprocessing.get_context("spawn")
+_spawning = threading.Lock()
+
+
+def thread_limits() -> dict[str, str]:
+    """One thread for each numerical library, unless the user has chosen for any of them."""
+    chosen = any(name in os.environ for name in THREAD_VARIABLES)
+    return {} if chosen else dict.fromkeys(THREAD_VARIABLES, "1")
+
+
+class Worker:
+    """A spawned process. One that crashes or hangs makes its links raise an EnvError naming it."""
+
+    def __init__(
+        self, name: str, links: int, waiting: Kind, layout: LayoutConfig, reaper: Reaper
+    ) -> None:
+        self.name = name
+        memory = _SPAWN.RawArray("q", cells.CELLS)
+        self._pulse = Pulse(memory)
+        self._pulse.enter(Phase.BUSY)
+        self._hang: str | None = None
+        self._reaping = threading.Lock()
+        ours, theirs = zip(*(_SPAWN.Pipe() for _ in range(links)), strict=True)
+        self.links = [Link(self, Channel(connection)) for connection in ours]
+        self._process = _SPAWN.Process(
+            target=serve, args=(name, theirs, memory, waiting), name=name
+        )
+        variables = {"JAX_PLATFORMS": "cpu", "PYGAME_HIDE_SUPPORT_PROMPT": "1", **thread_limits()}
+        with _spawning, _signals_held(), _main_hidden(), reaper.marking(), environment(variables):
+            self._process.start()
+        for connection in theirs:
+            connection.close()
+        self._watchdog = Watchdog(self._pulse, layout, self._on_hang, self._on_look)
+
+    def cancel(self) -> None:
+        """Make its envs refuse their next step, which ends any round in progress."""
+        self._pulse.cells[cells.CANCELLED] = 1
+
+    def kill(self) -> None:
+        """End the process and all that its envs started."""
+        with self._reaping:
+            if sys.platform != "win32" and self._process.pid is not None:
+                with contextlib.suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.join()
+
+    def finish(self, deadline: float) -> None:
+        """Wait until `deadline`, on the monotonic clock, for the process to leave by itself."""
+        self._watchdog.stop()
+        try:
+            with self._reaping:
+                self._process.join(max(0.0, deadline - time.monotonic()))
+        finally:
+            self.kill()
+
+    def failure(self) -> EnvError:
+        """Explain a broken pipe."""
+        with self._reaping:
+            self._process.join(2.0)
+            code = self._process.exitcode
+        if self._hang is not None:
+            what = self._hang
+        elif code is None:
+            what = f"stopped answering {self._pulse.where()}."
+        elif code >= 0:
+            what = f"exited with status {code} {self._pulse.where()}."
+        else:
+            name = next((known.name for known in signal.Signals if known == -code), -code)
+            hint = " The system may have run out of memory." if name == "SIGKILL" else ""
+            what = f"was killed by signal {name} {self._pulse.where()}.{hint}"
+        return EnvError(f"{self.name.capitalize()} {what}")
+
+    def _on_hang(self, description: str) -> None:
+        self._hang = description
+        self.kill()
+
+    def _on_look(self) -> None:
+        """A dead worker's pipe stays open for as long as a child that it forked lives."""
+        with self._reaping:
+            died = self._process.exitcode is not None
+        if died:
+            self._pulse.cells[cells.BEAT] += 1
+            self.kill()
+
+
+class Link:
+    """A line to one object that a worker hosts. Every `send` is followed by one `receive`."""
+
+    def __init__(self, worker: Worker, channel: Channel) -> None:
+        self.worker = worker
+        self.awaiting = False
+        self._channel = channel
+
+    def send(self, verb: Any, *args: Any) -> None:
+        self.awaiting = True
+        try:
+            self._channel.send((verb, *args))
+        except OSError:
+            raise self.worker.failure() from None
+
+    def receive(self) -> Reply:
+        try:
+            reply = Reply(*self._channel.receive())
+        except (EOFError, OSError):
+            raise self.worker.failure() from None
+        self.awaiting = False
+        if isinstance(reply.error, InputError):
+            raise reply.error
+        if reply.error is not None:
+            raise type(reply.error)(f"In {self.worker.name}: {reply.error}")
+        return reply
+
+    def call(self, verb: Any, *args: Any) -> Any:
+        self.send(verb, *args)
+        return self.receive().value
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+def stop_workers(
+    workers: Sequence[Worker], users: Sequence[threading.Thread], grace_s: float
+) -> list[str]:
+    """Close what the workers host and end them, by force after `grace_s`. Returns the complaints.
+
+    `users` are the threads that talk to these workers. They must end once their round does.
+    """
+    deadline = time.monotonic() + grace_s
+    complaints: list[str] = []
+
+    def close(link: Link) -> None:
+        try:
+            if link.awaiting:
+                with contextlib.suppress(PodraceError):
+                    link.receive()
+            if not link.awaiting:
+                link.call("close")
+        except PodraceError as error:
+            complaints.append(str(error))
+        finally:
+            link.close()
+
+    try:
+        for worker in workers:
+            worker.cancel()
+        if _join(users, deadline):
+            links = [link for worker in workers for link in worker.links]
+            closers = [threading.Thread(target=close, args=[link], daemon=True) for link in links]
+            for closer in closers:
+                closer.start()
+            _join(closers, deadline)
+    except BaseException:
+        deadline = 0.0
+        raise
+    finally:
+        for worker in workers:
+            worker.finish(min(deadline, time.monotonic() + 2.0))
+        _join(users, time.monotonic() + 5.0)
+    return complaints
+
+
+def _join(threads: Sequence[threading.Thread], deadline: float) -> bool:
+    for thread in threads:
+        thread.join(max(0.0, deadline - time.monotonic()))
+    return not any(thread.is_alive() for thread in threads)
+
+
+@contextlib.contextmanager
+def _main_hidden() -> Iterator[None]:
+    """Keep the child from running the user's script again, so that it needs no main guard."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[None]:
+    """Start the child with Ctrl-C blocked, until it has left the terminal's process group."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Starting it later would unblock the signals.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,73 @@
+"""Ends every process that a run started, even if the trainer itself is killed outright.
+
+Such processes, and their own children, inherit a mark in their environment. The reaper is a tiny
+process that waits for its pipe from the trainer to close, and then kills whatever bears the mark.
+It runs this file by its path, so the file imports nothing of podrace.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+
+_MARK = "PODRACE_OWNER"
+
+
+@contextlib.contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for the processes that are started inside the block."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+class Reaper:
+    def __init__(self) -> None:
+        self._token = os.urandom(16).hex()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", __file__, self._token],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+
+    def marking(self) -> contextlib.AbstractContextManager[None]:
+        return environment({_MARK: self._token})
+
+    def close(self) -> None:
+        _kill_marked(self._token)
+        self._process.kill()
+        self._process.communicate()
+
+
+def _kill_marked(token: str) -> None:
+    import psutil
+
+    doomed = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            # Python's resource tracker serves the whole program, and exits with it.
+            marked = process.environ().get(_MARK) == token and process.pid != os.getpid()
+            if marked and "resource_tracker" not in " ".join(process.cmdline()):
+                doomed += [process, *process.children(recursive=True)]
+    for process in doomed:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+if __name__ == "__main__":
+    import signal
+
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    sys.stdin.buffer.read()
+    _kill_marked(sys.argv[1])

@@ -1,0 +1,85 @@
+"""The inside of a worker: it hosts one object for each channel, and calls it on request."""
+
+import faulthandler
+import gc
+import multiprocessing.connection
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from podrace.core.errors import EnvError, PodraceError
+from podrace.core.spans import Kind, Ledger, span
+from podrace.envs.guard import users_traceback
+from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.workers.channel import Channel
+
+
+class Reply(NamedTuple):
+    value: Any
+    error: PodraceError | None
+    busy_since: float
+    """When the worker last stopped waiting, which may be before this request came."""
+    done_at: float
+
+
+def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> None:
+    """A request is a method's name and arguments, or a function whose result is to be hosted."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    else:
+        # The trainer alone answers signals. Ignoring one would pass on to the env's children.
+        os.setsid()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+        for connection in connections:
+            os.set_inheritable(connection.fileno(), False)
+    if sys.stderr is not None:
+        faulthandler.enable()
+    Ledger(name)
+    pulse = Pulse(memory, resting=Phase.BUSY)
+    channels = {connection: Channel(connection) for connection in connections}
+    hosted: dict[Any, Any] = {}
+    busy_since = 0.0
+    while channels:
+        pulse.enter(Phase.IDLE)
+        asleep = perf_counter()
+        with span(waiting):
+            several = len(channels) > 1
+            ready = multiprocessing.connection.wait(list(channels)) if several else list(channels)
+            connection = ready[0]
+            channel = channels[connection] = channels.pop(connection)  # Last in line, next time.
+            try:
+                request = channel.receive()
+            except (EOFError, OSError):
+                del channels[connection]
+                continue
+        if not several or perf_counter() - asleep > 2e-4:
+            busy_since = perf_counter()
+        pulse.enter(Phase.BUSY)
+        value, error = _answer(request, hosted, connection, pulse)
+        try:
+            with span("transfer"):
+                channel.send(tuple(Reply(value, error, busy_since, perf_counter())))
+        except OSError:
+            break
+    hosted.clear()
+    gc.freeze()  # Spares the exit a walk over every imported module.
+
+
+def _answer(
+    request: tuple[Any, ...], hosted: dict[Any, Any], key: Any, pulse: Pulse
+) -> tuple[Any, PodraceError | None]:
+    verb, *args = request
+    try:
+        if isinstance(verb, str):
+            return (getattr(hosted[key], verb)(*args) if key in hosted else None), None
+        hosted[key] = verb(pulse, *args)
+    except PodraceError as error:
+        return None, error
+    except Exception as error:
+        return None, EnvError(f"An exception outside the env's code:\n\n{users_traceback(error)}")
+    return None, None
