@@ -1,0 +1,1 @@
+"""Return estimators, losses and learners. Algorithms know no process."""

@@ -1,0 +1,60 @@
+"""Compiles ahead of the call, so that compiling is timed apart from running and can overlap it."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from podrace.core.spans import span
+
+
+class Compiled:
+    """A function with one executable for each `key`, which must determine its arguments' shapes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        _use_disk_cache()
+        self._jitted = jax.jit(function)
+        self._ready: dict[Hashable, Callable[..., Any]] = {}
+        self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
+
+    def __call__(self, key: Hashable, *args: Any) -> Any:
+        executable = self._ready.get(key)
+        if executable is None:
+            with span("compile"):
+                future: Future[Callable[..., Any]] = Future()
+                if self._started.setdefault(key, future) is future:
+                    self._compile(future, args)
+                executable = self._ready[key] = self._started[key].result()
+        return executable(*args)
+
+    def prepare(self, key: Hashable, *args: Any) -> None:
+        """Start compiling in the background. Only the arguments' shapes and types matter."""
+        future: Future[Callable[..., Any]] = Future()
+        if self._started.setdefault(key, future) is future:
+            threading.Thread(target=self._compile, args=(future, args), name="compiler").start()
+
+    def _compile(self, future: Future[Callable[..., Any]], args: tuple[Any, ...]) -> None:
+        try:
+            future.set_result(self._jitted.lower(*args).compile())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+@functools.cache
+def _use_disk_cache() -> None:
+    """Keep executables between runs, unless the user has set up JAX's cache their own way."""
+    if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podrace"
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", os.fspath(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,86 @@
+"""The distribution over a role's actions: masked categoricals beside independent Gaussians."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from podrace.core import spaces
+
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class ActionDistribution(NamedTuple):
+    """A batch of B rows, with D discrete dimensions padded to N choices, and C continuous ones.
+
+    Every method works per action dimension, the discrete ones first.
+    """
+
+    log_p: Float[Array, "B D N"]
+    """Zero, not minus infinity, where a choice is illegal, so that no gradient is NaN."""
+    legal: Bool[Array, "#B D N"]
+    mean: Float[Array, "B C"]
+    log_std: Float[Array, " C"]
+
+    @classmethod
+    def create(
+        cls,
+        choices: tuple[int, ...],
+        output: Float[Array, "B _"],
+        log_std: Float[Array, " C"],
+        mask: Bool[Array, "B _"] | None,
+    ) -> "ActionDistribution":
+        """`output` holds each dimension's logits in turn, then the means."""
+        logits = _pad(choices, output[:, : sum(choices)])
+        legal = jnp.asarray(np.arange(logits.shape[-1]) < np.array(choices)[:, None])[None]
+        if mask is not None:
+            legal &= _pad(choices, mask)
+        log_p = jax.nn.log_softmax(jnp.where(legal, logits, -jnp.inf))
+        return cls(jnp.where(legal, log_p, 0.0), legal, output[:, sum(choices) :], log_std)
+
+    def sample(self, noise: Float[Array, "B _"]) -> Float[Array, "B D+C"]:
+        """Apply `draw_noise`'s noise. With zeros instead, this is the most likely action."""
+        rows, dims, widest = self.log_p.shape
+        gumbel = noise[:, : dims * widest].reshape(rows, dims, widest)
+        choice = jnp.argmax(jnp.where(self.legal, self.log_p + gumbel, -jnp.inf), axis=-1)
+        value = self.mean + jnp.exp(self.log_std)[None] * noise[:, dims * widest :]
+        return jnp.concatenate([choice.astype(value.dtype), value], axis=1)
+
+    def log_prob(self, action: Float[Array, "B D+C"]) -> Float[Array, "B D+C"]:
+        _, dims, widest = self.log_p.shape
+        chosen = action[:, :dims, None] == np.arange(widest, dtype=np.float32)[None, None]
+        z = (action[:, dims:] - self.mean) * jnp.exp(-self.log_std)[None]
+        gaussian = -0.5 * z**2 - self.log_std[None] - _LOG_SQRT_2PI
+        return jnp.concatenate([jnp.where(chosen, self.log_p, 0.0).sum(-1), gaussian], axis=1)
+
+    def entropy(self) -> Float[Array, "B D+C"]:
+        categorical = -(jnp.exp(self.log_p) * self.log_p).sum(-1)
+        gaussian = jnp.broadcast_to(self.log_std + 0.5 + _LOG_SQRT_2PI, self.mean.shape)
+        return jnp.concatenate([categorical, gaussian], axis=1)
+
+    def probabilities(self) -> Float[Array, "B D N"]:
+        return jnp.where(self.legal, jnp.exp(self.log_p), 0.0)
+
+
+def _pad(choices: tuple[int, ...], flat: Array) -> Array:
+    """Give each dimension a row of its own. What fills a short row is never legal."""
+    widest = max(choices, default=1)
+    if all(n == widest for n in choices):
+        return flat.reshape(len(flat), len(choices), widest)
+    starts = np.cumsum((0, *choices[:-1]))
+    return flat[:, np.minimum(starts[:, None] + np.arange(widest), sum(choices) - 1)]
+
+
+def draw_noise(spec: spaces.RoleSpec, rows: int, rng: np.random.Generator | None) -> spaces.Array:
+    """Draw on the host, so that a seed gives the same noise on every device. No `rng`, no noise."""
+    gumbels = len(spec.choices) * max(spec.choices, default=1)
+    noise = np.zeros((rows, gumbels + spec.continuous), np.float32)
+    if rng is not None:
+        if gumbels:
+            noise[:, :gumbels] = rng.gumbel(size=(rows, gumbels))
+        if spec.continuous:
+            noise[:, gumbels:] = rng.standard_normal((rows, spec.continuous), np.float32)
+    return noise
