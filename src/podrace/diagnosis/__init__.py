@@ -1,0 +1,1 @@
+"""Where the time goes: predicted before a run, and measured during it."""

@@ -1,0 +1,1 @@
+"""Actors, rounds and placements. The runtime moves data and knows no algorithm."""

@@ -1,0 +1,40 @@
+"""What the actors of a run are to do, wherever they are placed."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from podrace.config.schema import LayoutConfig, NetworkConfig
+from podrace.core.seeding import Streams
+from podrace.core.steps import Env
+from podrace.runtime.actor import Actor, Policies
+
+
+class Job(NamedTuple):
+    groups: list[range]
+    """The envs that share each inference batch."""
+    instance_envs: list[range]
+    """The envs of each instance. A worker takes whole instances."""
+    length: int
+    network: NetworkConfig
+    layout: LayoutConfig
+    streams: Streams
+
+    def policies(self) -> Policies:
+        return Policies(self.network, self.streams.seed)
+
+    def actor(self, env: Env, group: range, policies: Policies) -> Actor:
+        rng = self.streams.generator("actions", group.start)
+        return Actor(env, group.start, self.streams.seeds("env", group), policies, rng)
+
+    def global_seed(self, envs: range, purpose: str = "global") -> int:
+        return self.streams.seeds(purpose, envs[:1])[0]
+
+
+def split_evenly(units: list[range], parts: int) -> list[range]:
+    """Join consecutive ranges into `parts` longer ones, each of about as many of them."""
+    edges = [-(-len(units) * part // parts) for part in range(parts + 1)]
+    return [range(units[a].start, units[b - 1].stop) for a, b in pairwise(edges)]
+
+
+def instances(envs: int, width: int) -> list[range]:
+    return [range(first, first + width) for first in range(0, envs, width)]

@@ -1,0 +1,188 @@
+"""Turns one role's stream of reports into closed transitions and finished episodes.
+
+During a round the recorder only keeps references, so a step costs the same for one agent as for a
+thousand. At the round's end it sorts all the events by agent, and each decision that is followed
+by another event of its agent becomes a transition. There is no table of agents: all that outlives
+a round is each living agent's last event.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from podrace.core.errors import EnvError
+from podrace.core.spaces import Array, Arrays
+from podrace.core.steps import Deciding, Ended, concatenate_arrays, concatenate_info, take
+from podrace.core.transitions import Episodes, Transitions
+
+_ACTED, _WAITING, _TERMINATED, _TRUNCATED = range(4)
+
+
+@dataclass(slots=True)
+class _Events:
+    """Some agents' events. A column that is the same for them all is a single number."""
+
+    env: Array
+    slot: Array
+    obs: Arrays
+    reward: Array
+    """For an event kept from an earlier round, its episode's whole return so far."""
+    kind: Any
+    tick: Any
+    length: Any = 0
+    """For an event kept from an earlier round, its episode's transitions so far."""
+    version: Any = -1
+    action: Array | None = None
+    log_prob: Array | None = None
+    info: Arrays | None = None
+
+
+class Recorder:
+    def __init__(self, first_env: int, action_dims: int) -> None:
+        self._first_env, self._action_dims = first_env, action_dims
+        self._log: list[_Events] = []
+
+    def ended(self, rows: Ended, tick: int) -> None:
+        kind = np.where(rows.terminated, _TERMINATED, _TRUNCATED)
+        events = _Events(rows.env, rows.slot, rows.obs, rows.reward, kind, tick, info=rows.info)
+        self._log.append(events)
+
+    def asked(self, rows: Deciding, tick: int) -> None:
+        self._log.append(_Events(rows.env, rows.slot, rows.obs, rows.reward, _WAITING, tick))
+
+    def acted(self, action: Array, log_prob: Array, version: int) -> None:
+        """Answer the last `asked`, which may have come in the round before."""
+        events = self._log[-1]
+        events.kind, events.version = _ACTED, version
+        events.action, events.log_prob = action, log_prob
+
+    def flush(self) -> tuple[Transitions | None, Episodes | None]:
+        """Hand over all that is complete, and keep the rest."""
+        if not self._log:
+            return None, None
+        table = _Table(self._log, self._action_dims)
+        self._log = table.unfinished()
+        transitions, episodes = table.transitions(self._first_env), table.episodes(self._first_env)
+        return transitions if len(transitions) else None, episodes if len(episodes) else None
+
+    def running(self) -> Episodes | None:
+        """Return the episodes in progress, as far as the last `flush` saw them."""
+        parts = [
+            Episodes(
+                events.env + self._first_env,
+                events.slot,
+                np.broadcast_to(events.tick, len(events.env)),
+                events.reward,
+                events.length,
+                {},
+            )
+            for events in self._log
+        ]
+        return Episodes.merge(parts) if parts else None
+
+
+class _Table:
+    """A round's events in env, slot, time order. `order` gives each one's place in the log."""
+
+    def __init__(self, log: list[_Events], action_dims: int) -> None:
+        self._log, self._action_dims = log, action_dims
+        self._sizes = [len(events.env) for events in log]
+        env = np.concatenate([events.env for events in log])
+        slot = np.concatenate([events.slot for events in log])
+        self.order = np.lexsort((slot, env))
+        self.env, self.slot = env[self.order], slot[self.order]
+        self.kind, self.tick = self._column("kind"), self._column("tick")
+        self.version = self._column("version")
+        self.reward = np.concatenate([events.reward for events in log], dtype=float)[self.order]
+        self.obs = concatenate_arrays([events.obs for events in log])
+        self.action, self.log_prob = self._decisions("action"), self._decisions("log_prob")
+
+        followed = np.append((np.diff(self.env) == 0) & (np.diff(self.slot) == 0), False)
+        self.closed = followed & (self.kind == _ACTED)
+        self._refuse_repeats(followed)
+        # Each event that is not a closed transition is the last, so far, of one episode.
+        self.last = np.flatnonzero(~self.closed)
+        first = np.append(0, self.last[:-1] + 1)
+        self.total_reward = np.add.reduceat(self.reward, first)
+        self.length = self._column("length")[first] + self.last - first
+
+    def transitions(self, first_env: int) -> Transitions:
+        rows = np.flatnonzero(self.closed)
+        source, following = self.order[rows], rows + 1
+        cut = ~self.closed[following]
+        return Transitions(
+            env=self.env[rows] + first_env,
+            slot=self.slot[rows],
+            tick=self.tick[rows],
+            version=self.version[rows],
+            obs={name: values.take(source, axis=0) for name, values in self.obs.items()},
+            action=self.action.take(source, axis=0),
+            log_prob=self.log_prob.take(source, axis=0),
+            reward=self.reward[following],
+            terminated=self.kind[following] == _TERMINATED,
+            truncated=self.kind[following] == _TRUNCATED,
+            cut=cut,
+            cut_obs=take(self.obs, self.order[following[cut]]),
+        )
+
+    def episodes(self, first_env: int) -> Episodes:
+        which = np.flatnonzero(self.kind[self.last] >= _TERMINATED)
+        which = which[np.argsort(self.order[self.last[which]])]  # As `info` is: in the log's order.
+        rows = self.last[which]
+        info = concatenate_info([(e.info, len(e.env)) for e in self._log if e.info is not None])
+        totals = self.total_reward[which], self.length[which]
+        found = Episodes(
+            self.env[rows] + first_env, self.slot[rows], self.tick[rows], *totals, info
+        )
+        return Episodes.merge([found])
+
+    def unfinished(self) -> list[_Events]:
+        """Return the open transitions, then the agents that wait for an action, as they came."""
+        kept = []
+        for kind in (_ACTED, _WAITING):
+            which = np.flatnonzero(self.kind[self.last] == kind)
+            if len(which):
+                which = which[np.argsort(self.order[self.last[which]])]
+                rows = self.last[which]
+                source = self.order[rows]
+                kept.append(
+                    _Events(
+                        self.env[rows],
+                        self.slot[rows],
+                        take(self.obs, source),
+                        self.total_reward[which],
+                        kind,
+                        self.tick[rows],
+                        self.length[which],
+                        self.version[rows],
+                        self.action[source],
+                        self.log_prob[source],
+                    )
+                )
+        return kept
+
+    def _column(self, name: str) -> Array:
+        values = [getattr(events, name) for events in self._log]
+        column = np.repeat([value if type(value) is int else 0 for value in values], self._sizes)
+        start = 0
+        for value, size in zip(values, self._sizes, strict=True):
+            if type(value) is not int:
+                column[start : start + size] = value
+            start += size
+        return column[self.order]
+
+    def _decisions(self, name: str) -> Array:
+        nothing = np.zeros((max(self._sizes), self._action_dims), np.float32)
+        parts = [getattr(events, name) for events in self._log]
+        filled = zip(parts, self._sizes, strict=True)
+        return np.concatenate([nothing[:size] if part is None else part for part, size in filled])
+
+    def _refuse_repeats(self, followed: Array) -> None:
+        twice = followed[:-1] & (self.kind[:-1] < _TERMINATED) & (np.diff(self.tick) == 0)
+        if twice.any():
+            row = int(twice.argmax())
+            raise EnvError(
+                f"Slot {self.slot[row]} of an env was asked to decide twice "
+                f"in step {self.tick[row]}."
+            )
