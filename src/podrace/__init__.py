@@ -1,0 +1,61 @@
+"""podrace trains reinforcement-learning agents to a score, fast, and says where the time went.
+
+The names here, and those in docs/extending.md, are the public API. Each loads on first use, so
+importing podrace does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from podrace.api.checking import check
+    from podrace.api.progress import Progress
+    from podrace.api.training import resume, train
+    from podrace.api.using import evaluate, load
+    from podrace.core.errors import EnvError, InputError, NonFiniteError, PodraceError
+    from podrace.envs.check import CheckReport
+    from podrace.nets.policy import Policy
+    from podrace.runs.folder import Run
+    from podrace.runtime.evaluation import Evaluation
+
+__all__ = [
+    "CheckReport",
+    "EnvError",
+    "Evaluation",
+    "InputError",
+    "NonFiniteError",
+    "PodraceError",
+    "Policy",
+    "Progress",
+    "Run",
+    "check",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "api.checking": ("check",),
+    "api.progress": ("Progress",),
+    "api.training": ("resume", "train"),
+    "api.using": ("evaluate", "load"),
+    "core.errors": ("EnvError", "InputError", "NonFiniteError", "PodraceError"),
+    "envs.check": ("CheckReport",),
+    "nets.policy": ("Policy",),
+    "runs.folder": ("Run",),
+    "runtime.evaluation": ("Evaluation",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("podrace")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"podrace.{module}"), name)
+    raise AttributeError(f"module 'podrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,38 @@
+"""Checks an env before any time is spent training on it."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from podrace.api.containment import contained
+from podrace.config.layers import Layer, python_layer, target_layer
+from podrace.config.resolve import resolve
+from podrace.core.errors import EnvError, InputError
+from podrace.envs.check import CheckReport, check_env
+from podrace.envs.hosts import InProcess, in_worker
+from podrace.envs.source import EnvSource
+
+
+def check(target: Any, *, steps: int = 2000, **settings: Any) -> CheckReport:
+    """Play up to `steps` random steps, and report the env's problems and its speed.
+
+    It runs in a worker, so that a crash is a finding, unless `layout={"workers": 0}`.
+    """
+    return check_layers([target_layer(target), python_layer("check()", settings)], steps)
+
+
+def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
+    if not isinstance(steps, int) or steps < 1:
+        raise InputError(f"steps must be a whole number of 1 or more; it is {steps!r}.")
+    with contained() as (_, reaper):
+        config = resolve(layers).config
+        source = EnvSource.find(config.env, config.metrics.info_keys)
+        try:
+            if config.layout.workers == 0:
+                with closing(InProcess(config.layout, reaper)) as host, host.running():
+                    return check_env(host.pulse, source, steps, config.seed)
+            work = check_env, source.pack(), steps, config.seed
+            with in_worker("the env's process", config.layout, reaper, *work) as result:
+                return result()
+        except EnvError as error:
+            return CheckReport(problems=[str(error)])

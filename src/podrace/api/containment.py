@@ -1,0 +1,24 @@
+"""Keeps a run's side effects from outliving it in the user's process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from podrace.api.interrupts import Interrupts
+from podrace.core.references import refuse_while_importing
+from podrace.core.seeding import global_generators_restored
+from podrace.envs.workers.process import thread_limits
+from podrace.envs.workers.reaper import Reaper
+
+
+@contextmanager
+def contained() -> Iterator[tuple[Interrupts, Reaper]]:
+    """Enclose work with envs, so that it leaves no process, handler or global setting behind."""
+    refuse_while_importing()
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(Interrupts())
+        stack.enter_context(global_generators_restored())
+        if thread_limits():
+            stack.enter_context(threadpool_limits(1))
+        yield interrupts, stack.enter_context(closing(Reaper()))

@@ -1,0 +1,133 @@
+"""What callbacks and displays are told during a run."""
+
+import numbers
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from podrace.core.errors import InputError
+
+
+@dataclass
+class Progress:
+    """Given to a callback after each round. What it asks for happens when it returns."""
+
+    path: Path
+    """The run folder."""
+    config: Mapping[str, Any]
+    """The resolved settings, as in config.yaml."""
+    env_steps: int
+    metrics: dict[str, float]
+    """This round's row of metrics.jsonl."""
+    time_shares: Mapping[str, float]
+    """The fraction of the wall clock that each kind of work has taken, after warm-up."""
+    _save: bool = field(default=False, init=False, repr=False)
+    _stop: bool = field(default=False, init=False, repr=False)
+
+    def log(self, name: str, value: float) -> None:
+        """Add a metric, as `user/NAME`. Stop and save rules can use it."""
+        number = value.item() if getattr(value, "size", None) == 1 else value  # type: ignore[attr-defined]
+        if not isinstance(number, numbers.Real):
+            raise InputError(f"The metric {name!r} must be a number; it is {value!r}.")
+        self.metrics[f"user/{name}"] = float(number)
+
+    def save(self) -> None:
+        """Keep a checkpoint of this round, as a save rule does."""
+        self._save = True
+
+    def stop(self) -> None:
+        """Finish the run here, with a checkpoint."""
+        self._stop = True
+
+
+Callback = Callable[[Progress], object]
+
+
+class Display(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def update(self, progress: Progress) -> None: ...
+
+    def close(self) -> None:
+        """Show the last progress for good. Notes may still follow."""
+        ...
+
+
+class Silent:
+    def note(self, text: str) -> None:
+        """Show nothing."""
+
+    def update(self, progress: Progress) -> None:
+        """Show nothing."""
+
+    def close(self) -> None:
+        """Show nothing."""
+
+
+class PlainLines:
+    """For logs, pipes and notebooks: a line every few seconds, further apart as the run goes on."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+        self._unshown: Progress | None = None
+
+    def note(self, text: str) -> None:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+    def update(self, progress: Progress) -> None:
+        self._unshown = progress
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + min(60.0, max(2.0, progress.metrics["seconds"] / 10))
+            self.close()
+
+    def close(self) -> None:
+        progress, self._unshown = self._unshown, None
+        if progress is not None:
+            shares = ", ".join(f"{kind} {share:.0%}" for kind, share in main_shares(progress))
+            self.note(
+                " | ".join(
+                    [steps_text(progress), *score_texts(progress), *pace_texts(progress), shares]
+                )
+            )
+
+
+def steps_text(progress: Progress) -> str:
+    return f"{progress.env_steps:,} of {progress.config['stop']['steps']:,} steps"
+
+
+def score_texts(progress: Progress) -> list[str]:
+    metrics = progress.metrics
+    if "mean_return" not in metrics:
+        return ["no episode has finished"]
+    info = [
+        f"{k.removeprefix('info/')} {v:.3g}" for k, v in metrics.items() if k.startswith("info/")
+    ]
+    return [f"return {metrics['mean_return']:,.5g}", f"{metrics['episodes']:,} episodes", *info]
+
+
+def pace_texts(progress: Progress) -> list[str]:
+    stop, metrics = progress.config["stop"], progress.metrics
+    left_s = (stop["steps"] - progress.env_steps) / max(metrics["steps_per_second"], 1e-9)
+    if stop["minutes"]:
+        left_s = min(left_s, stop["minutes"] * 60 - metrics["seconds"])
+    sooner = (
+        "at most " if stop["mean_return"] is not None or stop["when"] or stop["episodes"] else ""
+    )
+    return [
+        f"{metrics['steps_per_second']:,.0f} steps/s",
+        f"{duration(metrics['seconds'])} gone, {sooner}{duration(left_s)} left",
+    ]
+
+
+def main_shares(progress: Progress) -> list[tuple[str, float]]:
+    return [(kind, share) for kind, share in progress.time_shares.items() if share >= 0.005]
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(max(0, round(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"

@@ -1,0 +1,111 @@
+"""The statistics that stop and save rules may name, and what to keep on disk as they change."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from podrace.config.resolve import Resolved
+from podrace.config.schema import CheckpointConfig, Config
+from podrace.config.values import Rule
+from podrace.core.errors import suggest
+from podrace.runs.checkpoints import Checkpoint, Shelf
+
+_RUN = ("env_steps", "round", "seconds", "steps_per_second")
+_ROLE = ("episodes", "transitions", "max_return", "mean_return", "mean_length")
+_EVAL = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
+_WRITE_BEST_EVERY_S = 5.0
+
+
+def best_statistic(config: Config) -> str:
+    if config.checkpoint.best != "auto":
+        return config.checkpoint.best
+    return "eval/mean_return" if config.eval.every_steps else "mean_return"
+
+
+def check_statistics(resolved: Resolved, learner_metrics: Sequence[str]) -> None:
+    """Refuse a rule that could never hold because its statistic will not exist."""
+    config = resolved.config
+    info = [f"info/{key}" for key in config.metrics.info_keys]
+    evaluated = [f"eval/{name}" for name in (*_EVAL, *info)]
+    known = [*_RUN, *_ROLE, *info, *evaluated, *(f"learn/{name}" for name in learner_metrics)]
+    used = [
+        *(("stop.when", Rule.parse(text).statistic) for text in config.stop.when),
+        *(("checkpoint.when", Rule.parse(text).statistic) for text in config.checkpoint.when),
+        ("checkpoint.best", best_statistic(config)),
+    ]
+    for setting, name in used:
+        if name in evaluated and not config.eval.every_steps:
+            raise resolved.error(setting, f"{setting} uses {name}, so set eval.every_steps too.")
+        if name not in known and not name.startswith(("user/", "roles/")):
+            with_prefix = [option for option in known if option.partition("/")[2] == name]
+            hint = suggest(with_prefix[0] if with_prefix else name, known)
+            if "info/" in name:
+                hint += " An info key must be listed in metrics.info_keys."
+            hint = hint or f" The statistics are: {', '.join(known)}."
+            raise resolved.error(setting, f"{setting} uses {name!r}, which is no statistic.{hint}")
+
+
+class Saver:
+    """Keeps the last few checkpoints, the best one, and those that rules ask for."""
+
+    def __init__(
+        self,
+        run: Path,
+        config: Config,
+        snapshot: Callable[[], Checkpoint],
+        env_steps: int,
+        best: Mapping[str, object] | None,
+    ) -> None:
+        self._shelf, self._snapshot = Shelf(run), snapshot
+        self._settings: CheckpointConfig = config.checkpoint
+        self._rules = [Rule.parse(text) for text in config.checkpoint.when]
+        self._statistic = best_statistic(config)
+        self.best: dict[str, object] | None = None
+        if best is not None and best["statistic"] == self._statistic:
+            self.best = dict(best)
+        self._unwritten_best: Checkpoint | None = None
+        self._env_steps = env_steps
+        self._saved_at = self._best_written_at = time.monotonic()
+
+    def after_round(
+        self, metrics: Mapping[str, float], settled: Mapping[str, float], asked: bool
+    ) -> bool:
+        """`settled` are the metrics that rules may use. Returns whether a regular save was made."""
+        env_steps, settings = int(metrics["env_steps"]), self._settings
+        self._track_best(metrics.get(self._statistic), self._statistic in settled, env_steps)
+        if asked or any(rule.holds(settled) for rule in self._rules):
+            self._shelf.add("rule", self._snapshot(), settings.keep_when)
+        every, minutes = settings.every_steps, settings.every_minutes
+        due = bool(every and env_steps // every > self._env_steps // every)
+        due |= bool(minutes and time.monotonic() - self._saved_at >= minutes * 60)
+        self._env_steps = env_steps
+        if due:
+            self.save()
+        elif time.monotonic() - self._best_written_at > _WRITE_BEST_EVERY_S:
+            self._write_best()
+        return due
+
+    def save(self) -> Path:
+        self._write_best()
+        self._saved_at = time.monotonic()
+        return self._shelf.add("step", self._snapshot(), self._settings.keep)
+
+    def _track_best(self, value: float | None, settled: bool, env_steps: int) -> None:
+        """A mean over a full window outranks any over the first few episodes."""
+        if value is None or value != value:
+            return
+        if self.best is None or (settled, value) >= (self.best["settled"], self.best["value"]):
+            self.best = {
+                "statistic": self._statistic,
+                "value": value,
+                "settled": settled,
+                "env_steps": env_steps,
+            }
+            self._unwritten_best = self._snapshot()
+
+    def _write_best(self) -> None:
+        """While scores climb, nearly every round is the best, so it waits in memory a little."""
+        if self._unwritten_best is not None:
+            self._shelf.add("best", self._unwritten_best, keep=1)
+            self._unwritten_best = None
+            self._best_written_at = time.monotonic()

@@ -1,0 +1,103 @@
+"""Loading and evaluating what a run has learned."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from podrace.api.containment import contained
+from podrace.api.stored import check_fit, open_checkpoint, stored_layers
+from podrace.config.layers import Layer, python_layer
+from podrace.config.resolve import resolve
+from podrace.config.schema import NetworkConfig
+from podrace.core.errors import InputError
+from podrace.core.learner import Version
+from podrace.core.seeding import Streams
+from podrace.envs.hosts import InProcess
+from podrace.envs.source import EnvSource
+from podrace.envs.video import Video
+from podrace.nets.model import Blueprint
+from podrace.nets.policy import Policy
+from podrace.runs.folder import Run
+from podrace.runtime.actor import Policies
+from podrace.runtime.evaluation import Evaluation, play
+
+PathLike = str | os.PathLike[str]
+
+
+def load(path: PathLike, *, checkpoint: str | int = "latest", role: str | None = None) -> Policy:
+    """Return the policy in a run folder or a checkpoint file. The env is not needed.
+
+    `checkpoint` is "latest", "best" or a step. `role` is needed where there are several.
+    """
+    saved, _ = open_checkpoint(path, checkpoint)
+    role = saved.role(role)
+    spec, state = saved.roles[role]
+    return Policy(
+        Blueprint(role, spec, NetworkConfig.model_validate(saved.network), 0), state.weights
+    )
+
+
+def evaluate(
+    path: PathLike,
+    *,
+    episodes: int | None = None,
+    checkpoint: str | int = "latest",
+    stochastic: bool | None = None,
+    env: Any = None,
+    render: bool = False,
+    video: PathLike | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Play episodes with a run's policy, in this process. Defaults come from its `eval` settings.
+
+    `env` replaces the stored env. `render` opens the env's window; `video` names an .mp4 or .gif
+    to write. `settings` override the run's config, as in `train`.
+    """
+    given = {"episodes": episodes, "stochastic": stochastic}
+    shorthand = {"eval": {name: value for name, value in given.items() if value is not None}}
+    shorthand |= {} if env is None else {"env": env}
+    changes = [python_layer("evaluate()", settings), python_layer("evaluate()", shorthand)]
+    return evaluate_run(path, changes, checkpoint, render, video)
+
+
+def evaluate_run(
+    path: PathLike, changes: Sequence[Layer], which: str | int, render: bool, video: PathLike | None
+) -> Evaluation:
+    if render and video is not None:
+        raise InputError("An env draws to a window or to a video, not both. Choose one.")
+    with contained() as (_, reaper), ExitStack() as stack:
+        checkpoint, file = open_checkpoint(path, which)
+        run = Run(file.parents[1] if Path(path).is_file() else path)
+        resolved = resolve(stored_layers(run, changes), use_recipe=False)
+        config = resolved.config
+        source = EnvSource.find(config.env, config.metrics.info_keys)
+        count = min(config.eval.envs, config.eval.episodes)
+        if render or video is not None:
+            source, count = (
+                dataclasses.replace(source, render_mode="human" if render else "rgb_array"),
+                1,
+            )
+        recording = None if video is None else stack.enter_context(Video(Path(video).expanduser()))
+
+        host = stack.enter_context(closing(InProcess(config.layout, reaper)))
+        stack.enter_context(host.running())
+        seed = Streams(config.seed).seeds("evaluation global", range(1))[0]
+        env = stack.enter_context(closing(source.open(host.pulse, range(count), seed)))
+        env.reset([seed] * env.num_envs)  # An env's roles are known only after a reset.
+        check_fit(resolved, checkpoint, env.roles)
+
+        def watch() -> None:
+            if recording is not None:
+                recording.add(env)
+
+        weights = {role: saved.state.weights for role, saved in checkpoint.roles.items()}
+        role = next(iter(checkpoint.roles))
+        policies = Policies(config.network, config.seed)
+        watching = watch if render or recording else None
+        result = play(env, policies, Version(0, weights), role, config.eval, config.seed, watching)
+    if result is None:
+        raise InputError(f"The role {role!r} never appeared in {config.eval.episodes} episodes.")
+    return result

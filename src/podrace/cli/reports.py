@@ -1,0 +1,63 @@
+"""The results of `eval` and `check`, as text."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from podrace.envs.check import CheckReport
+    from podrace.runtime.evaluation import Evaluation
+
+
+@contextmanager
+def only_json_on_stdout(enabled: bool) -> Iterator[None]:
+    """Send what an env prints, from Python or C or a worker, to stderr instead."""
+    if not enabled:
+        yield
+        return
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def describe_evaluation(result: Evaluation, video: Path | None) -> str:
+    lines = [
+        f"Mean return {result.mean_return:,.5g} (deviation {result.std_return:,.3g}, from "
+        f"{min(result.returns):,.5g} to {max(result.returns):,.5g}) "
+        f"over {result.episodes} episodes.",
+        f"Mean length {result.mean_length:,.5g}.",
+        *(f"Mean {key} {value:.4g}." for key, value in result.info.items()),
+    ]
+    if result.unfinished:
+        lines.append(
+            f"{result.unfinished} had not ended at eval.max_episode_steps, and were cut off."
+        )
+    return "\n".join(lines + [f"Wrote {video}."] * (video is not None))
+
+
+def describe_check(report: CheckReport) -> str:
+    lines = [f"The {text}." for text in report.spaces]
+    if report.steps:
+        lines.append(
+            f"Played {report.steps:,} random steps, in which {report.episodes:,} episodes ended."
+        )
+    if report.step_s and report.step_cpu_s is not None:
+        lines.append(
+            f"A step takes {report.step_s * 1e3:.3g} ms ({1 / report.step_s:,.0f} steps/s), "
+            f"{min(1, report.step_cpu_s / report.step_s):.0%} of it on the CPU. "
+            f"Making the env takes {report.construction_s:.3g} s."
+        )
+    lines += [f"Note: {note}" for note in report.notes]
+    lines += [f"Problem: {problem}" for problem in report.problems]
+    return "\n".join(lines + ["No problems found."] * report.ok)

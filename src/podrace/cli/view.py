@@ -1,0 +1,114 @@
+"""The live view of a run, for a terminal."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from podrace.api import progress as words
+from podrace.api.progress import Display, PlainLines, Progress
+
+_REFRESH_S = 0.25
+_CHART_ROWS = 8
+_WIDEST = 100
+_MOST_POINTS = 1024
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_COLOURS = {
+    "env": "green",
+    "inference": "cyan",
+    "record": "blue",
+    "learn": "magenta",
+    "transfer": "yellow",
+}
+
+
+def choose_display() -> Display:
+    console = Console()
+    capable = (
+        sys.stdout.isatty() and not console.is_dumb_terminal and not console.options.ascii_only
+    )
+    return LiveView(console) if capable else PlainLines()
+
+
+class LiveView:
+    """Drawn between rounds, by the training thread, so that no other competes with it."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._live = Live(console=console, auto_refresh=False)
+        self._progress: Progress | None = None
+        self._evaluated: float | None = None
+        self._curve: list[float] = []
+        self._rounds, self._stride = 0, 1
+        self._drawn_at = 0.0
+
+    def note(self, text: str) -> None:
+        self._console.print(Text(text), soft_wrap=True)
+
+    def update(self, progress: Progress) -> None:
+        self._progress = progress
+        self._evaluated = progress.metrics.get("eval/mean_return", self._evaluated)
+        if "mean_return" in progress.metrics:
+            if self._rounds % self._stride == 0:
+                self._curve.append(progress.metrics["mean_return"])
+            self._rounds += 1
+            if len(self._curve) > _MOST_POINTS:
+                self._curve, self._stride = self._curve[::2], self._stride * 2
+        if time.monotonic() - self._drawn_at >= _REFRESH_S:
+            self._live.start()
+            self._live.update(self._render(progress), refresh=True)
+            self._drawn_at = time.monotonic()
+
+    def close(self) -> None:
+        if self._progress is not None:
+            self._live.update(self._render(self._progress))
+        self._live.stop()
+
+    def _render(self, progress: Progress) -> RenderableType:
+        width, stop = min(self._console.width, _WIDEST), progress.config["stop"]
+        scores = words.score_texts(progress)
+        if stop["mean_return"] is not None:
+            scores.insert(1, f"target {stop['mean_return']:,.5g}")
+        if self._evaluated is not None:
+            scores.append(f"evaluation {self._evaluated:,.5g}")
+        latest = [progress.metrics["mean_return"]] if self._curve else []
+        return Group(
+            Text(""),
+            ProgressBar(total=stop["steps"], completed=progress.env_steps, width=width),
+            Text(""),
+            Text(" · ".join([words.steps_text(progress), *words.pace_texts(progress)])),
+            Text(" · ".join(scores), style="bold"),
+            *chart(self._curve + latest, width),
+            *_shares(progress, width),
+        )
+
+
+def chart(values: Sequence[float], width: int) -> list[Text]:
+    """Draw the whole curve across the width, with its range on the left."""
+    if not values:
+        return []
+    low, high = min(values), max(values)
+    labels = [f"{high:,.4g}", *[""] * (_CHART_ROWS - 2), f"{low:,.4g}"]
+    margin = max(map(len, labels))
+    columns = max(2, width - margin - 2)
+    shown = [values[round(i * (len(values) - 1) / (columns - 1))] for i in range(columns)]
+    eighths = [1 + round((v - low) / (high - low or 1) * (8 * _CHART_ROWS - 1)) for v in shown]
+    rows = []
+    for label, floor in zip(labels, range(8 * (_CHART_ROWS - 1), -1, -8), strict=True):
+        blocks = "".join(_BLOCKS[min(8, max(0, height - floor))] for height in eighths)
+        rows.append(Text.assemble((f"{label:>{margin}} │", "dim"), (blocks, "green")))
+    return rows
+
+
+def _shares(progress: Progress, width: int) -> list[Text]:
+    bar, legend, done = Text(), Text("time:"), 0.0
+    for kind, share in words.main_shares(progress):
+        colour = _COLOURS.get(kind, "bright_black")
+        done += share
+        bar.append("━" * (round(done * width) - len(bar)), colour)
+        legend.append(f"  {kind} {share:.0%}", colour)
+    return [bar, legend]

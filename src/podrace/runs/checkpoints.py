@@ -1,0 +1,160 @@
+"""Checkpoints: one safetensors file each, with the rest as JSON in its header. None runs code."""
+
+import hashlib
+import json
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from podrace.core.errors import InputError, suggest
+from podrace.core.learner import LearnerState, digest
+from podrace.core.spaces import Arrays, RoleSpec
+from podrace.runs.files import FORMAT_VERSION, check_version, write_atomically
+
+Kind = Literal["step", "best", "rule"]
+"""Why a checkpoint is kept: it is recent, it scored best, or a save rule or callback asked."""
+
+FOLDER = "checkpoints"
+_NAME = re.compile(r"(step|best|rule)-(\d+)\.safetensors")
+
+
+class SavedRole(NamedTuple):
+    spec: RoleSpec
+    state: LearnerState
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Enough to act, with nothing else at hand, and with the run's config, to resume."""
+
+    env_steps: int
+    network: dict[str, Any]
+    roles: dict[str, SavedRole]
+    progress: dict[str, Any]
+    """The run's counters and statistics."""
+
+    @property
+    def weights_sha256(self) -> str:
+        return digest({name: role.state.weights for name, role in self.roles.items()})
+
+    def role(self, name: str | None) -> str:
+        """Check a role's name, or supply it where there is only one."""
+        if name is None and len(self.roles) == 1:
+            return next(iter(self.roles))
+        if name is None or name not in self.roles:
+            raise InputError(
+                f"Choose one of this run's roles: {', '.join(self.roles)}."
+                + suggest(name or "", self.roles)
+            )
+        return name
+
+
+class Damaged(InputError):
+    """A checkpoint file is cut short or altered."""
+
+
+def _checksum(header: str, arrays: Arrays) -> str:
+    return hashlib.sha256((header + digest({"": arrays})).encode()).hexdigest()
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    arrays = {
+        f"{index}/{part}/{name}": np.asarray(values, order="C")
+        for index, role in enumerate(checkpoint.roles.values())
+        for part, named in role.state._asdict().items()
+        for name, values in named.items()
+    }
+    header = json.dumps(
+        {
+            "format_version": FORMAT_VERSION,
+            "env_steps": checkpoint.env_steps,
+            "network": checkpoint.network,
+            "roles": {name: role.spec.to_json() for name, role in checkpoint.roles.items()},
+            "progress": checkpoint.progress,
+        }
+    )
+    metadata = {"podrace": header, "sha256": _checksum(header, arrays)}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: Path) -> Checkpoint:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        header = json.loads(metadata["podrace"])
+    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
+        raise Damaged(f"{path} is not a whole podrace checkpoint ({error}).") from None
+    check_version(header, path)
+    if metadata.get("sha256") != _checksum(metadata["podrace"], arrays):
+        raise Damaged(f"{path} is damaged: its contents do not match its checksum.")
+
+    def under(prefix: str) -> Arrays:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    roles = {
+        name: SavedRole(
+            RoleSpec.from_json(spec), LearnerState(under(f"{i}/weights/"), under(f"{i}/training/"))
+        )
+        for i, (name, spec) in enumerate(header["roles"].items())
+    }
+    return Checkpoint(header["env_steps"], header["network"], roles, header["progress"])
+
+
+class Entry(NamedTuple):
+    env_steps: int
+    kind: str
+    path: Path
+
+
+class Shelf:
+    """The checkpoints of one run."""
+
+    def __init__(self, run: Path) -> None:
+        self._run, self._folder = run, run / FOLDER
+
+    def entries(self, kind: Kind | None = None) -> list[Entry]:
+        """Return them oldest first. At equal steps, the "step" one comes last."""
+        matches = ((_NAME.fullmatch(path.name), path) for path in self._folder.glob("*"))
+        found = sorted(Entry(int(match[2]), match[1], path) for match, path in matches if match)
+        return [entry for entry in found if kind in (None, entry.kind)]
+
+    def add(self, kind: Kind, checkpoint: Checkpoint, keep: int) -> Path:
+        """Write a checkpoint, and only then drop all but the newest `keep` of its kind."""
+        self._folder.mkdir(exist_ok=True)
+        path = self._folder / f"{kind}-{checkpoint.env_steps:012d}.safetensors"
+        write(path, checkpoint)
+        others = [entry for entry in self.entries(kind) if entry.path != path]
+        for entry in others[: max(0, len(others) - keep + 1)]:
+            entry.path.unlink(missing_ok=True)
+        return path
+
+    def get(self, which: str | int) -> tuple[Checkpoint, Path]:
+        """Read "latest", "best" or a step. A damaged one gives way to the next, with a warning."""
+        entries = self.entries("best" if which == "best" else None)
+        if not entries:
+            raise InputError(f"{self._run} has no {'best ' * (which == 'best')}checkpoint yet.")
+        if which not in ("latest", "best"):
+            steps = sorted({entry.env_steps for entry in entries})
+            entries = [
+                entry
+                for entry in entries
+                if str(entry.env_steps) == str(which).lstrip("0").rjust(1, "0")
+            ]
+            if not entries:
+                raise InputError(
+                    f"{self._run} has no checkpoint {which!r}. Choose latest, best or one of the "
+                    f"steps {', '.join(map(str, steps))}."
+                )
+        for entry in reversed(entries[1:]):
+            try:
+                return read(entry.path), entry.path
+            except Damaged as error:
+                warnings.warn(f"{error} Trying the one before it.", stacklevel=2)
+        return read(entries[0].path), entries[0].path

@@ -1,0 +1,51 @@
+"""Writing that a crash cannot leave half done, and versions of stored formats."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from podrace.core.errors import InputError
+
+FORMAT_VERSION = 1
+"""Of the summary, the logs and the checkpoints."""
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Leave either the old file or the whole new one, even if the power fails."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    if hasattr(os, "O_DIRECTORY"):
+        folder = os.open(path.parent, os.O_DIRECTORY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    """Return strict JSON, in which a number that is not finite is null."""
+    finite = {
+        k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
+    }
+    return json.dumps(finite, separators=(",", ":")) + "\n"
+
+
+def check_version(stored: Mapping[str, Any], path: Path) -> None:
+    version = stored.get("format_version")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this podrace reads {FORMAT_VERSION}. "
+            "Upgrade podrace."
+        )

@@ -1,0 +1,112 @@
+"""A run folder, to read and to claim for writing."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from podrace.core.errors import InputError
+from podrace.runs import logs
+from podrace.runs.files import FORMAT_VERSION, PARTIAL, check_version, write_atomically
+
+CONFIG, SUMMARY = "config.yaml", "summary.json"
+_LOCK = ".lock"
+
+
+class Run:
+    """A run's results. Each property reads the folder afresh, so the run may still be going."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if not (self.path / CONFIG).is_file():
+            problem = f"it has no {CONFIG}" if self.path.is_dir() else "there is no such folder"
+            raise InputError(f"{self.path} is not a run: {problem}.")
+
+    def __repr__(self) -> str:
+        return f"Run({os.fspath(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        path = self.path / SUMMARY
+        try:
+            summary = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} cannot be read: {error}.") from None
+        check_version(summary, path)
+        return summary
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One row for each round."""
+        return logs.read_rows(self.path / logs.METRICS)
+
+    @property
+    def episodes(self) -> list[dict[str, Any]]:
+        return logs.read_rows(self.path / logs.EPISODES)
+
+
+def write_summary(run: Path, summary: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2, allow_nan=False)
+    write_atomically(run / SUMMARY, (text + "\n").encode())
+
+
+def refuse_if_used(path: Path) -> None:
+    if (path / CONFIG).exists() and (path / SUMMARY).exists():
+        raise InputError(
+            f"{path} already holds a run. Continue it with `podrace resume`, or choose another "
+            "--run-dir."
+        )
+    if path.exists() and (not path.is_dir() or any(p.name != _LOCK for p in path.iterdir())):
+        raise InputError(f"{path} exists and is not an empty folder. Choose another --run-dir.")
+
+
+def create(path: Path | None, name: str) -> Path:
+    """Make the folder for a new run: `path`, or else a fresh one under runs/."""
+    try:
+        if path is not None:
+            path.mkdir(parents=True, exist_ok=True)
+            return path
+        slug = re.sub(r"[^\w.+-]+", "-", name).strip("-.")[-60:] or "run"
+        stem = f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}"
+        candidates = (Path("runs", stem + (f"-{n}" if n > 1 else "")) for n in count(1))
+        return next(filter(_made, candidates))
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be created: {error.strerror}.") from None
+
+
+def _made(path: Path) -> bool:
+    path.parent.mkdir(exist_ok=True)
+    try:
+        path.mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system drops the claim if this process dies."""
+    lock = filelock.FileLock(path / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another process is training in {path}.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
+    try:
+        for leftover in (*path.glob(f"*{PARTIAL}"), *path.glob(f"*/*.safetensors{PARTIAL}")):
+            if leftover.name in (CONFIG + PARTIAL, SUMMARY + PARTIAL) or leftover.parent != path:
+                leftover.unlink()
+        yield
+    finally:
+        lock.release()

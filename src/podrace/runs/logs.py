@@ -1,0 +1,141 @@
+"""The files that grow during a run: metrics, episodes, spans and TensorBoard events."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from podrace.config.schema import MetricsConfig
+from podrace.core.spans import Spans
+from podrace.core.transitions import Episodes
+from podrace.runs.files import json_line
+
+METRICS, EPISODES, SPANS = "metrics.jsonl", "episodes.jsonl", "spans.jsonl"
+_FLUSH_EVERY_S = 1.0
+
+
+def _rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yield each whole line's row and its size. A killed run may end in half a line."""
+    if path.exists():
+        with path.open("rb") as file:
+            for line in file:
+                try:
+                    row = json.loads(line) if line.endswith(b"\n") else None
+                except ValueError:
+                    row = None
+                if row is None:
+                    return
+                yield row, len(line)
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    return [row for row, _ in _rows(path)]
+
+
+class Logs:
+    def __init__(self, run: Path, settings: MetricsConfig, env_steps: int) -> None:
+        """Rows past `env_steps` describe learning that no checkpoint holds, and are dropped."""
+        self._settings = settings
+        self._files = {}
+        for name in (METRICS, EPISODES, SPANS):
+            kept = sum(size for row, size in _rows(run / name) if row["env_steps"] <= env_steps)
+            self._files[name] = (run / name).open("a", encoding="utf-8", newline="\n")
+            self._files[name].truncate(kept)
+        self._events = _Events(run, env_steps) if settings.tensorboard else None
+        self._flushed_at = 0.0
+
+    def metrics(self, row: Mapping[str, float]) -> None:
+        self._files[METRICS].write(json_line(row))
+        if self._events:
+            self._events.add(row)
+        if time.monotonic() - self._flushed_at > _FLUSH_EVERY_S:
+            self.flush()
+
+    def episodes(
+        self, role: str, episodes: Episodes, number: int, env_steps: int, seconds: float
+    ) -> None:
+        """`number` counts the role's earlier episodes, so gaps show where rows were thinned."""
+        stride = -(-len(episodes) // self._settings.max_episodes_per_round)
+        kept = episodes.take(slice(None, None, stride))
+        shared = f'"role":{json.dumps(role)},"env_steps":{env_steps},"seconds":{seconds:.3f}'
+        extras = [""] * len(kept)
+        for key, values in kept.info.items():
+            for row in np.flatnonzero(~np.isnan(values)).tolist():
+                extras[row] += f",{json.dumps(f'info/{key}')}:{float(values[row])!r}"
+        columns = kept.env.tolist(), kept.total_reward.tolist(), kept.length.tolist(), extras
+        self._files[EPISODES].writelines(
+            f'{{"episode":{number + i * stride},"env":{env},"return":{total!r},'
+            f'"length":{length},{shared}{extra}}}\n'
+            for i, (env, total, length, extra) in enumerate(zip(*columns, strict=True))
+        )
+
+    def spans(self, round_number: int, env_steps: int, threads: Sequence[Spans]) -> None:
+        """Write microseconds. Raw spans are kept for rounds 1, 2, 4, 8 and so on."""
+        with_raw = round_number & (round_number - 1) == 0
+        merged: dict[str, dict[str, Any]] = {}
+        for spans in threads:
+            thread = merged.setdefault(spans.thread, {"wall_us": {}, "cpu_us": {}})
+            for name, sums in (("wall_us", spans.wall), ("cpu_us", spans.cpu)):
+                for kind, seconds in sums.items():
+                    thread[name][kind] = thread[name].get(kind, 0) + int(seconds * 1e6)
+            if with_raw:
+                raw = [[kind, int(start * 1e6), int(end * 1e6)] for kind, start, end in spans.raw]
+                thread["raw_us"] = thread.get("raw_us", []) + raw
+        row = {"round": round_number, "env_steps": env_steps, "threads": merged}
+        self._files[SPANS].write(json_line(row))
+
+    def flush(self) -> None:
+        self._flushed_at = time.monotonic()
+        for file in self._files.values():
+            file.flush()
+        if self._events:
+            self._events.flush()
+
+    def close(self) -> None:
+        self.flush()
+        for file in self._files.values():
+            file.close()
+        if self._events:
+            self._events.close()
+
+
+class _Events:
+    """TensorBoard's file. It gets the newest of each metric at every flush, as one event."""
+
+    def __init__(self, run: Path, env_steps: int) -> None:
+        from tensorboardX.proto import event_pb2
+        from tensorboardX.record_writer import RecordWriter
+
+        self._event = event_pb2.Event
+        name = f"events.out.tfevents.{int(time.time())}.{os.getpid()}.{env_steps}"
+        self._writer = RecordWriter(os.fspath(run.resolve() / name))
+        self._newest: dict[str, float] = {}
+        self._write(self._event(file_version="brain.Event:2"))
+        # This makes TensorBoard drop what an earlier life of the run wrote past this step.
+        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._write(self._event(step=env_steps + 1, session_log=restart))
+
+    def add(self, row: Mapping[str, float]) -> None:
+        self._newest.update(row)
+        if "eval/episodes" in row:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._newest:
+            event = self._event(step=int(self._newest.pop("env_steps")))
+            for name, value in self._newest.items():
+                event.summary.value.add(tag=name, simple_value=value)
+            self._newest = {}
+            self._write(event)
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._writer.write(event.SerializeToString())
