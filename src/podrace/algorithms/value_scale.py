@@ -16,16 +16,19 @@ SMALLEST_SHARE = 0.01
 
 
 def rescale(valuing: Valuing, target: Float[Array, " T"], share: Float[Array, ""]) -> Valuing:
-    """Move the return statistics `share` of the way to a batch's, leaving every value as it was."""
+    """Move the return statistics `share` of the way to a batch's, leaving every value as it was.
+
+    A critic that has never been trained has no values worth keeping, and predicts the new mean.
+    """
     old_mean, old_deviation = valuing.returns
     delta = target.mean() - old_mean
     mean = old_mean + share * delta
     variance = (1 - share) * (old_deviation**2 + share * delta**2) + share * target.var()
     deviation = jnp.maximum(jnp.sqrt(variance), 1e-2 * jnp.abs(mean) + 1e-15)
     head = valuing.critic.head
+    shift = jnp.where(head.weight.any() | head.bias.any(), old_mean - mean, 0.0)
     head = Dense(
-        head.weight * (old_deviation / deviation),
-        (head.bias * old_deviation + old_mean - mean) / deviation,
+        head.weight * (old_deviation / deviation), (head.bias * old_deviation + shift) / deviation
     )
     critic = eqx.tree_at(lambda critic: critic.head, valuing.critic, head)
     return Valuing(critic, jnp.stack([mean, deviation]))

@@ -164,9 +164,9 @@ class Session:
             for callback in self._callbacks:
                 callback(progress)
             self._seen.update(metrics)
-            self._logs.metrics(metrics)
             threads = [main, *harvest.actors, *harvest.env_workers]
             self._logs.spans(clock.version, clock.env_steps, threads)
+            self._logs.metrics(metrics)
             self._display.update(progress)
 
         settled = {name: value for name, value in metrics.items() if name not in unsettled}
@@ -174,7 +174,6 @@ class Session:
         self._target_reached = target and str(target)
         with span("save"), self._interrupts.held():
             if self._saver.after_round(metrics, settled, progress._save):
-                self._logs.flush()
                 self._write_summary("running", None)
         rule = target or next((rule for rule in stop.budgets if rule.holds(settled)), None)
         return str(rule) if rule else "the callback" if progress._stop else None

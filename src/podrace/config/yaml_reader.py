@@ -91,6 +91,19 @@ class _Composer(yaml.SafeLoader):
 
     nodes = depth = 0
 
+    def scan_to_next_token(self) -> None:
+        """Also skip the tabs that YAML allows and PyYAML does not: those that indent nothing."""
+        super().scan_to_next_token()
+        while self.peek() == "\t":
+            width = 1
+            while self.peek(width) in " \t":
+                width += 1
+            indents = not self.buffer[self.pointer - self.column : self.pointer].strip()
+            if indents and not self.flow_level and self.peek(width) not in "#\r\n\0":
+                return
+            self.forward(width)
+            super().scan_to_next_token()
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         self.nodes += 1
         self.depth += 1

@@ -1,5 +1,6 @@
 """Names the env, the phase and the step of whatever goes wrong in a user's env."""
 
+import contextlib
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -72,7 +73,13 @@ class Guarded:
         return self._call(Phase.STEP, self._env.step, actions)
 
     def render(self) -> Any:
-        return self._call(Phase.STEP, getattr(self._env, "render", lambda: None))
+        """Return the first env's frame, or None if it draws none."""
+
+        def draw() -> Any:
+            with contextlib.suppress(NotImplementedError):
+                return getattr(self._env, "render", lambda: None)()
+
+        return self._call(Phase.STEP, draw)
 
     def close(self) -> None:
         self._call(Phase.CLOSE, self._env.close)

@@ -93,6 +93,7 @@ def probe_env(pulse: Pulse, source: EnvSource, count: int, streams: Streams) -> 
         for index, played in enumerate(play_randomly(env, streams)):
             if index < _FEWEST_STEPS:
                 first.append(fingerprint(played.step))
+                roles = dict(env.roles)  # Not those seen later: that would depend on the clock.
             if index < 2:  # The reset and the first step pay for imports and caches.
                 started = perf_counter()
                 continue
@@ -100,7 +101,7 @@ def probe_env(pulse: Pulse, source: EnvSource, count: int, streams: Streams) -> 
             wait_s.append(max(0.0, played.wall_s - played.cpu_s))
             if index >= _FEWEST_STEPS and perf_counter() - started > _TIMING_S:
                 break
-        roles, width, resident = dict(env.roles), env.num_envs, process.memory_info().rss
+        width, resident = env.num_envs, process.memory_info().rss
         uses_global = global_generator_state() != generators
         # A second instance is the fairer test, as an env may count its own episodes.
         repeats = slow and trace(env, len(first)) == first

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from podrace.core.errors import InputError
+from podrace.core.errors import InputError, PodraceError
 
 FORMAT_VERSION = 1
 """Of the summary, the logs and the checkpoints."""
@@ -24,6 +24,8 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise PodraceError(f"{path} could not be written: {error.strerror}.") from None
     finally:
         partial.unlink(missing_ok=True)
     if hasattr(os, "O_DIRECTORY"):

@@ -15,7 +15,7 @@ from podrace.core.transitions import Episodes
 from podrace.runs.files import json_line
 
 METRICS, EPISODES, SPANS = "metrics.jsonl", "episodes.jsonl", "spans.jsonl"
-_FLUSH_EVERY_S = 1.0
+_EVENT_EVERY_S = 0.5
 
 
 def _rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
@@ -46,14 +46,14 @@ class Logs:
             self._files[name] = (run / name).open("a", encoding="utf-8", newline="\n")
             self._files[name].truncate(kept)
         self._events = _Events(run, env_steps) if settings.tensorboard else None
-        self._flushed_at = 0.0
 
     def metrics(self, row: Mapping[str, float]) -> None:
+        """End a round. Its lines reach the files before any checkpoint of it does."""
         self._files[METRICS].write(json_line(row))
+        for file in self._files.values():
+            file.flush()
         if self._events:
             self._events.add(row)
-        if time.monotonic() - self._flushed_at > _FLUSH_EVERY_S:
-            self.flush()
 
     def episodes(
         self, role: str, episodes: Episodes, number: int, env_steps: int, seconds: float
@@ -88,15 +88,7 @@ class Logs:
         row = {"round": round_number, "env_steps": env_steps, "threads": merged}
         self._files[SPANS].write(json_line(row))
 
-    def flush(self) -> None:
-        self._flushed_at = time.monotonic()
-        for file in self._files.values():
-            file.flush()
-        if self._events:
-            self._events.flush()
-
     def close(self) -> None:
-        self.flush()
         for file in self._files.values():
             file.close()
         if self._events:
@@ -104,7 +96,7 @@ class Logs:
 
 
 class _Events:
-    """TensorBoard's file. It gets the newest of each metric at every flush, as one event."""
+    """TensorBoard's file. Events are slow to write, so it gets the newest metrics twice a second."""
 
     def __init__(self, run: Path, env_steps: int) -> None:
         from tensorboardX.proto import event_pb2
@@ -114,6 +106,7 @@ class _Events:
         name = f"events.out.tfevents.{int(time.time())}.{os.getpid()}.{env_steps}"
         self._writer = RecordWriter(os.fspath(run.resolve() / name))
         self._newest: dict[str, float] = {}
+        self._flushed_at = 0.0
         self._write(self._event(file_version="brain.Event:2"))
         # This makes TensorBoard drop what an earlier life of the run wrote past this step.
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
@@ -121,10 +114,11 @@ class _Events:
 
     def add(self, row: Mapping[str, float]) -> None:
         self._newest.update(row)
-        if "eval/episodes" in row:
-            self.flush()
+        if "eval/episodes" in row or time.monotonic() - self._flushed_at > _EVENT_EVERY_S:
+            self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
+        self._flushed_at = time.monotonic()
         if self._newest:
             event = self._event(step=int(self._newest.pop("env_steps")))
             for name, value in self._newest.items():
@@ -134,6 +128,7 @@ class _Events:
         self._writer.flush()
 
     def close(self) -> None:
+        self._flush()
         self._writer.close()
 
     def _write(self, event: Any) -> None:

@@ -1,0 +1,190 @@
+"""PPO's update against a plain NumPy one, and its settings against their definitions."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import special
+
+import podrace
+from podrace.algorithms.ppo import PPO
+from podrace.algorithms.setup import LearnerSetup
+from podrace.config.schema import NetworkConfig, PPOConfig
+from podrace.core.learner import Clock
+from podrace.core.seeding import Streams
+from podrace.core.spaces import RoleSpec
+from podrace.core.transitions import Transitions
+from podrace.envs.gym_spaces import convert_space
+from podrace.nets.model import Blueprint
+from tests.support import env_with, train
+from tests.support.envs import box
+
+ROWS, CLOCK = 48, Clock(3, 0, 1000)
+SPEC = RoleSpec(convert_space(box(2), "observation"), convert_space(spaces.Discrete(3), "action"))
+
+
+def learner(network=(), **settings):
+    config = NetworkConfig(**{"hidden": [], "normalize_observations": False} | dict(network))
+    settings = PPOConfig(**{"minibatch_size": ROWS, "epochs": 5, "kl_limit": None} | settings)
+    return PPO(LearnerSetup(Blueprint("agent", SPEC, config, 0), settings, ROWS, 1, Streams(0)))
+
+
+def one_step_episodes():
+    """Stale data: the behaviour probabilities are far from the learner's, one past the cap."""
+    rng, zeros, ones = np.random.default_rng(0), np.zeros(ROWS, int), np.ones(ROWS, bool)
+    obs = {"": rng.normal(size=(ROWS, 2)).astype(np.float32)}
+    action = rng.integers(3, size=(ROWS, 1)).astype(np.float32)
+    log_prob = np.log(np.append(1e-4, rng.uniform(0.1, 0.9, ROWS - 1)), dtype=np.float32)[:, None]
+    reward = rng.normal(size=ROWS) + 3 * action[:, 0] * obs[""][:, 0]
+    return Transitions(
+        zeros, zeros, zeros, zeros + 1, obs, action, log_prob, reward, ones, ~ones, ones, obs
+    )
+
+
+def head(ppo, owner):
+    weights = ppo.save().weights
+    return np.vstack([weights[f"{owner}.head.weight"], weights[f"{owner}.head.bias"]]).astype(float)
+
+
+def plain_adam(objective, weights, rate, steps, max_norm):
+    """Minimise by central differences, with Adam written out from its paper."""
+    first = second = 0.0
+    for step in range(1, steps + 1):
+        nudges = np.eye(weights.size).reshape(-1, *weights.shape) * 1e-6
+        gradient = (
+            np.reshape(
+                [objective(weights + d) - objective(weights - d) for d in nudges], weights.shape
+            )
+            / 2e-6
+        )
+        gradient *= min(1, max_norm / np.linalg.norm(gradient))
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        weights = weights - rate * first / (1 - 0.9**step) / (
+            np.sqrt(second / (1 - 0.999**step)) + 1e-5
+        )
+    return weights
+
+
+@pytest.mark.parametrize("max_norm", [0.3, None])
+def test_the_update_is_adam_on_the_decoupled_objective(max_norm):
+    ppo = learner(
+        learning_rate=0.08, critic_learning_rate=0.03, entropy_coef=0.3, max_grad_norm=max_norm
+    )
+    data, actor, critic = (
+        one_step_episodes(),
+        head(ppo, "acting.actor"),
+        head(ppo, "valuing.critic"),
+    )
+    x, chosen = np.c_[data.obs[""], np.ones(ROWS)], (np.arange(ROWS), data.action[:, 0].astype(int))
+    standard = (data.reward - data.reward.mean()) / data.reward.std()  # The critic starts at zero.
+    proximal = special.softmax(x @ actor, axis=1)[chosen]
+    importance = np.minimum(proximal / np.exp(data.log_prob[:, 0]), 100)
+
+    def policy_loss(weights):
+        p = special.softmax(x @ weights, axis=1)
+        ratio = p[chosen] / proximal
+        gain = np.where(standard > 0, np.minimum(ratio, 1.2), np.maximum(ratio, 0.8)) * standard
+        return -np.mean(importance * gain) - 0.3 * special.entr(p).sum(1).mean()
+
+    def value_loss(weights):
+        return 0.5 * np.mean(((x @ weights)[:, 0] - standard) ** 2)
+
+    metrics = ppo.learn(data, CLOCK)
+
+    limit = max_norm or np.inf
+    np.testing.assert_allclose(
+        head(ppo, "acting.actor"), plain_adam(policy_loss, actor, 0.08, 5, limit), atol=2e-4
+    )
+    np.testing.assert_allclose(
+        head(ppo, "valuing.critic"), plain_adam(value_loss, critic, 0.03, 5, limit), atol=2e-4
+    )
+    assert metrics["clip_fraction"] > 0.1
+    assert (metrics["lag"], metrics["gradient_steps"]) == (2, 5)
+
+
+def test_the_first_steps_metrics_are_what_they_are_called():
+    ppo, data = learner(epochs=1, entropy_coef=0, normalize_rewards=False), one_step_episodes()
+    data = dataclasses.replace(data, log_prob=np.full((ROWS, 1), -np.log(3), np.float32))
+    advantage = (data.reward - data.reward.mean()) / data.reward.std()
+    score = np.eye(3)[data.action[:, 0].astype(int)] - 1 / 3
+    gradient = np.c_[data.obs[""], np.ones(ROWS)].T @ (advantage[:, None] * score) / ROWS
+
+    metrics = ppo.learn(data, CLOCK)
+
+    assert metrics["entropy"] == pytest.approx(np.log(3), abs=1e-3)
+    assert metrics["value_loss"] == pytest.approx(np.mean(data.reward**2), rel=1e-4)
+    assert metrics["grad_norm"] == pytest.approx(np.linalg.norm(gradient), rel=0.02)
+    assert metrics["kl"] == metrics["clip_fraction"] == pytest.approx(0, abs=1e-7)
+
+
+def test_the_kl_limit_ends_the_update_without_applying_the_step_that_found_it():
+    limited = learner(learning_rate=0.05, kl_limit=0.02, epochs=20)
+    steps = int(limited.learn(one_step_episodes(), CLOCK)["gradient_steps"])
+    shorter = learner(learning_rate=0.05, epochs=steps)
+    shorter.learn(one_step_episodes(), CLOCK)
+
+    assert 0 < steps < 20
+    np.testing.assert_allclose(
+        head(limited, "acting.actor"), head(shorter, "acting.actor"), atol=1e-6
+    )
+
+
+def test_the_critic_has_its_own_size_or_shares_the_actors_layers():
+    def shapes(**network):
+        weights = learner(network).save().weights
+        return [v.shape for name, v in weights.items() if "critic" in name and "weight" in name]
+
+    assert shapes(hidden=[8], critic_hidden=[5, 6]) == [(2, 5), (5, 6), (6, 1)]
+    assert shapes(hidden=[8], shared_critic=True) == [(8, 1)]
+
+
+def test_the_learner_reproduces_the_actors_log_probabilities():
+    run = train(
+        "Pendulum-v1", network={"normalize_observations": False}, algorithm={"learning_rate": 0.01}
+    )
+    stale = train(
+        "Pendulum-v1",
+        network={"normalize_observations": False},
+        algorithm={"learning_rate": 0.01},
+        rollout={"lag": 1},
+    )
+    assert max(row["learn/behaviour_kl"] for row in run.metrics) < 1e-9
+    assert min(row["learn/behaviour_kl"] for row in stale.metrics[1:]) > 1e-5
+
+
+def test_learning_does_not_depend_on_the_unit_of_reward():
+    def trained(factor):
+        scale = {"id": "TransformReward", "kwargs": {"func": lambda reward: reward * factor}}
+        return podrace.load(train({"id": "CartPole-v1", "wrappers": [scale]}).path)
+
+    obs = np.random.default_rng(0).normal(size=(20, 4)) * 0.1
+    small, large = trained(1e-3), trained(1e4)
+
+    np.testing.assert_allclose(small.probabilities(obs), large.probabilities(obs), atol=1e-4)
+    np.testing.assert_allclose(small.value(obs) * 1e7, large.value(obs), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        (0.002, [0.002] * 4),
+        ({"start": 0.004, "end": 0}, [0.004, 0.003, 0.002, 0.001]),
+        ({"start": 0.004, "end": 0.002, "steps": 256}, [0.004, 0.003, 0.002, 0.002]),
+        ({"start": 0.004, "shape": "cosine", "steps": 384}, [0.004, 0.003, 0.001, 0]),
+    ],
+)
+def test_schedules(schedule, expected):
+    run = train("CartPole-v1", algorithm={"learning_rate": schedule})
+    assert [row["learn/learning_rate"] for row in run.metrics] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("pay", "minibatch_size"), [(0.0, 64), (1.0, 1)])
+def test_degenerate_batches_stay_finite(pay, minibatch_size):
+    run = train(
+        env_with("Corridor", length=1, terminates=True, pay=pay),
+        rollout={"envs": 5, "length": 13},
+        algorithm={"minibatch_size": minibatch_size},
+    )
+    assert podrace.load(run.path).value([0]) == pytest.approx(pay, abs=0.01)
+    np.testing.assert_allclose(podrace.load(run.path).probabilities([0]), 0.5, atol=0.05)

@@ -1,0 +1,79 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from podrace.algorithms.returns import explained_variance, gae, standardise
+from podrace.algorithms.value_scale import rescale
+from podrace.config.schema import NetworkConfig
+from podrace.nets.model import Valuing
+from podrace.nets.networks import Critic, orthogonal_dense
+from tests.support.counting import SPEC
+
+
+def mixed_n_step_return(reward, next_value, endings, gamma, lam):
+    """The definition: look n steps ahead with weight (1 - lam) lam^(n-1), the rest on the last."""
+    total, earned = 0.0, 0.0
+    for n, ending in enumerate(endings):
+        earned += gamma**n * reward[n]
+        estimate = earned + (ending != "terminated") * gamma ** (n + 1) * next_value[n]
+        if ending != "continues" or n == len(endings) - 1:
+            return total + lam**n * estimate
+        total += (1 - lam) * lam**n * estimate
+    raise AssertionError
+
+
+@pytest.mark.parametrize("lam", [0.0, 0.6, 1.0])
+def test_gae_follows_the_definition_for_every_pattern_of_endings(lam):
+    reward, value, at_cut = np.random.default_rng(1).normal(size=(3, 4)).astype(np.float32)
+    compiled = jax.jit(lambda *columns: gae(*columns, gamma=0.8, lam=lam))
+    for endings in map(np.array, itertools.product(["continues", "terminated", "cut"], repeat=4)):
+        next_value = np.where(endings == "continues", np.roll(value, -1), at_cut)
+
+        found = compiled(reward, value, next_value, endings == "terminated", endings != "continues")
+
+        returns = [
+            mixed_n_step_return(reward[t:], next_value[t:], endings[t:], 0.8, lam) for t in range(4)
+        ]
+        np.testing.assert_allclose(found, returns - value, atol=1e-5)
+
+
+def test_a_later_episodes_rewards_leave_an_earlier_ones_advantages_alone():
+    ones, cut = jnp.ones(4), jnp.array([False, True, False, True])
+    first, second = (
+        gae(jnp.array([1.0, 2, later, later]), ones, ones, cut & False, cut, gamma=0.9, lam=0.9)
+        for later in (0, 100)
+    )
+    assert first[:2].tolist() == second[:2].tolist()
+    assert first[2] != second[2]
+
+
+@pytest.mark.parametrize("values", [[3.0], [0.0] * 5, [0.1] * 7])
+def test_equal_advantages_standardise_to_almost_nothing(values):
+    np.testing.assert_allclose(standardise(jnp.array(values)), 0, atol=0.02)
+
+
+def test_explained_variance():
+    target = jnp.array([1.0, 2, 3, 6])
+    found = [explained_variance(target, value) for value in (target, target * 0 + 9, target / 2)]
+    np.testing.assert_allclose(found, [1, 0, 0.75], atol=1e-6)
+    assert explained_variance(jnp.ones(4), target) == 0
+
+
+def test_rescaling_pools_the_statistics_and_changes_no_value():
+    rng = np.random.default_rng(0)
+    critic = Critic(SPEC, NetworkConfig(hidden=[8]), rng)
+    object.__setattr__(critic, "head", orthogonal_dense(8, 1, 1.0, rng))
+    valuing, features = Valuing(critic, jnp.array([0.0, 1.0])), jnp.asarray(rng.normal(size=(5, 4)))
+    batches = rng.normal([[50], [-20], [400]], [[3], [10], [1]], (3, 100)).astype(np.float32)
+
+    moved = valuing
+    for count, batch in enumerate(batches, start=1):
+        moved = rescale(moved, jnp.asarray(batch), 1 / count)
+
+    np.testing.assert_allclose(moved.returns, [batches.mean(), batches.std()], rtol=1e-5)
+    np.testing.assert_allclose(
+        moved.value(features, None), valuing.value(features, None), atol=1e-4
+    )

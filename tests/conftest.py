@@ -1,0 +1,17 @@
+import os
+import tempfile
+
+import pytest
+
+# Set before JAX loads, and inherited by every process that a test starts.
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["SDL_AUDIODRIVER"] = "dummy"
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="podrace-tests-")
+    os.environ["XDG_CACHE_HOME"] = _cache.name
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,59 @@
+import pytest
+
+from podrace.diagnosis.cost import Layout, Machine, Workload, choose
+from podrace.runs.logs import SPANS, read_rows
+from tests.support import env_with, train
+
+TWO_CORES = Machine(2, 8e9)
+
+
+def work(**changes):
+    base = Workload(16, 2, 16, 128, 100, 0, 8e-6, 0.0, 1e4, 5e5, 50e6)
+    return base._replace(**changes)
+
+
+def test_a_short_run_of_a_cheap_env_stays_inline():
+    assert choose(work(rounds=20), TWO_CORES, None, None)[0] == Layout("inline", 0)
+
+
+def test_a_long_run_of_a_cheap_env_gets_local_workers():
+    many = work(instances=128, envs=128, rounds=1000)
+    assert choose(many, TWO_CORES, None, None)[0] == Layout("local", 2)
+    assert choose(many, Machine(1, 8e9), None, None)[0] == Layout("inline", 0)
+
+
+@pytest.mark.parametrize("cpus", [2, 4, 8])
+def test_a_busy_env_gets_a_worker_for_each_core(cpus):
+    assert choose(work(step_cpu_s=5e-3), Machine(cpus, 8e9), None, None)[0].workers == cpus
+
+
+def test_an_env_that_waits_gets_more_workers_than_cores_while_memory_lasts():
+    waiting = work(step_wait_s=5e-3)
+    assert choose(waiting, TWO_CORES, None, None)[0] == Layout("central", 16)
+    layout, reason = choose(waiting, Machine(2, 210e6), None, None)
+    assert layout == Layout("central", 4)
+    assert "memory" in reason
+
+
+def test_what_the_user_fixed_is_kept_as_far_as_it_can_be():
+    assert choose(work(), TWO_CORES, 7, None)[0] == Layout("central", 7)
+    assert choose(work(rounds=1), TWO_CORES, None, "local")[0].placement == "local"
+    layout, reason = choose(work(), TWO_CORES, 7, "local")
+    assert layout == Layout("local", 2)
+    assert "only 2 groups" in reason
+
+
+def test_auto_measures_a_real_env_and_the_spans_blame_it():
+    run = train(
+        env_with("Sleepy"),
+        layout={"workers": "auto"},
+        stop={"steps": 10**6},
+        callback=lambda progress: progress.env_steps >= 512 and progress.stop(),
+    )
+    assert run.summary["layout"]["workers"] > 2
+    assert "mostly waiting" in run.summary["layout"]["reason"]
+    # Each env slept for 3 ms in each of 16 steps, and that must be on the workers' accounts.
+    last = read_rows(run.path / SPANS)[-1]["threads"]
+    slept_us = sum(t["wall_us"]["env"] for name, t in last.items() if name.startswith("worker"))
+    assert slept_us >= 8 * 16 * 3000
+    assert last["actor 0"]["wall_us"]["env"] >= 16 * 3000

@@ -1,0 +1,121 @@
+import errno
+import multiprocessing
+import os
+import textwrap
+import threading
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import podrace
+from podrace.envs.workers.channel import Channel
+from podrace.envs.workers.process import THREAD_VARIABLES
+from tests.support import env_with, finish, python, train
+from tests.support.envs import Corridor
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_a_channel_carries_arrays_of_any_size_with_or_without_shared_memory(
+    shared_memory, monkeypatch
+):
+    def full(*args):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    if not shared_memory:
+        monkeypatch.setattr(os, "posix_fallocate", full)
+    here, there = map(Channel, multiprocessing.Pipe())
+    sizes = [0, 10, 5000, 3000, 25_000_000, 4000]
+    segments = set(Path("/dev/shm").iterdir())
+
+    def double():
+        for _ in sizes:
+            there.send({name: values * 2 for name, values in there.receive().items()})
+
+    thread = threading.Thread(target=double, daemon=True)
+    thread.start()
+    answers = []
+    for size in sizes:
+        here.send({"a": np.arange(size), "strided": np.arange(size)[::-3]})
+        answers.append(here.receive())
+    thread.join()
+
+    for size, answer in zip(sizes, answers, strict=True):  # Later messages left earlier ones whole.
+        assert np.array_equal(answer["a"], np.arange(size) * 2)
+        assert np.array_equal(answer["strided"], np.arange(size)[::-3] * 2)
+    assert ("memfd:podrace" in Path("/proc/self/maps").read_text()) >= shared_memory
+    assert set(Path("/dev/shm").iterdir()) <= segments
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="BLAS takes no more threads than there are cores")
+@pytest.mark.parametrize(("workers", "chosen"), [(0, None), (1, None), (1, 2)])
+def test_envs_get_one_thread_unless_the_user_chose(workers, chosen, monkeypatch):
+    for name in THREAD_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    if chosen:
+        monkeypatch.setenv("OMP_NUM_THREADS", str(chosen))
+    before = dict(os.environ)
+
+    run = train(
+        env_with("Threads"), layout={"workers": workers}, metrics={"info_keys": ["threads"]}
+    )
+
+    assert run.summary["info/threads"] == (chosen or 1)
+    assert dict(os.environ) == before
+
+
+def test_workers_start_again_and_again_after_jax_and_leak_nothing(recwarn):
+    def run():
+        train(
+            lambda: Corridor(), layout={"workers": 1, "inference": "central"}, stop={"steps": 128}
+        )
+        return (
+            psutil.Process().num_fds(),
+            len(psutil.Process().children()),
+            threading.active_count(),
+        )
+
+    counts = [run() for _ in range(10)]  # Each starts a probe and a worker.
+
+    assert all(last <= second for last, second in zip(counts[-1], counts[1], strict=True))
+    assert not [warning for warning in recwarn if "fork" in str(warning.message)]
+
+
+def test_a_script_needs_no_main_guard_and_its_registered_envs_reach_workers():
+    Path("script.py").write_text(
+        textwrap.dedent("""
+            import gymnasium, podrace
+            from tests.support import envs, train
+
+            class Mine(envs.Corridor):
+                pass
+
+            def make():
+                return gymnasium.make("Mine-v0")
+
+            print("top level")
+            gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"length": 7})
+            for name, target in {"id": "Mine-v0", "function": make}.items():
+                run = train(target, name, layout={"workers": 1, "inference": "central"})
+                print(run.summary["mean_return"])
+        """)
+    )
+    result = finish(python("script.py"))
+    assert (result.stdout.split("\n"), result.stderr) == (["top level", "7.0", "7.0", ""], "")
+
+    result = finish(python("-m", "podrace", "eval", "function"))
+    assert result.returncode == 2
+    assert "if __name__ == '__main__'" in result.stderr
+
+
+def test_an_env_that_cannot_be_sent_trains_inline_or_is_refused():
+    lock = threading.Lock()
+
+    def make():
+        with lock:
+            return Corridor()
+
+    assert "cannot be sent" in train(make, layout={"workers": "auto"}).summary["layout"]["reason"]
+    with pytest.raises(podrace.InputError, match="cannot be sent to a worker"):
+        train(make, layout={"workers": 2})

@@ -1,0 +1,62 @@
+"""Envs, learners and helpers for the tests. Workers import this package, so it avoids JAX."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import podrace
+
+ROOT = Path(__file__).parents[2]
+ENVS = "tests.support.envs"
+
+
+def settings(**changes):
+    """A small, quick run. Each change is merged into its section."""
+    base = {
+        "recipe": False,
+        "rollout": {"envs": 8, "length": 16, "groups": 2},
+        "algorithm": {"minibatch_size": 64, "epochs": 4},
+        "network": {"hidden": [16]},
+        "layout": {"workers": 0},
+        "stop": {"steps": 512},
+    }
+    for key, value in changes.items():
+        base[key] = base.get(key, {}) | value if isinstance(value, dict) else value
+    return base
+
+
+def train(target, run_dir=None, callback=None, init_from=None, **changes):
+    options = {"run_dir": run_dir, "callback": callback, "init_from": init_from, "quiet": True}
+    return podrace.train(target, **options, **settings(**changes))
+
+
+def env_with(name, **kwargs):
+    return {"id": f"{ENVS}:{name}", "kwargs": kwargs}
+
+
+def python(*args, **options):
+    """Start Python where it can import this package."""
+    variables = os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *map(str, args)], env=variables, **pipes | options)
+
+
+def finish(process, timeout=180):
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def command(*args, **options):
+    return finish(python("-m", "podrace", *args, **options))
+
+
+def wait_until(condition, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
