@@ -17,7 +17,7 @@ class Compiled:
     """A function with one executable for each `key`, which must determine its arguments' shapes."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        _use_disk_cache()
+        configure_jax()
         self._jitted = jax.jit(function)
         self._ready: dict[Hashable, Callable[..., Any]] = {}
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
@@ -46,8 +46,11 @@ class Compiled:
 
 
 @functools.cache
-def _use_disk_cache() -> None:
-    """Keep executables between runs, unless the user has set up JAX's cache their own way."""
+def configure_jax() -> None:
+    """Make the settings that podrace wants, before JAX starts its devices."""
+    # Every result is awaited at once, and the hand-over to a thread doubles a small call's cost.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # Keep executables between runs, unless the user has set up JAX's cache their own way.
     if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:
         return
     try:

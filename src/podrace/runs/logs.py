@@ -96,7 +96,7 @@ class Logs:
 
 
 class _Events:
-    """TensorBoard's file. Events are slow to write, so it gets the newest metrics twice a second."""
+    """TensorBoard's file. Events are slow to write, so it gets two a second, of the newest."""
 
     def __init__(self, run: Path, env_steps: int) -> None:
         from tensorboardX.proto import event_pb2
