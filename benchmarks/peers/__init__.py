@@ -1,0 +1,133 @@
+"""The trainers that podrace is compared with, each in a virtual environment of its own.
+
+A peer is run as `python_of(name) PEERS[name].script '<json>'`. `common.Job` lists the fields of
+that JSON. The last line of the script's standard output is the result, a JSON object.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_HERE = Path(__file__).resolve().parent
+_ENVIRONMENTS = _HERE.parent / ".peers"
+_CORES = os.cpu_count() or 1
+_TORCH = "torch==2.13.0"
+_SB3 = ("stable-baselines3==2.9.2", "gymnasium[box2d]==1.4.0", _TORCH)
+_PUFFERLIB = "pufferlib==3.0.0"
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A trainer, the script that runs it, and its layouts with the likeliest best first."""
+
+    label: str
+    script: Path
+    layouts: list[dict[str, Any]]
+    requirements: tuple[str, ...]
+
+
+def _distinct(*layouts: dict[str, Any]) -> list[dict[str, Any]]:
+    """The layouts without the repeats that a small core count causes."""
+    return [layout for index, layout in enumerate(layouts) if layout not in layouts[:index]]
+
+
+# A power of two, so that the workloads' envs divide evenly among the workers.
+_WORKERS = min(1 << (_CORES.bit_length() - 1), 16)
+_THREADS = min(_CORES, 8)
+
+PEERS = {
+    "sb3": Peer(
+        "Stable-Baselines3",
+        _HERE / "run_sb3.py",
+        _distinct(
+            {"threads": _THREADS, "subprocesses": False},
+            {"threads": 1, "subprocesses": False},
+            {"threads": _THREADS, "subprocesses": True},
+        ),
+        (*_SB3, "ale-py==0.12.1", "opencv-python-headless==4.13.0.92"),
+    ),
+    "sbx": Peer(
+        "SBX",
+        _HERE / "run_sb3.py",
+        [{}],
+        (*_SB3, "sbx-rl==0.28.0", "jax==0.10.2"),
+    ),
+    "pufferlib": Peer(
+        "PufferLib",
+        _HERE / "run_pufferlib.py",
+        _distinct(
+            {"workers": 0, "threads": _THREADS},
+            {"workers": 0, "threads": 1},
+            {"workers": max(_WORKERS // 2, 1), "threads": max(_THREADS // 2, 1)},
+        ),
+        (_TORCH, "numpy<2", "setuptools<80", "wheel", "Cython"),
+    ),
+    "sample_factory": Peer(
+        "Sample Factory",
+        _HERE / "run_sample_factory.py",
+        [
+            {"workers": 0, "threads": _THREADS, "batched": True},
+            {"workers": _WORKERS, "threads": 1, "batched": True},
+            {"workers": _WORKERS, "threads": 1, "batched": False},
+        ],
+        ("sample-factory==2.1.1", _TORCH, "setuptools<80"),
+    ),
+    "rllib": Peer(
+        "RLlib",
+        _HERE / "run_rllib.py",
+        _distinct(
+            {"workers": 0, "threads": _THREADS},
+            {"workers": _WORKERS, "threads": _THREADS},
+            {"workers": 0, "threads": 1},
+        ),
+        ("ray[rllib]==2.61.0", _TORCH),
+    ),
+}
+
+
+def python_of(name: str) -> Path:
+    """The interpreter of a peer's environment, which is installed on first use.
+
+    An interrupted install, or one of other versions, is replaced.
+    """
+    requirements = PEERS[name].requirements
+    folder = _ENVIRONMENTS / name
+    python = folder / "bin" / "python"
+    marker = folder / "installed.txt"
+    wanted = "\n".join([*requirements, *([_PUFFERLIB] if name == "pufferlib" else [])])
+    if python.exists() and marker.exists() and marker.read_text() == wanted:
+        return python
+    print(f"Installing {PEERS[name].label} in {folder}", file=sys.stderr)
+    venv.create(folder, clear=True, symlinks=True, with_pip=True)
+    _install(python, *requirements)
+    if name == "pufferlib":
+        _build_pufferlib(python)
+    marker.write_text(wanted)
+    return python
+
+
+def _install(python: Path, *arguments: str, env: dict[str, str] | None = None) -> None:
+    """Install with pip, compiling .pyc files. Its output is shown only if it fails."""
+    command = [str(python), "-m", "pip", "install", "--compile", *arguments]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
+
+
+def _build_pufferlib(python: Path) -> None:
+    """Build PufferLib from source for the CPU, without its own C envs. Needs a C++ compiler."""
+    with tempfile.TemporaryDirectory() as scratch:
+        # With NO_OCEAN, its setup.py reads a name that it never defines.
+        Path(scratch, "sitecustomize.py").write_text(
+            "import builtins\nbuiltins.c_extension_paths = []\n"
+        )
+        # It builds CUDA kernels if it finds nvcc, even for a CPU build of PyTorch.
+        path = os.pathsep.join(p for p in os.get_exec_path() if not shutil.which("nvcc", path=p))
+        env = {**os.environ, "NO_OCEAN": "1", "PYTHONPATH": scratch, "PATH": path}
+        _install(python, "--no-build-isolation", _PUFFERLIB, _TORCH, env=env)

@@ -1,0 +1,151 @@
+"""PPO by Stable-Baselines3, or by SBX, its JAX port.
+
+SB3's layout has "threads" for PyTorch and "subprocesses", which gives each env a process.
+SBX's `target_kl` adapts the learning rate and never stops an update, so SBX ignores `kl_limit`.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import torch
+from common import Job, Stopwatch, read_job, report
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+
+EPISODE_WINDOW = 100
+# SB3 stops an update when the approximate KL exceeds this multiple of `target_kl`.
+KL_MARGIN = 1.5
+
+
+class StopAfterSeconds(BaseCallback):
+    """An update ends where the next rollout starts."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        super().__init__()
+        self.stopwatch = stopwatch
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps:
+            self.stopwatch.lap()
+
+    def _on_step(self) -> bool:
+        return not self.stopwatch.done
+
+
+class StopAtScore(BaseCallback):
+    """Checks a full window of raw returns after every episode."""
+
+    def __init__(self, target: float, steps: int) -> None:
+        super().__init__()
+        self.target = target
+        self.steps = steps
+        self.returns: deque[float] = deque(maxlen=EPISODE_WINDOW)
+        self.reached = False
+
+    def _on_step(self) -> bool:
+        for index in self.locals["dones"].nonzero()[0]:
+            self.returns.append(float(self.locals["infos"][index]["episode"]["r"]))
+            full = len(self.returns) == EPISODE_WINDOW
+            if full and sum(self.returns) / EPISODE_WINDOW >= self.target:
+                self.reached = True
+        return not self.reached and self.num_timesteps < self.steps
+
+
+def make_env(job: Job) -> gymnasium.Env:
+    if not job.atari:
+        return gymnasium.make(job.env, disable_env_checker=True)
+    import ale_py
+    from stable_baselines3.common.atari_wrappers import AtariWrapper
+
+    gymnasium.register_envs(ale_py)
+    # The wrapper skips frames, so the emulator must not.
+    return AtariWrapper(gymnasium.make(job.env, frameskip=1, disable_env_checker=True))
+
+
+def make_envs(job: Job) -> vec_env.VecEnv:
+    makers = [partial(make_env, job)] * job.envs
+    if job.layout.get("subprocesses"):
+        envs = vec_env.SubprocVecEnv(makers, start_method="fork")
+    else:
+        envs = vec_env.DummyVecEnv(makers)
+    if job.atari:
+        envs = vec_env.VecFrameStack(envs, 4)
+    if job.seconds is None:
+        envs = vec_env.VecMonitor(envs)
+    if job.normalize_observations or job.normalize_rewards:
+        envs = vec_env.VecNormalize(
+            envs,
+            norm_obs=job.normalize_observations,
+            norm_reward=job.normalize_rewards,
+            gamma=job.gamma,
+        )
+    return envs
+
+
+def decaying(value: float, job: Job) -> float | Callable[[float], float]:
+    """A schedule that reaches 0 at `decay_steps`. SB3 passes the fraction of `steps` left."""
+    if not (job.decay_steps and job.steps):
+        return value
+    return lambda left: value * max(0.0, 1 - (1 - left) * job.steps / job.decay_steps)
+
+
+def make_model(job: Job, envs: vec_env.VecEnv) -> BaseAlgorithm:
+    options: dict[str, Any] = {}
+    if job.peer == "sbx":
+        from sbx import PPO
+    else:
+        from stable_baselines3 import PPO
+
+        torch.set_num_threads(job.layout["threads"])
+        torch.distributions.Distribution.set_default_validate_args(False)
+        options["target_kl"] = job.kl_limit / KL_MARGIN if job.kl_limit else None
+    if not job.atari:
+        # Both libraries default to tanh.
+        options["policy_kwargs"] = {"net_arch": {"pi": job.hidden, "vf": job.hidden}}
+    model = PPO(
+        "CnnPolicy" if job.atari else "MlpPolicy",
+        envs,
+        learning_rate=decaying(job.learning_rate, job),
+        n_steps=job.length,
+        batch_size=job.minibatch_size,
+        n_epochs=job.epochs,
+        gamma=job.gamma,
+        gae_lambda=job.gae_lambda,
+        clip_range=decaying(job.clip_range, job) if job.decay_clip else job.clip_range,
+        ent_coef=job.entropy_coef,
+        seed=job.seed,
+        device="cpu",
+        **options,
+    )
+    # The default logger makes a folder even when it writes nothing.
+    model.set_logger(Logger(folder=None, output_formats=[]))
+    return model
+
+
+def main() -> None:
+    job = read_job(can_score=True)
+    envs = make_envs(job)
+    try:
+        model = make_model(job, envs)
+        if job.seconds is None:
+            stop = StopAtScore(job.target, job.steps)
+            model.learn(job.steps, stop, log_interval=None)
+            result = {"reached": stop.reached, "env_steps": model.num_timesteps}
+        else:
+            stopwatch = Stopwatch(job)
+            model.learn(sys.maxsize, StopAfterSeconds(stopwatch), log_interval=None)
+            result = {"steps_per_second": stopwatch.steps_per_second}
+    finally:
+        envs.close()
+    packages = ["sbx-rl", "jax"] if job.peer == "sbx" else ["stable-baselines3", "torch"]
+    report([*packages, "gymnasium", *(["ale-py"] if job.atari else [])], **result)
+
+
+if __name__ == "__main__":
+    main()
