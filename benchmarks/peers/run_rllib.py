@@ -1,0 +1,99 @@
+"""PPO by RLlib, with the learner in the main process.
+
+The layout has "workers", its remote env runners (0 collects in the main process), and "threads"
+for the learner's PyTorch.
+
+RLlib pads each episode with a row for its last observation, so an update can take one more
+gradient step than the job's: 17 for 16 on CartPole. It collects up to 1% more steps than counted.
+"""
+
+import logging
+import os
+import sys
+
+from common import Job, Stopwatch, read_job, report, scratch_folder
+
+LOOPBACK = "127.0.0.1"
+
+
+def measure(job: Job, folder: str) -> float:
+    # Ray reads these when it is imported. Without clusters, it listens only on loopback.
+    os.environ.update(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_TMPDIR=folder,
+        HOME=folder,
+    )
+    import ray
+    import torch
+    from ray._private.node import Node
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+    workers = job.layout["workers"]
+    if job.envs % max(workers, 1):
+        sys.exit("RLlib needs equal workers.")
+    config = (
+        PPOConfig()
+        .environment(job.env, disable_env_checking=True)
+        .env_runners(
+            num_env_runners=workers,
+            num_envs_per_env_runner=job.envs // max(workers, 1),
+            rollout_fragment_length=job.length,
+        )
+        .learners(num_learners=0)
+        .rl_module(
+            model_config=DefaultModelConfig(
+                fcnet_hiddens=job.hidden, fcnet_activation="tanh", vf_share_layers=False
+            )
+        )
+        .training(
+            train_batch_size_per_learner=job.batch_size,
+            minibatch_size=job.minibatch_size,
+            num_epochs=job.epochs,
+            lr=job.learning_rate,
+            gamma=job.gamma,
+            lambda_=job.gae_lambda,
+            clip_param=job.clip_range,
+            entropy_coeff=job.entropy_coef,
+            use_kl_loss=False,
+        )
+        .reporting(log_gradients=False)
+        .debugging(seed=job.seed, log_level="ERROR", log_sys_usage=False)
+    )
+    # Even with the dashboard and usage reports off, Ray's API server asks the clouds' metadata
+    # addresses where it runs. RLlib does not need that process.
+    Node.start_api_server = lambda *_, **__: None
+    ray.init(
+        address="local",
+        num_cpus=max(workers, 1),
+        num_gpus=0,
+        resources={"TPU": 0},
+        include_dashboard=False,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        _node_ip_address=LOOPBACK,
+        _temp_dir=folder,
+    )
+    try:
+        algorithm = config.build_algo()
+        torch.set_num_threads(job.layout["threads"])
+        stopwatch = Stopwatch(job)
+        while not stopwatch.done:
+            algorithm.train()
+            stopwatch.lap()
+        algorithm.stop()
+    finally:
+        ray.shutdown()
+    return stopwatch.steps_per_second
+
+
+def main() -> None:
+    job = read_job()
+    with scratch_folder() as folder:
+        steps_per_second = measure(job, folder)
+    report(["ray", "torch", "gymnasium"], steps_per_second=steps_per_second)
+
+
+if __name__ == "__main__":
+    main()
