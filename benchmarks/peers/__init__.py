@@ -72,9 +72,9 @@ PEERS = {
         "Sample Factory",
         _HERE / "run_sample_factory.py",
         [
-            {"workers": 0, "threads": _THREADS, "batched": True},
             {"workers": _WORKERS, "threads": 1, "batched": True},
             {"workers": _WORKERS, "threads": 1, "batched": False},
+            {"workers": 0, "threads": _THREADS, "batched": True},
         ],
         ("sample-factory==2.1.1", _TORCH, "setuptools<80"),
     ),
