@@ -5,6 +5,8 @@ import pytest
 
 # Set before JAX loads, and inherited by every process that a test starts.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["SDL_AUDIODRIVER"] = "dummy"
 if "PYTEST_XDIST_WORKER" not in os.environ:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from podrace.algorithms.batching import Batcher, minibatch_rows
+from podrace.algorithms.batching import Batcher, Minibatches
 from podrace.core.transitions import Transitions
 
 
@@ -34,10 +34,34 @@ def test_batches_are_full_in_order_and_lead_where_they_did(size):
 
 
 @pytest.mark.parametrize(
-    ("size", "minibatch", "shape"),
-    [(128, 32, (4, 32)), (65, 64, (1, 65)), (10, 64, (1, 10)), (101, 50, (2, 50))],
+    ("size", "minibatch", "window", "per_epoch"),
+    [
+        (128, 32, 1, 4),
+        (65, 64, 1, 1),
+        (10, 64, 1, 1),
+        (101, 25, 1, 4),
+        (100, 20, 8, 5),
+        (6, 2, 16, 1),
+    ],
 )
-def test_no_minibatch_is_a_remnant_and_no_epoch_repeats_a_row(size, minibatch, shape):
-    epochs = minibatch_rows(size, minibatch, 3, np.random.default_rng(0)).reshape(3, *shape)
-    assert all(len(np.unique(epoch)) == epoch.size for epoch in epochs)
-    assert epochs[0].tolist() != epochs[1].tolist()
+def test_each_epoch_uses_every_row_once_and_any_devices_get_the_same(
+    size, minibatch, window, per_epoch
+):
+    def real_rows(devices):
+        plan = Minibatches.plan(size, minibatch, window, devices)
+        blocks = np.arange(plan.padded_size).reshape(plan.blocks, per_epoch, plan.window)
+        assert plan.blocks % devices == 0
+        steps = [
+            blocks[np.arange(plan.blocks), dealt].ravel()
+            for dealt in plan.deal(3, np.random.default_rng(0))
+        ]
+        return [rows[rows < size].tolist() for rows in steps]
+
+    steps = real_rows(1)
+
+    assert steps == real_rows(2) == real_rows(3)
+    assert len(steps) == 3 * per_epoch
+    assert max(map(len, steps)) - min(map(len, steps)) <= window
+    for epoch in range(3):
+        assert sorted(np.concatenate(steps[epoch * per_epoch :][:per_epoch])) == list(range(size))
+    assert (steps[0] != steps[per_epoch]) == (per_epoch > 1)

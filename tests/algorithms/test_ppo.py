@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -10,7 +11,8 @@ from scipy import special
 import podrace
 from podrace.algorithms.ppo import PPO
 from podrace.algorithms.setup import LearnerSetup
-from podrace.config.schema import NetworkConfig, PPOConfig
+from podrace.config.algorithms import PPOConfig
+from podrace.config.schema import NetworkConfig
 from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
 from podrace.core.spaces import RoleSpec
@@ -27,7 +29,11 @@ SPEC = RoleSpec(convert_space(box(2), "observation"), convert_space(spaces.Discr
 def learner(network=(), **settings):
     config = NetworkConfig(**{"hidden": [], "normalize_observations": False} | dict(network))
     settings = PPOConfig(**{"minibatch_size": ROWS, "epochs": 5, "kl_limit": None} | settings)
-    return PPO(LearnerSetup(Blueprint("agent", SPEC, config, 0), settings, ROWS, 1, Streams(0)))
+    return PPO(
+        LearnerSetup(
+            Blueprint("agent", SPEC, config, 0), settings, ROWS, 1, Streams(0), jax.devices()[:1]
+        )
+    )
 
 
 def one_step_episodes():

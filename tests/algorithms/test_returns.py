@@ -8,8 +8,10 @@ import pytest
 from podrace.algorithms.returns import explained_variance, gae, standardise
 from podrace.algorithms.value_scale import rescale
 from podrace.config.schema import NetworkConfig
+from podrace.nets.layers import Dense
 from podrace.nets.model import Valuing
-from podrace.nets.networks import Critic, orthogonal_dense
+from podrace.nets.networks import Critic
+from podrace.nets.observations import Features, Reader
 from tests.support.counting import SPEC
 
 
@@ -64,9 +66,12 @@ def test_explained_variance():
 
 def test_rescaling_pools_the_statistics_and_changes_no_value():
     rng = np.random.default_rng(0)
-    critic = Critic(SPEC, NetworkConfig(hidden=[8]), rng)
-    object.__setattr__(critic, "head", orthogonal_dense(8, 1, 1.0, rng))
-    valuing, features = Valuing(critic, jnp.array([0.0, 1.0])), jnp.asarray(rng.normal(size=(5, 4)))
+    critic = Critic(Reader(SPEC, NetworkConfig()), NetworkConfig(hidden=[8]), 8, rng)
+    object.__setattr__(critic, "head", Dense.create(8, 1, 1.0, rng))
+    valuing, features = (
+        Valuing(critic, jnp.array([0.0, 1.0])),
+        Features(jnp.asarray(rng.normal(size=(5, 4))), ()),
+    )
     batches = rng.normal([[50], [-20], [400]], [[3], [10], [1]], (3, 100)).astype(np.float32)
 
     moved = valuing

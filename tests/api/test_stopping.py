@@ -69,7 +69,7 @@ def test_a_run_that_learned_nothing_or_lacked_a_statistic_says_so(capsys):
     settings = {"algorithm": {"batch_size": 4096}, "metrics": {"info_keys": "lives"}}
     run = podrace.train(CORRIDOR, stop={"steps": 1}, layout={"workers": 0}, **settings)
     assert [alarm["kind"] for alarm in run.summary["alarms"]] == ["no_update", "missing_statistic"]
-    assert "Warning: there was no info/lives" in capsys.readouterr().out
+    assert "Warning: There was no info/lives" in capsys.readouterr().out
 
 
 def test_a_callback_can_log_save_and_stop():

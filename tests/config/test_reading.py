@@ -8,6 +8,7 @@ from podrace.config.resolve import resolve
 from podrace.config.schema import default_groups
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
+from podrace.envs.source import EnvSource
 from tests.support import ROOT
 
 CLEAN = """\
@@ -91,11 +92,13 @@ def test_flags_beat_the_file_which_beats_the_recipe_which_beats_the_defaults():
     "path", sorted(ROOT.glob("src/podrace/config/recipes/*")), ids=lambda p: p.stem
 )
 def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
-    import gymnasium
-
-    assert resolve([target_layer(path.stem)]).recipe == f"the recipe for {path.stem}"
-    assert path.read_text().startswith("# Tuned for")
-    assert path.stem in gymnasium.registry
+    env = {"Atari": "ALE/Pong-v5", "Breakout-MinAtar": "jax:Breakout-MinAtar"}.get(
+        path.stem, path.stem
+    )
+    resolved = resolve([target_layer(env)])
+    assert resolved.recipe == f"the recipe for {path.stem}"
+    assert path.read_text().startswith(("# Tuned for", "# Not tuned"))
+    assert EnvSource.find(resolved).factory.config.id == env
 
 
 @pytest.mark.parametrize(

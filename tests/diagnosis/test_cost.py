@@ -5,6 +5,7 @@ from podrace.runs.logs import SPANS, read_rows
 from tests.support import env_with, train
 
 TWO_CORES = Machine(2, 8e9)
+ANY = ["inline", "central", "local"]
 
 
 def work(**changes):
@@ -13,32 +14,32 @@ def work(**changes):
 
 
 def test_a_short_run_of_a_cheap_env_stays_inline():
-    assert choose(work(rounds=20), TWO_CORES, None, None)[0] == Layout("inline", 0)
+    assert choose(work(rounds=20), TWO_CORES, None, ANY)[0] == Layout("inline", 0)
 
 
 def test_a_long_run_of_a_cheap_env_gets_local_workers():
     many = work(instances=128, envs=128, rounds=1000)
-    assert choose(many, TWO_CORES, None, None)[0] == Layout("local", 2)
-    assert choose(many, Machine(1, 8e9), None, None)[0] == Layout("inline", 0)
+    assert choose(many, TWO_CORES, None, ANY)[0] == Layout("local", 2)
+    assert choose(many, Machine(1, 8e9), None, ANY)[0] == Layout("inline", 0)
 
 
 @pytest.mark.parametrize("cpus", [2, 4, 8])
 def test_a_busy_env_gets_a_worker_for_each_core(cpus):
-    assert choose(work(step_cpu_s=5e-3), Machine(cpus, 8e9), None, None)[0].workers == cpus
+    assert choose(work(step_cpu_s=5e-3), Machine(cpus, 8e9), None, ANY)[0].workers == cpus
 
 
 def test_an_env_that_waits_gets_more_workers_than_cores_while_memory_lasts():
     waiting = work(step_wait_s=5e-3)
-    assert choose(waiting, TWO_CORES, None, None)[0] == Layout("central", 16)
-    layout, reason = choose(waiting, Machine(2, 210e6), None, None)
+    assert choose(waiting, TWO_CORES, None, ANY)[0] == Layout("central", 16)
+    layout, reason = choose(waiting, Machine(2, 210e6), None, ANY)
     assert layout == Layout("central", 4)
     assert "memory" in reason
 
 
 def test_what_the_user_fixed_is_kept_as_far_as_it_can_be():
-    assert choose(work(), TWO_CORES, 7, None)[0] == Layout("central", 7)
-    assert choose(work(rounds=1), TWO_CORES, None, "local")[0].placement == "local"
-    layout, reason = choose(work(), TWO_CORES, 7, "local")
+    assert choose(work(), TWO_CORES, 7, ANY)[0] == Layout("central", 7)
+    assert choose(work(rounds=1), TWO_CORES, None, ["local"])[0].placement == "local"
+    layout, reason = choose(work(), TWO_CORES, 7, ["local"])
     assert layout == Layout("local", 2)
     assert "only 2 groups" in reason
 

@@ -1,9 +1,10 @@
 import numpy as np
 from gymnasium import spaces
 
+from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import RoleSpec
 from podrace.envs.gym_spaces import convert_space
-from podrace.nets.observations import Moments, encode
+from podrace.nets.observations import Moments, Reader
 
 
 def spec_of(observation):
@@ -29,20 +30,22 @@ def test_encoding_matches_gymnasiums_flatten():
     for row, sample in enumerate(samples):
         spec.observation.write(batch, row, sample)
 
-    features = encode(spec, batch, None)
+    reader = Reader(spec, NetworkConfig())
+    features = reader.encode(batch, None).vector
 
-    assert features.shape == (100, spec.features)
+    assert features.shape == (100, reader.width)
     np.testing.assert_allclose(features, [spaces.flatten(space, sample) for sample in samples])
 
 
 def test_moments_match_numpy_for_constant_and_far_off_features():
     spec, rng = spec_of(spaces.Box(-np.inf, np.inf, (3,))), np.random.default_rng(0)
     data = (rng.normal(size=(1000, 3)) * [1, 0, 0.01] + [0, 1800, 1800]).astype(np.float32)
-    moments = Moments.initial(spec)
+    reader = Reader(spec, NetworkConfig())
+    moments = Moments.initial(reader)
     for batch in np.split(data, [1, 300, 301]):
-        moments = moments.including(spec, {"": batch})
+        moments = moments.including(reader, {"": batch})
 
     np.testing.assert_allclose(moments.mean, data.mean(0, dtype=float))
     np.testing.assert_allclose(moments.variance, data.var(0, dtype=float), atol=1e-12)
-    features = np.asarray(encode(spec, {"": data}, moments.scaling()))
+    features = np.asarray(reader.encode({"": data}, moments.scaling()).vector)
     np.testing.assert_allclose(features.std(0), [1, 0, 1], atol=0.01)

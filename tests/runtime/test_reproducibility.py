@@ -52,7 +52,7 @@ def test_the_weights_are_the_same_for_any_workers_and_timing(target, lag):
         assert len(steppers) == max(1, workers)
         assert (os.getpid() in steppers) == (workers == 0)
         if workers:
-            facts = {"jax": inference == "local", "platforms": "cpu"}
+            facts = {"jax": inference == "local", "platforms": "cpu", "gpus": ""}
             assert all(found == facts for found in steppers.values())
         assert run.summary["reproducible"]
         if target == "cartpole":

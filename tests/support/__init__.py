@@ -22,6 +22,8 @@ def settings(**changes):
         "layout": {"workers": 0},
         "stop": {"steps": 512},
     }
+    if changes.get("algorithm", {}).get("name", "ppo") != "ppo":
+        base["algorithm"] = {}
     for key, value in changes.items():
         base[key] = base.get(key, {}) | value if isinstance(value, dict) else value
     return base

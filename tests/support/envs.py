@@ -181,7 +181,11 @@ class Jitter:
     def __call__(self):
         self.steps += 1
         if self.steps == 1:
-            facts = {"jax": "jax" in sys.modules, "platforms": os.environ.get("JAX_PLATFORMS")}
+            facts = {
+                "jax": "jax" in sys.modules,
+                "platforms": os.environ.get("JAX_PLATFORMS"),
+                "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            }
             (self.folder / str(os.getpid())).write_text(json.dumps(facts))
         if self.rng.random() < 0.05:
             time.sleep(self.rng.random() * 0.003)

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from podrace.config.schema import AlgorithmConfig
+from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.values import NonNegative
 from podrace.core.learner import LearnerState
 from podrace.runs.checkpoints import Shelf
@@ -20,11 +20,13 @@ class Replay:
         sleep_s: NonNegative = 0.0
         fails_at: int | None = None
 
-    METRICS = ("replay_size",)
+    @classmethod
+    def metric_names(cls):
+        return ["replay_size"]
 
     def __init__(self, setup):
         self.settings = setup.settings
-        self.weights = setup.blueprint.acting().to_arrays()
+        self.weights = setup.blueprint.acting.to_arrays()
         self.replay = {}
         self._sign(0)
 

@@ -1,5 +1,7 @@
 """Cuts a stream of transitions into full batches, and batches into minibatches."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from podrace.core.spaces import Array
@@ -30,14 +32,38 @@ class Batcher:
         return [*batches, rest] if full else batches
 
 
-def minibatch_shape(batch_size: int, minibatch_size: int) -> tuple[int, int]:
-    """Return how many equal minibatches of at least that size a batch holds, and their size."""
-    count = max(1, batch_size // minibatch_size)
-    return count, batch_size // count
+class Minibatches(NamedTuple):
+    """How a batch is dealt into minibatches, in the same way for any number of devices.
 
+    The batch is cut into windows of consecutive rows (single rows, without memory), and those into
+    blocks of `per_epoch` windows. Each block deals one window to each minibatch, at random. So a
+    device that holds whole blocks holds an equal part of every minibatch, and never needs another's
+    rows. Rows past `size` are padding, and have no weight.
+    """
 
-def minibatch_rows(size: int, minibatch_size: int, epochs: int, rng: np.random.Generator) -> Array:
-    """Return the rows of each gradient step. An epoch skips the few that are left over."""
-    count, rows = minibatch_shape(size, minibatch_size)
-    shuffled = [rng.permutation(size)[: count * rows] for _ in range(epochs)]
-    return np.concatenate(shuffled, dtype=np.int32).reshape(-1, rows)
+    size: int
+    window: int
+    per_epoch: int
+    devices: int
+
+    @classmethod
+    def plan(cls, size: int, minibatch_size: int, window: int, devices: int) -> "Minibatches":
+        """Make as many as fit, so that none is a small remnant."""
+        window = min(window, size)
+        return cls(size, window, max(1, size // max(minibatch_size, window)), devices)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.size // (self.window * self.per_epoch * self.devices)) * self.devices
+
+    @property
+    def padded_size(self) -> int:
+        return self.blocks * self.per_epoch * self.window
+
+    def deal(self, epochs: int, rng: np.random.Generator) -> Array:
+        """Return, for each gradient step, which window of each block it takes."""
+        used = -(-self.size // (self.window * self.per_epoch))
+        dealt = np.zeros((epochs, self.per_epoch, self.blocks), np.int32)
+        dealt += np.arange(self.per_epoch, dtype=np.int32)[:, None]
+        dealt[..., :used] = rng.permuted(dealt[..., :used], axis=1)
+        return dealt.reshape(-1, self.blocks)

@@ -1,8 +1,29 @@
-"""Return estimators over packed transitions."""
+"""Return estimators over packed transitions.
+
+In all of them `next_value[t]` values the observation that step `t` led to, before any reset. `cut`
+marks the rows that the next row does not continue: there a trace stops, but the value is still
+bootstrapped unless the episode `terminated`. Their results are targets, with no gradient.
+"""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
+
+from podrace.core import spaces
+
+
+def _look_ahead(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
+    """Solve x[t] = gain[t] + carried[t] * x[t + 1]."""
+
+    def step_back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        now = row[0] + row[1] * later
+        return now, now
+
+    rows = gain, carried.astype(gain.dtype)
+    return jax.lax.stop_gradient(
+        jax.lax.scan(step_back, jnp.zeros((), gain.dtype), rows, reverse=True)[1]
+    )
 
 
 def gae(
@@ -15,23 +36,48 @@ def gae(
     gamma: float | Array,
     lam: float | Array,
 ) -> Float[Array, " T"]:
-    """Generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438).
+    """Generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438)."""
+    surprise = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
+    return _look_ahead(surprise, jnp.where(cut, 0.0, gamma * lam))
 
-    `next_value[t]` values the observation that step `t` led to, before any reset. `cut` marks the
-    rows that the next row does not continue: there the trace stops, but the value is still
-    bootstrapped unless the episode `terminated`. No gradient flows through the result.
+
+def vtrace(
+    reward: Float[Array, " T"],
+    value: Float[Array, " T"],
+    next_value: Float[Array, " T"],
+    terminated: Bool[Array, " T"],
+    cut: Bool[Array, " T"],
+    importance: Float[Array, " T"],
+    *,
+    gamma: float | Array,
+    lam: float | Array,
+    rho_clip: float | Array,
+    trace_clip: float | Array,
+) -> tuple[Float[Array, " T"], Float[Array, " T"]]:
+    """V-trace (Espeholt et al. 2018, arXiv:1802.01561): the critic's target, and the advantage.
+
+    `importance` is the learner's probability of each action over the actor's. The advantage is not
+    yet weighted by it.
     """
     surprise = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
-    carried = jnp.where(cut, 0.0, gamma * lam).astype(surprise.dtype)
+    carried = jnp.where(cut, 0.0, gamma * lam * jnp.minimum(importance, trace_clip))
+    correction = _look_ahead(jnp.minimum(importance, rho_clip) * surprise, carried)
+    advantage = surprise + jnp.where(cut, 0.0, gamma * lam * jnp.roll(correction, -1))
+    return jax.lax.stop_gradient((value + correction, advantage))
 
-    def look_back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        advantage = row[0] + row[1] * later
-        return advantage, advantage
 
-    start = jnp.zeros((), surprise.dtype)
-    return jax.lax.stop_gradient(
-        jax.lax.scan(look_back, start, (surprise, carried), reverse=True)[1]
-    )
+def rewards_to_go(reward: spaces.Array, last: spaces.Array, gamma: float) -> spaces.Array:
+    """Return the discounted sum of each row's reward and the rest of its episode's.
+
+    It runs on the host, as whole episodes come in no fixed number of rows. Each pass doubles how
+    far ahead every row has looked.
+    """
+    total, carried, reach = reward.astype(float), np.where(last, 0.0, gamma), 1
+    while carried.any() and reach < len(total):
+        total[:-reach] += carried[:-reach] * total[reach:]
+        carried[:-reach] *= carried[reach:]
+        reach *= 2
+    return total
 
 
 def standardise(values: Float[Array, " T"]) -> Float[Array, " T"]:

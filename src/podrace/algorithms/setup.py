@@ -1,13 +1,19 @@
 """What a learner is given when it is made, and how one is found by name."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from podrace.config.schema import AlgorithmConfig
+from podrace.config.algorithms import AlgorithmConfig
 from podrace.core.references import load_reference
 from podrace.core.seeding import Streams
 from podrace.nets.model import Blueprint
 
-_BUILT_IN = {"ppo": "podrace.algorithms.ppo:PPO"}
+_BUILT_IN = {
+    "ppo": "podrace.algorithms.ppo:PPO",
+    "impala": "podrace.algorithms.impala:Impala",
+    "a2c": "podrace.algorithms.a2c:A2C",
+    "pg": "podrace.algorithms.pg:PolicyGradient",
+}
 
 
 class LearnerSetup(NamedTuple):
@@ -17,12 +23,14 @@ class LearnerSetup(NamedTuple):
     envs: int
     rollout_length: int
     streams: Streams
+    devices: Sequence[Any]
+    """The JAX devices to learn on."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:
     """Return the class that makes a `Learner` from a `LearnerSetup`.
 
-    It may have `Settings`, a subclass of `AlgorithmConfig`, and `METRICS`, the names that `learn`
-    reports, which stop and save rules may then use.
+    It may have `Settings`, a subclass of `AlgorithmConfig`, and a class method `metric_names`,
+    which lists what `learn` reports so that stop and save rules may use it.
     """
     return load_reference(_BUILT_IN.get(settings.name, settings.name))

@@ -8,8 +8,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from podrace.nets.layers import Dense
 from podrace.nets.model import Valuing
-from podrace.nets.networks import Dense
 
 SMALLEST_SHARE = 0.01
 """The newest batch always counts for this much, so the scale follows the last hundred or so."""

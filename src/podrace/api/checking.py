@@ -25,12 +25,12 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
     if not isinstance(steps, int) or steps < 1:
         raise InputError(f"steps must be a whole number of 1 or more; it is {steps!r}.")
     with contained() as (_, reaper):
-        config = resolve(layers).config
-        source = EnvSource.find(config.env, config.metrics.info_keys)
+        resolved = resolve(layers)
+        config, source = resolved.config, EnvSource.find(resolved)
         try:
             if config.layout.workers == 0:
                 with closing(InProcess(config.layout, reaper)) as host, host.running():
-                    return check_env(host.pulse, source, steps, config.seed)
+                    return check_env(host.new_pulse(), source, steps, config.seed)
             work = check_env, source.pack(), steps, config.seed
             with in_worker("the env's process", config.layout, reaper, *work) as result:
                 return result()

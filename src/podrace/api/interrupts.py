@@ -1,10 +1,14 @@
-"""Ctrl-C and SIGTERM: raised at once, except where that would tear the run's state."""
+"""Ctrl-C, SIGTERM and SIGHUP: raised at once, except where that would tear the run's state."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
 
 
 class Interrupted(KeyboardInterrupt):
@@ -14,17 +18,23 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Interrupts:
-    """SIGTERM leaves the block as SystemExit(143), so that a script ends without a traceback."""
+    """Any signal but Ctrl-C leaves the block as SystemExit, so a script ends without a traceback.
+
+    An exception raised in a finaliser or a garbage-collector callback is swallowed. So a signal is
+    also remembered until it is `answered`, and raised again at the end of the next `held` block.
+    """
 
     def __init__(self) -> None:
         self._previous: dict[int, Any] = {}
         self._holding = False
-        self._pending: int | None = None
+        self._unanswered: int | None = None
 
     def __enter__(self) -> "Interrupts":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._on_signal)
+            for number in _SIGNALS:
+                # `nohup` ignores SIGHUP on purpose.
+                if number.name != "SIGHUP" or signal.getsignal(number) == signal.SIG_DFL:
+                    self._previous[number] = signal.signal(number, self._on_signal)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -41,12 +51,13 @@ class Interrupts:
             yield
         finally:
             self._holding = False
-            pending, self._pending = self._pending, None
-        if pending is not None:
-            raise Interrupted(pending)
+        if self._unanswered is not None:
+            raise Interrupted(self._unanswered)
+
+    def answered(self) -> None:
+        self._unanswered = None
 
     def _on_signal(self, number: int, frame: object) -> None:
-        if self._holding and self._pending is None:
-            self._pending = number
-        else:
+        first, self._unanswered = self._unanswered is None, number
+        if not (first and self._holding):
             raise Interrupted(number)

@@ -1,20 +1,32 @@
 """Settles what a config leaves to `auto`, and refuses a run that cannot work, before it starts."""
 
+from __future__ import annotations
+
 import importlib
 from contextlib import closing
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from podrace.api.interrupts import Interrupts
 from podrace.config.resolve import Resolved
 from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import InputError, format_bytes
+from podrace.core.references import in_running_script
 from podrace.core.seeding import Streams
-from podrace.diagnosis.cost import Layout, Machine, Workload, choose
+from podrace.diagnosis.cost import Layout, Machine, Name, Workload, choose
 from podrace.diagnosis.footprint import Footprint, footprint
 from podrace.envs.hosts import InProcess, in_worker
 from podrace.envs.probe import Probe, probe_env
 from podrace.envs.source import EnvSource
 from podrace.envs.workers.reaper import Reaper
+
+if TYPE_CHECKING:
+    from podrace.runtime.devices import Devices
+
+_HEAVY_FLOPS = 2e7
+"""From this much arithmetic in a group's inference, an accelerator should beat the round trip."""
+_NOISE_BYTES = 4e6
+"""The probe cannot tell a smaller env's memory from the allocator's noise."""
 
 
 class Plan(NamedTuple):
@@ -24,73 +36,59 @@ class Plan(NamedTuple):
     probe: Probe
     envs: int
     groups: int
+    devices: Devices
     layout: Layout
     reason: str
+    warnings: list[tuple[str, str]]
+    """The kind and the message of each."""
 
 
-def make_plan(resolved: Resolved, source: EnvSource, steps_done: int, reaper: Reaper) -> Plan:
-    config, rollout = resolved.config, resolved.config.rollout
-    envs = DEFAULT_ENVS if rollout.envs == "auto" else rollout.envs
-    _refuse_if_too_big(resolved, footprint(config, envs, []), 0)
-    groups = default_groups(envs) if rollout.groups == "auto" else rollout.groups
-
+def make_plan(
+    resolved: Resolved, source: EnvSource, steps_done: int, interrupts: Interrupts, reaper: Reaper
+) -> Plan:
+    config, rollout, asked = resolved.config, resolved.config.rollout, resolved.config.layout
+    may_compile = asked.inference in ("auto", "compiled") and asked.workers in ("auto", 0)
     packed, inline_because = _pack(config, source)
-    arguments = -(-envs // groups), Streams(config.seed)
-    if packed is None:
-        with closing(InProcess(config.layout, reaper)) as host, host.running():
-            probe = probe_env(host.pulse, source, *arguments)
-    else:
-        with in_worker("the probe", config.layout, reaper, probe_env, packed, *arguments) as result:
-            importlib.import_module("podrace.algorithms.ppo")  # JAX loads while the probe runs.
-            probe = result()
-
-    width = 1 if source.sized else probe.width
-    if rollout.envs == "auto" and width > 1:
-        envs = width
-    if envs % width:
-        raise resolved.error(
-            "rollout.envs",
-            f"rollout.envs must be a multiple of the {width} envs in each vector env; it is "
-            f"{envs}. Or give the function that makes it a num_envs parameter.",
-        )
-    if rollout.groups == "auto":
-        groups = min(default_groups(envs), envs // width)
-    if groups > envs // width:
-        raise resolved.error(
-            "rollout.groups",
-            f"rollout.groups must be from 1 to the {envs // width} env instances; it is {groups}.",
-        )
-    instances = groups if source.sized else envs // width
+    probe = _probe(resolved, source, packed, may_compile, interrupts, reaper)
+    envs, groups, instances = _sizes(resolved, source, probe)
     needs = footprint(config, envs, probe.roles.values())
-    # The probe cannot tell a small env's memory from the allocator's noise.
-    envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > 20e6)
+    envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > _NOISE_BYTES)
     spare_bytes = _refuse_if_too_big(resolved, needs, envs_bytes)
 
-    layout, reason = Layout("inline", 0), inline_because
-    if packed is not None:
+    compiled = probe.compiled and may_compile
+    heavy = compiled or needs.inference_flops * envs / groups >= _HEAVY_FLOPS
+    devices, warnings = _devices(resolved, groups, heavy)
+    if compiled:
+        layout, reason = Layout("compiled", 0), "the env is written in JAX"
+    elif asked.inference == "compiled":
+        raise resolved.error(
+            "layout.inference", "compiled needs an env written in JAX, and no workers."
+        )
+    elif packed is None:
+        layout, reason = Layout("inline", 0), inline_because
+    else:
         work = Workload(
             instances=instances,
             groups=groups,
             envs=envs,
             length=rollout.length,
             rounds=max(1, -(-(config.stop.steps - steps_done) // (envs * rollout.length))),
-            lag=rollout.lag,
+            lag=rollout.most_lag,
             step_cpu_s=probe.step_cpu_s,
             step_wait_s=probe.step_wait_s,
-            inference_flops=needs.inference_flops,
-            learning_flops=needs.learning_flops,
+            inference_flops=needs.inference_flops * devices.actors_on_cpu,
+            learning_flops=needs.learning_flops * (devices.learners[0].platform == "cpu"),
             worker_bytes=probe.process_bytes,
         )
-        workers, inference = config.layout.workers, config.layout.inference
-        layout, reason = choose(
-            work,
-            Machine(machine.usable_cpus(), 0.8 * spare_bytes),
-            None if workers == "auto" else workers,
-            None if inference == "auto" else inference,
-        )
+        workers = None if asked.workers == "auto" else asked.workers
+        here = Machine(machine.usable_cpus(), 0.8 * spare_bytes)
+        layout, reason = choose(work, here, workers, _placements(resolved, devices))
+
     filled = rollout.model_copy(update={"envs": envs, "groups": groups})
     config = config.model_copy(update={"rollout": filled})
-    return Plan(config, source, probe, envs, groups, layout, reason)
+    return Plan(
+        config, source, probe, envs, groups, devices, layout, reason, [*probe.warnings, *warnings]
+    )
 
 
 def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:
@@ -100,9 +98,101 @@ def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:
     try:
         return source.pack(), ""
     except InputError:
-        if config.layout.workers != "auto" or config.layout.inference != "auto":
+        if config.layout.workers != "auto" or config.layout.inference in ("central", "local"):
             raise
         return None, "the function that makes the env cannot be sent to a worker"
+
+
+def _probe(
+    resolved: Resolved,
+    source: EnvSource,
+    packed: bytes | None,
+    may_compile: bool,
+    interrupts: Interrupts,
+    reaper: Reaper,
+) -> Probe:
+    config, rollout = resolved.config, resolved.config.rollout
+    envs = DEFAULT_ENVS if rollout.envs == "auto" else rollout.envs
+    _refuse_if_too_big(resolved, footprint(config, envs, []), 0)
+    groups = default_groups(envs) if rollout.groups == "auto" else rollout.groups
+    arguments = -(-envs // groups), Streams(config.seed), may_compile
+
+    def load_jax() -> None:
+        with interrupts.held():  # An exception in the middle of its import can abort the process.
+            importlib.import_module("podrace.algorithms.on_policy")
+            importlib.import_module("podrace.runtime.devices").start_jax()
+
+    if packed is None or (source.factory.compiled and may_compile):
+        load_jax()
+        with closing(InProcess(config.layout, reaper)) as host, host.running():
+            return probe_env(host.new_pulse(), source, *arguments)
+    with in_worker("the probe", config.layout, reaper, probe_env, packed, *arguments) as result:
+        load_jax()
+        return result()
+
+
+def _sizes(resolved: Resolved, source: EnvSource, probe: Probe) -> tuple[int, int, int]:
+    """Return the numbers of envs, groups and instances."""
+    rollout, width = resolved.config.rollout, 1 if source.sized else probe.width
+    envs = (width if width > 1 else DEFAULT_ENVS) if rollout.envs == "auto" else rollout.envs
+    if envs % width:
+        raise resolved.error(
+            "rollout.envs",
+            f"rollout.envs must be a multiple of the {width} envs in each vector env; it is "
+            f"{envs}. Or give the function that makes it a num_envs parameter.",
+        )
+    most = envs // width
+    groups = min(default_groups(envs), most) if rollout.groups == "auto" else rollout.groups
+    if groups > most:
+        raise resolved.error(
+            "rollout.groups",
+            f"rollout.groups must be from 1 to the {most} env instances; it is {groups}.",
+        )
+    return envs, groups, groups if source.sized else most
+
+
+def _devices(resolved: Resolved, groups: int, heavy: bool) -> tuple[Devices, list[tuple[str, str]]]:
+    from podrace.runtime.devices import find_devices, unused_card
+
+    text, warnings = resolved.config.layout.devices, []
+    try:
+        devices = find_devices(text, heavy_inference=heavy)
+    except InputError as error:
+        raise resolved.error("layout.devices", str(error)) from None
+    if len(devices.actors) > groups:
+        raise resolved.error(
+            "layout.devices",
+            f"{len(devices.actors)} actor devices need as many rollout.groups, not {groups}.",
+        )
+    if text != "cpu" and (cause := unused_card()):
+        warnings.append(("gpu_unused", cause))
+    elif text == "1gpu" and devices.learners[0].platform == "cpu":
+        warnings.append(("gpu_unused", "There is no GPU here, so 1gpu runs on the CPU."))
+    if devices.separate and not resolved.config.rollout.most_lag:
+        advice = (
+            "At lag 0 nothing overlaps: actor and learner devices take turns. Set rollout.lag to 1."
+        )
+        warnings.append(("no_overlap", advice))
+    return devices, warnings
+
+
+def _placements(resolved: Resolved, devices: Devices) -> list[Name]:
+    """Return those that the settings allow."""
+    inference, custom = resolved.config.layout.inference, resolved.config.network.custom
+    obstacle = None
+    if not devices.actors_on_cpu:
+        obstacle = "local workers run inference on the CPU. Use central, or devices like acpu_l0."
+    elif custom and not (
+        isinstance(custom.id, str) and isinstance(in_running_script(custom.id), str)
+    ):
+        obstacle = (
+            "local workers must import network.custom. Name it as file.py:Class, or use central."
+        )
+    if inference == "local" and obstacle:
+        raise resolved.error("layout.inference", obstacle)
+    if inference in ("central", "local"):
+        return ["central" if inference == "central" else "local"]
+    return ["inline", "central"] if obstacle else ["inline", "central", "local"]
 
 
 def _refuse_if_too_big(resolved: Resolved, needs: Footprint, envs_bytes: float) -> float:

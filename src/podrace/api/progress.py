@@ -1,6 +1,8 @@
 """What callbacks and displays are told during a run."""
 
+import contextlib
 import numbers
+import os
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -76,7 +78,10 @@ class PlainLines:
 
     def note(self, text: str) -> None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        try:
+            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        except OSError:
+            silence_stdout()
 
     def update(self, progress: Progress) -> None:
         self._unshown = progress
@@ -93,6 +98,14 @@ class PlainLines:
                     [steps_text(progress), *score_texts(progress), *pace_texts(progress), shares]
                 )
             )
+
+
+def silence_stdout() -> None:
+    """Whoever read the output has gone, which is no reason to lose the run."""
+    with contextlib.suppress(OSError, ValueError):
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, sys.stdout.fileno())
+        os.close(nowhere)
 
 
 def steps_text(progress: Progress) -> str:

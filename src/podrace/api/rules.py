@@ -36,7 +36,9 @@ def check_statistics(resolved: Resolved, learner_metrics: Sequence[str]) -> None
     for setting, name in used:
         if name in evaluated and not config.eval.every_steps:
             raise resolved.error(setting, f"{setting} uses {name}, so set eval.every_steps too.")
-        if name not in known and not name.startswith(("user/", "roles/")):
+        if name not in known and not name.startswith(
+            ("user/", "roles/", "time/", "queue/", "lag/")
+        ):
             with_prefix = [option for option in known if option.partition("/")[2] == name]
             hint = suggest(with_prefix[0] if with_prefix else name, known)
             if "info/" in name:

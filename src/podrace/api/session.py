@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,22 +12,23 @@ from podrace.api.planning import Plan
 from podrace.api.progress import Callback, Display, Progress
 from podrace.api.rules import Saver
 from podrace.api.tally import Tally
+from podrace.api.verdict import provenance, silent_failures
 from podrace.config.values import Rule
 from podrace.config.yaml_writer import to_data
 from podrace.core.errors import NonFiniteError
 from podrace.core.learner import Clock, Learner, LearnerState
 from podrace.core.seeding import Streams
 from podrace.core.spaces import RoleSpec
-from podrace.core.spans import ledger, span, whole_span
+from podrace.core.spans import Spans, ledger, span, whole_span
 from podrace.envs.workers.reaper import Reaper
 from podrace.nets.model import Blueprint
 from podrace.runs.checkpoints import Checkpoint, SavedRole
 from podrace.runs.folder import write_summary
 from podrace.runs.logs import Logs
 from podrace.runtime.evaluation import play
+from podrace.runtime.exchange import Exchange
 from podrace.runtime.job import Job, instances, split_evenly
-from podrace.runtime.lanes import Harvest
-from podrace.runtime.placements import make_placement
+from podrace.runtime.placements import PLACEMENTS, Site
 from podrace.runtime.rounds import Rounds
 
 _GRACE_AFTER_FAULT_S = 3.0
@@ -40,6 +42,15 @@ class Origin(NamedTuple):
     checkpoint: Checkpoint | None = None
     resuming: bool = False
     """Whether the checkpoint gives everything, or only weights."""
+
+
+class _Learned(NamedTuple):
+    """All that is kept of a round once its transitions have been let go."""
+
+    previous_env_steps: int
+    metrics: dict[str, float]
+    actors: list[Spans]
+    env_workers: list[Spans]
 
 
 class Session:
@@ -62,36 +73,41 @@ class Session:
         clock = Clock(saved.get("rounds", 0), saved.get("env_steps", 0), config.stop.steps)
         self._resumed_at = [*saved["resumed_at"], clock.env_steps] if saved else []
         self._streams = Streams(config.seed, incarnation=len(self._resumed_at))
-        self._placement = make_placement(plan.layout, self._job(), plan.source, reaper)
-        self._rounds = Rounds(
-            self._placement,
-            self._make_learner,
-            lag=config.rollout.lag,
-            round_steps=plan.envs * config.rollout.length,
-            clock=clock,
+        round_steps = plan.envs * config.rollout.length
+        rounds_left = -(-(clock.total_env_steps - clock.env_steps) // round_steps)
+        exchange = Exchange(
+            config.rollout, round_steps, range(clock.version, clock.version + rounds_left)
         )
-        self._tally = Tally(config.stop.window, config.rollout.lag + 1, origin.started, saved)
+        site = Site(
+            plan.layout,
+            self._job(),
+            plan.source,
+            plan.devices.actors,
+            exchange,
+            reaper,
+            self._last_words,
+        )
+        self._placement = PLACEMENTS[plan.layout.placement](site)
+        self._rounds = Rounds(exchange, self._make_learner, clock)
+
+        self._tally = Tally(config.stop.window, config.rollout.most_lag + 1, origin.started, saved)
         self._saver = Saver(run, config, self._snapshot, clock.env_steps, saved.get("best"))
         self._logs = Logs(run, config.metrics, clock.env_steps)
         self._evaluation: dict[str, float] | None = saved.get("evaluation")
-        self._learned = bool(saved.get("learned"))
         self._seen: set[str] = set(saved.get("seen", ()))
-        self._alarms: list[dict[str, str]] = []
+        self._alarms = list(plan.warnings)
+        self._target_reached: Rule | None = None
         self._whole = False
         """Whether the learners and counters agree with each other, and so can be saved."""
-        self._target_reached: str | None = None
 
     def run(self) -> None:
         try:
             self._write_summary("running", None)
             self._start()
-            reason = None
-            while reason is None:
-                harvest = self._rounds.collect()
-                with self._interrupts.held():
-                    learned = self._learn(harvest)
-                reason = self._after_round(harvest, learned)
+            while (reason := self._after_round(self._learn_round())) is None:
+                pass
         except KeyboardInterrupt as interrupt:
+            self._interrupts.answered()
             self._end(
                 "interrupted", signal.Signals(getattr(interrupt, "signal", signal.SIGINT)).name
             )
@@ -106,16 +122,15 @@ class Session:
         units = instances(plan.envs, 1 if plan.source.sized else plan.probe.width)
         groups = split_evenly(units, plan.groups)
         units = groups if plan.source.sized else units
-        return Job(
-            groups, units, config.rollout.length, config.network, config.layout, self._streams
-        )
+        return Job(groups, units, config.rollout, config.network, config.layout, self._streams)
 
     def _make_learner(self, role: str, spec: RoleSpec) -> Learner:
-        config = self._config
+        config, plan = self._config, self._plan
         self._tally.board(role)
         blueprint = Blueprint(role, spec, config.network, config.seed)
+        sizes = plan.envs, config.rollout.length
         setup = LearnerSetup(
-            blueprint, config.algorithm, self._plan.envs, config.rollout.length, self._streams
+            blueprint, config.algorithm, *sizes, self._streams, plan.devices.learners
         )
         return learner_class(config.algorithm)(setup)
 
@@ -127,71 +142,85 @@ class Session:
                 wanted = state if self._origin.resuming else LearnerState(state.weights, {})
                 self._rounds.learners[role].restore(wanted)
             self._rounds.add_roles(self._plan.probe.roles)
+            self._rounds.publish()
             self._whole = True
             self._placement.open()
 
-    def _learn(self, harvest: Harvest) -> dict[str, Mapping[str, float]]:
-        self._whole = False
-        try:
-            learned = self._rounds.learn(harvest.round)
-        except NonFiniteError:
-            self._whole = True
-            raise
-        with span("log"):
-            self._learned |= any(learned.values())
-            for role in self._rounds.learners:
-                board = self._tally.board(role)
-                if (episodes := harvest.round.episodes.get(role)) is not None:
-                    where = self._rounds.clock.env_steps, self._tally.seconds
-                    self._logs.episodes(role, episodes, board.episodes, *where)
-                board.add(harvest.round)
-        self._whole = True
-        return learned
+    def _learn_round(self) -> _Learned:
+        (collected, actors, env_workers), queues = self._placement.collect()
+        before = self._rounds.clock
+        with self._interrupts.held():
+            self._whole = False
+            try:
+                learning = self._rounds.learn(collected)
+            except NonFiniteError:
+                self._whole = True
+                raise
+            with span("log"):
+                where = self._rounds.clock.env_steps, self._tally.seconds
+                earlier = {role: self._tally.board(role).episodes for role in collected.episodes}
+                metrics = queues | self._tally.add(collected, before.version, learning)
+                self._whole = True
+                for role, episodes in collected.episodes.items():
+                    self._logs.episodes(role, episodes, earlier[role], *where)
+        return _Learned(before.env_steps, metrics, actors, env_workers)
 
-    def _after_round(
-        self, harvest: Harvest, learned: Mapping[str, Mapping[str, float]]
-    ) -> str | None:
+    def _after_round(self, learned: _Learned) -> str | None:
         """Evaluate, report, save, and return the reason to stop, if there is one."""
         clock, stop = self._rounds.clock, self._config.stop
-        evaluated = self._evaluate(clock.env_steps - harvest.round.env_steps)
-        with span("log"):
-            main = ledger().drain()
-            times = self._tally.account(main, harvest.actors, clock.env_steps)
-            metrics, unsettled = self._tally.statistics(clock, learned)
-            metrics |= evaluated | times
-            shares = self._tally.time_shares()
-            progress = Progress(self._run, self._config_data, clock.env_steps, metrics, shares)
-            for callback in self._callbacks:
-                callback(progress)
-            self._seen.update(metrics)
-            threads = [main, *harvest.actors, *harvest.env_workers]
-            self._logs.spans(clock.version, clock.env_steps, threads)
-            self._logs.metrics(metrics)
-            self._display.update(progress)
+        metrics, unsettled = self._tally.statistics(clock)
+        metrics |= learned.metrics
 
-        settled = {name: value for name, value in metrics.items() if name not in unsettled}
-        target = next((rule for rule in stop.targets if rule.holds(settled)), None)
-        self._target_reached = target and str(target)
+        def settled() -> dict[str, float]:
+            return {name: value for name, value in metrics.items() if name not in unsettled}
+
+        def first_met(rules: Sequence[Rule]) -> Rule | None:
+            return next(
+                (rule for rule in rules if rule.statistic not in unsettled and rule.holds(metrics)),
+                None,
+            )
+
+        progress = Progress(self._run, self._config_data, clock.env_steps, metrics, {})
+        try:
+            if every := self._config.eval.every_steps:
+                due = clock.env_steps // every > learned.previous_env_steps // every
+                metrics |= self._evaluate() if due or first_met(stop.targets + stop.budgets) else {}
+        finally:
+            self._report(progress, learned)
+
+        self._target_reached = first_met(stop.targets)
         with span("save"), self._interrupts.held():
-            if self._saver.after_round(metrics, settled, progress._save):
+            if self._saver.after_round(metrics, settled(), progress._save):
                 self._write_summary("running", None)
-        rule = target or next((rule for rule in stop.budgets if rule.holds(settled)), None)
+        rule = self._target_reached or first_met(stop.budgets)
         return str(rule) if rule else "the callback" if progress._stop else None
 
-    def _evaluate(self, previous_steps: int) -> dict[str, float]:
-        settings, plan, env_steps = self._config.eval, self._plan, self._rounds.clock.env_steps
-        every = settings.every_steps
-        if not every or env_steps // every == previous_steps // every or not self._rounds.specs:
-            return {}
+    def _report(self, progress: Progress, learned: _Learned) -> None:
+        with span("log"):
+            main = ledger().drain()
+            progress.metrics |= self._tally.account(main, learned.actors, progress.env_steps)
+            progress.time_shares = self._tally.time_shares()
+            try:
+                for callback in self._callbacks:
+                    callback(progress)
+            finally:
+                self._seen.update(progress.metrics)
+                threads = [main, *learned.actors, *learned.env_workers]
+                self._logs.spans(self._rounds.clock.version, progress.env_steps, threads)
+                self._logs.metrics(progress.metrics)
+            self._display.update(progress)
+
+    def _evaluate(self) -> dict[str, float]:
+        settings, plan = self._config.eval, self._plan
         count = min(settings.envs, settings.episodes)
         width = count if plan.source.sized else plan.probe.width
-        role = next(iter(self._rounds.specs))
+        role = next(iter(self._rounds.specs), "")
         with whole_span("evaluate"), self._placement.separate_envs(instances(count, width)) as env:
-            policies, version = self._placement.policies, self._rounds.version
-            result = play(env, policies, version, role, settings, self._config.seed)
+            player = self._placement.policies, self._rounds.version, role
+            result = play(env, *player, settings, self._config.seed, plan.devices.actors[0])
         if result is None:
             return {}
-        self._evaluation = {"env_steps": env_steps, **result.statistics()}
+        self._evaluation = {"env_steps": self._rounds.clock.env_steps, **result.statistics()}
         return {f"eval/{name}": value for name, value in result.statistics().items()}
 
     def _snapshot(self) -> Checkpoint:
@@ -204,81 +233,56 @@ class Session:
             "resumed_at": self._resumed_at,
             "best": self._saver.best,
             "evaluation": self._evaluation,
-            "target_reached": self._target_reached,
-            "learned": self._learned,
+            "target_reached": self._target_reached and str(self._target_reached),
             "seen": sorted(self._seen),
         }
         return Checkpoint(rounds.clock.env_steps, self._config_data["network"], roles, progress)
 
     def _end(self, status: str, reason: str) -> None:
-        """Save first and close the envs second, as either may fail or be interrupted."""
-        grace_s = (
-            self._config.layout.step_timeout_s + 5 if status == "finished" else _GRACE_AFTER_FAULT_S
-        )
-        saved = None
-        try:
-            with self._interrupts.held():
-                self._display.close()
-                if status == "finished":
-                    self._alarms += self._silent_failures()
-                if self._whole:
-                    saved = self._saver.save()
-                self._logs.close()
-                self._write_summary(status, reason)
-        finally:
+        """Save before all else, and let no step's failure skip the steps after it."""
+        finished, known = status == "finished", len(self._alarms)
+        grace_s = self._config.layout.step_timeout_s + 5 if finished else _GRACE_AFTER_FAULT_S
+
+        def close_envs() -> None:
             complaints = self._placement.close(grace_s)
-        if complaints and status == "finished":
-            self._alarms += [{"kind": "close_failed", "message": text} for text in complaints]
-            self._write_summary(status, reason)
-        for alarm in self._alarms:
-            self._display.note(f"Warning: {alarm['message']}")
-        steps = f"{self._rounds.clock.env_steps:,} steps"
-        if status == "finished":
-            self._display.note(f"Finished after {steps} and {self._tally.seconds:.1f} s: {reason}.")
+            if complaints and finished:
+                self._alarms += [("close_failed", text) for text in complaints]
+                self._write_summary(status, reason)
+
+        self._alarms += silent_failures(self._config, self._seen) if finished else []
+        with ExitStack() as afterwards:
+            afterwards.callback(close_envs)
+            afterwards.callback(self._display.close)
+            afterwards.callback(self._logs.close)
+            afterwards.callback(self._write_summary, status, reason)
+            with self._interrupts.held():
+                saved = self._saver.save() if self._whole else None
+
+        for _, message in self._alarms[known:]:
+            self._display.note(f"Warning: {message}")
+        if finished:
+            steps, seconds = self._rounds.clock.env_steps, self._tally.seconds
+            self._display.note(f"Finished after {steps:,} steps and {seconds:.1f} s: {reason}.")
         if saved is not None:
-            hint = "" if status == "finished" else f" Continue with: podrace resume {self._run}"
+            hint = "" if finished else f" Continue with: podrace resume {self._run}"
             self._display.note(f"Saved {saved}.{hint}")
 
-    def _silent_failures(self) -> list[dict[str, str]]:
-        """Name what would otherwise let a useless run pass for a finished one."""
-        config, alarms = self._config, []
-        if not self._learned:
-            message = "the run ended before a learner had a full batch, so nothing was learned."
-            alarms.append({"kind": "no_update", "message": message})
-        rules = map(Rule.parse, (*config.stop.when, *config.checkpoint.when))
-        asked = {f"info/{key}" for key in config.metrics.info_keys if key != "is_success"}
-        for name in sorted(
-            {"mean_return", *asked, *(rule.statistic for rule in rules)} - self._seen
-        ):
-            cause = (
-                "no episode finished" if "mean_return" not in self._seen else "nothing reported it"
-            )
-            alarms.append(
-                {"kind": "missing_statistic", "message": f"there was no {name}: {cause}."}
-            )
-        return alarms
+    def _last_words(self, reason: str) -> None:
+        if self._whole:
+            self._saver.save()
+        self._write_summary("failed", reason)
 
     def _write_summary(self, status: str, reason: str | None) -> None:
-        plan, probe = self._plan, self._plan.probe
-        doubts = [
-            *["the env draws from a global random generator"] * probe.uses_global_generator,
-            *["the env does not repeat itself given the same seed"] * probe.ignores_seed,
-            *(f"it was resumed at step {step}" for step in self._resumed_at),
-        ]
-        overlapped = self._config.rollout.lag > 0 and plan.layout.workers > 0
-        summary: dict[str, Any] = {
+        summary: Mapping[str, Any] = {
             "status": status,
             "stop_reason": reason,
             "reached_target": self._target_reached is not None,
             "env_steps": self._rounds.clock.env_steps,
-            **self._tally.summary(overlapped=overlapped),
+            **self._tally.summary(overlapped=self._config.rollout.most_lag > 0),
             "evaluation": self._evaluation,
             "best": self._saver.best,
             "weights_sha256": self._snapshot().weights_sha256 if self._whole else None,
-            "reproducible": not doubts,
-            "not_reproducible_because": doubts,
-            "layout": {**plan.layout._asdict(), "reason": plan.reason},
-            "probe": {name: value for name, value in probe._asdict().items() if name != "roles"},
-            "alarms": self._alarms,
+            **provenance(self._plan, self._resumed_at),
+            "alarms": [{"kind": kind, "message": message} for kind, message in self._alarms],
         }
         write_summary(self._run, summary)

@@ -5,10 +5,15 @@ from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from podrace.core.learner import Clock
 from podrace.core.spans import Spans
+from podrace.core.transitions import Round
 from podrace.diagnosis import shares
 from podrace.runtime.scores import Scoreboard
+
+_MOST_LAG_COUNTED = 64
 
 
 class Tally:
@@ -22,6 +27,7 @@ class Tally:
         self._boards = {
             role: Scoreboard(role, window, board) for role, board in saved.get("scores", {}).items()
         }
+        self._lags: Counter[str] = Counter(saved.get("lags", {}))
         self._rounds = 0
         self._since = started, saved.get("env_steps", 0)
         self._spent: Counter[str] = Counter()
@@ -37,24 +43,38 @@ class Tally:
             self._boards[role] = Scoreboard(role, self._window)
         return self._boards[role]
 
-    def statistics(
-        self, clock: Clock, learned: Mapping[str, Mapping[str, float]]
-    ) -> tuple[dict[str, float], set[str]]:
-        """Return the statistics, and the names of the means whose window is not yet full."""
-        row: dict[str, float] = {
-            "env_steps": clock.env_steps,
-            "round": clock.version,
-            "seconds": self.seconds,
-            "steps_per_second": self.steps_per_second,
+    def add(
+        self, collected: Round, version: int, learning: Mapping[str, Mapping[str, float]]
+    ) -> dict[str, float]:
+        """Count a round that reached the learners at `version`. Returns its own metrics."""
+        for board in self._boards.values():
+            board.add(collected)
+        lags: Counter[str] = Counter()
+        for transitions in collected.transitions.values():
+            counts = np.bincount(np.minimum(version - transitions.version, _MOST_LAG_COUNTED))
+            lags.update({str(lag): count for lag, count in enumerate(counts.tolist()) if count})
+        self._lags.update(lags)
+        return {f"lag/{lag}": count / lags.total() for lag, count in lags.items()} | {
+            f"{prefix}learn/{name}": value
+            for prefix, role in self._prefixes()
+            for name, value in learning.get(role, {}).items()
         }
+
+    def statistics(self, clock: Clock) -> tuple[dict[str, float], set[str]]:
+        """Return the statistics, and the names of the means whose window is not yet full."""
+        row = {"env_steps": clock.env_steps, "round": clock.version, "seconds": self.seconds}
         unsettled: set[str] = set()
-        for index, (role, board) in enumerate(self._boards.items()):
-            prefix = f"roles/{role}/" if index else ""
-            means = board.means()
-            learning = {f"learn/{name}": value for name, value in learned.get(role, {}).items()}
-            row |= {prefix + name: v for name, v in (board.counts() | means | learning).items()}
-            unsettled |= set() if board.full else {prefix + name for name in means}
+        for prefix, role in self._prefixes():
+            board = self._boards[role]
+            means = {prefix + name: value for name, value in board.means().items()}
+            row |= {prefix + name: value for name, value in board.counts().items()} | means
+            unsettled.update(() if board.full else means)
         return row, unsettled
+
+    def _prefixes(self) -> list[tuple[str, str]]:
+        return [
+            (f"roles/{role}/" if index else "", role) for index, role in enumerate(self._boards)
+        ]
 
     def account(self, main: Spans, actors: Sequence[Spans], env_steps: int) -> dict[str, float]:
         """Add a round's time, and return it as metrics. Warm-up counts only until it is over."""
@@ -67,7 +87,8 @@ class Tally:
             self._since = now, env_steps
         elif self._rounds > self._warm_up_rounds:
             self._warm.update(seconds)
-        return {f"time/{kind}": round(spent, 6) for kind, spent in seconds.items()}
+        pace = {"seconds": self.seconds, "steps_per_second": self.steps_per_second}
+        return pace | {f"time/{kind}": round(spent, 6) for kind, spent in seconds.items()}
 
     def time_shares(self) -> dict[str, float]:
         return shares.as_shares(self._warm or self._spent)
@@ -87,6 +108,7 @@ class Tally:
             "roles": roles,
             "bottleneck": shares.bottleneck(self._warm or self._spent, overlapped=overlapped),
             "time_shares": self.time_shares(),
+            "lag_counts": dict(sorted(self._lags.items(), key=lambda item: int(item[0]))),
             "time_s": dict(self._spent.most_common()),
         }
 
@@ -95,5 +117,6 @@ class Tally:
             "env_steps": env_steps,
             "seconds": self.seconds,
             "steps_per_second": self.steps_per_second,
+            "lags": dict(self._lags),
             "scores": {role: board.to_json() for role, board in self._boards.items()},
         }

@@ -74,7 +74,9 @@ def start_run(
         checkpoint = None
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
-            layers = [Layer(str(file), {"network": checkpoint.network}), *layers]
+            # A custom network is code, which only the user's own settings may name.
+            inherited = {key: value for key, value in checkpoint.network.items() if key != "custom"}
+            layers = [Layer(str(file), {"network": inherited}), *layers]
         resolved = resolve(layers)
         path = None if run_dir is None else Path(run_dir).expanduser()
         if path is not None:
@@ -100,6 +102,10 @@ def resume_run(
         checkpoint, file = Shelf(run.path).get("latest")
         if rule := _already_met(resolved, checkpoint):
             display.note(f"{run.path} has already reached {rule}. To go on, change that stop rule.")
+            if run.summary["status"] != "finished":
+                folder.write_summary(
+                    run.path, run.summary | {"status": "finished", "stop_reason": rule}
+                )
             return run
         plan = launch.plan(resolved, checkpoint, checkpoint.env_steps)
         display.note(f"Resuming from {file}.")
@@ -142,11 +148,12 @@ class _Launch(ExitStack):
     def plan(self, resolved: Resolved, checkpoint: Checkpoint | None, steps_done: int) -> Plan:
         config = resolved.config
         with span("start"):
-            source = EnvSource.find(config.env, config.metrics.info_keys)
-            plan = make_plan(resolved, source, steps_done, self._reaper)
+            source = EnvSource.find(resolved)
+            plan = make_plan(resolved, source, steps_done, self._interrupts, self._reaper)
             from podrace.algorithms.setup import learner_class
 
-            check_statistics(resolved, getattr(learner_class(config.algorithm), "METRICS", ()))
+            metric_names = getattr(learner_class(config.algorithm), "metric_names", tuple)
+            check_statistics(resolved, metric_names())
             if checkpoint is not None:
                 check_fit(resolved, checkpoint, plan.probe.roles)
         return plan
@@ -156,6 +163,11 @@ class _Launch(ExitStack):
             from podrace.api.session import Origin, Session
 
             self._display.note(f"Layout: {plan.layout} ({plan.reason}).")
+            if (used := plan.devices.names()) != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
+                jobs = (f"{job} on {', '.join(names)}" for job, names in used.items())
+                self._display.note(f"Devices: {'; '.join(jobs)}.")
+            for _, message in plan.warnings:
+                self._display.note(f"Warning: {message}")
             write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())
             origin = Origin(self._started, checkpoint, resuming)
             parts = self._callbacks, self._display, self._interrupts, self._reaper

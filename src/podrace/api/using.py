@@ -14,30 +14,45 @@ from podrace.config.resolve import resolve
 from podrace.config.schema import NetworkConfig
 from podrace.core.errors import InputError
 from podrace.core.learner import Version
+from podrace.core.references import is_loaded
 from podrace.core.seeding import Streams
 from podrace.envs.hosts import InProcess
 from podrace.envs.source import EnvSource
 from podrace.envs.video import Video
 from podrace.nets.model import Blueprint
 from podrace.nets.policy import Policy
-from podrace.runs.folder import Run
+from podrace.runs.folder import CONFIG, Run
 from podrace.runtime.actor import Policies
 from podrace.runtime.evaluation import Evaluation, play
 
 PathLike = str | os.PathLike[str]
 
 
-def load(path: PathLike, *, checkpoint: str | int = "latest", role: str | None = None) -> Policy:
+def load(
+    path: PathLike,
+    *,
+    checkpoint: str | int = "latest",
+    role: str | None = None,
+    network: Any = None,
+) -> Policy:
     """Return the policy in a run folder or a checkpoint file. The env is not needed.
 
-    `checkpoint` is "latest", "best" or a step. `role` is needed where there are several.
+    `checkpoint` is "latest", "best" or a step. `role` is needed where there are several. Loading
+    imports no code that a file names, so a run's `network.custom` must either be imported already
+    or be given as `network`: the class, or a reference such as "nets.py:MyNet".
     """
     saved, _ = open_checkpoint(path, checkpoint)
-    role = saved.role(role)
+    role, settings = saved.role(role), saved.network
+    if (custom := settings["custom"]) is not None:
+        if network is None and not is_loaded(custom["id"]):
+            raise InputError(
+                f"This policy uses the network {custom['id']}, and loading runs no code unasked. "
+                "Pass network=, with that reference or the class."
+            )
+        given = {} if network is None else network if isinstance(network, dict) else {"id": network}
+        settings = settings | {"custom": custom | given}
     spec, state = saved.roles[role]
-    return Policy(
-        Blueprint(role, spec, NetworkConfig.model_validate(saved.network), 0), state.weights
-    )
+    return Policy(Blueprint(role, spec, NetworkConfig.model_validate(settings), 0), state.weights)
 
 
 def evaluate(
@@ -70,22 +85,29 @@ def evaluate_run(
         raise InputError("An env draws to a window or to a video, not both. Choose one.")
     with contained() as (_, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(path, which)
-        run = Run(file.parents[1] if Path(path).is_file() else path)
-        resolved = resolve(stored_layers(run, changes), use_recipe=False)
+        folder = file.resolve().parent.parent
+        if (folder / CONFIG).is_file():
+            layers = stored_layers(Run(folder), changes)
+        elif any("env" in layer.data for layer in changes):
+            layers = [
+                Layer(str(file), {"network": checkpoint.network | {"custom": None}}),
+                *changes,
+            ]
+        else:
+            raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")
+        resolved = resolve(layers, use_recipe=False)
         config = resolved.config
-        source = EnvSource.find(config.env, config.metrics.info_keys)
+        source = EnvSource.find(resolved)
         count = min(config.eval.envs, config.eval.episodes)
         if render or video is not None:
-            source, count = (
-                dataclasses.replace(source, render_mode="human" if render else "rgb_array"),
-                1,
-            )
+            source = dataclasses.replace(source, render_mode="human" if render else "rgb_array")
+            count = 1
         recording = None if video is None else stack.enter_context(Video(Path(video).expanduser()))
 
         host = stack.enter_context(closing(InProcess(config.layout, reaper)))
         stack.enter_context(host.running())
         seed = Streams(config.seed).seeds("evaluation global", range(1))[0]
-        env = stack.enter_context(closing(source.open(host.pulse, range(count), seed)))
+        env = stack.enter_context(closing(source.open(host.new_pulse(), range(count), seed)))
         env.reset([seed] * env.num_envs)  # An env's roles are known only after a reset.
         check_fit(resolved, checkpoint, env.roles)
 
@@ -97,7 +119,9 @@ def evaluate_run(
         role = next(iter(checkpoint.roles))
         policies = Policies(config.network, config.seed)
         watching = watch if render or recording else None
-        result = play(env, policies, Version(0, weights), role, config.eval, config.seed, watching)
+        result = play(
+            env, policies, Version(0, weights), role, config.eval, config.seed, None, watching
+        )
     if result is None:
         raise InputError(f"The role {role!r} never appeared in {config.eval.episodes} episodes.")
     return result

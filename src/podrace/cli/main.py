@@ -26,7 +26,7 @@ Target = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="A YAML file, a Gymnasium id, file.py:function, module:function or envpool:ID.",
+        help="A YAML file, Gymnasium id, file.py:function, module:function, envpool:ID or jax:ID.",
     ),
 ]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -91,7 +91,10 @@ def train(
     steps: Steps = None,
     target_return: TargetReturn = None,
     workers: Workers = None,
-    devices: Annotated[str | None, typer.Option(metavar="auto", help="The device layout.")] = None,
+    devices: Annotated[
+        str | None,
+        typer.Option(metavar="a0_l12", help="Actor and learner devices, or 1gpu, cpu or auto."),
+    ] = None,
     init_from: Annotated[
         Path | None,
         typer.Option(metavar="D", help="Start from this run's or checkpoint's weights."),

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -34,6 +35,14 @@ def choose_display() -> Display:
     return LiveView(console) if capable else PlainLines()
 
 
+@contextmanager
+def _terminal_may_be_gone() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        words.silence_stdout()
+
+
 class LiveView:
     """Drawn between rounds, by the training thread, so that no other competes with it."""
 
@@ -47,7 +56,8 @@ class LiveView:
         self._drawn_at = 0.0
 
     def note(self, text: str) -> None:
-        self._console.print(Text(text), soft_wrap=True)
+        with _terminal_may_be_gone():
+            self._console.print(Text(text), soft_wrap=True)
 
     def update(self, progress: Progress) -> None:
         self._progress = progress
@@ -59,14 +69,16 @@ class LiveView:
             if len(self._curve) > _MOST_POINTS:
                 self._curve, self._stride = self._curve[::2], self._stride * 2
         if time.monotonic() - self._drawn_at >= _REFRESH_S:
-            self._live.start()
-            self._live.update(self._render(progress), refresh=True)
+            with _terminal_may_be_gone():
+                self._live.start()
+                self._live.update(self._render(progress), refresh=True)
             self._drawn_at = time.monotonic()
 
     def close(self) -> None:
         if self._progress is not None:
             self._live.update(self._render(self._progress))
-        self._live.stop()
+        with _terminal_may_be_gone():
+            self._live.stop()
 
     def _render(self, progress: Progress) -> RenderableType:
         width, stop = min(self._console.width, _WIDEST), progress.config["stop"]

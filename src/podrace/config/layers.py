@@ -1,6 +1,7 @@
 """Sources of settings, and how a higher one overrides a lower."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -81,14 +82,20 @@ def setting_layer(source: str, name: str, value: Any) -> Layer:
     return python_layer(source, value)
 
 
+def is_atari(env_id: str) -> bool:
+    return re.fullmatch(r"(ale_py:)?(ALE/\w+|\w+NoFrameskip)(-v\d+)?", env_id) is not None
+
+
 def recipe_layer(env_id: Any) -> Layer | None:
     """Return the settings tuned for an env id, if podrace ships any."""
     if not isinstance(env_id, str):
         return None
-    name = env_id.removeprefix("envpool:")
+    name = env_id.removeprefix("envpool:").removeprefix("jax:")
+    name = "Atari" if is_atari(name) else name
     for file in (resources.files("podrace.config") / "recipes").iterdir():
-        if file.name == f"{name}.yaml":
-            source = f"the recipe for {name}"
+        found = file.name.removesuffix(".yaml")
+        if name in (found, re.sub(r"-v\d+$", "", found)):
+            source = f"the recipe for {found}"
             return Layer(source, *yaml_reader.read_text(file.read_text("utf-8"), source))
     return None
 
@@ -124,6 +131,8 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             wrappers = [wrappers]
         if isinstance(wrappers, list | tuple):
             env["wrappers"] = [_anchored(wrapper, "id", folder) for wrapper in wrappers]
+    if isinstance(data.get("network"), dict) and data["network"].get("custom") is not None:
+        data["network"]["custom"] = _anchored(data["network"]["custom"], "id", folder)
     if "algorithm" in data:
         data["algorithm"] = _anchored(data["algorithm"], "name", folder)
     return data

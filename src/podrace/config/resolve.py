@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
 from podrace.config.layers import Layer, merge, recipe_layer
-from podrace.config.schema import BUILT_IN_ALGORITHMS, AlgorithmConfig, Config
+from podrace.config.schema import Config
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import load_reference
@@ -46,25 +47,35 @@ def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> Resolved:
     if recipe is None:
         return Resolved(config, layers, None)
     if recipe.data["algorithm"]["name"] != config.algorithm.name:
-        recipe = replace(recipe, data={k: v for k, v in recipe.data.items() if k != "algorithm"})
+        recipe = _for_any_algorithm(recipe)
+        if not recipe.data:
+            return Resolved(config, layers, None)
     return Resolved(_validate_all([recipe, *layers]), [recipe, *layers], recipe.source)
+
+
+def _for_any_algorithm(recipe: Layer) -> Layer:
+    """Keep only what describes the env, such as its network and the clipping of its rewards."""
+    clipping = {k: v for k, v in recipe.data["algorithm"].items() if k == "clip_rewards"}
+    kept = {"network": recipe.data.get("network"), "algorithm": clipping}
+    return replace(recipe, data={name: section for name, section in kept.items() if section})
 
 
 def _validate_all(layers: Sequence[Layer]) -> Config:
     data = merge(layers)
     settings = {"name": "ppo"} | data.get("algorithm", {})
     algorithm = _validate(_settings_type(settings["name"], layers), settings, layers, "algorithm")
+    data = merge([Layer("the algorithm", {"rollout": algorithm.ROLLOUT}), *layers])
     return _validate(Config, data | {"algorithm": algorithm}, layers)
 
 
 def _settings_type(name: Any, layers: Sequence[Layer]) -> type[AlgorithmConfig]:
-    if isinstance(name, str) and name in BUILT_IN_ALGORITHMS:
-        return BUILT_IN_ALGORITHMS[name]
+    if isinstance(name, str) and name in BUILT_IN:
+        return BUILT_IN[name]
     place = _place(layers, ("algorithm", "name"))
     if not isinstance(name, str) or ":" not in name:
         raise InputError(
-            f"{place}: algorithm.name must be {', '.join(BUILT_IN_ALGORITHMS)} or your own "
-            f"module:Class, not {name!r}.{suggest(str(name), BUILT_IN_ALGORITHMS)}"
+            f"{place}: algorithm.name must be {', '.join(BUILT_IN)} or your own "
+            f"module:Class, not {name!r}.{suggest(str(name), BUILT_IN)}"
         )
     settings = getattr(load_reference(name), "Settings", AlgorithmConfig)
     if not (isinstance(settings, type) and issubclass(settings, AlgorithmConfig)):
@@ -107,9 +118,11 @@ def _nearest(model: type[BaseModel], loc: Key, top: Key) -> str:
     """Suggest a sibling with a similar name, or the same name in another section."""
     *parents, word = [str(part) for part in (*top, *loc) if not isinstance(part, int)] or [""]
     known = {*_keys(model, top), *_keys(Config, ())}
-    for algorithm in () if top else BUILT_IN_ALGORITHMS.values():
+    for algorithm in () if top else BUILT_IN.values():
         known.update(_keys(algorithm, ("algorithm",)))
     siblings = sorted(str(key[-1]) for key in known if list(key[:-1]) == parents)
+    if "kwargs" in siblings and not suggest(word, siblings):
+        return " An argument goes under kwargs."
     elsewhere = sorted((key for key in known if key[-1] == word), key=lambda key: (len(key), key))
     if elsewhere:
         return f" Did you mean {'.'.join(map(str, elsewhere[0]))!r}?"

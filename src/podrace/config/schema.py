@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
+from podrace.config.algorithms import AlgorithmConfig
+from podrace.config.devices import DeviceText
 from podrace.config.values import (
     AutoCount,
     Count,
-    Fraction,
     Keywords,
     Natural,
     NonNegative,
@@ -19,8 +20,6 @@ from podrace.config.values import (
     Real,
     Rule,
     RuleText,
-    Schedule,
-    Scheduled,
     Section,
 )
 
@@ -60,29 +59,7 @@ class Call(Section):
 class EnvConfig(Call):
     wrappers: Annotated[tuple[Call, ...], OneOrMore] = ()
     max_episode_steps: Count | None = None
-
-
-class AlgorithmConfig(Section):
-    """What every algorithm's settings have. A user's own learner subclasses it."""
-
-    name: str
-
-
-class PPOConfig(AlgorithmConfig):
-    name: str = "ppo"
-    learning_rate: Scheduled = Schedule(start=1e-3)
-    critic_learning_rate: Scheduled | None = None
-    gamma: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
-    epochs: Annotated[int, Range(1, 1000, whole=True)] = 8
-    batch_size: Annotated[int, Range(2, whole=True)] | None = None
-    minibatch_size: Count = 256
-    clip_range: Scheduled = Schedule(start=0.2, end=0.2)
-    entropy_coef: Scheduled = Schedule(start=0.01)
-    value_coef: NonNegative = 0.5
-    max_grad_norm: Positive | None = 0.5
-    kl_limit: Positive | None = 0.1
-    normalize_rewards: bool = True
+    atari_preprocessing: bool = True
 
 
 class NetworkConfig(Section):
@@ -92,6 +69,16 @@ class NetworkConfig(Section):
     shared_critic: bool = False
     normalize_observations: bool = True
     initial_std: Positive = 1.0
+    encoder: Literal["auto", "nature", "residual", "small", "flat"] = "auto"
+    memory: Literal["gru", "lstm"] | None = None
+    memory_size: Annotated[int, Range(1, 16_384, whole=True)] = 64
+    sequence_length: Count = 16
+    custom: Call | None = None
+
+    @property
+    def state_size(self) -> int:
+        """The floats in one agent's memory."""
+        return {None: 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
 
     @model_validator(mode="after")
     def _one_torso(self) -> "NetworkConfig":
@@ -105,6 +92,23 @@ class RolloutConfig(Section):
     length: Count = 128
     groups: AutoCount = "auto"
     lag: Annotated[int, Range(0, 16, whole=True)] = 0
+    weights_timeout_s: NonNegative | None = None
+    first_ready: bool = False
+    max_lag: Annotated[int, Range(1, 64, whole=True)] = 4
+
+    @property
+    def timing_matters(self) -> bool:
+        return self.first_ready or self.weights_timeout_s is not None
+
+    @property
+    def most_lag(self) -> int:
+        return self.max_lag if self.timing_matters else self.lag
+
+    @model_validator(mode="after")
+    def _lag_within_max(self) -> "RolloutConfig":
+        if self.lag > self.most_lag:
+            raise ValueError(f"max_lag ({self.max_lag}) cannot be below lag ({self.lag})")
+        return self
 
 
 def default_groups(envs: int) -> int:
@@ -117,8 +121,8 @@ def default_groups(envs: int) -> int:
 
 class LayoutConfig(Section):
     workers: Annotated[int | Literal["auto"], Range(0, 4096, whole=True, word="auto")] = "auto"
-    inference: Literal["auto", "central", "local"] = "auto"
-    devices: Literal["auto"] = "auto"
+    inference: Literal["auto", "central", "local", "compiled"] = "auto"
+    devices: DeviceText = "auto"
     start_timeout_s: Positive = 300.0
     step_timeout_s: Positive = 60.0
 
@@ -184,6 +188,3 @@ class Config(Section):
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     eval: EvalConfig = Field(default_factory=EvalConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
-
-
-BUILT_IN_ALGORITHMS: dict[str, type[AlgorithmConfig]] = {"ppo": PPOConfig}

@@ -95,7 +95,7 @@ def untyped(value: Any) -> Any:
         return _WORDS.get(value.lower(), str(value))
     if type(value) is dict:
         return {untyped(key): untyped(item) for key, item in value.items()}
-    return [untyped(item) for item in value] if type(value) is list else value
+    return type(value)(map(untyped, value)) if type(value) in (list, tuple) else value
 
 
 def _listed(value: Any) -> Any:

@@ -22,6 +22,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+TUPLE_TAG = "!tuple"
 _YAML_TAG = "tag:yaml.org,2002:"
 
 
@@ -58,6 +59,7 @@ def _decode(raw: bytes, path: Path) -> str:
 
 def read_text(text: str, source: str) -> Document:
     reader = _Reader(source)
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # As pasted from a web page.
     try:
         root = yaml.compose(text, _Composer)
         return Document(None if root is None else reader.read(root, ()), reader.lines)
@@ -69,6 +71,8 @@ def read_text(text: str, source: str) -> Document:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in problem:
             problem = "YAML does not allow a tab here. Use spaces"
+        elif "'`'" in problem:
+            problem = "remove the ``` lines, which are Markdown and not YAML"
         raise InputError(f"{source}, line {line}: {problem}.") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -122,14 +126,16 @@ class _Reader:
     def read(self, node: yaml.Node, key: Key, depth: int = 0) -> Any:
         self.nodes += 1
         _check_size(self.nodes, depth)
-        if not node.tag.startswith(_YAML_TAG) or "python/" in node.tag:
+        is_tuple = node.tag == TUPLE_TAG
+        if not (is_tuple or node.tag.startswith(_YAML_TAG)) or "python/" in node.tag:
             raise self._error(node, f"the tag {node.tag} is not supported")
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, key, depth)
         if isinstance(node, yaml.SequenceNode):
             for index, item in enumerate(node.value):
                 self.lines[(*key, index)] = item.start_mark.line + 1
-            return [self.read(item, (*key, i), depth + 1) for i, item in enumerate(node.value)]
+            items = [self.read(item, (*key, i), depth + 1) for i, item in enumerate(node.value)]
+            return tuple(items) if is_tuple else items
         if node.tag == _YAML_TAG + "null":
             return None
         quoted = isinstance(node, yaml.ScalarNode) and node.style is not None

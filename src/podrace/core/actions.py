@@ -1,11 +1,11 @@
 """Turns sampled actions into the ones that an env takes: offsets, bounds, shapes and types."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
-
-_UNBOUNDED = 1e30
-"""Envs often write the largest float for "no bound"."""
 
 
 class ActionDecoder:
@@ -29,24 +29,24 @@ class ActionDecoder:
                 columns, discrete = slice(discrete, discrete + leaf.size), discrete + leaf.size
                 self._leaves.append((leaf, columns, None))
 
-    def __call__(self, sampled: Array) -> Arrays:
-        actions = {}
+    def __call__(self, sampled: Any, usable: Callable[[Any], Any] = np.dtype) -> Arrays:
+        """`sampled` may be JAX's, inside a program. Then `usable` gives the types that it has."""
+        xp, actions = sampled.__array_namespace__(), {}
         for leaf, columns, scaling in self._leaves:
             values = sampled[:, columns].reshape(-1, *leaf.shape)
             if scaling is None:
-                values = values + leaf.low
+                values = values + leaf.low[None]
             else:
-                values = scaling[0] + scaling[1] * values
-                values = values if leaf.dtype.kind == "f" else np.rint(values)
-                values = np.minimum(np.maximum(values, leaf.low), leaf.high)
-            actions[leaf.name] = values.astype(leaf.dtype)
+                values = scaling[0][None] + scaling[1][None] * values
+                values = values if leaf.dtype.kind == "f" else xp.round(values)
+                values = xp.minimum(xp.maximum(values, leaf.low[None]), leaf.high[None])
+            actions[leaf.name] = values.astype(usable(leaf.dtype))
         return actions
 
 
 def _centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
-    has_low, has_high = (
-        np.abs(bound.astype(float)) < _UNBOUNDED for bound in (leaf.low, leaf.high)
-    )
+    unbounded = 1e30 if leaf.dtype.kind == "f" else 2**31 - 1  # A type's own limit is no bound.
+    has_low, has_high = (np.abs(bound.astype(float)) < unbounded for bound in (leaf.low, leaf.high))
     low, high = np.where(has_low, leaf.low, 0).astype(float), np.where(has_high, leaf.high, 0)
     centre = np.select(
         [has_low & has_high, has_low, has_high], [(low + high) / 2, low + 1, high - 1.0]

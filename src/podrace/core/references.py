@@ -81,6 +81,28 @@ def reference_to(target: Any) -> str | None:
     return f"{Path(file).resolve()}:{name}"
 
 
+def in_running_script(reference: str) -> Any:
+    """Return the object itself if it is in the script that is running, or else the reference.
+
+    Importing that script a second time would lose whatever its main block has set up.
+    """
+    place, attribute = split_reference(reference)
+    main = sys.modules["__main__"]
+    file = getattr(main, "__file__", None)
+    is_main = file is not None and place.endswith(".py") and Path(place) == Path(file).resolve()
+    return getattr(main, attribute, reference) if is_main else reference
+
+
+def is_loaded(reference: str) -> bool:
+    """Whether following the reference would run no code that has not already run."""
+    place = split_reference(reference)[0]
+    files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    return place in sys.modules or any(
+        isinstance(f, str) and f.endswith(Path(place).name) and Path(f).resolve() == Path(place)
+        for f in files
+    )
+
+
 def refuse_while_importing() -> None:
     """Stop a script from training again when it is imported for the env that it defines."""
     if _loading:

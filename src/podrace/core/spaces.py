@@ -20,6 +20,9 @@ Arrays = dict[str, Array]
 MASK = "action_mask"
 """The entry of an observation batch that holds a masked role's legal actions."""
 
+MEMORY = "memory"
+"""The entry that holds a recurrent policy's state from before it saw the observation."""
+
 Path = tuple[str | int, ...]
 Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
 
@@ -50,6 +53,11 @@ class Leaf:
     def choices(self) -> list[int]:
         """How many values each element of a discrete leaf can take."""
         return (self.high.astype(np.int64) - self.low + 1).ravel().tolist()
+
+    @property
+    def width(self) -> int:
+        """Its features once encoded, when each discrete value is one-hot."""
+        return self.size if self.kind in ("box", "multi_binary") else sum(self.choices)
 
     @cached_property
     def storage(self) -> np.dtype[Any]:
@@ -184,17 +192,9 @@ class RoleSpec:
     def continuous(self) -> int:
         return sum(leaf.size for leaf in self.action if leaf.kind == "box")
 
-    @property
+    @cached_property
     def action_dims(self) -> int:
         return len(self.choices) + self.continuous
-
-    @property
-    def features(self) -> int:
-        """The width of an encoded observation, in which discrete values are one-hot."""
-        return sum(
-            leaf.size if leaf.kind in ("box", "multi_binary") else sum(leaf.choices)
-            for leaf in self.observation
-        )
 
     @property
     def observation_bytes(self) -> int:

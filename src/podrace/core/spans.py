@@ -43,6 +43,7 @@ class Ledger:
     """The account of the thread that creates it."""
 
     def __init__(self, thread: str) -> None:
+        self.thread = thread
         self.stack: list[Kind] = ["other"]
         self._spans = Spans(thread, {}, {}, [])
         self._wall, self._cpu = perf_counter(), thread_time()
@@ -67,7 +68,7 @@ class Ledger:
 
     def drain(self) -> Spans:
         self.charge()
-        spans, self._spans = self._spans, Spans(self._spans.thread, {}, {}, [])
+        spans, self._spans = self._spans, Spans(self.thread, {}, {}, [])
         return spans
 
 

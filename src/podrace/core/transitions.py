@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from podrace.core.bulk import move_together
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.steps import concatenate_arrays, concatenate_info, take
 
@@ -44,14 +45,22 @@ class Transitions:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Transitions]) -> Transitions:
+        """Join the parts. Their observations may be moved, so they must not be read again."""
         if len(parts) == 1:
             return parts[0]
         columns: dict[str, Any] = {}
         for field in fields(cls):
             values = [getattr(part, field.name) for part in parts]
-            join: Any = concatenate_arrays if isinstance(values[0], dict) else np.concatenate
-            columns[field.name] = join(values)
+            if field.name == "obs":
+                columns["obs"] = {key: move_together([v[key] for v in values]) for key in values[0]}
+            else:
+                join: Any = concatenate_arrays if field.name == "cut_obs" else np.concatenate
+                columns[field.name] = join(values)
         return cls(**columns)
+
+    def take(self, rows: Array) -> Transitions:
+        """Copy some rows. A row that is not cut must still be followed by its successor."""
+        return Transitions(**self._columns(rows, (np.cumsum(self.cut) - 1)[rows[self.cut[rows]]]))
 
     def split(self, rows: int) -> tuple[Transitions, Transitions]:
         """Return the first `rows` and the rest, with a new cut between them if none was there."""
@@ -73,7 +82,7 @@ class Transitions:
             values[self.cut] = self.cut_obs[name]
         return following
 
-    def _columns(self, rows: slice, cuts: slice) -> dict[str, Any]:
+    def _columns(self, rows: Array | slice, cuts: Array | slice) -> dict[str, Any]:
         plain = {name: v[rows] for name, v in vars(self).items() if not isinstance(v, dict)}
         return {**plain, "obs": take(self.obs, rows), "cut_obs": take(self.cut_obs, cuts)}
 

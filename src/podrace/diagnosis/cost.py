@@ -1,15 +1,16 @@
 """Predicts how long a run takes in each layout, and picks the quickest.
 
 The env's cost is measured. The constants are podrace's own costs on a server core; only their
-order of magnitude decides anything. benchmarks/layouts.py checks the choices against real runs.
+order of magnitude decides anything. benchmarks/auto_layout.py checks the choices against real runs.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from podrace.core.errors import format_bytes
 
-INFERENCE_CALL_S = 90e-6
+INFERENCE_CALL_S = 70e-6
 """One group's inference, checking and recording, apart from the network's arithmetic."""
 FLOPS = 50e9
 MESSAGE_MAIN_S = 150e-6
@@ -21,7 +22,7 @@ START_CPU_S = {"inline": 0.0, "central": 0.4, "local": 2.0}
 JAX_BYTES = 250e6
 MOST_WORKERS = 256
 
-Name = Literal["inline", "central", "local"]
+Name = Literal["inline", "central", "local", "compiled"]
 
 
 class Layout(NamedTuple):
@@ -30,7 +31,11 @@ class Layout(NamedTuple):
 
     def __str__(self) -> str:
         plural = "" if self.workers == 1 else "s"
-        return f"{self.placement} with {self.workers} worker{plural}" if self.workers else "inline"
+        return (
+            f"{self.placement} with {self.workers} worker{plural}"
+            if self.workers
+            else self.placement
+        )
 
 
 class Workload(NamedTuple):
@@ -64,10 +69,8 @@ def predict_s(layout: Layout, work: Workload, machine: Machine) -> float:
     learn_s = work.learning_flops * work.envs * work.length / FLOPS
     cpu_s = work.instances * work.step_cpu_s + work.groups * inference_s
     if placement == "inline":
-        acting_s = work.length * (work.instances * step_s + work.groups * inference_s)
-        return work.rounds * (acting_s + learn_s)
-
-    if placement == "local":
+        chain_s = work.instances * step_s + work.groups * inference_s
+    elif placement == "local":
         group_s = math.ceil(work.instances / work.groups) * step_s + inference_s
         chain_s = math.ceil(work.groups / workers) * group_s + ROUND_MESSAGE_S / work.length
         cpu_s += workers * ROUND_MESSAGE_S / work.length
@@ -87,18 +90,17 @@ def predict_s(layout: Layout, work: Workload, machine: Machine) -> float:
 
 
 def choose(
-    work: Workload, machine: Machine, workers: int | None, inference: str | None
+    work: Workload, machine: Machine, workers: int | None, allowed: Sequence[Name]
 ) -> tuple[Layout, str]:
     """Return the best layout that agrees with what the user fixed, and the reason for it."""
-    most: dict[Name, int] = {"local": work.groups, "central": work.instances}
-    if inference is not None:
-        most = {name: count for name, count in most.items() if name == inference}
+    limits: dict[Name, int] = {"local": work.groups, "central": work.instances}
+    most = {name: count for name, count in limits.items() if name in allowed}
     if workers is not None:
         usable = min(workers, max(most.values()))
         options = [Layout(name, usable) for name, count in most.items() if usable <= count]
         best = min(options, key=lambda layout: predict_s(layout, work, machine))
         if usable < workers:
-            unit = "groups" if inference == "local" else "env instances"
+            unit = "env instances" if "central" in most else "groups"
             return best, f"{workers} were asked for, but there are only {usable} {unit} to share"
         return best, "as asked" if len(options) == 1 else "the quicker placement for this many"
 
@@ -106,11 +108,9 @@ def choose(
         each = work.worker_bytes + (JAX_BYTES if layout.placement == "local" else 0)
         return layout.workers <= 1 or layout.workers * each <= machine.spare_bytes
 
-    options = [Layout("inline", 0)] * (inference is None) + [
-        Layout(name, n)
-        for name, count in most.items()
-        for n in range(1, min(count, MOST_WORKERS) + 1)
-    ]
+    options = [Layout("inline", 0)] * ("inline" in allowed)
+    for name, count in most.items():
+        options += [Layout(name, n) for n in range(1, min(count, MOST_WORKERS) + 1)]
     seconds = {layout: predict_s(layout, work, machine) for layout in options}
     quickest = min(seconds[layout] for layout in options if fits(layout))
     # A gain within the model's error is not worth another process.

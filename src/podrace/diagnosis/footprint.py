@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
+from podrace.config.images import find_images
 from podrace.config.schema import Config
 from podrace.core.spaces import RoleSpec
 
 _BOOKKEEPING_BYTES = 200
 """For each transition: its reward, flags and origin, in every copy, and its place in each epoch."""
-_COPIES = 4
-"""Of each observation, at the peak: as recorded, sorted, merged, and on the device."""
+_ENCODED_IMAGE = 512
+"""The most features that an image becomes."""
 
 
 class Footprint(NamedTuple):
@@ -22,24 +23,29 @@ class Footprint(NamedTuple):
 
 def footprint(config: Config, envs: int, specs: Iterable[RoleSpec]) -> Footprint:
     """Estimate for one decision of each role in each env step. No roles give a lower bound."""
-    network, rollout = config.network, config.rollout
+    network, in_flight = config.network, config.rollout.most_lag + 1
     critic_hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
-    actor = critic = 0
+    weights = actor = critic = 0
     transition_bytes = _BOOKKEEPING_BYTES
     for spec in specs:
-        outputs = sum(spec.choices) + spec.continuous
-        actor += _weights(spec.features, *network.hidden, outputs)
-        critic += 0 if network.shared_critic else _weights(spec.features, *critic_hidden, 1)
-        widest = max(0, *network.hidden, *critic_hidden)
-        transition_bytes += (_COPIES + rollout.lag) * spec.observation_bytes
-        transition_bytes += 4 * (3 * spec.features + 2 * widest + 2 * outputs)
-    transitions = max(envs * rollout.length, getattr(config.algorithm, "batch_size", None) or 0)
+        images = find_images(spec, network)
+        vector = sum(leaf.width for leaf in spec.observation) - sum(i.leaf.width for i in images)
+        inputs, outputs = vector + _ENCODED_IMAGE * len(images), sum(spec.choices) + spec.continuous
+        memory = [4 * network.memory_size, network.memory_size] if network.memory else []
+        own_actor = _weights(inputs, *network.hidden, *memory, outputs)
+        own_critic = 0 if network.shared_critic else _weights(inputs, *critic_hidden, 1)
+        convolutions = sum(image.multiplies for image in images)
+        weights += own_actor + own_critic
+        actor += own_actor + convolutions
+        critic += own_critic and own_critic + convolutions
+        transition_bytes += in_flight * (spec.observation_bytes + 4 * network.state_size)
+        widest = 0 if images else max(0, *network.hidden, *critic_hidden, *memory)
+        transition_bytes += 4 * (4 * vector + 2 * widest + 2 * outputs)
+    batch_size = getattr(config.algorithm, "batch_size", None) or 0
+    transitions = max(envs * config.rollout.length, batch_size)
     passes = 1 + 3 * getattr(config.algorithm, "epochs", 1)
     return Footprint(
-        2 * actor,
-        2 * (actor + critic) * passes,
-        transitions * transition_bytes,
-        40 * (actor + critic),
+        2 * actor, 2 * (actor + critic) * passes, transitions * transition_bytes, 40 * weights
     )
 
 

@@ -13,13 +13,14 @@ from podrace.core.seeding import Streams, global_generator_state, seed_global_ge
 from podrace.core.steps import Env, Step
 from podrace.core.validation import find_reported_fault
 from podrace.envs.inspection import Inspector
-from podrace.envs.probe import fingerprint, play_randomly
+from podrace.envs.probe import SAME_EPISODES, fingerprint, play_randomly, trace
 from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 
 _PASS_S = 4.0
 """Each of the passes over a slow env stops after this long."""
 _SIZED_ENVS = 4
+_SHORT = 50
 
 
 @dataclass
@@ -60,9 +61,13 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
         if not report.problems:
             with closing(source.open(pulse, envs, seed + 1)) as env:
                 _replay(env, streams, first, report)
-                other = islice(play_randomly(env, Streams(seed + 1)), 1)
-                if [fingerprint(played.step) for played in other] == first[:1]:
-                    report.notes.append("Two different seeds gave the same first observation.")
+                varies = trace(env, streams, _SHORT) != first[:_SHORT]
+            with closing(source.open(pulse, envs, seed + 1)) as env:
+                seedless = trace(env, streams, _SHORT, "other seeds") == first[:_SHORT]
+            if seedless and varies:
+                report.problems.append(SAME_EPISODES)
+            elif seedless:
+                report.notes.append("Two different seeds gave the same episodes.")
             if not report.episodes:
                 report.notes.append(
                     f"No episode ended in {report.steps:,} steps. If none ever does there is no "

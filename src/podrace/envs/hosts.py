@@ -2,6 +2,8 @@
 
 import _thread
 import contextlib
+import faulthandler
+import os
 import signal
 import sys
 import threading
@@ -11,10 +13,12 @@ from typing import Any
 
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import EnvError
-from podrace.envs.pulse import Pulse, Watchdog
+from podrace.envs.pulse import CANCELLED, Pulse, Watchdog
 from podrace.envs.source import EnvSource
 from podrace.envs.workers.process import Worker, stop_workers
 from podrace.envs.workers.reaper import Reaper
+
+_STUCK_S = 5.0
 
 
 class _Hung(BaseException):
@@ -22,51 +26,86 @@ class _Hung(BaseException):
 
 
 class InProcess:
-    """Watches envs that step in this process.
+    """Watches envs that step in this process. It works only if made in the main thread.
 
-    A hang is broken by a signal, so only in the main thread, only where the env is waiting or in
-    Python code, and never under a debugger.
+    A hang is broken by a signal, except under a debugger. Native code may never let that through,
+    and then the only way out is to end the process, after `last_words`. A crash prints the Python
+    stack. Workers are the real protection against both.
     """
 
-    def __init__(self, layout: LayoutConfig, reaper: Reaper) -> None:
-        self.pulse = Pulse()
-        self._reaper = reaper
+    def __init__(
+        self, layout: LayoutConfig, reaper: Reaper, last_words: Callable[[str], None] | None = None
+    ) -> None:
+        self._layout, self._reaper, self._last_words = layout, reaper, last_words
+        self._in_main = threading.current_thread() is threading.main_thread()
+        self._pulses: list[Pulse] = []
+        self._watchdogs: list[Watchdog] = []
         self._hang: str | None = None
-        self._watchdog = None
+        self._running = False
+        self._answered = threading.Event()
         self._signal = getattr(signal, "SIGUSR2", None) or getattr(signal, "SIGBREAK")  # noqa: B009
-        if threading.current_thread() is threading.main_thread():
+        if self._in_main:
             self._previous = signal.signal(self._signal, self._on_signal)
-            self._watchdog = Watchdog(self.pulse, layout, self._on_hang)
+        if not faulthandler.is_enabled() and sys.__stderr__ is not None:
+            faulthandler.enable(sys.__stderr__)
+
+    def new_pulse(self) -> Pulse:
+        """Each thread that steps envs needs its own."""
+        self._pulses.append(pulse := Pulse())
+        if self._in_main:
+            self._watchdogs.append(Watchdog(pulse, self._layout, self._on_hang))
+        return pulse
+
+    def cancel(self) -> None:
+        for pulse in self._pulses:
+            pulse.cells[CANCELLED] = 1
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Enclose calls into envs. The processes that they start belong to the run."""
+        """Enclose calls into envs, and waits for them. What they start belongs to the run.
+
+        The mark is in the whole process's environment. So a run in a side thread sets none, or it
+        would claim what the program's main thread starts.
+        """
+        self._running = True
         try:
-            with self._reaper.marking():
+            with self._reaper.marking() if self._in_main else contextlib.nullcontext():
                 yield
         except _Hung as hung:
             raise EnvError(f"The main process {hung}") from None
+        finally:
+            self._running = False
 
     def close(self) -> None:
-        if self._watchdog is not None:
-            self._watchdog.stop()
+        for watchdog in self._watchdogs:
+            watchdog.stop()
+        if self._in_main:
             signal.signal(self._signal, self._previous or signal.SIG_DFL)
 
     def _on_hang(self, description: str) -> None:
-        if _is_debugging():
+        if not self._running or _is_debugging():
             return
         self._hang = description
+        self._answered.clear()
         if sys.platform == "win32":
             _thread.interrupt_main(self._signal)
         else:
             signal.pthread_kill(threading.main_thread().ident or 0, self._signal)
+        if not self._answered.wait(_STUCK_S):
+            try:
+                print(f"Error: The main process {description}", file=sys.stderr, flush=True)
+                if self._last_words is not None:
+                    self._last_words(f"The main process {description}")
+            finally:
+                os._exit(1)
 
     def _on_signal(self, number: int, frame: Any) -> None:
         hang, self._hang = self._hang, None
-        if hang is not None:
-            raise _Hung(hang)
-        if callable(self._previous):
+        self._answered.set()
+        if hang is None and callable(self._previous):
             self._previous(number, frame)
+        elif hang is not None and self._running:
+            raise _Hung(hang)
 
 
 def _is_debugging() -> bool:

@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from podrace.envs.probe import wrapper_warnings
+
 
 class Inspector:
     """Collects each kind of breach once, with the step at which it was first seen."""
@@ -16,6 +18,7 @@ class Inspector:
         self.step = 0
 
     def wrap(self, env: Any) -> Any:
+        self.breaches |= {text: text for text in wrapper_warnings(env)}
         if isinstance(env, gymnasium.vector.VectorEnv):
             return _InspectedVector(env, self)
         return _Inspected(env, self) if isinstance(env, gymnasium.Env) else env

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 
 from podrace.core.errors import InputError, import_extra, suggest
 
@@ -14,6 +15,10 @@ def check_task(task: str) -> None:
     known = import_extra("envpool", "envpool").list_all_envs()
     if task not in known:
         raise InputError(f"EnvPool has no env {task!r}.{suggest(task, known)}")
+
+
+def options(task: str) -> list[str]:
+    return [*import_extra("envpool", "envpool").make_spec(task).config._fields, "render_mode"]
 
 
 class Pool(VectorEnv[Any, Any, Any]):
@@ -28,10 +33,12 @@ class Pool(VectorEnv[Any, Any, Any]):
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.render_mode = kwargs.get("render_mode")
-        options = {key: value for key, value in kwargs.items() if key != "render_mode"}
-        spec = self._envpool.make_spec(task, **options)
+        known = {key: value for key, value in kwargs.items() if key != "render_mode"}
+        spec = self._envpool.make_spec(task, **known)
         self.single_observation_space = spec.gymnasium_observation_space
         self.single_action_space = spec.gymnasium_action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if options is None:

@@ -1,11 +1,12 @@
 """A brief look at one instance of an env: its roles, its cost, and whether it can be replayed."""
 
+import dataclasses
 import statistics
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from time import perf_counter, process_time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -22,19 +23,34 @@ _TIMING_S = 0.1
 _FEWEST_STEPS = 6
 _SLOW_CONSTRUCTION_S = 1.0
 
+SAME_EPISODES = (
+    "The env is random, but its seed changes nothing, so every copy plays the same episodes. Call "
+    "super().reset(seed=seed), and draw only from self.np_random."
+)
+_STATEFUL_WRAPPERS = {
+    "NormalizeObservation": "Its statistics are not saved, so the policy will fail once it is "
+    "loaded. Remove it: network.normalize_observations does that job.",
+    "NormalizeReward": "Returns and stop rules will be in its units, not the env's. Remove it: "
+    "algorithm.normalize_rewards does that job.",
+}
+
 
 class Probe(NamedTuple):
     roles: dict[str, RoleSpec]
-    width: int
+    compiled: bool
+    """Whether the env is written in JAX."""
+    width: int = 1
     """The envs in the instance. Costs are for one step of them all."""
-    step_cpu_s: float
-    step_wait_s: float
+    step_cpu_s: float = 0.0
+    step_wait_s: float = 0.0
     """Wall time in which the env used no CPU of its own process."""
-    instance_bytes: int
-    process_bytes: int
+    instance_bytes: int = 0
+    process_bytes: int = 0
     """The resident memory of a process that holds one instance."""
-    uses_global_generator: bool
-    ignores_seed: bool
+    uses_global_generator: bool = False
+    ignores_seed: bool = False
+    warnings: tuple[tuple[str, str], ...] = ()
+    """The kind and the message of each."""
 
 
 class Played(NamedTuple):
@@ -43,11 +59,14 @@ class Played(NamedTuple):
     cpu_s: float
 
 
-def play_randomly(env: Env, streams: Streams) -> Iterator[Played]:
-    """Yield a reset, then steps of legal random actions, until the env gives faulty data."""
+def play_randomly(env: Env, streams: Streams, purpose: str = "probe") -> Iterator[Played]:
+    """Yield a reset, then steps of legal random actions, until the env gives faulty data.
+
+    Another `purpose` gives the env other seeds, and the same actions.
+    """
     rng = streams.generator("random play")
     decoders: dict[str, ActionDecoder] = {}
-    step = env.reset(streams.seeds("probe", range(env.num_envs)))
+    step = env.reset(streams.seeds(purpose, range(env.num_envs)))
     yield Played(step, 0.0, 0.0)
     while True:
         actions = {}
@@ -75,19 +94,46 @@ def fingerprint(step: Step) -> str:
     )
 
 
-def probe_env(pulse: Pulse, source: EnvSource, count: int, streams: Streams) -> Probe:
-    """`count` is how many envs to ask of a sized source."""
+def trace(env: Env, streams: Streams, steps: int, purpose: str = "probe") -> list[str]:
+    return [
+        fingerprint(played.step) for played in islice(play_randomly(env, streams, purpose), steps)
+    ]
+
+
+def wrapper_warnings(env: Any) -> list[str]:
+    """Warn of wrappers that keep running statistics, which no checkpoint would hold."""
+    found = []
+    while env is not None:
+        if advice := _STATEFUL_WRAPPERS.get(name := type(env).__name__):
+            found.append(f"The env is wrapped in {name}. {advice}")
+        env = vars(env).get("env") or next(iter(vars(env).get("envs") or ()), None)
+    return found
+
+
+def probe_env(
+    pulse: Pulse, source: EnvSource, count: int, streams: Streams, may_compile: bool
+) -> Probe:
+    """`count` is how many envs to ask of a sized source.
+
+    A JAX env that `may_compile` is pure and needs no layout, so it is not played.
+    """
     envs, seed = range(count if source.sized else 1), streams.seeds("global", range(1))[0]
     process = psutil.Process()
     seed_global_generators(seed)
     generators = global_generator_state()
+    made: list[Any] = []
 
-    def trace(env: Env, steps: int) -> list[str]:
-        return [fingerprint(played.step) for played in islice(play_randomly(env, streams), steps)]
+    def keep(instance: Any) -> Any:
+        made.append(instance)
+        return instance
 
     started = perf_counter()
-    with closing(source.open(pulse, envs, seed)) as env:
+    with closing(dataclasses.replace(source, outermost=keep).open(pulse, envs, seed)) as env:
         slow = perf_counter() - started > _SLOW_CONSTRUCTION_S
+        compiled = hasattr(made[0], "advance")
+        if compiled and may_compile:
+            return Probe(dict(env.roles), compiled)
+        warnings = [("stateful_wrapper", text) for text in wrapper_warnings(made.pop())]
         first: list[str] = []
         cpu_s, wait_s = [], []
         for index, played in enumerate(play_randomly(env, streams)):
@@ -103,16 +149,22 @@ def probe_env(pulse: Pulse, source: EnvSource, count: int, streams: Streams) -> 
                 break
         width, resident = env.num_envs, process.memory_info().rss
         uses_global = global_generator_state() != generators
-        # A second instance is the fairer test, as an env may count its own episodes.
-        repeats = slow and trace(env, len(first)) == first
-    instance_bytes = 0
-    if not repeats:
+        repeats_in_place = trace(env, streams, len(first)) == first
+
+    # A new instance is the fairer test, as an env may count its episodes or draw a map just once.
+    repeats, instance_bytes = repeats_in_place, 0
+    if not (slow and repeats_in_place):
         before = process.memory_info().rss
         with closing(source.open(pulse, envs, seed)) as env:
-            repeats = trace(env, len(first)) == first
+            repeats = trace(env, streams, len(first)) == first
             instance_bytes = max(0, process.memory_info().rss - before)
+    if repeats and not (repeats_in_place or uses_global or warnings):
+        with closing(source.open(pulse, envs, seed)) as env:
+            if trace(env, streams, len(first), "other seeds") == first:
+                warnings.append(("identical_envs", SAME_EPISODES))
     return Probe(
         roles,
+        compiled,
         width,
         statistics.fmean(cpu_s or [0.0]),
         statistics.median(wait_s or [0.0]),  # The median ignores being scheduled out.
@@ -120,4 +172,5 @@ def probe_env(pulse: Pulse, source: EnvSource, count: int, streams: Streams) -> 
         resident,
         uses_global,
         not repeats,
+        tuple(warnings),
     )

@@ -60,10 +60,11 @@ class Watchdog:
         pulse: Pulse,
         layout: LayoutConfig,
         on_hang: Callable[[str], None],
-        on_look: Callable[[], None] = lambda: None,
+        is_awaited: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`is_awaited` is asked at every look. An idle process that someone awaits is stuck."""
         self._pulse, self._layout = pulse, layout
-        self._on_hang, self._on_look = on_hang, on_look
+        self._on_hang, self._is_awaited = on_hang, is_awaited
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
@@ -77,9 +78,10 @@ class Watchdog:
         last: list[int] = []
         still_s = 0.0
         while not self._stopped.wait(nap_s):
-            self._on_look()
+            awaited = self._is_awaited()
             now = self._pulse.cells.tolist()
-            still_s = still_s + nap_s if now == last and now[PHASE] != Phase.IDLE else 0.0
+            due = awaited or now[PHASE] != Phase.IDLE
+            still_s = still_s + nap_s if due and now == last else 0.0
             last = now
             stepping = now[PHASE] in (Phase.STEP, Phase.CLOSE)
             setting = "step_timeout_s" if stepping else "start_timeout_s"

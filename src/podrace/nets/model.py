@@ -1,5 +1,7 @@
 """All of a role's weights, and their form as named arrays."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,27 +10,10 @@ from jaxtyping import Array, Float
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
 from podrace.core.seeding import Streams
-from podrace.core.spaces import Arrays, RoleSpec
-from podrace.nets.networks import Actor, Critic, from_arrays, to_arrays
-from podrace.nets.observations import Moments
-
-
-class Blueprint(NamedTuple):
-    """What decides a role's initial weights. Any process can build the same ones from it."""
-
-    role: str
-    spec: RoleSpec
-    network: NetworkConfig
-    seed: int
-
-    def acting(self) -> "Acting":
-        rng = Streams(self.seed).generator("actor", self.role)
-        moments = Moments.initial(self.spec) if self.network.normalize_observations else None
-        return Acting(Actor(self.spec, self.network, rng), moments)
-
-    def valuing(self) -> "Valuing":
-        rng = Streams(self.seed).generator("critic", self.role)
-        return Valuing(Critic(self.spec, self.network, rng), np.array([0, 1], np.float32))
+from podrace.core.spaces import MEMORY, Arrays, RoleSpec
+from podrace.nets.layers import from_arrays, to_arrays
+from podrace.nets.networks import Actor, Critic
+from podrace.nets.observations import Features, Moments, Reader
 
 
 class Acting(NamedTuple):
@@ -54,7 +39,7 @@ class Valuing(NamedTuple):
     returns: Float[Array, "2"] | spaces.Array
     """The mean and deviation that turn the critic's output into the env's reward units."""
 
-    def value(self, features: Float[Array, "B F"], hidden: Float[Array, "B H"]) -> Array:
+    def value(self, features: Features, hidden: Float[Array, "B H"]) -> Float[Array, " B"]:
         return self.critic(features, hidden) * self.returns[1] + self.returns[0]
 
     def to_arrays(self) -> Arrays:
@@ -62,3 +47,36 @@ class Valuing(NamedTuple):
 
     def with_arrays(self, arrays: Arrays) -> "Valuing":
         return from_arrays(self, "valuing", arrays)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What decides a role's initial weights. Any process can build the same ones from it."""
+
+    role: str
+    spec: RoleSpec
+    network: NetworkConfig
+    seed: int
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.spec, self.network)
+
+    @cached_property
+    def acting(self) -> Acting:
+        rng = Streams(self.seed).generator("actor", self.role)
+        moments = Moments.initial(self.reader) if self.network.normalize_observations else None
+        return Acting(Actor(self.reader, self.network, rng), moments)
+
+    @cached_property
+    def valuing(self) -> Valuing:
+        rng = Streams(self.seed).generator("critic", self.role)
+        critic = Critic(self.reader, self.network, len(self.acting.actor.head.weight), rng)
+        return Valuing(critic, np.array([0, 1], np.float32))
+
+    def empty(self, rows: int) -> Arrays:
+        """Return a batch of all that the network reads: observations, masks and memory."""
+        batch = self.spec.empty(rows)
+        if self.network.state_size:
+            batch[MEMORY] = np.zeros((rows, self.network.state_size), np.float32)
+        return batch

@@ -1,33 +1,90 @@
 """From raw observations to the features that a network reads."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from podrace.config.images import Image, find_images
+from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
-from podrace.core.spaces import Arrays, RoleSpec
+from podrace.core.spaces import Arrays, Leaf, RoleSpec
 
 CLIP = 10.0
 """Normalised observations are clipped to this many standard deviations."""
 
 
+class Features(NamedTuple):
+    vector: Float[Array, "B F"]
+    images: tuple[Array, ...]
+    """As they were stored, usually bytes. They become floats only as a network reads them."""
+
+
+class Reader:
+    """Sorts a role's observation into images, and a vector of everything else."""
+
+    def __init__(self, spec: RoleSpec, network: NetworkConfig) -> None:
+        self.spec = spec
+        self.images = find_images(spec, network)
+        rest = [leaf for leaf in spec.observation if all(leaf is not i.leaf for i in self.images)]
+        self.boxes = [leaf for leaf in rest if leaf.kind == "box"]
+        self._others = [leaf for leaf in rest if leaf.kind != "box"]
+        self.width = sum(leaf.width for leaf in rest)
+
+    def encode(self, obs: dict[str, Any], scaling: Float[Array, "2 _"] | None) -> Features:
+        """Join the Box leaves, standardised if there is a `scaling`, then the others, one-hot."""
+        rows = len(obs[self.spec.observation.leaves[0].name])
+        parts = [obs[leaf.name].reshape(rows, -1).astype(jnp.float32) for leaf in self.boxes]
+        if parts and scaling is not None:
+            parts = [jnp.clip((jnp.concatenate(parts, 1) - scaling[:1]) * scaling[1:], -CLIP, CLIP)]
+        parts += [_one_hot(leaf, obs[leaf.name].reshape(rows, -1)) for leaf in self._others]
+        vector = jnp.concatenate(parts, axis=1) if parts else jnp.zeros((rows, 0))
+        return Features(vector, tuple(obs[image.leaf.name] for image in self.images))
+
+    def nested(self, features: Features) -> Any:
+        """Return float features in the observation's own nesting, images with channels first."""
+        parts, start = {}, 0
+        for leaf in self.boxes + self._others:
+            shape = leaf.shape if leaf.kind in ("box", "multi_binary") else (leaf.width,)
+            parts[leaf.name] = features.vector[:, start : start + leaf.width].reshape(-1, *shape)
+            start += leaf.width
+        for image, stored in zip(self.images, features.images, strict=True):
+            parts[image.leaf.name] = pixels(image, stored).transpose(0, 3, 1, 2)
+        return self.spec.observation.nest(parts)
+
+
+def pixels(image: Image, stored: Array) -> Float[Array, "B H W C"]:
+    """Put the channels last, and scale by the space's upper bound."""
+    high = float(image.leaf.high.max())
+    ordered = stored.transpose(0, *(axis + 1 for axis in image.axes)).reshape(-1, *image.shape)
+    return ordered.astype(jnp.float32) * (1 / high if 0 < high < 1e30 else 1.0)
+
+
+def _one_hot(leaf: Leaf, values: Array) -> Float[Array, "B _"]:
+    if leaf.kind == "multi_binary":
+        return values.astype(jnp.float32)
+    element = np.repeat(np.arange(leaf.size), leaf.choices)
+    lows = leaf.low.ravel()
+    meaning = np.concatenate([lows[i] + np.arange(n) for i, n in enumerate(leaf.choices)])
+    return (values[:, element] == meaning[None].astype(np.int32)).astype(jnp.float32)
+
+
 class Moments(NamedTuple):
-    """Running statistics of a role's Box observations, in 64 bits so that they never saturate."""
+    """Running statistics of Box observations, in 64 bits so that they never saturate."""
 
     seen: spaces.Array
     mean: spaces.Array
     variance: spaces.Array
 
     @classmethod
-    def initial(cls, spec: RoleSpec) -> "Moments":
-        size = sum(leaf.size for leaf in spec.observation if leaf.kind == "box")
+    def initial(cls, reader: Reader) -> "Moments":
+        size = sum(leaf.size for leaf in reader.boxes)
         return cls(np.zeros((), np.int64), np.zeros(size), np.ones(size))
 
-    def including(self, spec: RoleSpec, obs: Arrays) -> "Moments":
+    def including(self, reader: Reader, obs: Arrays) -> "Moments":
         """Merge in a batch (Chan et al. 1979). Every term of the variance is non-negative."""
-        boxes = [obs[leaf.name] for leaf in spec.observation if leaf.kind == "box"]
+        boxes = [obs[leaf.name] for leaf in reader.boxes]
         if not boxes:
             return self
         rows = len(boxes[0])
@@ -41,25 +98,3 @@ class Moments(NamedTuple):
     def scaling(self) -> spaces.Array:
         """Return the shift and the factor that standardise, as two rows."""
         return np.stack([self.mean, 1 / np.sqrt(self.variance + 1e-8)]).astype(np.float32)
-
-
-def encode(
-    spec: RoleSpec, obs: dict[str, Array], scaling: Float[Array, "2 _"] | None
-) -> Float[Array, "B F"]:
-    """Join the Box leaves, standardised if there is a `scaling`, then the others, one-hot."""
-    boxes: list[Array] = []
-    others: list[Array] = []
-    for leaf in spec.observation:
-        values = obs[leaf.name].reshape(len(obs[leaf.name]), leaf.size)
-        if leaf.kind in ("box", "multi_binary"):
-            (boxes if leaf.kind == "box" else others).append(values.astype(jnp.float32))
-        else:
-            element = np.repeat(np.arange(leaf.size), leaf.choices)
-            lows = leaf.low.ravel()
-            meaning = np.concatenate([lows[i] + np.arange(n) for i, n in enumerate(leaf.choices)])
-            others.append(
-                (values[:, element] == meaning[None].astype(np.int32)).astype(jnp.float32)
-            )
-    if boxes and scaling is not None:
-        boxes = [jnp.clip((jnp.concatenate(boxes, 1) - scaling[:1]) * scaling[1:], -CLIP, CLIP)]
-    return jnp.concatenate(boxes + others, axis=1)

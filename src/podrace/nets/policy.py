@@ -10,26 +10,29 @@ import numpy as np
 
 from podrace.core.actions import ActionDecoder
 from podrace.core.errors import ContractError, InputError
-from podrace.core.spaces import MASK, Array, Arrays
+from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.steps import concatenate_arrays
 from podrace.core.validation import find_fault
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import ActionDistribution, draw_noise
 from podrace.nets.model import Blueprint, Valuing
-from podrace.nets.observations import encode
+from podrace.nets.observations import Features
 
 
 class Decision(NamedTuple):
-    action: Array
+    action: Any
     """As sampled. `Policy.decode` makes the env's action from it."""
-    log_prob: Array
+    log_prob: Any
+    state: Any
+    """The memory's next state. It has no columns if there is no memory."""
 
 
 class Policy:
     """A role's trained behaviour, as `podrace.load` returns it. Using it never changes it.
 
     `act`, `value` and `probabilities` take one observation as the env gives it, or a batch with a
-    leading axis on every leaf.
+    leading axis on every leaf. A `recurrent` policy also takes a `state`: `initial_state()` at the
+    start of each episode, and after that the one that `act` returned.
     """
 
     def __init__(self, blueprint: Blueprint, weights: Arrays | None = None) -> None:
@@ -38,46 +41,58 @@ class Policy:
         self._blueprint = blueprint
         self._rng = np.random.default_rng()
         self._valuing: Valuing | None = None
-        self._initial = blueprint.acting()
-        self._structure = jax.tree.structure((self._initial.actor, self._initial.scaling()))
-        self._decide = Compiled(self._trace_decision)
-        self._probabilities = Compiled(lambda *args: self._trace(*args).probabilities())
-        self._value = Compiled(self._trace_value)
-        self._set_weights(self._initial.to_arrays() if weights is None else weights)
+        self._decide = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args), axis=1))
+        self._probabilities = Compiled(lambda *args: self._trace(*args)[0].probabilities())
+        self._value = Compiled(lambda valuing, *args: valuing.value(*self._trace(*args)[2:]))
+        self._structure = jax.tree.structure((blueprint.acting.actor, blueprint.acting.scaling()))
+        self._set_weights(blueprint.acting.to_arrays() if weights is None else weights, None)
 
-    def act(self, obs: Any, deterministic: bool = True, mask: Any = None) -> Any:
-        """Return an action for `env.step`: the most likely one, or else a sample."""
-        batch, single = self._read(obs, mask, needs_mask=True)
-        actions = self.decode(self.decide(batch, None if deterministic else self._rng).action)
-        return self.spec.action.nest(
-            {name: v[0] for name, v in actions.items()} if single else actions
-        )
+    @property
+    def recurrent(self) -> bool:
+        return self._blueprint.network.memory is not None
 
-    def value(self, obs: Any) -> Any:
+    def initial_state(self, rows: int | None = None) -> Array:
+        """Return the state for the start of an episode, or for a batch of that many."""
+        size = self._blueprint.network.state_size
+        return np.zeros(size if rows is None else (rows, size), np.float32)
+
+    def act(self, obs: Any, deterministic: bool = True, mask: Any = None, state: Any = None) -> Any:
+        """Return an action for `env.step`: the most likely one, or else a sample.
+
+        A recurrent policy returns the action and its next state.
+        """
+        batch, select = self._read(obs, mask, state, needs_mask=True)
+        decision = self.decide(batch, None if deterministic else self._rng)
+        parts = {name: values[select] for name, values in self.decode(decision.action).items()}
+        action = self.spec.action.nest(parts)
+        return (action, decision.state[select].copy()) if self.recurrent else action
+
+    def value(self, obs: Any, state: Any = None) -> Any:
         """Return the critic's estimate of the discounted return, in the env's own reward units."""
         if self._valuing is None:
             if not any(name.startswith("valuing.") for name in self._weights):
                 raise InputError("This policy was saved without a critic, so it has no values.")
-            self._valuing = self._blueprint.valuing().with_arrays(self._weights)
-        batch, single = self._read(obs, None, needs_mask=False)
-        rows, size, batch = self._pad(batch)
-        values = np.array(self._value(size, self._leaves, self._valuing, batch))[:rows]
-        return float(values[0]) if single else values
+            self._valuing = self._blueprint.valuing.with_arrays(self._weights)
+        batch, select = self._read(obs, None, state, needs_mask=False)
+        _, size, batch = self._pad(batch)
+        values = np.array(self._value(size, self._valuing, self.leaves, batch))[select]
+        return values if values.ndim else float(values)
 
-    def probabilities(self, obs: Any, mask: Any = None) -> Any:
+    def probabilities(self, obs: Any, mask: Any = None, state: Any = None) -> Any:
         """Return each choice's probability: an array, or with several dimensions a list of them."""
         if not self.spec.choices:
             raise InputError("This policy's actions are continuous, so they have no probabilities.")
-        batch, single = self._read(obs, mask, needs_mask=True)
-        rows, size, batch = self._pad(batch)
-        padded = np.array(self._probabilities(size, self._leaves, batch))
-        select = 0 if single else slice(rows)
+        batch, select = self._read(obs, mask, state, needs_mask=True)
+        _, size, batch = self._pad(batch)
+        padded = np.array(self._probabilities(size, self.leaves, batch))
         dimensions = [padded[select, i, :n] for i, n in enumerate(self.spec.choices)]
         return dimensions[0] if len(dimensions) == 1 else dimensions
 
     def seed(self, seed: int) -> None:
         """Make the samples of `act(deterministic=False)` repeatable."""
         self._rng = np.random.default_rng(seed)
+
+    # What follows is for the runtime, and is not public.
 
     def decide(self, obs: Arrays, rng: np.random.Generator | None, usual_rows: int = 0) -> Decision:
         """Sample for a batch in storage form, or with no `rng` take the most likely actions.
@@ -86,46 +101,50 @@ class Policy:
         """
         rows, size, obs = self._pad(obs, usual_rows)
         noise = draw_noise(self.spec, size, rng)
-        output = np.asarray(self._decide(size, self._leaves, obs, noise))
-        dims = output.shape[1] // 2
-        return Decision(output[:rows, :dims], output[:rows, dims:])
+        # One output costs less to fetch than three.
+        output = np.asarray(self._decide((size, self._device), self.leaves, obs, noise))
+        dims = self.spec.action_dims
+        return Decision(
+            output[:rows, :dims], output[:rows, dims : 2 * dims], output[:rows, 2 * dims :]
+        )
 
-    def with_weights(self, weights: Arrays) -> "Policy":
-        """Return a policy that has other weights and shares this one's compiled code."""
+    def trace_decision(self, leaves: Any, obs: Any, noise: jax.Array) -> Decision:
+        """`decide` as a pure function of `self.leaves`, for use inside a larger program."""
+        distribution, state, _, _ = self._trace(leaves, obs)
+        action = distribution.sample(noise)
+        return Decision(
+            action, distribution.log_prob(action), action[:, :0] if state is None else state
+        )
+
+    def with_weights(self, weights: Arrays | None, device: Any) -> "Policy":
+        """Return a policy on `device` that shares this one's compiled code."""
         other = copy.copy(self)
-        other._set_weights(weights)
+        other._set_weights(self._weights if weights is None else weights, device)
         return other
 
-    def _set_weights(self, weights: Arrays) -> None:
-        acting = self._initial.with_arrays(weights)
+    def _set_weights(self, weights: Arrays, device: Any) -> None:
+        acting = self._blueprint.acting.with_arrays(weights)
         # A flat list of device arrays is the cheapest argument that a compiled call can take.
-        self._leaves = jax.device_put(jax.tree.leaves((acting.actor, acting.scaling())))
-        self._weights = weights
-        self._valuing = None
+        self.leaves = jax.device_put(jax.tree.leaves((acting.actor, acting.scaling())), device)
+        self._weights, self._device, self._valuing = weights, device, None
 
-    def _trace(self, leaves: list[jax.Array], obs: dict[str, jax.Array]) -> ActionDistribution:
+    def _trace(self, leaves: Any, obs: Any) -> tuple[ActionDistribution, Any, Features, jax.Array]:
         actor, scaling = jax.tree.unflatten(self._structure, leaves)
-        return actor.distribution(actor.torso(encode(self.spec, obs, scaling)), obs.get(MASK))
-
-    def _trace_decision(self, leaves: Any, obs: Any, noise: jax.Array) -> jax.Array:
-        distribution = self._trace(leaves, obs)
-        action = distribution.sample(noise)
-        return jnp.concatenate([action, distribution.log_prob(action)], axis=1)
-
-    def _trace_value(self, leaves: Any, valuing: Any, obs: Any) -> jax.Array:
-        actor, scaling = jax.tree.unflatten(self._structure, leaves)
-        features = encode(self.spec, obs, scaling)
-        return valuing.value(features, actor.torso(features))
+        features = self._blueprint.reader.encode(obs, scaling)
+        hidden, state = actor.step(features, obs.get(MEMORY))
+        return actor.distribution(hidden, obs.get(MASK)), state, features, hidden
 
     def _pad(self, obs: Arrays, usual_rows: int = 0) -> tuple[int, int, Arrays]:
         rows = len(next(iter(obs.values())))
         size = rows if rows == usual_rows else 1 << (rows - 1).bit_length()
         if size > rows:
-            obs = concatenate_arrays([obs, self.spec.empty(size - rows)])
+            obs = concatenate_arrays([obs, self._blueprint.empty(size - rows)])
         return rows, size, obs
 
-    def _read(self, obs: Any, mask: Any, *, needs_mask: bool) -> tuple[Arrays, bool]:
-        """Bring a user's observations and masks into storage form, or say what is wrong."""
+    def _read(
+        self, obs: Any, mask: Any, state: Any, *, needs_mask: bool
+    ) -> tuple[Arrays, int | slice]:
+        """Bring a user's input into storage form. Also return what picks its rows from a result."""
         spec, leaf = self.spec, self.spec.observation.leaves[0]
         if mask is None and spec.masked and isinstance(obs, Mapping):
             mask = obs.get(MASK)
@@ -133,18 +152,22 @@ class Policy:
             raise InputError("This policy was trained with action masks, so pass mask=.")
         if mask is not None and not spec.masked:
             raise InputError("This policy was trained without action masks, so it takes none.")
+        if self.recurrent and state is None:
+            raise InputError("This policy is recurrent, so pass state=. See its initial_state().")
         try:
             shape = np.shape(leaf.pick(obs))
             single = len(shape) <= len(leaf.shape)
-            batch = spec.empty(1 if single else shape[0])
+            batch = self._blueprint.empty(1 if single else shape[0])
             if single:
                 spec.observation.write(batch, 0, obs)
             else:
                 batch |= spec.observation.copy_batch(obs, shape[0])
             if needs_mask and mask is not None:
                 batch[MASK][:] = spec.flatten_mask(mask, () if single else shape[:1])
+            if self.recurrent:
+                batch[MEMORY][:] = np.reshape(state, batch[MEMORY].shape)
         except (ContractError, ValueError) as error:
             raise InputError(f"The policy cannot read its input: {error}.") from None
         if fault := find_fault(spec, batch, deciding=True):
             raise InputError(f"The policy cannot read its input: {fault.what}.")
-        return batch, single
+        return batch, 0 if single else slice(shape[0])

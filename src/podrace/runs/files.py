@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,24 @@ FORMAT_VERSION = 1
 PARTIAL = ".partial"
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PodraceError(f"{path} could not be written to: {error.strerror}.") from None
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Leave either the old file or the whole new one, even if the power fails."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise PodraceError(f"{path} could not be written: {error.strerror}.") from None
+        with writing(path):
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
     if hasattr(os, "O_DIRECTORY"):

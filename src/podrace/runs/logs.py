@@ -1,5 +1,6 @@
 """The files that grow during a run: metrics, episodes, spans and TensorBoard events."""
 
+import contextlib
 import json
 import os
 import time
@@ -12,7 +13,7 @@ import numpy as np
 from podrace.config.schema import MetricsConfig
 from podrace.core.spans import Spans
 from podrace.core.transitions import Episodes
-from podrace.runs.files import json_line
+from podrace.runs.files import json_line, writing
 
 METRICS, EPISODES, SPANS = "metrics.jsonl", "episodes.jsonl", "spans.jsonl"
 _EVENT_EVERY_S = 0.5
@@ -39,7 +40,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 class Logs:
     def __init__(self, run: Path, settings: MetricsConfig, env_steps: int) -> None:
         """Rows past `env_steps` describe learning that no checkpoint holds, and are dropped."""
-        self._settings = settings
+        self._run, self._settings = run, settings
         self._files = {}
         for name in (METRICS, EPISODES, SPANS):
             kept = sum(size for row, size in _rows(run / name) if row["env_steps"] <= env_steps)
@@ -48,12 +49,10 @@ class Logs:
         self._events = _Events(run, env_steps) if settings.tensorboard else None
 
     def metrics(self, row: Mapping[str, float]) -> None:
-        """End a round. Its lines reach the files before any checkpoint of it does."""
-        self._files[METRICS].write(json_line(row))
-        for file in self._files.values():
-            file.flush()
+        self._append(METRICS, json_line(row))
         if self._events:
-            self._events.add(row)
+            with writing(self._run):
+                self._events.add(row)
 
     def episodes(
         self, role: str, episodes: Episodes, number: int, env_steps: int, seconds: float
@@ -67,11 +66,12 @@ class Logs:
             for row in np.flatnonzero(~np.isnan(values)).tolist():
                 extras[row] += f",{json.dumps(f'info/{key}')}:{float(values[row])!r}"
         columns = kept.env.tolist(), kept.total_reward.tolist(), kept.length.tolist(), extras
-        self._files[EPISODES].writelines(
+        lines = (
             f'{{"episode":{number + i * stride},"env":{env},"return":{total!r},'
             f'"length":{length},{shared}{extra}}}\n'
             for i, (env, total, length, extra) in enumerate(zip(*columns, strict=True))
         )
+        self._append(EPISODES, "".join(lines))
 
     def spans(self, round_number: int, env_steps: int, threads: Sequence[Spans]) -> None:
         """Write microseconds. Raw spans are kept for rounds 1, 2, 4, 8 and so on."""
@@ -86,13 +86,19 @@ class Logs:
                 raw = [[kind, int(start * 1e6), int(end * 1e6)] for kind, start, end in spans.raw]
                 thread["raw_us"] = thread.get("raw_us", []) + raw
         row = {"round": round_number, "env_steps": env_steps, "threads": merged}
-        self._files[SPANS].write(json_line(row))
+        self._append(SPANS, json_line(row))
 
     def close(self) -> None:
-        for file in self._files.values():
-            file.close()
-        if self._events:
-            self._events.close()
+        """All that could be written already has been, so a full disk is not reported twice."""
+        for file in filter(None, (*self._files.values(), self._events)):
+            with contextlib.suppress(OSError):
+                file.close()
+
+    def _append(self, name: str, text: str) -> None:
+        """Lines reach the file at once, and so before any checkpoint of their round does."""
+        with writing(self._run / name):
+            self._files[name].write(text)
+            self._files[name].flush()
 
 
 class _Events:

@@ -2,19 +2,21 @@
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from podrace.config.schema import NetworkConfig
 from podrace.core.errors import EnvError, NonFiniteError
 from podrace.core.learner import Version
-from podrace.core.spaces import Array, RoleSpec
+from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.spans import span
 from podrace.core.steps import Actions, Deciding, Env, Step
 from podrace.core.transitions import Episodes, Round
 from podrace.core.validation import Fault, find_non_finite, find_reported_fault
 from podrace.nets.model import Blueprint
 from podrace.nets.policy import Policy
+from podrace.runtime.recall import Recall
 from podrace.runtime.recorder import Recorder
 
 
@@ -22,22 +24,26 @@ class Policies:
     """Each role's Policy under a version. A process's actors share it, and its compiled code."""
 
     def __init__(self, network: NetworkConfig, seed: int) -> None:
-        self._network, self._seed = network, seed
+        self.network, self._seed = network, seed
         self._initial: dict[str, Policy] = {}
-        self._newest: dict[str, tuple[Version, Policy]] = {}
+        self._newest: dict[tuple[str, Any], tuple[Version, Policy]] = {}
         self._lock = threading.Lock()
 
-    def get(self, role: str, spec: RoleSpec, version: Version) -> Policy:
-        with self._lock:
+    def get(self, role: str, spec: RoleSpec, version: Version, device: Any) -> Policy:
+        with self._lock, span("transfer"):
             if role not in self._initial:
-                self._initial[role] = Policy(Blueprint(role, spec, self._network, self._seed))
-            if role not in version.weights:
-                return self._initial[role]
-            if role not in self._newest or self._newest[role][0] is not version:
-                with span("transfer"):
-                    policy = self._initial[role].with_weights(version.weights[role])
-                self._newest[role] = version, policy
-            return self._newest[role][1]
+                self._initial[role] = Policy(Blueprint(role, spec, self.network, self._seed))
+            known, policy = self._newest.get((role, device), (None, None))
+            if policy is None or known is not version:
+                policy = self._initial[role].with_weights(version.weights.get(role), device)
+                self._newest[role, device] = version, policy
+            return policy
+
+
+def bad_data(fault: Fault, env: int, tick: int, whose: str = "") -> Exception:
+    when = f"step {tick}" if tick else "the reset"
+    kind = NonFiniteError if fault.non_finite else EnvError
+    return kind(f"Bad data in {when} of env {env}{whose}: {fault.what}.")
 
 
 class Actor:
@@ -50,6 +56,7 @@ class Actor:
         seeds: Sequence[int],
         policies: Policies,
         rng: np.random.Generator | None,
+        device: Any = None,
     ) -> None:
         """Reset the envs. Without an `rng`, agents take their most likely actions."""
         self.env = env
@@ -57,6 +64,8 @@ class Actor:
         self._specs: dict[str, RoleSpec] = {}
         self._new_roles: dict[str, RoleSpec] = {}
         self._recorders: dict[str, Recorder] = {}
+        self._device = device
+        self._recalls: dict[str, Recall] = {}
         self._waiting: dict[str, Deciding] = {}
         self._tick = 0
         self._steps_ahead = 0
@@ -77,12 +86,10 @@ class Actor:
                 actions: Actions = {}
                 for role, rows in self._waiting.items():
                     if role not in policies:
-                        policies[role] = self._policies.get(role, self._specs[role], version)
-                    action, log_prob = policies[role].decide(rows.obs, self._rng, self.env.num_envs)
-                    if fault := find_non_finite(action, "the policy's action"):
-                        raise self._error(fault, role, rows.env)
-                    self._recorders[role].acted(action, log_prob, version.number)
-                    actions[role] = policies[role].decode(action)
+                        policies[role] = self._policies.get(
+                            role, self._specs[role], version, self._device
+                        )
+                    actions[role] = self._act(role, rows, policies[role], version.number)
             with span("env"):
                 step = self.env.step(actions)
             env_steps += step.env_steps
@@ -94,6 +101,15 @@ class Actor:
     def running_episodes(self, role: str) -> Episodes | None:
         return self._recorders[role].running() if role in self._recorders else None
 
+    def _act(self, role: str, rows: Deciding, policy: Policy, version: int) -> Arrays:
+        action, log_prob, state = policy.decide(rows.obs, self._rng, self.env.num_envs)
+        if fault := find_non_finite(action, "the policy's action"):
+            raise self._error(fault, role, rows.env)
+        if role in self._recalls:
+            self._recalls[role].remember(rows, state)
+        self._recorders[role].acted(action, log_prob, version)
+        return policy.decode(action)
+
     def _record(self, step: Step) -> None:
         with span("record"):
             self._waiting = {}
@@ -101,11 +117,15 @@ class Actor:
                 if role not in self._specs:
                     self._specs[role] = self._new_roles[role] = spec = self.env.roles[role]
                     self._recorders[role] = Recorder(self._first_env, spec.action_dims)
+                    if size := self._policies.network.state_size:
+                        self._recalls[role] = Recall(self.env.num_envs, size)
                 for rows in (ended, deciding):
                     if rows is None or not len(rows.env):
                         continue
                     if fault := find_reported_fault(self._specs[role], rows):
                         raise self._error(fault, role, rows.env)
+                    if role in self._recalls:
+                        rows = self._recalls[role].attach(rows)  # type: ignore[type-var]
                     if isinstance(rows, Deciding):
                         self._recorders[role].asked(rows, self._tick)
                         self._waiting[role] = rows
@@ -125,9 +145,5 @@ class Actor:
             return collected
 
     def _error(self, fault: Fault, role: str, envs: Array) -> Exception:
-        when = f"step {self._tick}" if self._tick else "the reset"
         whose = f" for role {role!r}" if len(self._specs) > 1 else ""
-        where = f"in {when} of env {self._first_env + envs[fault.row]}{whose}"
-        return (NonFiniteError if fault.non_finite else EnvError)(
-            f"Bad data {where}: {fault.what}."
-        )
+        return bad_data(fault, self._first_env + envs[fault.row], self._tick, whose)

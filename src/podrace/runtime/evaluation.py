@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,7 @@ def play(
     role: str,
     settings: EvalConfig,
     seed: int,
+    device: Any,
     watch: Callable[[], None] | None = None,
 ) -> Evaluation | None:
     """Episode k always has the same seed. `watch` is called after every reset and step.
@@ -70,7 +72,7 @@ def play(
     for first in range(0, settings.episodes, env.num_envs):
         seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
         rng = streams.generator("evaluation actions", first) if settings.stochastic else None
-        actor = Actor(env, 0, seeds, policies, rng)
+        actor = Actor(env, 0, seeds, policies, rng, device)
         wanted = np.arange(env.num_envs) < settings.episodes - first
         found: list[Episodes] = []
         for tick in range(0, settings.max_episode_steps, stride):

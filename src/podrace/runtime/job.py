@@ -1,9 +1,11 @@
 """What the actors of a run are to do, wherever they are placed."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from podrace.config.schema import LayoutConfig, NetworkConfig
+import numpy as np
+
+from podrace.config.schema import LayoutConfig, NetworkConfig, RolloutConfig
 from podrace.core.seeding import Streams
 from podrace.core.steps import Env
 from podrace.runtime.actor import Actor, Policies
@@ -14,17 +16,24 @@ class Job(NamedTuple):
     """The envs that share each inference batch."""
     instance_envs: list[range]
     """The envs of each instance. A worker takes whole instances."""
-    length: int
+    rollout: RolloutConfig
     network: NetworkConfig
     layout: LayoutConfig
     streams: Streams
 
+    @property
+    def length(self) -> int:
+        return self.rollout.length
+
     def policies(self) -> Policies:
         return Policies(self.network, self.streams.seed)
 
-    def actor(self, env: Env, group: range, policies: Policies) -> Actor:
-        rng = self.streams.generator("actions", group.start)
-        return Actor(env, group.start, self.streams.seeds("env", group), policies, rng)
+    def actor(self, env: Env, group: range, policies: Policies, device: Any) -> Actor:
+        seeds = self.streams.seeds("env", group)
+        return Actor(env, group.start, seeds, policies, self.action_noise(group), device)
+
+    def action_noise(self, group: range) -> np.random.Generator:
+        return self.streams.generator("actions", group.start)
 
     def global_seed(self, envs: range, purpose: str = "global") -> int:
         return self.streams.seeds(purpose, envs[:1])[0]

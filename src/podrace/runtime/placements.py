@@ -1,85 +1,111 @@
 """Where a job's envs step and its inference runs. Every placement yields the same rounds."""
 
-from collections import deque
-from collections.abc import Iterator
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Protocol
+from typing import Any, NamedTuple
 
 from podrace.core.errors import PodraceError
 from podrace.core.learner import Version
-from podrace.core.spans import Kind, ledger
+from podrace.core.spans import Kind
 from podrace.core.steps import Env
 from podrace.diagnosis.cost import Layout
 from podrace.envs.hosts import InProcess
 from podrace.envs.source import EnvSource
-from podrace.envs.workers.process import Link, Worker, stop_workers
+from podrace.envs.workers.process import Link, Worker, join_threads, stop_workers
 from podrace.envs.workers.reaper import Reaper
 from podrace.envs.workers.remote import RemoteEnvs
-from podrace.runtime.actor import Policies
+from podrace.runtime.exchange import Exchange, Harvest
 from podrace.runtime.job import Job, split_evenly
-from podrace.runtime.lanes import Groups, Harvest, Lane, LaneThreads
+from podrace.runtime.lanes import Groups, Lane, Opener, harvest, start_threads
+from podrace.runtime.scanned import ScannedActor
 
 
-class Placement(Protocol):
-    @property
-    def policies(self) -> Policies:
-        """For acting in this process."""
-        ...
+class Site(NamedTuple):
+    """What a placement works with."""
 
-    def open(self) -> None:
-        """Begin to make the envs. Whatever happens from here on, `close` must be called."""
-        ...
-
-    def start(self, version: Version) -> None:
-        """Order a round. Several may be on order at once."""
-        ...
-
-    def collect(self) -> Harvest:
-        """Wait for the oldest round on order."""
-        ...
-
-    def separate_envs(self, instance_envs: list[range]) -> AbstractContextManager[Env]:
-        """Lend envs that no training round touches. They are made once, and kept."""
-        ...
-
-    def close(self, grace_s: float) -> list[str]:
-        """Close the envs, and return what went wrong in doing so."""
-        ...
+    layout: Layout
+    job: Job
+    source: EnvSource
+    devices: Sequence[Any]
+    """For inference in this process. Groups are dealt among them."""
+    exchange: Exchange
+    reaper: Reaper
+    last_words: Callable[[str], None]
+    """Called from another thread if this process must end because an env has it stuck."""
 
 
-def make_placement(layout: Layout, job: Job, source: EnvSource, reaper: Reaper) -> Placement:
-    if layout.placement == "inline":
-        return Inline(job, source, reaper)
-    return (Local if layout.placement == "local" else Central)(job, source, reaper, layout.workers)
+class Placement(ABC):
+    """Whatever happens after `open` is called, `close` must be."""
 
-
-class Inline:
-    """Everything runs in the calling thread, so rounds on order wait until they are collected."""
-
-    def __init__(self, job: Job, source: EnvSource, reaper: Reaper) -> None:
-        self._job, self._source = job, source
-        self._host = InProcess(job.layout, reaper)
-        self._ordered = deque[Version]()
-        self._groups: Groups | None = None
+    def __init__(self, site: Site) -> None:
+        self.policies = site.job.policies()
+        self._site, self._job, self._exchange = site, site.job, site.exchange
+        self._threads: list[threading.Thread] = []
         self._separate: Env | None = None
 
-    @property
-    def policies(self) -> Policies:
-        assert self._groups is not None
-        return self._groups.policies
+    @abstractmethod
+    def open(self) -> None:
+        """Begin to make the envs, and connect their lanes to the exchange."""
+
+    def collect(self) -> tuple[Harvest, dict[str, float]]:
+        return self._exchange.collect()
+
+    @abstractmethod
+    def separate_envs(self, instance_envs: list[range]) -> AbstractContextManager[Env]:
+        """Lend envs that no training round touches. They are made once, and kept."""
+
+    @abstractmethod
+    def close(self, grace_s: float) -> list[str]:
+        """Close the envs, and return what went wrong in doing so."""
+
+    def _start(self, openers: Sequence[Opener]) -> None:
+        self._exchange.connect(len(openers))
+        self._threads = start_threads(openers, self._exchange)
+
+    def _deal_groups(self, lanes: int) -> list[list[range]]:
+        groups = self._job.groups
+        shares = split_evenly(groups, min(lanes, len(groups)))
+        return [[group for group in groups if group.start in envs] for envs in shares]
+
+    def _device(self, lane: int) -> Any:
+        return self._site.devices[lane % len(self._site.devices)]
+
+
+class Inline(Placement):
+    """Envs step in this process, in a lane for each actor device.
+
+    Where nothing can overlap, the only lane runs in the calling thread, which suits a debugger.
+    """
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._host = InProcess(site.job.layout, site.reaper, site.last_words)
+        self._opened: list[Groups] = []
+        self._own_lane: Lane | None = None
 
     def open(self) -> None:
+        rollout = self._job.rollout
+        shares = self._deal_groups(
+            len(self._job.groups if rollout.first_ready else self._site.devices)
+        )
+        openers = [
+            partial(self._open_lane, groups, self._device(i)) for i, groups in enumerate(shares)
+        ]
         with self._host.running():
-            self._groups = Groups(self._host.pulse, self._source, self._job, self._job.groups)
+            if len(openers) > 1 or rollout.most_lag:
+                self._start(openers)
+            else:
+                self._exchange.connect(1)
+                self._own_lane = openers[0]()
 
-    def start(self, version: Version) -> None:
-        self._ordered.append(version)
-
-    def collect(self) -> Harvest:
-        assert self._groups is not None
+    def collect(self) -> tuple[Harvest, dict[str, float]]:
         with self._host.running():
-            return Harvest(self._groups.collect(self._ordered.popleft()), [], [])
+            if self._own_lane is not None and (version := self._exchange.take(0)):
+                self._exchange.deliver(0, self._own_lane(version))
+            return self._exchange.collect()
 
     @contextmanager
     def separate_envs(self, instance_envs: list[range]) -> Iterator[Env]:
@@ -87,14 +113,16 @@ class Inline:
             if self._separate is None:
                 envs = range(instance_envs[-1].stop)
                 seed = self._job.global_seed(envs, "evaluation global")
-                self._separate = self._source.open(self._host.pulse, envs, seed)
+                self._separate = self._site.source.open(self._host.new_pulse(), envs, seed)
             yield self._separate
 
     def close(self, grace_s: float) -> list[str]:
+        self._exchange.close()
+        self._host.cancel()
         try:
             with self._host.running():
-                for opened in (self._groups, self._separate):
-                    if opened is not None:
+                if join_threads(self._threads, grace_s):
+                    for opened in filter(None, (*self._opened, self._separate)):
                         opened.close()
         except PodraceError as error:
             return [str(error)]
@@ -102,21 +130,28 @@ class Inline:
             self._host.close()
         return []
 
+    def _open_lane(self, groups: list[range], device: Any) -> Lane:
+        pulse = self._host.new_pulse()
+        opened = Groups(pulse, self._site.source, self._job, groups, self.policies, device)
+        self._opened.append(opened)
+        return opened.harvest
 
-class _WithWorkers:
-    def __init__(self, job: Job, source: EnvSource, reaper: Reaper, workers: int) -> None:
-        self.policies = job.policies()
-        self._job, self._source, self._reaper = job, source.pack(), reaper
-        self._count = workers
+
+class CompiledEnvs(Inline):
+    """Envs written in JAX step on the actor devices, in one program with the inference."""
+
+    def _open_lane(self, groups: list[range], device: Any) -> Lane:
+        envs = range(groups[0].start, groups[-1].stop)
+        env = self._site.source.open_compiled(self._host.new_pulse(), envs)
+        actor = ScannedActor(env, groups, self._job, self.policies, device)
+        return lambda version: harvest(actor.collect(version))
+
+
+class _WithWorkers(Placement):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._source, self._count = site.source.pack(), site.layout.workers
         self._workers: list[Worker] = []
-        self._lanes = LaneThreads([])
-        self._separate: Env | None = None
-
-    def start(self, version: Version) -> None:
-        self._lanes.start(version)
-
-    def collect(self) -> Harvest:
-        return self._lanes.collect()
 
     @contextmanager
     def separate_envs(self, instance_envs: list[range]) -> Iterator[Env]:
@@ -131,11 +166,11 @@ class _WithWorkers:
         yield self._separate
 
     def close(self, grace_s: float) -> list[str]:
-        self._lanes.stop()
-        return stop_workers(self._workers, self._lanes.threads, grace_s)
+        self._exchange.close()
+        return stop_workers(self._workers, self._threads, grace_s)
 
     def _spawn(self, name: str, links: int, waiting: Kind) -> list[Link]:
-        self._workers.append(Worker(name, links, waiting, self._job.layout, self._reaper))
+        self._workers.append(Worker(name, links, waiting, self._job.layout, self._site.reaper))
         return self._workers[-1].links
 
 
@@ -143,15 +178,12 @@ class Local(_WithWorkers):
     """Each worker owns whole groups and runs their inference: two messages a round."""
 
     def open(self) -> None:
-        openers = []
-        for i, envs in enumerate(split_evenly(self._job.groups, self._count)):
-            link = self._spawn(f"worker {i}", 1, "wait_weights")[0]
-            groups = [group for group in self._job.groups if group.start in envs]
-            openers.append(partial(self._open_lane, link, groups))
-        self._lanes = LaneThreads(openers)
+        shares = self._deal_groups(self._count)
+        links = [self._spawn(f"worker {i}", 1, "wait_weights")[0] for i in range(len(shares))]
+        self._start([partial(self._open_lane, *lane) for lane in zip(links, shares, strict=True)])
 
     def _open_lane(self, link: Link, groups: list[range]) -> Lane:
-        link.call(Groups, self._source, self._job, groups)
+        link.call(Groups.in_worker, self._source, self._job, groups)
         return partial(link.call, "harvest")
 
 
@@ -169,16 +201,23 @@ class Central(_WithWorkers):
             links = self._spawn(f"worker {i}", len(overlaps), "wait_actions")
             for link, (group, overlap) in zip(links, overlaps.items(), strict=True):
                 shards[group].append((link, overlap))
-        self._lanes = LaneThreads([partial(self._open_lane, *item) for item in shards.items()])
+        lanes = enumerate(shards.items())
+        self._start([partial(self._open_lane, *lane, self._device(i)) for i, lane in lanes])
 
-    def _open_lane(self, group: range, shards: list[tuple[Link, range]]) -> Lane:
+    def _open_lane(self, group: range, shards: list[tuple[Link, range]], device: Any) -> Lane:
         job = self._job
         env = RemoteEnvs(self._source, shards, [job.global_seed(envs) for _, envs in shards])
-        actor = job.actor(env, group, self.policies)
+        actor = job.actor(env, group, self.policies, device)
 
         def lane(version: Version) -> Harvest:
-            collected = actor.collect(version, job.length)
-            env_workers = env.spans()
-            return Harvest(collected, [ledger().drain()], env_workers)
+            return harvest(actor.collect(version, job.length), env.spans())
 
         return lane
+
+
+PLACEMENTS: dict[str, type[Inline | Local | Central]] = {
+    "inline": Inline,
+    "compiled": CompiledEnvs,
+    "local": Local,
+    "central": Central,
+}

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from podrace.core import bulk
 from podrace.core.errors import EnvError
 from podrace.core.spaces import Array, Arrays
-from podrace.core.steps import Deciding, Ended, concatenate_arrays, concatenate_info, take
+from podrace.core.steps import Deciding, Ended, concatenate_info
 from podrace.core.transitions import Episodes, Transitions
 
 _ACTED, _WAITING, _TERMINATED, _TRUNCATED = range(4)
+_BULKY_ROW_BYTES = 4096
 
 
 @dataclass(slots=True)
@@ -45,11 +47,13 @@ class Recorder:
 
     def ended(self, rows: Ended, tick: int) -> None:
         kind = np.where(rows.terminated, _TERMINATED, _TRUNCATED)
-        events = _Events(rows.env, rows.slot, rows.obs, rows.reward, kind, tick, info=rows.info)
+        events = _Events(
+            rows.env, rows.slot, _own(rows.obs), rows.reward, kind, tick, info=rows.info
+        )
         self._log.append(events)
 
     def asked(self, rows: Deciding, tick: int) -> None:
-        self._log.append(_Events(rows.env, rows.slot, rows.obs, rows.reward, _WAITING, tick))
+        self._log.append(_Events(rows.env, rows.slot, _own(rows.obs), rows.reward, _WAITING, tick))
 
     def acted(self, action: Array, log_prob: Array, version: int) -> None:
         """Answer the last `asked`, which may have come in the round before."""
@@ -82,6 +86,20 @@ class Recorder:
         return Episodes.merge(parts) if parts else None
 
 
+def _is_bulky(values: Array) -> bool:
+    return values.nbytes >= _BULKY_ROW_BYTES * len(values)
+
+
+def _own(obs: Arrays) -> Arrays:
+    """Put frames on pages of their own, which the system takes back as soon as they are dropped."""
+    owned = dict(obs)
+    for name, values in obs.items():
+        if _is_bulky(values):
+            owned[name] = bulk.zeros(values.shape, values.dtype)
+            owned[name][:] = values
+    return owned
+
+
 class _Table:
     """A round's events in env, slot, time order. `order` gives each one's place in the log."""
 
@@ -95,7 +113,6 @@ class _Table:
         self.kind, self.tick = self._column("kind"), self._column("tick")
         self.version = self._column("version")
         self.reward = np.concatenate([events.reward for events in log], dtype=float)[self.order]
-        self.obs = concatenate_arrays([events.obs for events in log])
         self.action, self.log_prob = self._decisions("action"), self._decisions("log_prob")
 
         followed = np.append((np.diff(self.env) == 0) & (np.diff(self.slot) == 0), False)
@@ -107,28 +124,40 @@ class _Table:
         self.total_reward = np.add.reduceat(self.reward, first)
         self.length = self._column("length")[first] + self.last - first
 
+        self._rows = np.flatnonzero(self.closed)
+        self._cut = ~self.closed[self._rows + 1]
+        self._open = {
+            kind: self._ending_in(self.kind[self.last] == kind) for kind in (_ACTED, _WAITING)
+        }
+        wanted = [
+            self._rows,
+            self._rows[self._cut] + 1,
+            *(self.last[which] for which in self._open.values()),
+        ]
+        self._obs, self._cut_obs, *self._open_obs = self._observations(
+            [self.order[rows] for rows in wanted]
+        )
+
     def transitions(self, first_env: int) -> Transitions:
-        rows = np.flatnonzero(self.closed)
+        rows = self._rows
         source, following = self.order[rows], rows + 1
-        cut = ~self.closed[following]
         return Transitions(
             env=self.env[rows] + first_env,
             slot=self.slot[rows],
             tick=self.tick[rows],
             version=self.version[rows],
-            obs={name: values.take(source, axis=0) for name, values in self.obs.items()},
+            obs=self._obs,
             action=self.action.take(source, axis=0),
             log_prob=self.log_prob.take(source, axis=0),
             reward=self.reward[following],
             terminated=self.kind[following] == _TERMINATED,
             truncated=self.kind[following] == _TRUNCATED,
-            cut=cut,
-            cut_obs=take(self.obs, self.order[following[cut]]),
+            cut=self._cut,
+            cut_obs=self._cut_obs,
         )
 
     def episodes(self, first_env: int) -> Episodes:
-        which = np.flatnonzero(self.kind[self.last] >= _TERMINATED)
-        which = which[np.argsort(self.order[self.last[which]])]  # As `info` is: in the log's order.
+        which = self._ending_in(self.kind[self.last] >= _TERMINATED)
         rows = self.last[which]
         info = concatenate_info([(e.info, len(e.env)) for e in self._log if e.info is not None])
         totals = self.total_reward[which], self.length[which]
@@ -140,17 +169,15 @@ class _Table:
     def unfinished(self) -> list[_Events]:
         """Return the open transitions, then the agents that wait for an action, as they came."""
         kept = []
-        for kind in (_ACTED, _WAITING):
-            which = np.flatnonzero(self.kind[self.last] == kind)
+        for (kind, which), obs in zip(self._open.items(), self._open_obs, strict=True):
             if len(which):
-                which = which[np.argsort(self.order[self.last[which]])]
                 rows = self.last[which]
                 source = self.order[rows]
                 kept.append(
                     _Events(
                         self.env[rows],
                         self.slot[rows],
-                        take(self.obs, source),
+                        obs,
                         self.total_reward[which],
                         kind,
                         self.tick[rows],
@@ -161,6 +188,33 @@ class _Table:
                     )
                 )
         return kept
+
+    def _ending_in(self, flags: Array) -> Array:
+        """Return the flagged episodes, in the order in which their last events were logged."""
+        which = np.flatnonzero(flags)
+        return which[np.argsort(self.order[self.last[which]])]
+
+    def _observations(self, selections: list[Array]) -> list[Arrays]:
+        """Return the observations at each selection of places in the log, and empty the log."""
+        found: list[Arrays] = [{} for _ in selections]
+        for name, like in list(self._log[0].obs.items()):
+            if not _is_bulky(like):
+                joined = np.concatenate([events.obs[name] for events in self._log])
+                for arrays, places in zip(found, selections, strict=True):
+                    arrays[name] = joined.take(places, axis=0)
+                continue
+            # Frames go straight to their rows, and each step's pages are freed as they do.
+            targets = np.full((len(selections), len(self.order)), -1)
+            for arrays, places, target in zip(found, selections, targets, strict=True):
+                arrays[name] = bulk.zeros((len(places), *like.shape[1:]), like.dtype)
+                target[places] = np.arange(len(places))
+            for events, rows in zip(
+                self._log, np.split(targets, np.cumsum(self._sizes), axis=1), strict=False
+            ):
+                frames = events.obs.pop(name)
+                for arrays, target in zip(found, rows, strict=True):
+                    arrays[name][target[target >= 0]] = frames[target >= 0]
+        return found
 
     def _column(self, name: str) -> Array:
         values = [getattr(events, name) for events in self._log]

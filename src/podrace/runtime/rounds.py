@@ -1,4 +1,4 @@
-"""The run's clock. Round r uses the version published after learning from round r - 1 - lag."""
+"""The run's clock: collect a round, learn from it, publish a version."""
 
 from collections.abc import Callable, Mapping
 
@@ -7,36 +7,18 @@ from podrace.core.learner import Clock, Learner, Version
 from podrace.core.spaces import RoleSpec
 from podrace.core.spans import span
 from podrace.core.transitions import Round
-from podrace.runtime.lanes import Harvest
-from podrace.runtime.placements import Placement
+from podrace.runtime.exchange import Exchange
 
 
 class Rounds:
-    """Call `collect` and `learn` in turn. Between them and after them, the state can be saved."""
-
     def __init__(
-        self,
-        placement: Placement,
-        make_learner: Callable[[str, RoleSpec], Learner],
-        *,
-        lag: int,
-        round_steps: int,
-        clock: Clock,
+        self, exchange: Exchange, make_learner: Callable[[str, RoleSpec], Learner], clock: Clock
     ) -> None:
         self.clock = clock
         self.specs: dict[str, RoleSpec] = {}
         self.learners: dict[str, Learner] = {}
-        self._placement, self._make_learner = placement, make_learner
-        self._lag, self._round_steps = lag, round_steps
-        self._on_order = 0
-        self._version: Version | None = None
-
-    @property
-    def version(self) -> Version:
-        if self._version is None:
-            weights = {role: learner.acting_state() for role, learner in self.learners.items()}
-            self._version = Version(self.clock.version, weights)
-        return self._version
+        self.version = Version(clock.version, {})
+        self._exchange, self._make_learner = exchange, make_learner
 
     def add_roles(self, specs: Mapping[str, RoleSpec]) -> None:
         for role, spec in sorted(specs.items()):
@@ -45,12 +27,6 @@ class Rounds:
                 self.specs[role] = spec
             elif difference := spec.difference(self.specs[role]):
                 raise InputError(f"The env does not fit the weights of {role!r}: {difference}.")
-
-    def collect(self) -> Harvest:
-        self._order()
-        harvest = self._placement.collect()
-        self._on_order -= 1
-        return harvest
 
     def learn(self, collected: Round) -> dict[str, Mapping[str, float]]:
         """Return each role's metrics. The actors are at work again before this returns."""
@@ -62,16 +38,11 @@ class Rounds:
             }
         version, env_steps, total = self.clock
         self.clock = Clock(version + 1, env_steps + collected.env_steps, total)
-        self._version = None
-        self._order()
+        self.publish()
         return metrics
 
-    def _order(self) -> None:
+    def publish(self) -> None:
         with span("transfer"):
-            while (
-                self._on_order <= self._lag
-                and self.clock.env_steps + self._on_order * self._round_steps
-                < self.clock.total_env_steps
-            ):
-                self._placement.start(self.version)
-                self._on_order += 1
+            weights = {role: learner.acting_state() for role, learner in self.learners.items()}
+            self.version = Version(self.clock.version, weights)
+            self._exchange.publish(self.version)

@@ -28,6 +28,11 @@ THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
 )
 
+_WORKER_VARIABLES = {
+    "JAX_PLATFORMS": "cpu",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
 _SPAWN = multiprocessing.get_context("spawn")
 _spawning = threading.Lock()
 
@@ -55,7 +60,7 @@ class Worker:
         self._process = _SPAWN.Process(
             target=serve, args=(name, theirs, memory, waiting), name=name
         )
-        variables = {"JAX_PLATFORMS": "cpu", "PYGAME_HIDE_SUPPORT_PROMPT": "1", **thread_limits()}
+        variables = _WORKER_VARIABLES | thread_limits()
         with _spawning, _signals_held(), _main_hidden(), reaper.marking(), environment(variables):
             self._process.start()
         for connection in theirs:
@@ -105,13 +110,14 @@ class Worker:
         self._hang = description
         self.kill()
 
-    def _on_look(self) -> None:
+    def _on_look(self) -> bool:
         """A dead worker's pipe stays open for as long as a child that it forked lives."""
         with self._reaping:
             died = self._process.exitcode is not None
         if died:
             self._pulse.cells[cells.BEAT] += 1
             self.kill()
+        return any(link.listening for link in self.links)
 
 
 class Link:
@@ -119,7 +125,7 @@ class Link:
 
     def __init__(self, worker: Worker, channel: Channel) -> None:
         self.worker = worker
-        self.awaiting = False
+        self.awaiting = self.listening = False
         self._channel = channel
 
     def send(self, verb: Any, *args: Any) -> None:
@@ -130,10 +136,13 @@ class Link:
             raise self.worker.failure() from None
 
     def receive(self) -> Reply:
+        self.listening = True
         try:
             reply = Reply(*self._channel.receive())
         except (EOFError, OSError):
             raise self.worker.failure() from None
+        finally:
+            self.listening = False
         self.awaiting = False
         if isinstance(reply.error, InputError):
             raise reply.error
@@ -174,23 +183,25 @@ def stop_workers(
     try:
         for worker in workers:
             worker.cancel()
-        if _join(users, deadline):
+        if join_threads(users, grace_s):
             links = [link for worker in workers for link in worker.links]
             closers = [threading.Thread(target=close, args=[link], daemon=True) for link in links]
             for closer in closers:
                 closer.start()
-            _join(closers, deadline)
+            join_threads(closers, deadline - time.monotonic())
     except BaseException:
         deadline = 0.0
         raise
     finally:
         for worker in workers:
             worker.finish(min(deadline, time.monotonic() + 2.0))
-        _join(users, time.monotonic() + 5.0)
+        join_threads(users, 5.0)
     return complaints
 
 
-def _join(threads: Sequence[threading.Thread], deadline: float) -> bool:
+def join_threads(threads: Sequence[threading.Thread], timeout_s: float) -> bool:
+    """Return whether they all ended in time."""
+    deadline = time.monotonic() + timeout_s
     for thread in threads:
         thread.join(max(0.0, deadline - time.monotonic()))
     return not any(thread.is_alive() for thread in threads)

@@ -66,6 +66,7 @@ def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> 
                 channel.send(tuple(Reply(value, error, busy_since, perf_counter())))
         except OSError:
             break
+        del request, value
     hosted.clear()
     gc.freeze()  # Spares the exit a walk over every imported module.
 

@@ -1,0 +1,230 @@
+"""The host object that PPO, IMPALA, A2C and plain policy gradient share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from podrace.algorithms import update
+from podrace.algorithms.batching import Batcher, Minibatches
+from podrace.algorithms.objective import Estimate, Knobs, Trace
+from podrace.algorithms.setup import LearnerSetup
+from podrace.algorithms.sharding import Learners
+from podrace.algorithms.update import Outcomes, Rows, State, Update
+from podrace.algorithms.value_scale import SMALLEST_SHARE
+from podrace.config.values import Schedule
+from podrace.core.errors import NonFiniteError
+from podrace.core.learner import Clock, LearnerState
+from podrace.core.spaces import Array, Arrays
+from podrace.core.spans import span
+from podrace.core.steps import take
+from podrace.core.transitions import Transitions
+from podrace.nets.compiled import Compiled
+from podrace.nets.layers import from_arrays, to_arrays
+from podrace.nets.model import Acting
+
+_IMAGE_PASS_PIXELS = {True: 2**18, False: 2**23}
+"""By whether the device is a CPU, whose caches a pass should fit."""
+
+
+class OnPolicy(ABC):
+    """One compiled update for each full batch. A subclass supplies the `Objective`.
+
+    A checkpoint omits the transitions that are waiting for the next batch.
+    """
+
+    HAS_CRITIC: ClassVar[bool] = True
+    STEP_METRICS: ClassVar[tuple[str, ...]] = (
+        "policy_loss",
+        "value_loss",
+        "entropy",
+        "kl",
+        "grad_norm",
+    )
+
+    @abstractmethod
+    def estimate(self, trace: Trace, knobs: Knobs) -> Estimate: ...
+
+    def surrogate(
+        self, log_prob: jax.Array, log_ratio: jax.Array, advantage: jax.Array, knobs: Knobs
+    ) -> dict[str, jax.Array]:
+        return {"policy_loss": -log_prob * advantage}
+
+    @classmethod
+    def metric_names(cls) -> tuple[str, ...]:
+        return (*cls._compiled_metrics(), "learning_rate", "lag", "max_lag", "updates")
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        self.settings, self._blueprint = setup.settings, setup.blueprint
+        self._rng = setup.streams.generator("minibatches", self._blueprint.role)
+        self._learners = Learners(setup.devices)
+        self._updates = self._batches_scaled = 0
+
+        self.batch_size = self.settings.batch_size or setup.envs * setup.rollout_length
+        network = self._blueprint.network
+        self._epochs = getattr(self.settings, "epochs", 1)
+        self._batcher = Batcher(self.batch_size)
+        self._minibatches = Minibatches.plan(
+            self.batch_size,
+            getattr(self.settings, "minibatch_size", self.batch_size),
+            network.sequence_length if network.memory else 1,
+            self._learners.count,
+        )
+        self._value_rows = min(1024, setup.envs * (1 if self._blueprint.reader.images else 2))
+
+        actor, self._moments = self._blueprint.acting
+        valuing = self._blueprint.valuing if self.HAS_CRITIC else None
+        networks = (actor, valuing.critic) if valuing else (actor,)
+        shapes = tuple(jax.eval_shape(update.optimiser(1.0).init, network) for network in networks)
+        self._set_state(actor, valuing, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+        self._compile_in_background()
+
+    def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
+        reports = [self._learn_batch(batch, clock) for batch in self._batcher.add(transitions)]
+        if not reports:
+            return {}
+        means = {name: sum(r[name] for r in reports) / len(reports) for name in reports[0]}
+        return means | {"max_lag": max(r["max_lag"] for r in reports), "updates": self._updates}
+
+    def acting_state(self) -> Arrays:
+        return Acting(self._state.actor, self._moments).to_arrays()
+
+    def save(self) -> LearnerState:
+        weights = self.acting_state()
+        if self._state.valuing:
+            weights |= self._state.valuing.to_arrays()
+            weights["batches_scaled"] = np.array(self._batches_scaled, np.int64)
+        training = to_arrays(self._state.optimisers, "optimisers")
+        return LearnerState(weights, training | {"updates": np.array(self._updates, np.int64)})
+
+    def restore(self, state: LearnerState) -> None:
+        actor, valuing, optimisers = self._state
+        actor, self._moments = Acting(actor, self._moments).with_arrays(state.weights)
+        if valuing and "batches_scaled" in state.weights:  # Weights with no critic keep a new one.
+            valuing = valuing.with_arrays(state.weights)
+            self._batches_scaled = int(state.weights["batches_scaled"])
+        if state.training:
+            optimisers = from_arrays(optimisers, "optimisers", state.training)
+            self._updates = int(state.training["updates"])
+        self._set_state(actor, valuing, optimisers)
+
+    def rewards(self, transitions: Transitions) -> Array:
+        """Return what the objective is to see as each transition's reward."""
+        limit = self.settings.clip_rewards
+        return transitions.reward if limit is None else transitions.reward.clip(-limit, limit)
+
+    def _set_state(self, *parts: Any) -> None:
+        self._state: State = jax.device_put(State(*parts), self._learners.everywhere)
+
+    def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
+        # The normaliser moves first, so the update trains the policy as it will be published.
+        moments = self._moments and self._moments.including(self._blueprint.reader, transitions.obs)
+        scaling = moments.scaling() if moments else None
+        with span("transfer"):
+            wide = Rows(transitions.obs, transitions.action, transitions.log_prob)
+            put = partial(self._learners.put_rows, padded_size=self._minibatches.padded_size)
+            rows = jax.block_until_ready(jax.tree.map(put, wide))
+        with np.errstate(over="ignore"):
+            reward = self.rewards(transitions).astype(np.float32)
+        cut_values = self._cut_values(transitions, scaling)
+        outcomes = Outcomes(reward, transitions.terminated, transitions.cut, cut_values)
+        dealt, knobs = self._minibatches.deal(self._epochs, self._rng), self._knobs(clock)
+        packed = np.array([*knobs.values()], np.float32)
+
+        state, packed = self._update(None, self._state, scaling, rows, outcomes, dealt, packed)
+
+        metrics = dict(zip(self._compiled_metrics(), np.asarray(packed).tolist(), strict=True))
+        if not all(map(math.isfinite, metrics.values())):
+            raise NonFiniteError(self._explain_divergence(transitions, clock))
+        self._state, self._moments = state, moments
+        self._updates += 1
+        self._batches_scaled += knobs["return_share"] > 0
+        lag = clock.version - transitions.version
+        lags = {"lag": float(lag.mean()), "max_lag": int(lag.max())}
+        return metrics | {"learning_rate": knobs["learning_rate"]} | lags
+
+    def _cut_values(self, transitions: Transitions, scaling: Array | None) -> Array:
+        """Cuts vary in number, so they are valued in fixed chunks, outside the update's program."""
+        values, (actor, valuing, _) = np.zeros(len(transitions), np.float32), self._state
+        rows = np.flatnonzero(transitions.cut)
+        needed = np.flatnonzero(~transitions.terminated[rows])
+        for start in range(0, len(needed) if valuing else 0, self._value_rows):
+            chunk = needed[start : start + self._value_rows]
+            obs = take(transitions.cut_obs, np.resize(chunk, self._value_rows))
+            found = self._values(None, actor, valuing, scaling, obs)
+            values[rows[chunk]] = np.asarray(found)[: len(chunk)]
+        return values
+
+    def _knobs(self, clock: Clock) -> dict[str, float]:
+        """Every setting that is a real number or a schedule. A limit that is off is infinite."""
+        knobs = {}
+        for name, value in self.settings:
+            if name == "critic_learning_rate" and value is None:
+                value = self.settings.learning_rate
+            if isinstance(value, Schedule):
+                knobs[name] = value.at(clock.env_steps, clock.total_env_steps)
+            elif isinstance(value, float) or name in ("max_grad_norm", "kl_limit"):
+                knobs[name] = math.inf if value is None else value
+        scaled = self.HAS_CRITIC and self.settings.normalize_rewards
+        return knobs | {
+            "return_share": scaled * max(SMALLEST_SHARE, 1 / (self._batches_scaled + 1))
+        }
+
+    @classmethod
+    def _compiled_metrics(cls) -> tuple[str, ...]:
+        critics = ("explained_variance",) if cls.HAS_CRITIC else ()
+        return (*cls.STEP_METRICS, *critics, "gradient_steps", "behaviour_kl")
+
+    def _compile_in_background(self) -> None:
+        """Compile while the workers start and the first round is collected."""
+        blueprint, plan, learners = self._blueprint, self._minibatches, self._learners
+        pixels = sum(math.prod(image.shape[:2]) for image in blueprint.reader.images)
+        pass_rows = (
+            max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels) if pixels else plan.padded_size
+        )
+        pure = Update(self, blueprint.reader, plan, learners, pass_rows)
+        knob_names = tuple(self._knobs(Clock(0, 0, 1)))
+
+        def packed_update(*args: Any) -> tuple[State, jax.Array]:
+            """Each array that crosses to or from the device has a cost, so scalars go as one."""
+            state, metrics = pure(*args[:-1], dict(zip(knob_names, args[-1], strict=True)))  # type: ignore[call-arg]
+            return state, jnp.stack([metrics[name] for name in self._compiled_metrics()])
+
+        def shaped(rows: int, like: Array, sharding: Any = learners.everywhere) -> Any:
+            return jax.ShapeDtypeStruct((rows, *like.shape[1:]), like.dtype, sharding=sharding)
+
+        whole = learners.everywhere
+        shardings = whole, whole, learners.by_rows, whole, learners.by_columns, whole
+        self._update = Compiled(learners.spread(packed_update, shardings))
+        self._values = Compiled(partial(update.values, blueprint.reader))
+
+        state, scaling, obs = self._state, blueprint.acting.scaling(), blueprint.empty(1)
+        action = np.zeros((1, blueprint.spec.action_dims), np.float32)
+        rows = jax.tree.map(
+            partial(shaped, plan.padded_size, sharding=learners.by_rows), Rows(obs, action, action)
+        )
+        number, flag = (shaped(plan.size, np.zeros(1, dtype)) for dtype in (np.float32, bool))
+        steps = self._epochs * plan.per_epoch
+        dealt = shaped(steps, np.zeros((1, plan.blocks), np.int32), learners.by_columns)
+        knobs = np.zeros(len(knob_names), np.float32)
+        self._update.prepare(
+            None, state, scaling, rows, Outcomes(number, flag, flag, number), dealt, knobs
+        )
+        if state.valuing:
+            chunk = jax.tree.map(partial(shaped, self._value_rows), obs)
+            self._values.prepare(None, state.actor, state.valuing, scaling, chunk)
+
+    def _explain_divergence(self, transitions: Transitions, clock: Clock) -> str:
+        row = int(np.abs(transitions.reward).argmax())
+        return (
+            f"The gradient of role {self._blueprint.role!r} was not finite in update "
+            f"{self._updates + 1}, after {clock.env_steps:,} env steps, so that update was "
+            f"discarded. The batch's largest reward was {transitions.reward[row]:.3g}, in step "
+            f"{transitions.tick[row] + 1} of env {transitions.env[row]}. If that is sound, lower "
+            "algorithm.learning_rate."
+        )

@@ -1,0 +1,232 @@
+"""A policy-gradient update as one pure function: values, advantages, every epoch and minibatch."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from podrace.algorithms.batching import Minibatches
+from podrace.algorithms.objective import Knobs, Objective, Trace, kl_estimate
+from podrace.algorithms.returns import explained_variance, standardise
+from podrace.algorithms.sharding import Learners
+from podrace.algorithms.value_scale import rescale
+from podrace.core.spaces import MASK, MEMORY
+from podrace.nets.model import Valuing
+from podrace.nets.networks import Actor, Critic
+from podrace.nets.observations import Features, Reader
+
+_LOG_LIMIT = 20.0
+"""On the log of a ratio of probabilities: far past any clip, and its exponential is finite."""
+
+Networks = tuple[Actor, Critic | None]
+Metrics = dict[str, Array]
+
+
+class State(NamedTuple):
+    actor: Actor
+    valuing: Valuing | None
+    optimisers: tuple[Any, ...]
+
+
+class Rows(NamedTuple):
+    """The wide columns of a batch, padded, of which each device holds its share."""
+
+    obs: dict[str, Any]
+    action: Any
+    log_prob: Any
+
+
+class Outcomes(NamedTuple):
+    """The narrow columns, which every device holds whole."""
+
+    reward: Any
+    terminated: Any
+    cut: Any
+    cut_value: Any
+    """Where `cut`, the value of the observation that the transition led to."""
+
+
+class Inputs(NamedTuple):
+    """What the networks read."""
+
+    features: Features
+    mask: Bool[Array, "T _"] | None
+    memory: Float[Array, "T M"] | None
+    restart: Bool[Array, " T"]
+    action: Float[Array, "T A"]
+
+
+class Samples(NamedTuple):
+    inputs: Inputs
+    real: Float[Array, " T"]
+    """1, or 0 for padding."""
+    log_prob: Float[Array, " T"]
+    """Before the update."""
+    advantage: Float[Array, " T"]
+    target: Float[Array, " T"]
+
+
+def optimiser(max_grad_norm: Any) -> Any:
+    """Adam on one flat vector, which compiles in half the time of Adam on each layer."""
+    return optax.flatten(
+        optax.chain(optax.clip_by_global_norm(max_grad_norm), optax.scale_by_adam(eps=1e-5))
+    )
+
+
+@dataclass(frozen=True)
+class Update:
+    objective: Objective
+    reader: Reader
+    minibatches: Minibatches
+    learners: Learners
+    pass_rows: int
+    """About how many rows go through a network at once. Gradients are summed over such passes."""
+
+    def __call__(
+        self,
+        state: State,
+        scaling: Array | None,
+        rows: Rows,
+        outcomes: Outcomes,
+        dealt: Int[Array, "steps blocks"],
+        knobs: Knobs,
+    ) -> tuple[State, Metrics]:
+        """Return the new state, and metrics. If a weight is not finite, neither is `grad_norm`.
+
+        The first minibatch that finds the policy past the KL limit is not applied, and is the last.
+        The actor's and the critic's gradients are clipped separately.
+        """
+        valuing, samples, batch_metrics = self._prepare(state, scaling, rows, outcomes, knobs)
+        adam, names = optimiser(knobs["max_grad_norm"]), self.objective.STEP_METRICS
+        rates = knobs["learning_rate"], knobs.get("critic_learning_rate", 0.0)
+
+        def descend(carry: Any) -> Any:
+            steps, _, networks, optimisers, sums = carry
+            gradients, metrics = self._gradients(networks, samples, dealt[steps], knobs)
+            within_limit = ~(metrics["kl"] > knobs.get("kl_limit", jnp.inf))
+            moved, moments = list(networks), list(optimisers)
+            for i, moment in enumerate(optimisers):
+                direction, moments[i] = adam.update(gradients[i], moment)
+                moved[i] = optax.tree.add_scale(
+                    moved[i], jnp.where(within_limit, -rates[i], 0), direction
+                )
+            metrics["grad_norm"] = optax.tree.norm(gradients[0])
+            sums += jnp.stack([metrics[name] for name in names])
+            return steps + 1, within_limit, tuple(moved), tuple(moments), sums
+
+        networks: Any = state.actor, valuing and valuing.critic
+        steps, within_limit, (actor, critic), optimisers, sums = jax.lax.while_loop(
+            lambda carry: (carry[0] < len(dealt)) & carry[1],
+            descend,
+            (0, True, networks, state.optimisers, jnp.zeros(len(names))),
+        )
+        state = State(actor, valuing and valuing._replace(critic=critic), optimisers)
+        metrics = dict(zip(names, sums / jnp.float32(steps), strict=True)) | batch_metrics
+        weights = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(state[:2])])
+        metrics["grad_norm"] = jnp.where(jnp.isfinite(weights).all(), metrics["grad_norm"], jnp.nan)
+        metrics["gradient_steps"] = jnp.float32(jnp.where(within_limit, steps, steps - 1))
+        return state, metrics
+
+    def _prepare(
+        self, state: State, scaling: Array | None, rows: Rows, outcomes: Outcomes, knobs: Knobs
+    ) -> tuple[Valuing | None, Samples, Metrics]:
+        """Judge the batch by the weights as they are before the update."""
+        size, valuing = self.minibatches.size, state.valuing
+
+        def own(column: Array) -> Array:
+            return self.learners.own(jnp.pad(column, (0, self.minibatches.padded_size - size)))
+
+        def judge(inputs: Inputs) -> tuple[Array, Array]:
+            hidden, distribution = self._forward(state.actor, inputs)
+            log_prob = distribution.log_prob(inputs.action).sum(1)
+            return log_prob, valuing.value(inputs.features, hidden) if valuing else 0 * log_prob
+
+        features, restart = self.reader.encode(rows.obs, scaling), own(jnp.roll(outcomes.cut, 1))
+        inputs = Inputs(features, rows.obs.get(MASK), rows.obs.get(MEMORY), restart, rows.action)
+        passes = self._passes(len(restart) // self.minibatches.window)
+        pieces = jax.tree.map(lambda x: x.reshape(passes, len(x) // passes, *x.shape[1:]), inputs)
+        judged = judge(inputs) if passes == 1 else jax.lax.map(judge, pieces)
+        log_prob, value = (column.ravel() for column in judged)
+
+        log_importance = jnp.minimum(log_prob - rows.log_prob.sum(1), _LOG_LIMIT)
+        value, log_importance = (self.learners.gather(x)[:size] for x in (value, log_importance))
+        next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))
+        ends = outcomes.terminated, outcomes.cut
+        trace = Trace(outcomes.reward, value, next_value, *ends, jnp.exp(log_importance))
+        advantage, weight, target = self.objective.estimate(trace, knobs)
+
+        metrics = {"behaviour_kl": kl_estimate(log_importance).mean()}
+        if valuing is not None:
+            metrics["explained_variance"] = explained_variance(target, value)
+            valuing = rescale(valuing, target, knobs["return_share"])
+            target = (target - valuing.returns[0]) / valuing.returns[1]
+        real, advantage = own(jnp.ones(size)), own(standardise(advantage) * weight)
+        return valuing, Samples(inputs, real, log_prob, advantage, own(target)), metrics
+
+    def _gradients(
+        self, networks: Networks, samples: Samples, dealt: Int[Array, " blocks"], knobs: Knobs
+    ) -> tuple[Networks, Metrics]:
+        """Return the means over one minibatch, across all passes and devices."""
+        window = self.minibatches.window
+        windows = jnp.arange(len(dealt)) * self.minibatches.per_epoch + dealt
+        rows = (windows[:, None] * window + jnp.arange(window)[None]).ravel()
+
+        def pick(column: Array, rows: Array) -> Array:
+            return column.at[rows].get(mode="promise_in_bounds")
+
+        padded = self.minibatches.padded_size > self.minibatches.size
+        real_rows = (
+            self.learners.sum(pick(samples.real, rows).sum())
+            if padded
+            else len(rows) * self.learners.count
+        )
+
+        def one_pass(rows: Array) -> Any:
+            picked = jax.tree.map(lambda column: pick(column, rows), samples)
+            share = picked.real / real_rows if padded else 1 / real_rows
+            return jax.grad(self._loss, has_aux=True)(networks, picked, share, knobs)
+
+        def add_pass(sums: Any, rows: Array) -> tuple[Any, None]:
+            return optax.tree.add(sums, one_pass(rows)), None
+
+        passes = rows.reshape(self._passes(len(dealt)), -1)
+        if len(passes) == 1:
+            return self.learners.sum(one_pass(rows))
+        nothing = optax.tree.zeros_like(jax.eval_shape(one_pass, passes[0]))
+        return self.learners.sum(jax.lax.scan(add_pass, nothing, passes)[0])
+
+    def _loss(
+        self, networks: Networks, samples: Samples, share: Any, knobs: Knobs
+    ) -> tuple[Array, Metrics]:
+        actor, critic = networks
+        hidden, distribution = self._forward(actor, samples.inputs)
+        log_prob = distribution.log_prob(samples.inputs.action).sum(1)
+        log_ratio = jnp.minimum(log_prob - samples.log_prob, _LOG_LIMIT)
+        rows = self.objective.surrogate(log_prob, log_ratio, samples.advantage, knobs)
+        rows |= {"entropy": distribution.entropy().sum(1), "kl": kl_estimate(log_ratio)}
+        if critic is not None:
+            rows["value_loss"] = (critic(samples.inputs.features, hidden) - samples.target) ** 2
+        means = {name: jnp.sum(column * share) for name, column in rows.items()}
+        loss = means["policy_loss"] - knobs["entropy_coef"] * means["entropy"]
+        return loss if critic is None else loss + knobs["value_coef"] * means["value_loss"], means
+
+    def _forward(self, actor: Actor, inputs: Inputs) -> Any:
+        hidden = actor.unroll(
+            inputs.features, inputs.memory, inputs.restart, self.minibatches.window
+        )
+        return hidden, actor.distribution(hidden, inputs.mask)
+
+    def _passes(self, windows: int) -> int:
+        """Return the most equal passes that each have `pass_rows` rows or more."""
+        most = max(1, windows * self.minibatches.window // self.pass_rows)
+        return next(passes for passes in range(most, 0, -1) if windows % passes == 0)
+
+
+def values(
+    reader: Reader, actor: Actor, valuing: Valuing, scaling: Array | None, obs: dict[str, Array]
+) -> Float[Array, " B"]:
+    features = reader.encode(obs, scaling)
+    return valuing.value(features, actor.step(features, obs.get(MEMORY))[0])

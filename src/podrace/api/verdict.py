@@ -1,0 +1,43 @@
+"""What a run's summary says about whether to trust it."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from podrace.api.planning import Plan
+from podrace.api.rules import best_statistic
+from podrace.config.schema import Config
+from podrace.config.values import Rule
+
+
+def silent_failures(config: Config, seen: Collection[str]) -> list[tuple[str, str]]:
+    """Name what would let a useless run pass for a finished one, given the metrics ever `seen`."""
+    alarms = []
+    if not any("learn/" in name for name in seen):
+        message = "The run ended before a learner had a full batch, so nothing was learned."
+        alarms.append(("no_update", message))
+    rules = map(Rule.parse, (*config.stop.when, *config.checkpoint.when))
+    asked = {f"info/{key}" for key in config.metrics.info_keys if key != "is_success"}
+    asked |= {"mean_return", best_statistic(config), *(rule.statistic for rule in rules)}
+    cause = "nothing reported it" if "mean_return" in seen else "no episode finished"
+    return alarms + [
+        ("missing_statistic", f"There was no {name}: {cause}.")
+        for name in sorted(asked - set(seen))
+    ]
+
+
+def provenance(plan: Plan, resumed_at: Sequence[int]) -> dict[str, Any]:
+    """Say where the run ran, and whether its config alone would give its weights again."""
+    probe, rollout = plan.probe, plan.config.rollout
+    doubts = [
+        *["rollout.weights_timeout_s is set"] * (rollout.weights_timeout_s is not None),
+        *["rollout.first_ready is on"] * rollout.first_ready,
+        *["the env draws from a global random generator"] * probe.uses_global_generator,
+        *["the env does not repeat itself given the same seed"] * probe.ignores_seed,
+        *(f"it was resumed at step {step}" for step in resumed_at),
+    ]
+    return {
+        "reproducible": not doubts,
+        "not_reproducible_because": doubts,
+        "layout": {**plan.layout._asdict(), "reason": plan.reason, "devices": plan.devices.names()},
+        "probe": {k: v for k, v in probe._asdict().items() if k not in ("roles", "warnings")},
+    }
