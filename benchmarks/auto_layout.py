@@ -10,7 +10,7 @@ from benchmarks.harness import print_machine, print_table, run_podrace, spread, 
 from podrace.core.machine import usable_cpus
 
 CORES = int(usable_cpus())
-MEASURE_S = 4
+MEASURE_S = 2
 
 
 def costly(**kwargs: float) -> dict:

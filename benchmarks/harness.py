@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -73,7 +74,7 @@ def _run(
             with contextlib.suppress(psutil.Error):
                 tree = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in tree))
-            time.sleep(0.25)
+            time.sleep(0.02)
         status, seconds = process.wait(), time.perf_counter() - started
         out.seek(0)
         err.seek(0)
@@ -81,6 +82,20 @@ def _run(
             print(err.read()[-3000:], file=sys.stderr)
             raise subprocess.CalledProcessError(status, command)
         return out.read(), seconds, peak
+
+
+def one_core_each(function: Callable[..., Any], runs: Sequence[Sequence[Any]]) -> list[Any]:
+    """Make the calls in threads that are each pinned to a core, as is whatever they start.
+
+    Where threads cannot be pinned, the calls are made one at a time.
+    """
+    if not hasattr(os, "sched_setaffinity"):
+        return [function(*run) for run in runs]
+    cores = sorted(os.sched_getaffinity(0))[: int(usable_cpus())]
+    with ThreadPoolExecutor(
+        len(cores), initializer=lambda: os.sched_setaffinity(0, {cores.pop()})
+    ) as pool:
+        return list(pool.map(lambda run: function(*run), runs))
 
 
 def steady_rate(metrics: Sequence[Mapping[str, float]], skip: int = WARM_UP_ROUNDS) -> float:

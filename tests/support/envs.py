@@ -270,6 +270,10 @@ class Faulty(gym.Env):
                 if os.fork() == 0:
                     time.sleep(300)
                 os._exit(3)
+            case "deadlock":
+                libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+                libc.pthread_mutex_lock(mutex)
+                libc.pthread_mutex_lock(mutex)
             case "hang":
                 time.sleep(300)
         return True

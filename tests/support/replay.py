@@ -7,6 +7,7 @@ import numpy as np
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.values import NonNegative
 from podrace.core.learner import LearnerState
+from podrace.core.spaces import MEMORY
 from podrace.runs.checkpoints import Shelf
 
 NAME = "tests.support.replay:Replay"
@@ -37,6 +38,9 @@ class Replay:
         columns = {name: v for name, v in vars(transitions).items() if not isinstance(v, dict)}
         columns["obs"] = next(iter(transitions.obs.values()))
         columns["next"] = next(iter(transitions.next_obs().values()))
+        if MEMORY in transitions.obs:
+            columns[MEMORY] = transitions.obs[MEMORY]
+            columns[f"next_{MEMORY}"] = transitions.next_obs()[MEMORY]
         columns["arrived"] = np.full(len(transitions), clock.version)
         for name, values in columns.items():
             self.replay[name] = np.concatenate([self.replay.get(name, values[:0]), values])

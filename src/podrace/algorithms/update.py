@@ -14,6 +14,7 @@ from podrace.algorithms.returns import explained_variance, standardise
 from podrace.algorithms.sharding import Learners
 from podrace.algorithms.value_scale import rescale
 from podrace.core.spaces import MASK, MEMORY
+from podrace.nets.distributions import total
 from podrace.nets.model import Valuing
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, Reader
@@ -141,7 +142,7 @@ class Update:
 
         def judge(inputs: Inputs) -> tuple[Array, Array]:
             hidden, distribution = self._forward(state.actor, inputs)
-            log_prob = distribution.log_prob(inputs.action).sum(1)
+            log_prob = total(distribution.log_prob(inputs.action))
             return log_prob, valuing.value(inputs.features, hidden) if valuing else 0 * log_prob
 
         features, restart = self.reader.encode(rows.obs, scaling), own(jnp.roll(outcomes.cut, 1))
@@ -151,7 +152,7 @@ class Update:
         judged = judge(inputs) if passes == 1 else jax.lax.map(judge, pieces)
         log_prob, value = (column.ravel() for column in judged)
 
-        log_importance = jnp.minimum(log_prob - rows.log_prob.sum(1), _LOG_LIMIT)
+        log_importance = jnp.minimum(log_prob - total(rows.log_prob), _LOG_LIMIT)
         value, log_importance = (self.learners.gather(x)[:size] for x in (value, log_importance))
         next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))
         ends = outcomes.terminated, outcomes.cut
@@ -203,10 +204,10 @@ class Update:
     ) -> tuple[Array, Metrics]:
         actor, critic = networks
         hidden, distribution = self._forward(actor, samples.inputs)
-        log_prob = distribution.log_prob(samples.inputs.action).sum(1)
+        log_prob = total(distribution.log_prob(samples.inputs.action))
         log_ratio = jnp.minimum(log_prob - samples.log_prob, _LOG_LIMIT)
         rows = self.objective.surrogate(log_prob, log_ratio, samples.advantage, knobs)
-        rows |= {"entropy": distribution.entropy().sum(1), "kl": kl_estimate(log_ratio)}
+        rows |= {"entropy": total(distribution.entropy()), "kl": kl_estimate(log_ratio)}
         if critic is not None:
             rows["value_loss"] = (critic(samples.inputs.features, hidden) - samples.target) ** 2
         means = {name: jnp.sum(column * share) for name, column in rows.items()}

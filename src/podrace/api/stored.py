@@ -30,8 +30,8 @@ def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:
     """Another env does not inherit the stored one's arguments, but keeps its wrappers and limit."""
     stored = file_layer(run.path / CONFIG)
     env = stored.data.get("env", {})
-    given = merge(changes).get("env", {}).get("id")
-    name = (reference_to(given) if callable(given) else given) or env.get("id")
+    given = merge(changes).get("env", {}).get("id", env.get("id"))
+    name = reference_to(given) or given
     if env.get("kwargs") and env.get("id") not in (name, NOT_STORED):
         warnings.warn(
             f"The stored env's arguments, {env['kwargs']}, are not passed to {name}.", stacklevel=2

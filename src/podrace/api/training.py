@@ -151,11 +151,15 @@ class _Launch(ExitStack):
             source = EnvSource.find(resolved)
             plan = make_plan(resolved, source, steps_done, self._interrupts, self._reaper)
             from podrace.algorithms.setup import learner_class
+            from podrace.nets.model import Blueprint
 
             metric_names = getattr(learner_class(config.algorithm), "metric_names", tuple)
             check_statistics(resolved, metric_names())
             if checkpoint is not None:
                 check_fit(resolved, checkpoint, plan.probe.roles)
+            for role, spec in plan.probe.roles.items() if config.network.custom else ():
+                # Building a user's network now finds its faults before there is a folder.
+                Blueprint(role, spec, config.network, config.seed).acting.to_arrays()
         return plan
 
     def run(self, plan: Plan, path: Path, checkpoint: Checkpoint | None, *, resuming: bool) -> Run:

@@ -1,5 +1,7 @@
 """The `podrace` command. Heavy modules load inside the commands, so that `--help` is instant."""
 
+import atexit
+import gc
 import json
 import sys
 import warnings
@@ -184,6 +186,9 @@ def _format_warning(message: Any, category: type[Warning], *place: Any, **more: 
 
 
 def main() -> None:
+    # Importing JAX makes a million lasting objects, and looking them over costs half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     warnings.formatwarning = _format_warning
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -39,7 +39,7 @@ def footprint(config: Config, envs: int, specs: Iterable[RoleSpec]) -> Footprint
         actor += own_actor + convolutions
         critic += own_critic and own_critic + convolutions
         transition_bytes += in_flight * (spec.observation_bytes + 4 * network.state_size)
-        widest = 0 if images else max(0, *network.hidden, *critic_hidden, *memory)
+        widest = 0 if images else max([0, *network.hidden, *critic_hidden, *memory])
         transition_bytes += 4 * (4 * vector + 2 * widest + 2 * outputs)
     batch_size = getattr(config.algorithm, "batch_size", None) or 0
     transitions = max(envs * config.rollout.length, batch_size)

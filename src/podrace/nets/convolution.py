@@ -1,13 +1,11 @@
-"""A convolution whose gradient is fast on the CPU too.
+"""A convolution that is fast on the CPU too.
 
 Inside a loop, XLA's CPU backend computes a convolution's gradients some fifty times slower than it
-should. So there the stride is first turned into channels, the kernel's gradient is one matrix
-product over patches, and the input's is a plain forward convolution. Other devices use XLA's own.
+should. So there the stride is turned into channels, one matrix product applies every offset of the
+kernel to every pixel, and the results are shifted and added. Other devices use XLA's own.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -21,30 +19,30 @@ Images = Float[Array, "B H W C"]
 Kernel = Float[Array, "K K C O"]
 
 
-def _plain(x: Images, kernel: Kernel, stride: int, padding: int = 0) -> Images:
+def convolve(x: Images, kernel: Kernel, stride: int) -> Images:
+    """Convolve without padding. The kernel's size must be a multiple of the stride."""
+    cpu, default = partial(_as_product, stride=stride), partial(_plain, stride=stride)
+    return jax.lax.platform_dependent(x, kernel, cpu=cpu, default=default)
+
+
+def _plain(x: Images, kernel: Kernel, stride: int) -> Images:
     layout = ("NHWC", "HWIO", "NHWC")
-    edges = [(padding, padding)] * 2
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), edges, dimension_numbers=layout
-    )
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", dimension_numbers=layout)
 
 
-@jax.custom_vjp
-def _unstrided(x: Images, kernel: Kernel) -> Images:
-    return _plain(x, kernel, 1)
-
-
-def _unstrided_gradients(saved: tuple[Images, Kernel], back: Images) -> tuple[Images, Kernel]:
-    x, kernel = saved
-    size, (_, height, width, outputs) = len(kernel), back.shape
-    offsets = [(i, j) for i in range(size) for j in range(size)]
-    patches = jnp.concatenate([x[:, i : i + height, j : j + width] for i, j in offsets], axis=-1)
-    to_kernel = patches.reshape(-1, patches.shape[-1]).T @ back.reshape(-1, outputs)
-    to_x = _plain(back, kernel[::-1, ::-1].swapaxes(2, 3), 1, padding=size - 1)
-    return to_x, to_kernel.reshape(kernel.shape)
-
-
-_unstrided.defvjp(lambda x, kernel: (_plain(x, kernel, 1), (x, kernel)), _unstrided_gradients)
+def _as_product(x: Images, kernel: Kernel, stride: int) -> Images:
+    x = _fold(x, stride)
+    kernel = _fold(kernel.transpose(3, 0, 1, 2), stride).transpose(3, 1, 2, 0)
+    (rows, height, width, channels), (_, size, _, outputs) = x.shape, kernel.shape
+    products = x.reshape(-1, channels) @ kernel.reshape(channels, -1)
+    products = products.reshape(rows, height, width, -1)
+    shifted = [
+        products[
+            :, i : height - size + 1 + i, j : width - size + 1 + j, n * outputs : (n + 1) * outputs
+        ]
+        for n, (i, j) in enumerate(np.ndindex(size, size))
+    ]
+    return sum(shifted[1:], shifted[0])
 
 
 def _fold(x: Array, stride: int) -> Array:
@@ -55,28 +53,6 @@ def _fold(x: Array, stride: int) -> Array:
         rows, height, stride, width, stride, channels
     )
     return squares.transpose(0, 1, 3, 2, 4, 5).reshape(rows, height, width, -1)
-
-
-def _for_cpu(x: Images, kernel: Kernel, stride: int) -> Images:
-    folded = _fold(kernel.transpose(3, 0, 1, 2), stride).transpose(1, 2, 3, 0)
-    return _unstrided(_fold(x, stride), folded)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def convolve(x: Images, kernel: Kernel, stride: int) -> Images:
-    """Convolve without padding. The kernel's size must be a multiple of the stride."""
-    return _plain(x, kernel, stride)
-
-
-def _gradients(stride: int, saved: tuple[Images, Kernel], back: Images) -> tuple[Images, Kernel]:
-    def through(function: Callable[..., Images], x: Images, kernel: Kernel, back: Images) -> Any:
-        return jax.vjp(partial(function, stride=stride), x, kernel)[1](back)
-
-    cpu, default = partial(through, _for_cpu), partial(through, _plain)
-    return jax.lax.platform_dependent(*saved, back, cpu=cpu, default=default)
-
-
-convolve.defvjp(lambda x, kernel, stride: (_plain(x, kernel, stride), (x, kernel)), _gradients)
 
 
 class Conv(eqx.Module):

@@ -1,7 +1,8 @@
 """The distribution over a role's actions: masked categoricals beside independent Gaussians."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from podrace.core import spaces
 
+_SHORT_AXIS = 8
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -38,7 +40,9 @@ class ActionDistribution(NamedTuple):
         legal = jnp.asarray(np.arange(logits.shape[-1]) < np.array(choices)[:, None])[None]
         if mask is not None:
             legal &= _pad(choices, mask)
-        log_p = jax.nn.log_softmax(jnp.where(legal, logits, -jnp.inf))
+        logits = jnp.where(legal, logits, -jnp.inf)
+        logits -= jax.lax.stop_gradient(_over_last_axis(jnp.maximum, logits))[..., None]
+        log_p = logits - jnp.log(total(jnp.exp(logits)))[..., None]
         return cls(jnp.where(legal, log_p, 0.0), legal, output[:, sum(choices) :], log_std)
 
     def sample(self, noise: Float[Array, "B _"]) -> Float[Array, "B D+C"]:
@@ -54,15 +58,27 @@ class ActionDistribution(NamedTuple):
         chosen = action[:, :dims, None] == np.arange(widest, dtype=np.float32)[None, None]
         z = (action[:, dims:] - self.mean) * jnp.exp(-self.log_std)[None]
         gaussian = -0.5 * z**2 - self.log_std[None] - _LOG_SQRT_2PI
-        return jnp.concatenate([jnp.where(chosen, self.log_p, 0.0).sum(-1), gaussian], axis=1)
+        return jnp.concatenate([total(jnp.where(chosen, self.log_p, 0.0)), gaussian], axis=1)
 
     def entropy(self) -> Float[Array, "B D+C"]:
-        categorical = -(jnp.exp(self.log_p) * self.log_p).sum(-1)
+        categorical = -total(jnp.exp(self.log_p) * self.log_p)
         gaussian = jnp.broadcast_to(self.log_std + 0.5 + _LOG_SQRT_2PI, self.mean.shape)
         return jnp.concatenate([categorical, gaussian], axis=1)
 
     def probabilities(self) -> Float[Array, "B D N"]:
         return jnp.where(self.legal, jnp.exp(self.log_p), 0.0)
+
+
+def total(values: Array) -> Array:
+    """Sum over the last axis."""
+    return _over_last_axis(jnp.add, values)
+
+
+def _over_last_axis(combine: Any, values: Array) -> Array:
+    """XLA's CPU reductions are slow over a short axis, where plain arithmetic fuses instead."""
+    if values.shape[-1] > _SHORT_AXIS:
+        return values.sum(-1) if combine is jnp.add else values.max(-1)
+    return functools.reduce(combine, (values[..., i] for i in range(values.shape[-1])))
 
 
 def _pad(choices: tuple[int, ...], flat: Array) -> Array:

@@ -1,0 +1,9 @@
+"""Installs the peers, each in an environment of its own, and prints every table."""
+
+import subprocess
+import sys
+
+from benchmarks.harness import ROOT
+
+for name in ("throughput", "pixels", "auto_layout", "time_to_score", "device_study", "scores"):
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

@@ -1,0 +1,83 @@
+"""What is learned, and in how many steps. Nothing here is timed.
+
+python -m benchmarks.scores [WORD ...]   runs the cases whose names contain one of the words
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from benchmarks.harness import one_core_each, print_machine, print_table, run_podrace, spread
+from benchmarks.workloads import TARGETS
+
+
+class Case(NamedTuple):
+    settings: dict[str, Any]
+    seeds: int
+
+
+def solve(env: str, seeds: int = 5, **settings: Any) -> Case:
+    stop = {"mean_return": TARGETS.get(env, 475)} | settings.pop("stop", {})
+    return Case({"env": env, "stop": stop, **settings}, seeds)
+
+
+BLIND = "benchmarks.envs:cartpole_without_velocities"
+CASES = {
+    **{env: solve(env) for env in TARGETS},
+    "LunarLander-v3, lag 1": solve("LunarLander-v3", rollout={"lag": 1}),
+    **{
+        f"CartPole-v1, {name}": solve("CartPole-v1", 3, algorithm={"name": name})
+        for name in ("impala", "a2c", "pg")
+    },
+    **{
+        f"CartPole without velocities, {memory or 'no memory'}": solve(
+            BLIND, 3, network={"memory": memory}, stop={"steps": 400_000}
+        )
+        for memory in ("gru", "lstm", None)
+    },
+    "Breakout": Case({"env": "jax:Breakout-MinAtar"}, 3),
+    "Breakout, no learning": Case(
+        {
+            "env": "jax:Breakout-MinAtar",
+            "algorithm": {"learning_rate": 0},
+            "stop": {"steps": 20_000},
+        },
+        3,
+    ),
+    **{env: Case({"env": env}, 3) for env in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")},
+}
+
+
+def main(words: Sequence[str] = ()) -> None:
+    cases = {
+        name: case for name, case in CASES.items() if not words or any(w in name for w in words)
+    }
+    runs = [(name, seed) for name in reversed(cases) for seed in range(cases[name].seeds)]
+
+    def train(name: str, seed: int) -> dict[str, Any]:
+        return run_podrace(cases[name].settings | {"seed": seed}).result
+
+    results = dict(zip(runs, one_core_each(train, runs), strict=True))
+    rows = []
+    for name, case in cases.items():
+        summaries = [results[name, seed] for seed in range(case.seeds)]
+        target = case.settings.get("stop", {}).get("mean_return")
+        reached = sum(summary["reached_target"] for summary in summaries)
+        rows.append(
+            [
+                name,
+                "" if target is None else f"{target}: {reached} of {case.seeds}",
+                spread(summary["env_steps"] for summary in summaries),
+                spread((summary["mean_return"] for summary in summaries), digits=1),
+            ]
+        )
+    print_table(
+        "Scores, as median (range) over seeds",
+        ["Case", "Reached", "Env steps", "Mean of the last 100 episodes"],
+        rows,
+    )
+
+
+if __name__ == "__main__":
+    print_machine()
+    main(sys.argv[1:])

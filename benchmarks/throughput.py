@@ -1,0 +1,125 @@
+"""Steps a second beside the peers, for the same env, network and gradient work.
+
+python -m benchmarks.throughput [--peers sb3,sbx,...] [--repeats N]
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from benchmarks.harness import (
+    print_machine,
+    print_table,
+    run_peer,
+    run_podrace,
+    spread,
+    steady_rate,
+)
+from benchmarks.peers import PEERS, python_of
+from benchmarks.workloads import as_peer_job, throughput_settings
+from podrace.core.machine import usable_cpus
+
+MEASURE_S = 4
+TRIAL_S = 2
+SWAPS = {"EnvPool's CartPole": "envpool:CartPole-v1", "CartPole in JAX": "jax:CartPole-v1"}
+
+
+def best_layout(peer: str, job: dict[str, Any]) -> dict[str, Any]:
+    def rate(layout: dict[str, Any]) -> float:
+        return run_peer(peer, job | {"layout": layout, "seconds": TRIAL_S}).result[
+            "steps_per_second"
+        ]
+
+    # A process for each of 128 envs is meant for heavier envs, and would only exhaust memory.
+    layouts = [layout for layout in PEERS[peer].layouts if not layout.get("subprocesses")]
+    return layouts[0] if len(layouts) == 1 else max(layouts, key=rate)
+
+
+def ceiling(width: int) -> float:
+    """The steps a second if every core did only the env's steps and the matrix products."""
+    env, steps = gymnasium.make("CartPole-v1").unwrapped, 50_000
+    env.reset(seed=0)
+    started = time.perf_counter()
+    for action in np.random.default_rng(0).integers(2, size=steps):
+        if env.step(action)[2]:
+            env.reset()
+    env_s = (time.perf_counter() - started) / steps
+
+    square, product = jax.numpy.ones((1024, 1024)), jax.jit(jax.numpy.matmul)
+    times = []
+    for _ in range(30):
+        started = time.perf_counter()
+        product(square, square).block_until_ready()
+        times.append(time.perf_counter() - started)
+    flops_per_s = 2 * 1024**3 / min(times)
+    # Two networks, each with one pass to act or to value, and three in each of four epochs.
+    flops = 2 * 2 * (4 * width + width * width + 2 * width) * (1 + 3 * 4)
+    return 1 / (env_s / usable_cpus() + flops / flops_per_s)
+
+
+def compare(width: int, peers: Sequence[str], repeats: int) -> None:
+    settings = throughput_settings(width)
+    job = as_peer_job(settings)
+    layouts = {peer: best_layout(peer, job) for peer in peers}
+    ours = {"podrace": settings}
+    ours |= {
+        f"podrace, env swapped for {name}": settings | {"env": env}
+        for name, env in SWAPS.items()
+        if width == 64
+    }
+    rates: dict[str, list[float]] = {name: [] for name in (*ours, *peers)}
+    notes: dict[str, str] = {}
+    for _ in range(repeats):  # Taking turns spreads the machine's drift over all of them.
+        for name, chosen in ours.items():
+            summary = run_podrace(chosen, steady_s=MEASURE_S).result
+            rates[name].append(steady_rate(summary["metrics"]))
+            shares = [f"{kind} {share:.0%}" for kind, share in summary["time_shares"].items()][:3]
+            notes[name] = "{placement}, {workers} workers; ".format(
+                **summary["layout"]
+            ) + ", ".join(shares)
+        for peer in peers:
+            result = run_peer(peer, job | {"layout": layouts[peer], "seconds": MEASURE_S}).result
+            rates[peer].append(result["steps_per_second"])
+            versions = ", ".join(
+                f"{name} {version}" for name, version in result["versions"].items()
+            )
+            notes[peer] = f"{versions}; " + ", ".join(f"{k} {v}" for k, v in layouts[peer].items())
+
+    medians = {name: statistics.median(values) for name, values in rates.items()}
+    fastest, limit = max(medians[peer] for peer in peers), ceiling(width)
+    rows = [
+        [
+            PEERS[name].label if name in peers else name,
+            spread(values),
+            f"{medians[name] / fastest:.2f}",
+            "" if "swapped" in name else f"{medians[name] / limit:.0%}",
+            notes[name],
+        ]
+        for name, values in rates.items()
+    ]
+    header = ["Trainer", "Steps a second", "Over the fastest peer", "Of the ceiling", "Setup"]
+    print_table(f"W{width}, median of {repeats}; the ceiling is {limit:,.0f}", header, rows)
+    peak = run_podrace(settings, steady_s=2, watch_memory=True).peak_bytes
+    print(f"\npodrace's whole process tree peaks at {peak / 1e9:.2f} GB resident.", flush=True)
+
+
+def main(peers: Sequence[str] = tuple(PEERS), repeats: int = 3) -> None:
+    for peer in peers:
+        python_of(peer)
+    for width in (64, 256):
+        compare(width, peers, repeats)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", default=",".join(PEERS))
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    print_machine()
+    main(arguments.peers.split(","), arguments.repeats)

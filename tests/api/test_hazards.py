@@ -1,0 +1,201 @@
+"""Ways in which a run could quietly train on, or be judged on, something other than was meant."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import podrace
+from tests.support import ROOT, command, env_with, finish, python, train, wait_until
+from tests.support.envs import Corridor
+
+
+def kinds(run):
+    return [alarm["kind"] for alarm in run.summary["alarms"]]
+
+
+def test_giving_the_env_again_keeps_its_arguments_wrappers_and_limit():
+    def local(pay):
+        return Corridor(99, pay=pay)
+
+    clip = {"id": "ClipReward", "kwargs": {"max_reward": 4}}
+    for make in (local, Corridor):
+        run = train({"id": make, "kwargs": {"pay": 5}, "wrappers": [clip], "max_episode_steps": 3})
+        assert podrace.evaluate(run.path, env=make).mean_return == 12
+    with pytest.warns(UserWarning, match="are not passed"):
+        assert podrace.evaluate(run.path, env=lambda: Corridor()).mean_return == 3
+
+
+def test_an_argument_that_cannot_be_stored_is_asked_for_by_name():
+    run = train(env_with("Corridor", pay=np.array([2.0]), length=3))
+    with pytest.raises(podrace.InputError, match=r"env\.kwargs\.pay"):
+        podrace.evaluate(run.path)
+    assert podrace.evaluate(run.path, env={"kwargs": {"pay": 2}}).mean_return == 6
+
+
+@pytest.mark.parametrize("shape", [(2, 2), [2, 2]])
+def test_tuples_reach_wrappers_from_python_yaml_and_stored_runs(shape):
+    run = train(
+        {"id": "CartPole-v1", "wrappers": {"id": "ReshapeObservation", "kwargs": {"shape": shape}}}
+    )
+    assert podrace.evaluate(run.path, episodes=1).episodes == 1
+    assert ("!tuple [2, 2]" in (run.path / "config.yaml").read_text()) == isinstance(shape, tuple)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (
+            {"id": "CartPole-v1", "kwargs": {"sutton_barto_rewad": True}},
+            "Did you mean 'sutton_barto_reward'",
+        ),
+        (env_with("Corridor", pey=2), "Did you mean 'pay'"),
+        ({"id": "envpool:CartPole-v1", "kwargs": {"num_thread": 1}}, "Did you mean 'num_threads'"),
+        (
+            {"id": "CartPole-v1", "wrappers": {"id": "TimeLimit", "kwargs": {"max_steps": 1}}},
+            "'max_episode_steps'",
+        ),
+        (
+            {"id": "CartPole-v1", "wrappers": {"id": "TimeLimit", "max_episode_steps": 1}},
+            "goes under kwargs",
+        ),
+    ],
+)
+def test_a_misspelt_argument_gets_a_suggestion(env, message):
+    with pytest.raises(podrace.InputError, match=message):
+        train(env)
+
+
+class SeedsItself(Corridor):
+    def __init__(self):
+        super().__init__()
+        self.rng = np.random.default_rng(42)
+
+    def step(self, action):
+        self.pay = self.rng.random()
+        return super().step(action)
+
+
+def test_copies_that_would_all_play_the_same_episodes_are_noticed():
+    assert kinds(train(SeedsItself)) == ["identical_envs"]
+    assert (
+        "every copy plays the same" in podrace.check(SeedsItself, layout={"workers": 0}).problems[0]
+    )
+    assert kinds(train(Corridor)) == []
+
+
+def test_wrappers_whose_statistics_would_not_be_saved_are_noticed():
+    def make():
+        return gym.wrappers.ClipReward(
+            gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), 0, 1
+        )
+
+    assert kinds(train(make)) == ["stateful_wrapper"]
+    assert "NormalizeObservation" in podrace.check(make, steps=9, layout={"workers": 0}).problems[0]
+
+
+def test_a_script_evaluates_the_env_that_it_trained_on():
+    Path("script.py").write_text(
+        textwrap.dedent("""
+            import podrace
+            from tests.support import envs, train
+            PAY = 1
+            def make():
+                return envs.Corridor(pay=PAY)
+            if __name__ == "__main__":
+                PAY = 7
+                print(podrace.evaluate(train(make).path).mean_return)
+        """)
+    )
+    assert finish(python("script.py")).stdout == "35.0\n"
+
+
+def test_the_last_round_is_evaluated_and_a_lone_checkpoint_can_be():
+    run = train(Corridor, eval={"every_steps": 10**6})
+    assert run.summary["best"]["value"] == run.summary["evaluation"]["mean_return"] == 5
+    next(run.path.glob("checkpoints/best-*")).rename("alone.safetensors")
+    with pytest.raises(podrace.InputError, match="name its env"):
+        podrace.evaluate("alone.safetensors")
+    assert podrace.evaluate("alone.safetensors", env=Corridor).mean_return == 5
+    with pytest.raises(podrace.InputError, match="render_mode"):
+        podrace.evaluate(run.path, render=True)
+
+
+def test_a_signal_whose_exception_is_swallowed_still_stops_the_run():
+    def swallow(progress):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            return
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Corridor, "run", callback=swallow)
+    assert (podrace.Run("run").summary["status"], podrace.Run("run").summary["env_steps"]) == (
+        "interrupted",
+        128,
+    )
+
+
+def test_a_run_in_a_thread_leaves_the_programs_other_processes_alone():
+    started, mine = threading.Event(), []
+
+    class Waits(Corridor):
+        def step(self, action):
+            started.set()
+            wait_until(lambda: mine)
+            return super().step(action)
+
+    thread = threading.Thread(target=train, args=[Waits, "run"])
+    thread.start()
+    started.wait(60)
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
+        mine.append(process)
+        thread.join()
+        process.communicate(b"\n")
+    assert (process.returncode, podrace.Run("run").summary["status"]) == (0, "finished")
+
+
+def test_a_reader_that_goes_away_does_not_end_the_run():
+    ours, theirs = os.pipe()
+    os.close(ours)
+    result = command("train", "CartPole-v1", "--steps", 2000, "--run-dir", "run", stdout=theirs)
+    os.close(theirs)
+    assert (result.returncode, podrace.Run("run").summary["status"]) == (0, "finished")
+
+
+def test_an_inline_env_stuck_in_native_code_is_named_and_the_run_saved():
+    flags = [
+        "--workers",
+        0,
+        "--set",
+        "layout.step_timeout_s=1",
+        "--set",
+        "env.kwargs={fault: deadlock}",
+    ]
+    result = command(
+        "train",
+        "tests.support.envs:Faulty",
+        "--run-dir",
+        "run",
+        "--set",
+        "env.kwargs.at=3000",
+        "--set",
+        "rollout.envs=1",
+        *flags,
+    )
+    assert result.returncode == 1
+    assert "hung for 1 s in step 3000 of env 0" in result.stderr
+    assert Path("run/checkpoints/step-000000002944.safetensors").exists()
+
+
+def test_the_example_env_is_learned_with_the_defaults():
+    result = finish(python(ROOT / "examples/own_env.py"))
+    assert "info/is_success >= 0.95" in result.stdout
+    assert float(result.stdout.split("Success rate:")[1].split()[0]) >= 0.9
