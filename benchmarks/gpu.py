@@ -22,6 +22,7 @@ WORKLOADS = {
 }
 LAYOUTS = {"cpu": 1, "acpu_l0": 1, "1gpu": 1, "a0_l1": 2, "a0_l01": 2, "a0_l12": 3}
 """And the devices that each needs."""
+EXACT = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
 
 
 def placed(settings: dict[str, Any], devices: str, lag: int) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def placed(settings: dict[str, Any], devices: str, lag: int) -> dict[str, Any]:
 def check(devices: str) -> list[Any]:
     """CartPole must be solved, and twice with the same weights."""
     settings = placed({"env": "CartPole-v1", "stop": {"mean_return": 475}}, devices, 1)
-    first, second = (run_podrace(settings).result for _ in range(2))
+    first, second = (run_podrace(settings, variables=EXACT).result for _ in range(2))
     return [devices, first["reached_target"], first["weights_sha256"] == second["weights_sha256"]]
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from podrace.algorithms.returns import explained_variance, gae, standardise
+from podrace.algorithms.returns import by_halves, explained_variance, gae, row_by_row, standardise
 from podrace.algorithms.value_scale import rescale
 from podrace.config.schema import NetworkConfig
 from podrace.nets.layers import Dense
@@ -40,6 +40,14 @@ def test_gae_follows_the_definition_for_every_pattern_of_endings(lam):
             mixed_n_step_return(reward[t:], next_value[t:], endings[t:], 0.8, lam) for t in range(4)
         ]
         np.testing.assert_allclose(found, returns - value, atol=1e-5)
+
+
+def test_the_accelerators_recurrence_agrees_with_the_cpus():
+    gain, carried = jnp.asarray(np.random.default_rng(0).random((2, 37)))
+    carried = carried.at[jnp.array([4, 20])].set(0)
+    np.testing.assert_allclose(
+        jax.jit(by_halves)(gain, carried), row_by_row(gain, carried), rtol=1e-5
+    )
 
 
 def test_a_later_episodes_rewards_leave_an_earlier_ones_advantages_alone():

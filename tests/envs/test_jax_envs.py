@@ -144,6 +144,35 @@ def test_the_older_convention_keeps_its_last_observation_and_its_time_limit():
     assert all(row["info/is_success"] == (row["length"] == 5) for row in run.episodes)
 
 
+class Negated:
+    def __init__(self, env):
+        self._env = env
+
+    def __getattr__(self, name):
+        return getattr(self._env, name)
+
+    def step(self, *args):
+        obs, state, reward, *rest = self._env.step(*args)
+        return obs, state, -reward, *rest
+
+
+@pytest.mark.parametrize(
+    ("env", "alarms"), [(OldStyle, ["hidden_time_limit"]), ("jax:CartPole-v1", [])]
+)
+def test_a_wrappers_step_is_never_bypassed(env, alarms):
+    run = train_replay({"id": env, "wrappers": [Negated]})
+    assert set(replays(run)["agent"]["reward"]) == {-1}
+    assert [alarm["kind"] for alarm in run.summary["alarms"]] == alarms
+
+
+def test_a_state_that_starts_as_an_integer_keeps_its_fractions():
+    class Creeps(OldStyle):
+        def step_env(self, key, state, action, params):
+            return {"time": jnp.full(1, state.time)}, State(state.time + 0.25), 0, False, {}
+
+    assert replays(train_replay(Creeps))["agent"]["next"][:3, 0].tolist() == [0, 0.25, 0.5]
+
+
 def test_a_nan_inside_the_scan_is_traced():
     with pytest.raises(podrace.NonFiniteError, match="step 4 of env 0: the reward is nan"):
         train(lambda: OldStyle(poison=True))

@@ -18,13 +18,15 @@ def test_a_class_from_python_gets_each_part_of_the_observation_and_learns():
 
     class Mine(eqx.Module):
         mlp: eqx.nn.MLP
+        dropout: eqx.nn.Dropout
 
         def __init__(self, shapes, *, key, width):
             given.update(jax.tree.map(lambda leaf: leaf.shape, shapes))
+            self.dropout = eqx.nn.Dropout()
             self.mlp = eqx.nn.MLP(3, width, width, 1, jax.nn.gelu, key=key)
 
         def __call__(self, obs):
-            return self.mlp(obs["cue"])
+            return self.dropout(self.mlp(obs["cue"]))
 
     def make():
         observation = spaces.Dict(

@@ -52,6 +52,8 @@ def test_the_convolution_matches_scipy_and_its_gradients_match_xlas_own(size, st
         (frames(2, 40, 48, 3), ("nature", (40, 48, 6))),
         (frames(64, 64), ("nature", (64, 64, 1))),
         (frames(10, 10, 7, high=1, dtype=np.float32), ("small", (10, 10, 7))),
+        (frames(12, 8, 8, high=1), ("small", (8, 8, 12))),
+        (frames(8, 8, 12, high=1), ("small", (8, 8, 12))),
         (frames(8, 8, high=1), None),
         (frames(128), None),
         (frames(3, 3, 2, high=1), None),

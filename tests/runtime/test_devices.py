@@ -156,6 +156,21 @@ def test_a_card_that_jax_cannot_use_is_explained(monkeypatch, tmp_path):
     assert "WSL2" in devices.unused_card()
 
 
+def test_a_backend_that_fails_to_start_leaves_the_cpu(monkeypatch):
+    answers = iter([RuntimeError("the card is busy"), ["the CPU"]])
+
+    def local_devices():
+        if isinstance(answer := next(answers), Exception):
+            raise answer
+        return answer
+
+    monkeypatch.delenv("JAX_PLATFORMS")
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    monkeypatch.setattr(devices, "_failures", [])
+    assert devices.start_jax() == ["the CPU"]
+    assert devices._cuda_error() == " (the card is busy)"
+
+
 @pytest.mark.parametrize("chosen", [None, "true"])
 def test_gpu_memory_is_not_preallocated_unless_the_user_asks(chosen, monkeypatch):
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"

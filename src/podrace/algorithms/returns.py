@@ -15,15 +15,26 @@ from podrace.core import spaces
 
 def _look_ahead(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
     """Solve x[t] = gain[t] + carried[t] * x[t + 1]."""
+    rows = gain, carried.astype(gain.dtype)
+    solved = jax.lax.platform_dependent(*rows, cpu=row_by_row, default=by_halves)
+    return jax.lax.stop_gradient(solved)
 
+
+def by_halves(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
+    """For an accelerator, on which each turn of a loop would launch a kernel."""
+
+    def join(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
+        return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
+
+    return jax.lax.associative_scan(join, (gain, carried), reverse=True)[0]
+
+
+def row_by_row(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
     def step_back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         now = row[0] + row[1] * later
         return now, now
 
-    rows = gain, carried.astype(gain.dtype)
-    return jax.lax.stop_gradient(
-        jax.lax.scan(step_back, jnp.zeros((), gain.dtype), rows, reverse=True)[1]
-    )
+    return jax.lax.scan(step_back, jnp.zeros((), gain.dtype), (gain, carried), reverse=True)[1]
 
 
 def gae(

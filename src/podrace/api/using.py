@@ -23,6 +23,7 @@ from podrace.nets.model import Blueprint
 from podrace.nets.policy import Policy
 from podrace.runs.folder import CONFIG, Run
 from podrace.runtime.actor import Policies
+from podrace.runtime.devices import start_jax
 from podrace.runtime.evaluation import Evaluation, play
 
 PathLike = str | os.PathLike[str]
@@ -51,6 +52,7 @@ def load(
             )
         given = {} if network is None else network if isinstance(network, dict) else {"id": network}
         settings = settings | {"custom": custom | given}
+    start_jax()
     spec, state = saved.roles[role]
     return Policy(Blueprint(role, spec, NetworkConfig.model_validate(settings), 0), state.weights)
 
@@ -117,6 +119,7 @@ def evaluate_run(
 
         weights = {role: saved.state.weights for role, saved in checkpoint.roles.items()}
         role = next(iter(checkpoint.roles))
+        start_jax()
         policies = Policies(config.network, config.seed)
         watching = watch if render or recording else None
         result = play(

@@ -1,5 +1,6 @@
 """What a run's summary says about whether to trust it."""
 
+import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -28,7 +29,10 @@ def silent_failures(config: Config, seen: Collection[str]) -> list[tuple[str, st
 def provenance(plan: Plan, resumed_at: Sequence[int]) -> dict[str, Any]:
     """Say where the run ran, and whether its config alone would give its weights again."""
     probe, rollout = plan.probe, plan.config.rollout
+    on_gpu = any(device.platform == "gpu" for devices in plan.devices for device in devices)
+    gpu_varies = on_gpu and "xla_gpu_deterministic_ops" not in os.environ.get("XLA_FLAGS", "")
     doubts = [
+        *["GPU kernels vary without XLA_FLAGS=--xla_gpu_deterministic_ops=true"] * gpu_varies,
         *["rollout.weights_timeout_s is set"] * (rollout.weights_timeout_s is not None),
         *["rollout.first_ready is on"] * rollout.first_ready,
         *["the env draws from a global random generator"] * probe.uses_global_generator,

@@ -1,5 +1,6 @@
 """Which observations are images, and which encoder reads each."""
 
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -43,7 +44,8 @@ def find_images(spec: RoleSpec, network: NetworkConfig) -> tuple[Image, ...]:
     for leaf in spec.observation:
         if leaf.kind != "box" or not 2 <= len(leaf.shape) <= 4:
             continue
-        first = max(range(len(leaf.shape) - 1), key=lambda axis: min(leaf.shape[axis : axis + 2]))
+        pairs = [(min(pair), pair[0] == pair[1]) for pair in pairwise(leaf.shape)]
+        first = pairs.index(max(pairs))  # In a tie, such as 12 planes of 8 by 8, the square wins.
         axes = (first, first + 1, *(a for a in range(len(leaf.shape)) if a - first not in (0, 1)))
         side = min(leaf.shape[first : first + 2])
         if network.encoder == "auto":

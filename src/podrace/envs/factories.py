@@ -197,6 +197,8 @@ def find_wrapper(wrapper: Call, *, vector: bool = False) -> Callable[..., Any]:
 
 
 def wrap(env: Any, wrapper: Call) -> Any:
+    if isinstance(env, tuple) and is_jax_env(env):
+        return wrap(env[0], wrapper), env[1]
     function = find_wrapper(wrapper, vector=isinstance(env, gymnasium.vector.VectorEnv))
     return function(env, **_as_annotated(function, wrapper.kwargs))
 

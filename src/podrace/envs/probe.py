@@ -130,10 +130,12 @@ def probe_env(
     started = perf_counter()
     with closing(dataclasses.replace(source, outermost=keep).open(pulse, envs, seed)) as env:
         slow = perf_counter() - started > _SLOW_CONSTRUCTION_S
-        compiled = hasattr(made[0], "advance")
+        compiled = type(made[0]).__name__ == "JaxEnvs"  # Naming the class would load JAX.
+        warnings = [("stateful_wrapper", text) for text in wrapper_warnings(made[0])]
+        warnings += made[0].warnings if compiled else []
+        made.clear()
         if compiled and may_compile:
-            return Probe(dict(env.roles), compiled)
-        warnings = [("stateful_wrapper", text) for text in wrapper_warnings(made.pop())]
+            return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
         first: list[str] = []
         cpu_s, wait_s = [], []
         for index, played in enumerate(play_randomly(env, streams)):

@@ -58,6 +58,7 @@ class CustomTorso(eqx.Module):
         make = in_running_script(custom.id) if isinstance(custom.id, str) else custom.id
         make = load_reference(make) if isinstance(make, str) else make
         module = make(shapes, key=jax.random.key(int(rng.integers(2**31))), **custom.kwargs)
+        module = eqx.nn.inference_mode(module)
         weights, rest = eqx.partition(module, eqx.is_inexact_array)
         output = eqx.filter_eval_shape(module, shapes) if callable(module) else None
         if getattr(output, "ndim", None) != 1 or not jax.tree.leaves(weights):

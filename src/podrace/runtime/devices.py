@@ -11,10 +11,10 @@ import jax
 
 from podrace.config.devices import DeviceLayout
 from podrace.core.errors import InputError, install_hint
-from podrace.envs.workers.reaper import environment
+from podrace.envs.workers.process import gpu_memory_on_demand
 from podrace.nets.compiled import configure_jax
 
-_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_failures: list[RuntimeError] = []
 
 
 class Devices(NamedTuple):
@@ -44,8 +44,15 @@ def _name(device: Any) -> str:
 def start_jax() -> list[Any]:
     """Return JAX's default devices. A GPU's memory is then taken as it is needed."""
     configure_jax()
-    with environment({_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")}):
-        return jax.local_devices()
+    with gpu_memory_on_demand():
+        try:
+            return jax.local_devices()
+        except RuntimeError as error:
+            if os.environ.get("JAX_PLATFORMS"):
+                raise InputError(f"JAX cannot start what JAX_PLATFORMS asks for: {error}") from None
+            _failures.append(error)  # A busy card, say. `unused_card` will tell.
+            jax.config.update("jax_platforms", "cpu")
+            return jax.local_devices()
 
 
 def find_devices(text: str, *, heavy_inference: bool) -> Devices:
@@ -103,5 +110,6 @@ def _cuda_error() -> str:
     try:
         jax.devices("cuda")
     except RuntimeError as error:
-        return f" ({str(error).partition(chr(10))[0]})"
+        first_line = str(_failures[0] if _failures else error).partition("\n")[0]
+        return f" ({first_line})"
     return ""

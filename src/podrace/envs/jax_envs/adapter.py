@@ -9,10 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from podrace.core.errors import ContractError, InputError
+from podrace.core.errors import ContractError
 from podrace.core.spaces import MASK, Arrays
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
 from podrace.envs import gym_spaces
+
+_HIDDEN_LIMIT = (
+    "The env's step returns one `done` flag and no last observation, so a time limit counts as a "
+    "termination. Return terminated, truncated and info['final_observation'], as gymnax 1.1 does."
+)
 
 
 class Result(NamedTuple):
@@ -41,13 +46,22 @@ class JaxEnvs:
         self.roles = {SOLE_ROLE: self._spec}
         self._jitted = jax.jit(self.begin), jax.jit(self.advance)
         self._index = np.arange(count, dtype=np.int32)
-        # Tracing finds a broken env now, where its errors are caught and named.
-        worlds, _ = jax.eval_shape(self.begin, np.zeros(1, np.uint32))
-        action = {
-            leaf.name: jnp.zeros((1, *leaf.shape), _canonical(leaf.dtype))
-            for leaf in self._spec.action
-        }
-        jax.eval_shape(self.advance, worlds, action)
+        self.warnings: list[tuple[str, str]] = []
+
+        def settled_state(key: jax.Array) -> Any:
+            state = self._env.reset(key, self._params)[1]
+            zeros = {
+                leaf.name: jnp.zeros(leaf.shape, _canonical(leaf.dtype))
+                for leaf in self._spec.action
+            }
+            for _ in range(2):
+                state = self._step(key, state, self._spec.action.nest(zeros))[1]
+            return state
+
+        # A state must keep its types, and a 0 from `reset` may turn out to be a float. Tracing now
+        # also finds a broken env where its errors are caught and named.
+        self._types = jax.eval_shape(lambda: settled_state(jax.random.key(0)))
+        jax.eval_shape(self.begin, np.zeros(1, np.uint32))
 
     def begin(self, seeds: Any) -> tuple[Any, dict[str, Any]]:
         """Return each env's world (its key and state), and its first observation."""
@@ -55,7 +69,7 @@ class JaxEnvs:
         def begin_one(seed: jax.Array) -> Any:
             key, first = jax.random.split(jax.random.key(seed))
             obs, state = self._env.reset(first, self._params)
-            return (key, _firm(state)), self._read(obs)
+            return (key, self._typed(state)), self._read(obs)
 
         return jax.vmap(begin_one)(seeds)
 
@@ -70,7 +84,7 @@ class JaxEnvs:
             }
             flags = _scalar(terminated, bool), _scalar(truncated, bool)
             final = self._read(info["final_observation"])
-            state = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, world[1])
+            state = self._typed(state)
             return (key, state), Result(
                 self._read(obs), final, _scalar(reward, jnp.float32), *flags, numbers
             )
@@ -106,11 +120,14 @@ class JaxEnvs:
         result = env.step(key, state, action, params)
         if len(result) == 6 and "final_observation" in result[5]:
             return result
-        if not hasattr(env, "step_env"):
-            raise InputError(
-                "A JAX env's step must return obs, state, reward, terminated, truncated and an "
-                "info with 'final_observation'. Or give it step_env and reset_env."
-            )
+        if len(result) != 5:
+            raise ContractError("step returned six values, but no info['final_observation']")
+        # `step_env` shows more, but is the same env only if nothing has wrapped or replaced `step`.
+        owner = next((cls for cls in type(env).__mro__ if "step" in vars(cls)), object)
+        if "step_env" not in vars(owner):
+            self.warnings = [("hidden_time_limit", _HIDDEN_LIMIT)]
+            obs, state, reward, done, info = result
+            return obs, state, reward, done, False, {**info, "final_observation": obs}
         key, fresh_key = jax.random.split(key)
         final, state, reward, done, info = env.step_env(key, state, action, params)
         timed_out = getattr(state, "time", 0) >= getattr(params, "max_steps_in_episode", 1 << 30)
@@ -120,6 +137,9 @@ class JaxEnvs:
         )
         ends = jnp.logical_and(done, jnp.logical_not(timed_out)), timed_out
         return obs, state, reward, *ends, {**info, "final_observation": final}
+
+    def _typed(self, state: Any) -> Any:
+        return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, self._types)
 
     def _read(self, obs: Any) -> dict[str, Any]:
         batch = {}
@@ -148,11 +168,6 @@ def _canonical(dtype: Any) -> Any:
 
 def _scalar(value: Any, dtype: Any) -> jax.Array:
     return jnp.asarray(value).astype(dtype).reshape(())
-
-
-def _firm(state: Any) -> Any:
-    """Give Python numbers a fixed type, so that a state has the same types after every step."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
 
 
 def _gymnasium_space(space: Any) -> Any:

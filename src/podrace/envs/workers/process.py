@@ -43,6 +43,12 @@ def thread_limits() -> dict[str, str]:
     return {} if chosen else dict.fromkeys(THREAD_VARIABLES, "1")
 
 
+def gpu_memory_on_demand() -> contextlib.AbstractContextManager[None]:
+    """If JAX starts inside this block, it does not reserve most of a GPU, unless the user asked."""
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    return environment({name: os.environ.get(name, "false")})
+
+
 class Worker:
     """A spawned process. One that crashes or hangs makes its links raise an EnvError naming it."""
 
