@@ -21,7 +21,7 @@ CASES = {
     "CartPole, 128 envs": (
         "CartPole-v1",
         {"envs": 128, "length": 64},
-        {"local": [1, CORES], "central": [CORES]},
+        {"local": [CORES], "central": [CORES]},
     ),
     "2 ms of CPU, 16 envs": (
         costly(busy_s=0.002),

@@ -110,7 +110,7 @@ def spread(values: Iterable[float], digits: int = 0) -> str:
     low, middle, high = (
         f"{v:,.{digits}f}" for v in (ordered[0], statistics.median(ordered), ordered[-1])
     )
-    return f"{middle} ({low} to {high})"
+    return middle if low == high else f"{middle} ({low} to {high})"
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -44,7 +44,10 @@ CASES = {
         },
         3,
     ),
-    **{env: Case({"env": env}, 3) for env in ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5")},
+    # These two targets are CleanRL's published means at a million steps, which is the budget.
+    "Walker2d-v5": solve("Walker2d-v5", 3, stop={"mean_return": 2288}),
+    "HalfCheetah-v5": solve("HalfCheetah-v5", 3, stop={"mean_return": 1443}),
+    "Hopper-v5": Case({"env": "Hopper-v5"}, 3),
 }
 
 

@@ -25,20 +25,18 @@ from benchmarks.peers import PEERS, python_of
 from benchmarks.workloads import as_peer_job, throughput_settings
 from podrace.core.machine import usable_cpus
 
-MEASURE_S = 4
-TRIAL_S = 2
+MEASURE_S = 3
+CONTENDS = 0.7
+"""A peer whose best trial is below this share of the fastest one's is not run again."""
 SWAPS = {"EnvPool's CartPole": "envpool:CartPole-v1", "CartPole in JAX": "jax:CartPole-v1"}
 
 
-def best_layout(peer: str, job: dict[str, Any]) -> dict[str, Any]:
-    def rate(layout: dict[str, Any]) -> float:
-        return run_peer(peer, job | {"layout": layout, "seconds": TRIAL_S}).result[
-            "steps_per_second"
-        ]
-
+def try_layouts(peer: str, job: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a peer's best layout, and its result."""
     # A process for each of 128 envs is meant for heavier envs, and would only exhaust memory.
     layouts = [layout for layout in PEERS[peer].layouts if not layout.get("subprocesses")]
-    return layouts[0] if len(layouts) == 1 else max(layouts, key=rate)
+    trials = [(layout, run_peer(peer, job | {"layout": layout}).result) for layout in layouts]
+    return max(trials, key=lambda trial: trial[1]["steps_per_second"])
 
 
 def ceiling(width: int) -> float:
@@ -65,8 +63,8 @@ def ceiling(width: int) -> float:
 
 def compare(width: int, peers: Sequence[str], repeats: int) -> None:
     settings = throughput_settings(width)
-    job = as_peer_job(settings)
-    layouts = {peer: best_layout(peer, job) for peer in peers}
+    job = as_peer_job(settings) | {"seconds": MEASURE_S}
+    trials = {peer: try_layouts(peer, job) for peer in peers}
     ours = {"podrace": settings}
     ours |= {
         f"podrace, env swapped for {name}": settings | {"env": env}
@@ -75,7 +73,12 @@ def compare(width: int, peers: Sequence[str], repeats: int) -> None:
     }
     rates: dict[str, list[float]] = {name: [] for name in (*ours, *peers)}
     notes: dict[str, str] = {}
-    for _ in range(repeats):  # Taking turns spreads the machine's drift over all of them.
+    for peer, (layout, result) in trials.items():
+        rates[peer].append(result["steps_per_second"])
+        versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
+        notes[peer] = "; ".join([versions, *(f"{key} {value}" for key, value in layout.items())])
+    contenders = [p for p in peers if rates[p][0] >= CONTENDS * max(rates[q][0] for q in peers)]
+    for turn in range(repeats):  # Taking turns spreads the machine's drift over all of them.
         for name, chosen in ours.items():
             summary = run_podrace(chosen, steady_s=MEASURE_S).result
             rates[name].append(steady_rate(summary["metrics"]))
@@ -83,13 +86,9 @@ def compare(width: int, peers: Sequence[str], repeats: int) -> None:
             notes[name] = "{placement}, {workers} workers; ".format(
                 **summary["layout"]
             ) + ", ".join(shares)
-        for peer in peers:
-            result = run_peer(peer, job | {"layout": layouts[peer], "seconds": MEASURE_S}).result
+        for peer in contenders if turn < repeats - 1 else ():
+            result = run_peer(peer, job | {"layout": trials[peer][0]}).result
             rates[peer].append(result["steps_per_second"])
-            versions = ", ".join(
-                f"{name} {version}" for name, version in result["versions"].items()
-            )
-            notes[peer] = f"{versions}; " + ", ".join(f"{k} {v}" for k, v in layouts[peer].items())
 
     medians = {name: statistics.median(values) for name, values in rates.items()}
     fastest, limit = max(medians[peer] for peer in peers), ceiling(width)

@@ -1,6 +1,6 @@
 """Whole-process seconds until the last 100 training episodes average the score.
 
-python -m benchmarks.time_to_score [--peers sb3,sbx]
+python -m benchmarks.time_to_score [--peers sb3,sbx] [--envs CartPole-v1,...]
 
 Every run is pinned to a core of its own, so that one for each core goes at a time. podrace starts
 with an empty compile cache. The recipes were tuned on seeds from 100 up.
@@ -31,7 +31,7 @@ def peer_s(env: str, seed: int, peer: str, zoo: bool) -> float:
     return outcome.process_s if outcome.result["reached"] else math.inf
 
 
-def main(peers: Sequence[str] = ("sb3", "sbx")) -> None:
+def main(peers: Sequence[str], envs: Sequence[str]) -> None:
     trainers = {
         "podrace, its recipe": partial(podrace_s, recipe=True),
         "podrace, untuned defaults": partial(podrace_s, recipe=False),
@@ -41,18 +41,18 @@ def main(peers: Sequence[str] = ("sb3", "sbx")) -> None:
         trainers[f"{PEERS[peer].label}, podrace's recipe"] = partial(peer_s, peer=peer, zoo=False)
         trainers[f"{PEERS[peer].label}, RL Zoo recipe"] = partial(peer_s, peer=peer, zoo=True)
     runs = [
-        (name, env, seed) for seed in SEEDS for env in reversed(ZOO) for name in reversed(trainers)
+        (name, env, seed) for seed in SEEDS for env in reversed(envs) for name in reversed(trainers)
     ]
     seconds = dict(
         zip(runs, one_core_each(lambda name, *run: trainers[name](*run), runs), strict=True)
     )
 
     alone = "podrace, its recipe, alone on every core"
-    seconds |= {(alone, env, seed): podrace_s(env, seed, True) for env in ZOO for seed in SEEDS}
+    seconds |= {(alone, env, seed): podrace_s(env, seed, True) for env in envs for seed in SEEDS}
 
     rows, means = [], {}
     for name in (*trainers, alone):
-        times = [sorted(seconds[name, env, seed] for seed in SEEDS) for env in ZOO]
+        times = [sorted(seconds[name, env, seed] for seed in SEEDS) for env in envs]
         means[name] = math.prod(map(statistics.median, times)) ** (1 / len(times))
         cells = [
             f"{statistics.median(t):.1f} ({t[0]:.1f} to {t[-1]:.1f})".replace("inf", "never")
@@ -66,12 +66,14 @@ def main(peers: Sequence[str] = ("sb3", "sbx")) -> None:
                 f"{means[name] / means['podrace, its recipe']:.2f}",
             ]
         )
-    header = ["Trainer", *(f"{env}, {TARGETS[env]}" for env in ZOO), "Geometric mean", "Ratio"]
+    header = ["Trainer", *(f"{env}, {TARGETS[env]}" for env in envs), "Geometric mean", "Ratio"]
     print_table(f"Seconds to the score, median of {len(SEEDS)} seeds", header, rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default="sb3,sbx")
+    parser.add_argument("--envs", default=",".join(ZOO))
+    arguments = parser.parse_args()
     print_machine()
-    main(parser.parse_args().peers.split(","))
+    main(arguments.peers.split(","), arguments.envs.split(","))
