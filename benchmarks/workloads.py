@@ -46,8 +46,9 @@ def recipe_as_peer_job(env: str) -> dict[str, Any]:
     return as_peer_job({"env": env}) | {
         "steps": config.stop.steps,
         "decay_steps": config.stop.steps,
-        "normalize_observations": True,
-        "normalize_rewards": True,
+        "normalize_observations": config.network.normalize_observations,
+        "normalize_rewards": config.algorithm.normalize_rewards,
+        "activation": config.network.activation,
         "kl_limit": config.algorithm.kl_limit,
     }
 

@@ -47,6 +47,7 @@ class Job:
     decay_clip: bool = False
     normalize_observations: bool = False
     normalize_rewards: bool = False
+    activation: str = "tanh"
     kl_limit: float | None = None
     atari: bool = False
 

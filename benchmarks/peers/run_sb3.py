@@ -98,16 +98,20 @@ def decaying(value: float, job: Job) -> float | Callable[[float], float]:
 def make_model(job: Job, envs: vec_env.VecEnv) -> BaseAlgorithm:
     options: dict[str, Any] = {}
     if job.peer == "sbx":
+        import jax
         from sbx import PPO
+
+        activation = getattr(jax.nn, job.activation)
     else:
         from stable_baselines3 import PPO
 
+        activation = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[job.activation]
         torch.set_num_threads(job.layout["threads"])
         torch.distributions.Distribution.set_default_validate_args(False)
         options["target_kl"] = job.kl_limit / KL_MARGIN if job.kl_limit else None
     if not job.atari:
-        # Both libraries default to tanh.
-        options["policy_kwargs"] = {"net_arch": {"pi": job.hidden, "vf": job.hidden}}
+        layers = {"pi": job.hidden, "vf": job.hidden}
+        options["policy_kwargs"] = {"net_arch": layers, "activation_fn": activation}
     model = PPO(
         "CnnPolicy" if job.atari else "MlpPolicy",
         envs,

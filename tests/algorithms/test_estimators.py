@@ -69,7 +69,7 @@ def learner(name, rows, **settings):
         learning_rate=0.05, entropy_coef=0, max_grad_norm=None, gamma=0.8, **settings
     )
     setup = LearnerSetup(
-        Blueprint("agent", SPEC, network, 0), config, rows, 1, Streams(0), jax.devices()[:1]
+        Blueprint("agent", SPEC, network, 0), config, rows, 1, Streams(0), jax.devices()[:1], rows
     )
     return learner_class(config)(setup)
 

@@ -26,14 +26,11 @@ ROWS, CLOCK = 48, Clock(3, 0, 1000)
 SPEC = RoleSpec(convert_space(box(2), "observation"), convert_space(spaces.Discrete(3), "action"))
 
 
-def learner(network=(), **settings):
+def learner(network=(), budget=ROWS, **settings):
     config = NetworkConfig(**{"hidden": [], "normalize_observations": False} | dict(network))
     settings = PPOConfig(**{"minibatch_size": ROWS, "epochs": 5, "kl_limit": None} | settings)
-    return PPO(
-        LearnerSetup(
-            Blueprint("agent", SPEC, config, 0), settings, ROWS, 1, Streams(0), jax.devices()[:1]
-        )
-    )
+    blueprint = Blueprint("agent", SPEC, config, 0)
+    return PPO(LearnerSetup(blueprint, settings, ROWS, 1, Streams(0), jax.devices()[:1], budget))
 
 
 def one_step_episodes():
@@ -72,10 +69,15 @@ def plain_adam(objective, weights, rate, steps, max_norm):
     return weights
 
 
+@pytest.mark.parametrize("budget", [ROWS, 10**9])  # Compiled quickly, and optimised.
 @pytest.mark.parametrize("max_norm", [0.3, None])
-def test_the_update_is_adam_on_the_decoupled_objective(max_norm):
+def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
     ppo = learner(
-        learning_rate=0.08, critic_learning_rate=0.03, entropy_coef=0.3, max_grad_norm=max_norm
+        budget=budget,
+        learning_rate=0.08,
+        critic_learning_rate=0.03,
+        entropy_coef=0.3,
+        max_grad_norm=max_norm,
     )
     data, actor, critic = (
         one_step_episodes(),
@@ -107,6 +109,25 @@ def test_the_update_is_adam_on_the_decoupled_objective(max_norm):
     )
     assert metrics["clip_fraction"] > 0.1
     assert (metrics["lag"], metrics["gradient_steps"]) == (2, 5)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu", "silu", "elu"])
+def test_a_quick_compile_and_an_optimised_one_agree(activation):
+    network, data = {"hidden": [128, 128], "activation": activation}, one_step_episodes()
+    quick, optimised = (learner(network, budget) for budget in (ROWS, 10**9))
+    assert quick.learn(data, CLOCK) == pytest.approx(optimised.learn(data, CLOCK), abs=1e-4)
+    assert (quick._update._quick, optimised._update._quick) == (True, False)
+    for name, weights in optimised.save().weights.items():
+        np.testing.assert_allclose(quick.save().weights[name], weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("budget", [ROWS, 10**9])
+def test_an_update_that_overflows_is_discarded(budget):
+    ppo, data = learner({"hidden": [128, 128]}, budget), one_step_episodes()
+    before = head(ppo, "acting.actor")
+    with pytest.raises(podrace.NonFiniteError, match="largest reward"):
+        ppo.learn(dataclasses.replace(data, reward=data.reward * 1e38), CLOCK)
+    np.testing.assert_array_equal(head(ppo, "acting.actor"), before)
 
 
 def test_the_first_steps_metrics_are_what_they_are_called():

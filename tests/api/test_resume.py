@@ -105,7 +105,7 @@ def test_resuming_a_finished_run_changes_nothing(stop, capsys):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"env": "Acrobot-v1"}, r"the observation space is box\[6\], not box\[4\]"),
+        ({"env": "Acrobot-v1"}, r"the observation space is Box\(6\), not Box\(4\)"),
         ({"network": {"activation": "relu"}}, "need network.activation to be tanh"),
     ],
 )
@@ -144,3 +144,7 @@ def test_init_from_takes_the_weights_and_network_but_starts_the_counters_afresh(
     np.testing.assert_array_equal(ours.probabilities(obs), theirs.probabilities(obs))
     np.testing.assert_allclose(ours.value(obs), theirs.value(obs), atol=1e-4)
     assert (run.metrics[0]["round"], run.metrics[0]["learn/updates"]) == (1, 1)
+    resumed = podrace.resume(run.path, stop={"steps": run.summary["env_steps"] + 1}, quiet=True)
+    origin = resumed.summary["init_from"]
+    assert origin == str(source.path.resolve() / "checkpoints/step-000000000512.safetensors")
+    assert origin in resumed.summary["not_reproducible_because"][0]

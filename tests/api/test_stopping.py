@@ -72,6 +72,14 @@ def test_a_run_that_learned_nothing_or_lacked_a_statistic_says_so(capsys):
     assert "Warning: There was no info/lives" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("target", [16, 17])
+def test_a_missed_target_is_reported(target, capsys):
+    stop = {"steps": 1, "mean_return": target}
+    run = podrace.train(CORRIDOR, stop=stop, layout={"workers": 0})
+    assert ("not reached: mean_return >= 17" in capsys.readouterr().out) == (target == 17)
+    assert not [kind for kind in run.summary["time_s"] if kind.startswith("wait")]
+
+
 def test_a_callback_can_log_save_and_stop():
     def callback(progress):
         progress.log("double", 2 * progress.env_steps)

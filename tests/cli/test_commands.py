@@ -30,7 +30,7 @@ def test_train_resume_and_eval_from_another_folder():
     assert "\x1b" not in trained.stdout
     assert re.search(r"Layout: \w+ with 2 workers", trained.stdout)
     assert re.search(
-        r"2,048 of 2,000 steps \| return .* steps/s \| .* left \| .*learn \d+%", trained.stdout
+        r"2,048 of 2,000 steps \| return .* steps/s \| .* gone \| .*learn \d+%", trained.stdout
     )
 
     Path("elsewhere").mkdir()
@@ -42,6 +42,7 @@ def test_train_resume_and_eval_from_another_folder():
         command("eval", "../[red] run", "--episodes", 3, "--json", cwd="elsewhere").stdout
     )
     assert result["episodes"] == 3
+    assert result["checkpoint"].endswith("step-000000003072.safetensors")
     assert (
         result["mean_return"]
         == result["mean_length"]
@@ -105,6 +106,7 @@ def test_check_gives_status_1_for_problems():
         "check", "tests.support.envs:Faulty", "--set", "env.kwargs.fault=float64", "--json"
     )
     assert (sound.returncode, faulty.returncode) == (0, 1)
+    assert "observes Box(4) and chooses Discrete(2)" in sound.stdout
     assert re.search(r"A step takes .*\nNo problems found", sound.stdout)
     assert "float64" in json.loads(faulty.stdout)["problems"][0]
 
@@ -119,7 +121,7 @@ def test_help_and_import_do_not_load_jax():
 
 def test_a_terminal_gets_the_live_view():
     ours, theirs = pty.openpty()
-    arguments = ["train", "CartPole-v1", "--steps", 8000, "--workers", 0, "--run-dir", "[bold]x"]
+    arguments = ["train", "CartPole-v1", "--steps", 80_000, "--workers", 0, "--run-dir", "[bold]x"]
     terminal = {"TERM": "xterm", "COLUMNS": "100", "PYTHONUTF8": "1"}
     trainer = python(
         "-m", "podrace", *arguments, stdout=theirs, stderr=subprocess.STDOUT, env=terminal
@@ -132,7 +134,8 @@ def test_a_terminal_gets_the_live_view():
 
     assert finish(trainer).returncode == 0
     for expected in (
-        "of 8,000 steps",
+        "of 80,000 steps",
+        "warming up",
         "steps/s",
         " left",
         "return ",

@@ -183,6 +183,14 @@ def test_a_huge_document_is_refused(content, expected):
     assert expected in complaint(content)
 
 
+def test_off_turns_an_optional_setting_off_and_is_otherwise_text():
+    Path("off.yaml").write_text(
+        "env: CartPole-v1\nname: off\nalgorithm: {kl_limit: off}\nnetwork: {memory: off}"
+    )
+    config = resolve([target_layer("off.yaml")]).config
+    assert (config.algorithm.kl_limit, config.network.memory, config.name) == (None, None, "off")
+
+
 def test_anchors_and_merge_keys_work():
     config = read("env: {id: X, kwargs: {a: &a {n: 1, m: 2}, b: {<<: *a, m: 3}}}")
     assert config.env.kwargs["b"] == {"n": 1, "m": 3}

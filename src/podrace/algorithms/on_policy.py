@@ -12,6 +12,7 @@ import numpy as np
 
 from podrace.algorithms import update
 from podrace.algorithms.batching import Batcher, Minibatches
+from podrace.algorithms.effort import quick_is_better
 from podrace.algorithms.objective import Estimate, Knobs, Trace
 from podrace.algorithms.setup import LearnerSetup
 from podrace.algorithms.sharding import Learners
@@ -82,7 +83,11 @@ class OnPolicy(ABC):
         networks = (actor, valuing.critic) if valuing else (actor,)
         shapes = tuple(jax.eval_shape(update.optimiser(1.0).init, network) for network in networks)
         self._set_state(actor, valuing, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
-        self._compile_in_background()
+        weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
+        rows = self.batch_size // self._minibatches.per_epoch
+        steps = setup.env_steps * self._epochs // rows
+        quick = self._learners.on_cpu and quick_is_better(self._blueprint, weights, steps, rows)
+        self._compile_in_background(quick)
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
         reports = [self._learn_batch(batch, clock) for batch in self._batcher.add(transitions)]
@@ -180,7 +185,7 @@ class OnPolicy(ABC):
         critics = ("explained_variance",) if cls.HAS_CRITIC else ()
         return (*cls.STEP_METRICS, *critics, "gradient_steps", "behaviour_kl")
 
-    def _compile_in_background(self) -> None:
+    def _compile_in_background(self, quick: bool) -> None:
         """Compile while the workers start and the first round is collected."""
         blueprint, plan, learners = self._blueprint, self._minibatches, self._learners
         pixels = sum(math.prod(image.shape[:2]) for image in blueprint.reader.images)
@@ -200,8 +205,8 @@ class OnPolicy(ABC):
 
         whole = learners.everywhere
         shardings = whole, whole, learners.by_rows, whole, learners.by_columns, whole
-        self._update = Compiled(learners.spread(packed_update, shardings))
-        self._values = Compiled(partial(update.values, blueprint.reader))
+        self._update = Compiled(learners.spread(packed_update, shardings), quick=quick)
+        self._values = Compiled(partial(update.values, blueprint.reader), quick=quick)
 
         state, scaling, obs = self._state, blueprint.acting.scaling(), blueprint.empty(1)
         action = np.zeros((1, blueprint.spec.action_dims), np.float32)

@@ -25,6 +25,8 @@ class LearnerSetup(NamedTuple):
     streams: Streams
     devices: Sequence[Any]
     """The JAX devices to learn on."""
+    env_steps: int
+    """The run's whole budget."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:

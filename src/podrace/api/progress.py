@@ -28,6 +28,8 @@ class Progress:
     """The fraction of the wall clock that each kind of work has taken, after warm-up."""
     _save: bool = field(default=False, init=False, repr=False)
     _stop: bool = field(default=False, init=False, repr=False)
+    _warm: bool = field(default=False, init=False, repr=False)
+    _evaluation: Mapping[str, float] | None = field(default=None, init=False, repr=False)
 
     def log(self, name: str, value: float) -> None:
         """Add a metric, as `user/NAME`. Stop and save rules can use it."""
@@ -87,17 +89,17 @@ class PlainLines:
         self._unshown = progress
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + min(60.0, max(2.0, progress.metrics["seconds"] / 10))
-            self.close()
+            self._show(over=False)
 
     def close(self) -> None:
+        self._show(over=True)
+
+    def _show(self, *, over: bool) -> None:
         progress, self._unshown = self._unshown, None
         if progress is not None:
             shares = ", ".join(f"{kind} {share:.0%}" for kind, share in main_shares(progress))
-            self.note(
-                " | ".join(
-                    [steps_text(progress), *score_texts(progress), *pace_texts(progress), shares]
-                )
-            )
+            pace = pace_texts(progress, over=over)
+            self.note(" | ".join([steps_text(progress), *score_texts(progress), *pace, shares]))
 
 
 def silence_stdout() -> None:
@@ -119,21 +121,27 @@ def score_texts(progress: Progress) -> list[str]:
     info = [
         f"{k.removeprefix('info/')} {v:.3g}" for k, v in metrics.items() if k.startswith("info/")
     ]
-    return [f"return {metrics['mean_return']:,.5g}", f"{metrics['episodes']:,} episodes", *info]
+    evaluated = progress._evaluation
+    return [
+        f"return {metrics['mean_return']:,.5g}",
+        *([f"evaluation {evaluated['mean_return']:,.5g}"] if evaluated else []),
+        f"{metrics['episodes']:,} episodes",
+        *info,
+    ]
 
 
-def pace_texts(progress: Progress) -> list[str]:
+def pace_texts(progress: Progress, *, over: bool) -> list[str]:
     stop, metrics = progress.config["stop"], progress.metrics
+    rate, gone = f"{metrics['steps_per_second']:,.0f} steps/s", duration(metrics["seconds"])
+    if over or not progress._warm:
+        return [rate if over else "warming up", f"{gone} gone"]
     left_s = (stop["steps"] - progress.env_steps) / max(metrics["steps_per_second"], 1e-9)
     if stop["minutes"]:
         left_s = min(left_s, stop["minutes"] * 60 - metrics["seconds"])
     sooner = (
         "at most " if stop["mean_return"] is not None or stop["when"] or stop["episodes"] else ""
     )
-    return [
-        f"{metrics['steps_per_second']:,.0f} steps/s",
-        f"{duration(metrics['seconds'])} gone, {sooner}{duration(left_s)} left",
-    ]
+    return [rate, f"{gone} gone, {sooner}{duration(left_s)} left"]
 
 
 def main_shares(progress: Progress) -> list[tuple[str, float]]:

@@ -40,8 +40,12 @@ class Origin(NamedTuple):
     started: float
     """On `perf_counter`."""
     checkpoint: Checkpoint | None = None
-    resuming: bool = False
-    """Whether the checkpoint gives everything, or only weights."""
+    init_from: Path | None = None
+    """The checkpoint's file, if it gives only weights to a new run."""
+
+    @property
+    def resuming(self) -> bool:
+        return self.checkpoint is not None and self.init_from is None
 
 
 class _Learned(NamedTuple):
@@ -72,6 +76,7 @@ class Session:
         saved = origin.checkpoint.progress if origin.checkpoint and origin.resuming else {}
         clock = Clock(saved.get("rounds", 0), saved.get("env_steps", 0), config.stop.steps)
         self._resumed_at = [*saved["resumed_at"], clock.env_steps] if saved else []
+        self._init_from = str(origin.init_from) if origin.init_from else saved.get("init_from")
         self._streams = Streams(config.seed, incarnation=len(self._resumed_at))
         round_steps = plan.envs * config.rollout.length
         rounds_left = -(-(clock.total_env_steps - clock.env_steps) // round_steps)
@@ -130,7 +135,12 @@ class Session:
         blueprint = Blueprint(role, spec, config.network, config.seed)
         sizes = plan.envs, config.rollout.length
         setup = LearnerSetup(
-            blueprint, config.algorithm, *sizes, self._streams, plan.devices.learners
+            blueprint,
+            config.algorithm,
+            *sizes,
+            self._streams,
+            plan.devices.learners,
+            config.stop.steps,
         )
         return learner_class(config.algorithm)(setup)
 
@@ -200,6 +210,7 @@ class Session:
             main = ledger().drain()
             progress.metrics |= self._tally.account(main, learned.actors, progress.env_steps)
             progress.time_shares = self._tally.time_shares()
+            progress._warm, progress._evaluation = self._tally.warm, self._evaluation
             try:
                 for callback in self._callbacks:
                     callback(progress)
@@ -230,6 +241,7 @@ class Session:
         }
         progress = self._tally.to_json(rounds.clock.env_steps) | {
             "rounds": rounds.clock.version,
+            "init_from": self._init_from,
             "resumed_at": self._resumed_at,
             "best": self._saver.best,
             "evaluation": self._evaluation,
@@ -263,6 +275,9 @@ class Session:
         if finished:
             steps, seconds = self._rounds.clock.env_steps, self._tally.seconds
             self._display.note(f"Finished after {steps:,} steps and {seconds:.1f} s: {reason}.")
+            if self._config.stop.targets and self._target_reached is None:
+                missed = " or ".join(map(str, self._config.stop.targets))
+                self._display.note(f"The target was not reached: {missed}.")
         if saved is not None:
             hint = "" if finished else f" Continue with: podrace resume {self._run}"
             self._display.note(f"Saved {saved}.{hint}")
@@ -282,7 +297,7 @@ class Session:
             "evaluation": self._evaluation,
             "best": self._saver.best,
             "weights_sha256": self._snapshot().weights_sha256 if self._whole else None,
-            **provenance(self._plan, self._resumed_at),
+            **provenance(self._plan, self._init_from, self._resumed_at),
             "alarms": [{"kind": kind, "message": message} for kind, message in self._alarms],
         }
         write_summary(self._run, summary)

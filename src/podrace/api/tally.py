@@ -38,6 +38,11 @@ class Tally:
     def seconds(self) -> float:
         return perf_counter() - self._origin
 
+    @property
+    def warm(self) -> bool:
+        """Whether the pace and the shares are free of start-up and compiling."""
+        return self._rounds > self._warm_up_rounds
+
     def board(self, role: str) -> Scoreboard:
         if role not in self._boards:
             self._boards[role] = Scoreboard(role, self._window)
@@ -85,7 +90,7 @@ class Tally:
         self.steps_per_second = (env_steps - self._since[1]) / (now - self._since[0])
         if self._rounds == self._warm_up_rounds:
             self._since = now, env_steps
-        elif self._rounds > self._warm_up_rounds:
+        elif self.warm:
             self._warm.update(seconds)
         pace = {"seconds": self.seconds, "steps_per_second": self.steps_per_second}
         return pace | {f"time/{kind}": round(spent, 6) for kind, spent in seconds.items()}

@@ -26,6 +26,8 @@ from podrace.runs.folder import Run
 PathLike = str | os.PathLike[str]
 Callbacks = Callback | Sequence[Callback] | None
 
+_TO_GO_ON = {"env_steps": "raise --steps", "mean_return": "raise --target-return"}
+
 
 def train(
     target: Any,
@@ -71,7 +73,7 @@ def start_run(
     display: Display,
 ) -> Run:
     with _Launch(callback, display) as launch:
-        checkpoint = None
+        checkpoint, file = None, None
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
             # A custom network is code, which only the user's own settings may name.
@@ -87,7 +89,9 @@ def start_run(
             folder.refuse_if_used(path)
             recipe = f", with {resolved.recipe}" if resolved.recipe else ""
             display.note(f"Training on {plan.config.env.label} in {path}{recipe}.")
-            return launch.run(plan, path, checkpoint, resuming=False)
+            if file is not None:
+                display.note(f"Starting from the weights in {file}.")
+            return launch.run(plan, path, checkpoint, init_from=file and file.resolve())
 
 
 def resume_run(
@@ -101,7 +105,8 @@ def resume_run(
             raise resolved.error("algorithm.name", "a run keeps its algorithm. Use --init-from.")
         checkpoint, file = Shelf(run.path).get("latest")
         if rule := _already_met(resolved, checkpoint):
-            display.note(f"{run.path} has already reached {rule}. To go on, change that stop rule.")
+            advice = _TO_GO_ON.get(rule.split()[0], "change that stop rule")
+            display.note(f"{run.path} has already reached {rule}. To go on, {advice}.")
             if run.summary["status"] != "finished":
                 folder.write_summary(
                     run.path, run.summary | {"status": "finished", "stop_reason": rule}
@@ -109,7 +114,7 @@ def resume_run(
             return run
         plan = launch.plan(resolved, checkpoint, checkpoint.env_steps)
         display.note(f"Resuming from {file}.")
-        return launch.run(plan, run.path, checkpoint, resuming=True)
+        return launch.run(plan, run.path, checkpoint, init_from=None)
 
 
 def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:
@@ -162,7 +167,9 @@ class _Launch(ExitStack):
                 Blueprint(role, spec, config.network, config.seed).acting.to_arrays()
         return plan
 
-    def run(self, plan: Plan, path: Path, checkpoint: Checkpoint | None, *, resuming: bool) -> Run:
+    def run(
+        self, plan: Plan, path: Path, checkpoint: Checkpoint | None, *, init_from: Path | None
+    ) -> Run:
         with span("start"):
             from podrace.api.session import Origin, Session
 
@@ -173,7 +180,7 @@ class _Launch(ExitStack):
             for _, message in plan.warnings:
                 self._display.note(f"Warning: {message}")
             write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())
-            origin = Origin(self._started, checkpoint, resuming)
+            origin = Origin(self._started, checkpoint, init_from)
             parts = self._callbacks, self._display, self._interrupts, self._reaper
             session = Session(plan, origin, path, *parts)
         session.run()

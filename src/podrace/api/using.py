@@ -127,4 +127,4 @@ def evaluate_run(
         )
     if result is None:
         raise InputError(f"The role {role!r} never appeared in {config.eval.episodes} episodes.")
-    return result
+    return dataclasses.replace(result, checkpoint=file)

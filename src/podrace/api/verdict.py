@@ -26,7 +26,7 @@ def silent_failures(config: Config, seen: Collection[str]) -> list[tuple[str, st
     ]
 
 
-def provenance(plan: Plan, resumed_at: Sequence[int]) -> dict[str, Any]:
+def provenance(plan: Plan, init_from: str | None, resumed_at: Sequence[int]) -> dict[str, Any]:
     """Say where the run ran, and whether its config alone would give its weights again."""
     probe, rollout = plan.probe, plan.config.rollout
     on_gpu = any(device.platform == "gpu" for devices in plan.devices for device in devices)
@@ -37,9 +37,11 @@ def provenance(plan: Plan, resumed_at: Sequence[int]) -> dict[str, Any]:
         *["rollout.first_ready is on"] * rollout.first_ready,
         *["the env draws from a global random generator"] * probe.uses_global_generator,
         *["the env does not repeat itself given the same seed"] * probe.ignores_seed,
+        *[f"its first weights came from {init_from}"] * (init_from is not None),
         *(f"it was resumed at step {step}" for step in resumed_at),
     ]
     return {
+        "init_from": init_from,
         "reproducible": not doubts,
         "not_reproducible_because": doubts,
         "layout": {**plan.layout._asdict(), "reason": plan.reason, "devices": plan.devices.names()},

@@ -159,6 +159,7 @@ def evaluate(
     with only_json_on_stdout(as_json):
         result = evaluate_run(run, flags, checkpoint, render, video)
     data = result.statistics() | {"returns": result.returns, "lengths": result.lengths}
+    data |= {"checkpoint": str(result.checkpoint)}
     print(json.dumps(data) if as_json else describe_evaluation(result, video))
 
 

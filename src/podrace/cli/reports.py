@@ -33,6 +33,7 @@ def only_json_on_stdout(enabled: bool) -> Iterator[None]:
 
 def describe_evaluation(result: Evaluation, video: Path | None) -> str:
     lines = [
+        f"Played {result.checkpoint}.",
         f"Mean return {result.mean_return:,.5g} (deviation {result.std_return:,.3g}, from "
         f"{min(result.returns):,.5g} to {max(result.returns):,.5g}) "
         f"over {result.episodes} episodes.",

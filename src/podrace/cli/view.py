@@ -24,6 +24,9 @@ _COLOURS = {
     "record": "blue",
     "learn": "magenta",
     "transfer": "yellow",
+    "evaluate": "red",
+    "compile": "bright_magenta",
+    "start": "bright_blue",
 }
 
 
@@ -50,7 +53,6 @@ class LiveView:
         self._console = console
         self._live = Live(console=console, auto_refresh=False)
         self._progress: Progress | None = None
-        self._evaluated: float | None = None
         self._curve: list[float] = []
         self._rounds, self._stride = 0, 1
         self._drawn_at = 0.0
@@ -61,7 +63,6 @@ class LiveView:
 
     def update(self, progress: Progress) -> None:
         self._progress = progress
-        self._evaluated = progress.metrics.get("eval/mean_return", self._evaluated)
         if "mean_return" in progress.metrics:
             if self._rounds % self._stride == 0:
                 self._curve.append(progress.metrics["mean_return"])
@@ -71,29 +72,29 @@ class LiveView:
         if time.monotonic() - self._drawn_at >= _REFRESH_S:
             with _terminal_may_be_gone():
                 self._live.start()
-                self._live.update(self._render(progress), refresh=True)
+                self._live.update(self._render(progress, over=False), refresh=True)
             self._drawn_at = time.monotonic()
 
     def close(self) -> None:
         if self._progress is not None:
-            self._live.update(self._render(self._progress))
+            self._live.update(self._render(self._progress, over=True))
         with _terminal_may_be_gone():
             self._live.stop()
 
-    def _render(self, progress: Progress) -> RenderableType:
+    def _render(self, progress: Progress, *, over: bool) -> RenderableType:
         width, stop = min(self._console.width, _WIDEST), progress.config["stop"]
+        targets = [] if stop["mean_return"] is None else [f"{stop['mean_return']:,.5g}"]
         scores = words.score_texts(progress)
-        if stop["mean_return"] is not None:
-            scores.insert(1, f"target {stop['mean_return']:,.5g}")
-        if self._evaluated is not None:
-            scores.append(f"evaluation {self._evaluated:,.5g}")
+        scores += [f"target {target}" for target in (*targets, *stop["when"])]
+        title = f"The mean return of the last {stop['window']:,} episodes, over the run"
         latest = [progress.metrics["mean_return"]] if self._curve else []
         return Group(
             Text(""),
             ProgressBar(total=stop["steps"], completed=progress.env_steps, width=width),
             Text(""),
-            Text(" · ".join([words.steps_text(progress), *words.pace_texts(progress)])),
+            Text(" · ".join([words.steps_text(progress), *words.pace_texts(progress, over=over)])),
             Text(" · ".join(scores), style="bold"),
+            *[Text(title, style="dim")] * bool(latest),
             *chart(self._curve + latest, width),
             *_shares(progress, width),
         )
@@ -117,10 +118,12 @@ def chart(values: Sequence[float], width: int) -> list[Text]:
 
 
 def _shares(progress: Progress, width: int) -> list[Text]:
+    """A bar, and as much of its legend as fits one line. The largest shares come first."""
     bar, legend, done = Text(), Text("time:"), 0.0
     for kind, share in words.main_shares(progress):
         colour = _COLOURS.get(kind, "bright_black")
         done += share
         bar.append("━" * (round(done * width) - len(bar)), colour)
-        legend.append(f"  {kind} {share:.0%}", colour)
+        if len(legend) + len(entry := f"  {kind} {share:.0%}") <= width:
+            legend.append(entry, colour)
     return [bar, legend]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
 from pydantic_core import CoreSchema, core_schema
@@ -17,6 +17,18 @@ class Section(BaseModel):
     """A frozen group of settings in which an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _off_is_null(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        kinds = {name: get_args(field.annotation) for name, field in cls.model_fields.items()}
+        optional = {name for name, its in kinds.items() if type(None) in its and str not in its}
+        return {
+            key: None if key in optional and isinstance(value, str) and value == "off" else value
+            for key, value in given.items()
+        }
 
 
 class Plain(str):

@@ -76,7 +76,11 @@ class Leaf:
         return value
 
     def __str__(self) -> str:
-        return f"{self.name} {self.kind}{list(self.shape)}".strip()
+        """As Gymnasium would name it, without a Box's bounds."""
+        sizes: Any = ", ".join(map(str, self.shape))
+        if self.kind in ("discrete", "multi_discrete"):
+            sizes = np.reshape(self.choices, self.shape)
+        return f"{self.name} {self.kind.title().replace('_', '')}({sizes})".strip()
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from podrace.core.spans import Spans
+from podrace.core.spans import Kind, Spans
 
 _STAGES = {
     "env": ("env",),
@@ -10,6 +10,8 @@ _STAGES = {
     "learner": ("learn",),
     "transfer": ("transfer",),
 }
+_WAITS: tuple[Kind, ...] = ("wait_actors", "wait_weights")
+"""The main thread has the second only when it is an actor too."""
 
 
 def wall_clock(main: Spans, actors: Sequence[Spans], *, first: bool) -> dict[str, float]:
@@ -18,8 +20,8 @@ def wall_clock(main: Spans, actors: Sequence[Spans], *, first: bool) -> dict[str
     Its wait for the actors is put down to what the busiest of them was doing. If it waited longer
     than that one worked, the rest was spent in moving the round, or in the `first`, in starting.
     """
-    seconds: dict[str, float] = {kind: s for kind, s in main.wall.items() if kind != "wait_actors"}
-    waited = main.wall.get("wait_actors", 0.0)
+    seconds: dict[str, float] = {kind: s for kind, s in main.wall.items() if kind not in _WAITS}
+    waited = sum(main.wall.get(kind, 0.0) for kind in _WAITS)
     working = [{k: s for k, s in spans.wall.items() if k != "wait_weights"} for spans in actors]
     busiest = max(working, key=lambda kinds: sum(kinds.values()), default={})
     worked = sum(busiest.values())

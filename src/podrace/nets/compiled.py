@@ -1,5 +1,6 @@
 """Compiles ahead of the call, so that compiling is timed apart from running and can overlap it."""
 
+import contextlib
 import functools
 import os
 import threading
@@ -12,13 +13,25 @@ import jax
 
 from podrace.core.spans import span
 
+_QUICK: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_experimental_ynn_fusion_type": ",".join(
+        f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "ELTWISE", "REDUCE")
+    ),
+}
+"""Leaves the large operations to XLA's ready-made CPU kernels, and optimises none of the rest."""
+
 
 class Compiled:
-    """A function with one executable for each `key`, which must determine its arguments' shapes."""
+    """A function with one executable for each `key`, which must determine its arguments' shapes.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    A `quick` one is for the CPU. It compiles several times sooner, and runs slower.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, quick: bool = False) -> None:
         configure_jax()
-        self._jitted = jax.jit(function)
+        self._jitted, self._quick = jax.jit(function), quick
         self._ready: dict[Hashable, Callable[..., Any]] = {}
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
 
@@ -40,9 +53,15 @@ class Compiled:
 
     def _compile(self, future: Future[Callable[..., Any]], args: tuple[Any, ...]) -> None:
         try:
-            future.set_result(self._jitted.lower(*args).compile())
+            future.set_result(self._executable(self._jitted.lower(*args)))
         except BaseException as error:
             future.set_exception(error)
+
+    def _executable(self, lowered: Any) -> Any:
+        if self._quick:
+            with contextlib.suppress(jax.errors.JaxRuntimeError):  # XLA may drop such options.
+                return lowered.compile(_QUICK)
+        return lowered.compile()
 
 
 @functools.cache

@@ -148,8 +148,6 @@ class Policy:
         spec, leaf = self.spec, self.spec.observation.leaves[0]
         if mask is None and spec.masked and isinstance(obs, Mapping):
             mask = obs.get(MASK)
-        if needs_mask and spec.masked and mask is None:
-            raise InputError("This policy was trained with action masks, so pass mask=.")
         if mask is not None and not spec.masked:
             raise InputError("This policy was trained without action masks, so it takes none.")
         if self.recurrent and state is None:
@@ -162,7 +160,9 @@ class Policy:
                 spec.observation.write(batch, 0, obs)
             else:
                 batch |= spec.observation.copy_batch(obs, shape[0])
-            if needs_mask and mask is not None:
+            if needs_mask and spec.masked:
+                if mask is None:
+                    raise InputError("This policy was trained with action masks, so pass mask=.")
                 batch[MASK][:] = spec.flatten_mask(mask, () if single else shape[:1])
             if self.recurrent:
                 batch[MEMORY][:] = np.reshape(state, batch[MEMORY].shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Evaluation:
     """The mean of each of `metrics.info_keys` that the episodes reported."""
     unfinished: int
     """How many were stopped at `eval.max_episode_steps`. They count with what they had earned."""
+    checkpoint: Path | None = None
+    """The file that was played, if the weights came from one."""
 
     @property
     def episodes(self) -> int:

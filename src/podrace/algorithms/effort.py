@@ -1,0 +1,19 @@
+"""Whether a run is long enough to repay an optimising compile of its update.
+
+On a CPU core, optimising a dense network's update takes over two seconds longer than a quick
+compile, and makes it about 40% faster. The two round differently, so the choice rests on the
+settings alone, and never on a clock or on what is in the cache.
+"""
+
+from podrace.nets.model import Blueprint
+
+_STEP_S = 70e-6
+"""An optimised gradient step, apart from its arithmetic."""
+_FLOPS = 100e9
+_BREAK_EVEN_S = 4.0
+
+
+def quick_is_better(blueprint: Blueprint, weights: int, steps: int, rows: int) -> bool:
+    """For a run of that many gradient `steps`, each on a minibatch of `rows`, on the CPU."""
+    dense = not (blueprint.reader.images or blueprint.network.memory or blueprint.network.custom)
+    return dense and steps * (_STEP_S + 6 * weights * rows / _FLOPS) < _BREAK_EVEN_S
