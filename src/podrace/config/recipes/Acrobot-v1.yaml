@@ -9,6 +9,8 @@ algorithm:
   clip_range: 0.2
   entropy_coef: 0.003
   kl_limit: 0.03
+network:
+  normalize_observations: false
 rollout:
   envs: 8
   length: 32

@@ -1,4 +1,4 @@
-# Tuned for Breakout-MinAtar, for its mean return after a million steps.
+# Not tuned: a first choice for Breakout-MinAtar.
 algorithm:
   name: ppo
   learning_rate: {start: 2e-3, end: 0}

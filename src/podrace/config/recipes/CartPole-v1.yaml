@@ -1,14 +1,16 @@
 # Tuned for CartPole-v1, to reach a mean return of 475 soon.
 algorithm:
   name: ppo
-  learning_rate: {start: 1e-3, end: 0}
-  gamma: 0.98
-  gae_lambda: 0.98
-  epochs: 4
-  minibatch_size: 128
-  clip_range: 0.3
-  entropy_coef: 0.01
-  kl_limit: 0.03
+  learning_rate: {start: 2e-3, end: 0}
+  gamma: 0.99
+  gae_lambda: 0.95
+  epochs: 8
+  minibatch_size: 256
+  clip_range: 0.2
+  entropy_coef: 0
+  kl_limit: off
+network:
+  normalize_observations: false
 rollout:
   envs: 32
   length: 32

@@ -1,9 +1,9 @@
 # Tuned for Pendulum-v1, to reach a mean return of -200 soon.
 algorithm:
   name: ppo
-  learning_rate: {start: 3e-3, end: 0}
-  gamma: 0.98
-  gae_lambda: 0.8
+  learning_rate: {start: 2e-3, end: 0}
+  gamma: 0.95
+  gae_lambda: 0.9
   epochs: 12
   minibatch_size: 256
   clip_range: 0.2
@@ -13,4 +13,4 @@ rollout:
   envs: 16
   length: 64
 stop:
-  steps: 200_000
+  steps: 300_000
