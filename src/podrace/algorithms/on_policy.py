@@ -31,6 +31,7 @@ from podrace.nets.model import Acting
 
 _IMAGE_PASS_PIXELS = {True: 2**18, False: 2**23}
 """By whether the device is a CPU, whose caches a pass should fit."""
+_CPU_PASS_ROWS = 2048
 
 
 class OnPolicy(ABC):
@@ -189,9 +190,9 @@ class OnPolicy(ABC):
         """Compile while the workers start and the first round is collected."""
         blueprint, plan, learners = self._blueprint, self._minibatches, self._learners
         pixels = sum(math.prod(image.shape[:2]) for image in blueprint.reader.images)
-        pass_rows = (
-            max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels) if pixels else plan.padded_size
-        )
+        pass_rows = _CPU_PASS_ROWS if learners.on_cpu else plan.padded_size
+        if pixels:
+            pass_rows = max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels)
         pure = Update(self, blueprint.reader, plan, learners, pass_rows)
         knob_names = tuple(self._knobs(Clock(0, 0, 1)))
 

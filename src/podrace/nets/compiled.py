@@ -21,6 +21,7 @@ _QUICK: dict[str, Any] = {
     ),
 }
 """Leaves the large operations to XLA's ready-made CPU kernels, and optimises none of the rest."""
+_OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Compiled:
@@ -58,9 +59,9 @@ class Compiled:
             future.set_exception(error)
 
     def _executable(self, lowered: Any) -> Any:
-        if self._quick:
+        for options in (_QUICK, _OPTIMISED) if self._quick else (_OPTIMISED,):
             with contextlib.suppress(jax.errors.JaxRuntimeError):  # XLA may drop such options.
-                return lowered.compile(_QUICK)
+                return lowered.compile(options)
         return lowered.compile()
 
 

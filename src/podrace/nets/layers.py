@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from podrace.core.errors import InputError
 from podrace.core.spaces import Arrays
+from podrace.nets.columns import dense_layers
 
 _Tree = TypeVar("_Tree")
 
@@ -47,6 +48,10 @@ class Dense(eqx.Module):
     def __call__(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
         return x @ self.weight + self.bias[None]
 
+    def after_mlp(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
+        """The same, but the gradient keeps the layout that an MLP's has."""
+        return dense_layers([self], lambda output: output, x)
+
 
 class MLP(eqx.Module):
     layers: tuple[Dense, ...]
@@ -58,9 +63,7 @@ class MLP(eqx.Module):
         self.activation, self.width = activation, widths[-1]
 
     def __call__(self, x: Float[Array, "B F"]) -> Float[Array, "B H"]:
-        for layer in self.layers:
-            x = ACTIVATIONS[self.activation](layer(x))
-        return x
+        return dense_layers(self.layers, ACTIVATIONS[self.activation], x)
 
 
 def to_arrays(tree: Any, prefix: str) -> Arrays:

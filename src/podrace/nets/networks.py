@@ -51,7 +51,7 @@ class Actor(eqx.Module):
     def distribution(
         self, hidden: Float[Array, "B H"], mask: Bool[Array, "B _"] | None
     ) -> ActionDistribution:
-        return ActionDistribution.create(self.choices, self.head(hidden), self.log_std, mask)
+        return ActionDistribution.create(self.choices, self.head.after_mlp(hidden), self.log_std, mask)
 
 
 class Critic(eqx.Module):
@@ -82,4 +82,4 @@ class Critic(eqx.Module):
             hidden = self.torso(jnp.concatenate([features.vector, actors], axis=1))
         else:
             hidden = actors if self.torso is None else self.torso(features)
-        return self.head(hidden)[:, 0]
+        return self.head.after_mlp(hidden)[:, 0]
