@@ -65,12 +65,15 @@ def compare(width: int, peers: Sequence[str], repeats: int) -> None:
     settings = throughput_settings(width)
     job = as_peer_job(settings) | {"seconds": MEASURE_S}
     trials = {peer: try_layouts(peer, job) for peer in peers}
-    ours = {"podrace": settings}
-    ours |= {
-        f"podrace, env swapped for {name}": settings | {"env": env}
-        for name, env in SWAPS.items()
-        if width == 64
-    }
+    envs = {"podrace": settings["env"]}
+    envs |= {f"podrace, env swapped for {name}": env for name, env in SWAPS.items() if width == 64}
+    ours = {}
+    for name, env in envs.items():
+        ours[name] = settings | {"env": env}
+        # A native vector env does best as one group, beside the learner.
+        groups = {"groups": 1} if env in SWAPS.values() else {}
+        rollout = settings["rollout"] | groups | {"lag": 1}
+        ours[f"{name}, lag 1"] = ours[name] | {"rollout": rollout}
     rates: dict[str, list[float]] = {name: [] for name in (*ours, *peers)}
     notes: dict[str, str] = {}
     for peer, (layout, result) in trials.items():

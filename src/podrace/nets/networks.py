@@ -51,7 +51,9 @@ class Actor(eqx.Module):
     def distribution(
         self, hidden: Float[Array, "B H"], mask: Bool[Array, "B _"] | None
     ) -> ActionDistribution:
-        return ActionDistribution.create(self.choices, self.head.after_mlp(hidden), self.log_std, mask)
+        return ActionDistribution.create(
+            self.choices, self.head.after_mlp(hidden), self.log_std, mask
+        )
 
 
 class Critic(eqx.Module):
