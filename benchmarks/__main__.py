@@ -5,5 +5,7 @@ import sys
 
 from benchmarks.harness import ROOT
 
-for name in ("throughput", "pixels", "auto_layout", "time_to_score", "device_study", "scores"):
+TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play"
+
+for name in (*TIMED, "scores", "games"):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

@@ -34,6 +34,7 @@ LAYOUTS = ("a0_l0", "a0_l1", "a0_l01", "a0_l12")
 TIMEOUTS = {"no timeout": None, "5 ms timeout": 0.005}
 
 _devices: dict[int, threading.Lock] = defaultdict(threading.Lock)
+"""The env and the learner are both named by reference, so that they share one import of these."""
 
 
 def occupy(devices: list[int], seconds: float) -> None:
@@ -72,7 +73,7 @@ class SlowPPO(PPO):
 def measure(rollout_s: float, layout: str, timeout_s: float | None, seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         run = podrace.train(
-            {"id": SlowRollout, "kwargs": {"seconds": rollout_s}},
+            {"id": f"{__spec__.name}:SlowRollout", "kwargs": {"seconds": rollout_s}},
             run_dir=folder,
             quiet=True,
             seed=seed,

@@ -39,11 +39,12 @@ def run_podrace(
     steady_s: float | None = None,
     watch_memory: bool = False,
     cold: bool = False,
+    keep_in: Path | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Train to the end, or for `steady_s` after warm-up. A `cold` run has no compile cache."""
     with tempfile.TemporaryDirectory() as folder:
-        config, run = Path(folder, "config.yaml"), Path(folder, "run")
+        config, run = Path(folder, "config.yaml"), keep_in or Path(folder, "run")
         config.write_text(yaml.safe_dump(dict(settings)))
         command = [sys.executable, "-m", "podrace", "train", config, "--run-dir", run]
         if steady_s is not None:

@@ -19,6 +19,13 @@ def throughput_settings(width: int, env: str = "CartPole-v1") -> dict[str, Any]:
 
 
 PONG = {"env": "ALE/Pong-v5", "stop": {"steps": 10**7}}
+TAG = {
+    "env": "pettingzoo:mpe/simple_tag-v4",
+    "algorithm": {"learning_rate": 3e-4, "epochs": 4, "minibatch_size": 1024, "kl_limit": None},
+    "self_play": {"opponents": "latest"},
+    "rollout": {"envs": 32, "length": 64},
+    "stop": {"steps": 10**7},
+}
 
 
 def as_peer_job(settings: dict[str, Any]) -> dict[str, Any]:

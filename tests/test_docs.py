@@ -3,7 +3,7 @@ import re
 from pydantic import BaseModel
 
 from podrace.config.algorithms import BUILT_IN
-from podrace.config.schema import Config
+from podrace.config.schema import Config, RoleConfig
 from tests.support import ROOT, train
 
 
@@ -18,6 +18,8 @@ def test_every_setting_is_described_in_its_section():
         models = (
             BUILT_IN.values() if name == "algorithm" else [field.annotation] if is_section else []
         )
+        if name == "roles":
+            is_section, models = True, [RoleConfig]
         assert is_section or f"`{name}`" in sections["Top level"]
         assert not [
             key
@@ -41,4 +43,6 @@ def test_links_lead_to_files_and_headings():
             assert (page.parent / file).exists(), f"{page.name} links to {file}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+                assert anchor in [
+                    heading.lower().replace(" ", "-").strip("`") for heading in headings
+                ]

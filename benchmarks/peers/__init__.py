@@ -86,7 +86,7 @@ PEERS = {
             {"workers": _WORKERS, "threads": _THREADS},
             {"workers": 0, "threads": 1},
         ),
-        ("ray[rllib]==2.61.0", _TORCH),
+        ("ray[rllib]==2.61.0", _TORCH, "pettingzoo==1.28.0", "mpe2==1.2.0"),
     ),
 }
 

@@ -10,10 +10,31 @@ gradient step than the job's: 17 for 16 on CartPole. It collects up to 1% more s
 import logging
 import os
 import sys
+from typing import Any
 
 from common import Job, Stopwatch, read_job, report, scratch_folder
 
 LOOPBACK = "127.0.0.1"
+PETTINGZOO = "pettingzoo:"
+
+
+def with_a_policy_for_each_role(config: Any, env_id: str) -> Any:
+    """RLlib gives every policy as many gradient steps as the one with the most agents."""
+    from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
+    from ray.tune.registry import register_env
+
+    def make(_: object = None) -> Any:
+        import mpe2  # noqa: F401
+        import pettingzoo
+
+        return ParallelPettingZooEnv(pettingzoo.make("parallel", env_id))
+
+    def role(agent: str, *_: object, **__: object) -> str:
+        return agent.rpartition("_")[0]
+
+    register_env("game", make)
+    roles = set(map(role, make().par_env.possible_agents))
+    return config.environment("game").multi_agent(policies=roles, policy_mapping_fn=role)
 
 
 def measure(job: Job, folder: str) -> float:
@@ -61,6 +82,8 @@ def measure(job: Job, folder: str) -> float:
         .reporting(log_gradients=False)
         .debugging(seed=job.seed, log_level="ERROR", log_sys_usage=False)
     )
+    if job.env.startswith(PETTINGZOO):
+        config = with_a_policy_for_each_role(config, job.env.removeprefix(PETTINGZOO))
     # Even with the dashboard and usage reports off, Ray's API server asks the clouds' metadata
     # addresses where it runs. RLlib does not need that process.
     Node.start_api_server = lambda *_, **__: None

@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from podrace.api.assessment import Evaluation
     from podrace.api.checking import check
     from podrace.api.progress import Progress
     from podrace.api.training import resume, train
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from podrace.envs.check import CheckReport
     from podrace.nets.policy import Policy
     from podrace.runs.folder import Run
-    from podrace.runtime.evaluation import Evaluation
 
 __all__ = [
     "CheckReport",
@@ -36,6 +36,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.assessment": ("Evaluation",),
     "api.checking": ("check",),
     "api.progress": ("Progress",),
     "api.training": ("resume", "train"),
@@ -44,7 +45,6 @@ _HOMES = {
     "envs.check": ("CheckReport",),
     "nets.policy": ("Policy",),
     "runs.folder": ("Run",),
-    "runtime.evaluation": ("Evaluation",),
 }
 
 

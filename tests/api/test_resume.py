@@ -46,7 +46,7 @@ def test_a_learner_restored_from_disk_makes_the_update_that_the_original_would()
     original.learn(one_step_episodes(), Clock(1, 0, 99))
     path = Shelf(Path()).add(
         "step",
-        checkpoints.Checkpoint(1, {}, {"a": checkpoints.SavedRole(SPEC, original.save())}, {}),
+        checkpoints.Checkpoint(1, {"a": checkpoints.SavedRole(SPEC, original.save(), {})}, {}),
         1,
     )
     restored.restore(checkpoints.read(path).roles["a"].state)

@@ -1,4 +1,5 @@
 import codecs
+import re
 from pathlib import Path
 
 import pytest
@@ -92,8 +93,9 @@ def test_flags_beat_the_file_which_beats_the_recipe_which_beats_the_defaults():
     "path", sorted(ROOT.glob("src/podrace/config/recipes/*")), ids=lambda p: p.stem
 )
 def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
+    named = re.search(r"OpenSpiel|PettingZoo", path.read_text())
     env = {"Atari": "ALE/Pong-v5", "Breakout-MinAtar": "jax:Breakout-MinAtar"}.get(
-        path.stem, path.stem
+        path.stem, f"{named[0].lower()}:{path.stem}" if named else path.stem
     )
     resolved = resolve([target_layer(env)])
     assert resolved.recipe == f"the recipe for {path.stem}"

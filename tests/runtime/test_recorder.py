@@ -5,6 +5,7 @@ import pytest
 
 from podrace.core.errors import EnvError
 from podrace.core.steps import Deciding, Ended
+from podrace.runtime.bookkeeper import Bookkeeper
 from podrace.runtime.recorder import Recorder
 
 
@@ -18,26 +19,31 @@ def act(recorder, count):
 
 
 def test_nothing_is_kept_of_agents_that_are_gone_nor_of_an_endless_episodes_past():
-    recorder, sizes, episodes = Recorder(0, 1), [], 0
+    recorder, books, sizes, episodes, transitions = Recorder(0, 1), Bookkeeper(0), [], 0, 0
     for tick in range(1000):
         fresh = range(1 + 100 * tick, 101 + 100 * tick)
-        recorder.asked(Deciding(*rows([0, *fresh])), tick)
+        deciding, ended = Deciding(*rows([0, *fresh])), Ended(*rows(fresh), np.ones(100, bool), {})
+        recorder.asked(deciding, tick)
+        books.asked(deciding, tick)
         act(recorder, 101)
-        recorder.ended(Ended(*rows(fresh), np.ones(100, bool), {}), tick + 1)
+        recorder.ended(ended, tick + 1)
+        books.ended(ended, tick + 1, ended.terminated)
         if tick % 10 == 9:
-            episodes += len(recorder.flush()[1])
-            sizes.append(len(pickle.dumps(recorder)))
+            episodes += len(books.flush())
+            transitions += len(recorder.flush())
+            sizes.append(len(pickle.dumps((recorder, books))))
 
-    assert episodes == 100_000
-    assert max(sizes) == min(sizes)
-    assert recorder.running().length.tolist() == [999]
+    assert (episodes, transitions) == (100_000, 100_999)
+    assert max(sizes) <= min(sizes) + 1
+    assert books.running().length.tolist() == [999]
 
 
 def test_an_agent_that_ends_before_deciding_has_an_episode_but_no_transition():
-    recorder = Recorder(3, 1)
-    recorder.ended(Ended(*rows([2]), np.ones(1, bool), {}), 1)
+    recorder, books, ended = Recorder(3, 1), Bookkeeper(3), Ended(*rows([2]), np.ones(1, bool), {})
+    recorder.ended(ended, 1)
+    books.ended(ended, 1, ended.terminated)
 
-    transitions, episodes = recorder.flush()
+    transitions, episodes = recorder.flush(), books.flush()
 
     assert transitions is None
     assert (episodes.env[0], episodes.total_reward[0], episodes.length[0]) == (3, 1.0, 0)

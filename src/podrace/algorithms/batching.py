@@ -12,7 +12,7 @@ class Batcher:
     """First in, first out. What does not fill a batch waits for the next round."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._waiting: list[Transitions] = []
 
     def __len__(self) -> int:
@@ -21,13 +21,13 @@ class Batcher:
     def add(self, transitions: Transitions) -> list[Transitions]:
         """Return every batch that is now full."""
         self._waiting.append(transitions)
-        if len(self) < self._size:
+        if len(self) < self.size:
             return []
         rest, batches = Transitions.concatenate(self._waiting), []
-        while len(rest) > self._size:
-            batch, rest = rest.split(self._size)
+        while len(rest) > self.size:
+            batch, rest = rest.split(self.size)
             batches.append(batch)
-        full = len(rest) == self._size
+        full = len(rest) == self.size
         self._waiting = [] if full else [rest]
         return [*batches, rest] if full else batches
 

@@ -15,7 +15,7 @@ class Impala(OnPolicy):
 
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate:
         target, advantage = vtrace(
-            *trace,
+            *trace[:6],
             gamma=knobs["gamma"],
             lam=knobs["gae_lambda"],
             rho_clip=knobs["rho_clip"],

@@ -1,7 +1,7 @@
 """All that tells one policy-gradient algorithm from another."""
 
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -20,6 +20,8 @@ class Trace(NamedTuple):
     cut: Bool[Array, " T"]
     importance: Float[Array, " T"]
     """Each action's probability now, over that under the weights that chose it."""
+    baseline: Float[Array, " T"] | None = None
+    """The return to expect given the teammates' actions, if the critic has one."""
 
 
 class Estimate(NamedTuple):
@@ -31,9 +33,6 @@ class Estimate(NamedTuple):
 
 
 class Objective(Protocol):
-    STEP_METRICS: ClassVar[tuple[str, ...]]
-    """Those that are averaged over the gradient steps."""
-
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate: ...
 
     def surrogate(

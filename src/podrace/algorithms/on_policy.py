@@ -32,6 +32,8 @@ from podrace.nets.model import Acting
 _IMAGE_PASS_PIXELS = {True: 2**18, False: 2**23}
 """By whether the device is a CPU, whose caches a pass should fit."""
 _CPU_PASS_ROWS = 2048
+_PATIENCE_ROUNDS = 8
+_SMALLEST_BATCH = 64
 
 
 class OnPolicy(ABC):
@@ -48,6 +50,7 @@ class OnPolicy(ABC):
         "kl",
         "grad_norm",
     )
+    """Those that are averaged over the gradient steps."""
 
     @abstractmethod
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate: ...
@@ -59,38 +62,42 @@ class OnPolicy(ABC):
 
     @classmethod
     def metric_names(cls) -> tuple[str, ...]:
-        return (*cls._compiled_metrics(), "learning_rate", "lag", "max_lag", "updates")
+        others = "magnet_kl", "learning_rate", "lag", "max_lag", "updates"
+        return (*cls.STEP_METRICS, *cls._batch_metrics(), *others)
 
     def __init__(self, setup: LearnerSetup) -> None:
         self.settings, self._blueprint = setup.settings, setup.blueprint
         self._rng = setup.streams.generator("minibatches", self._blueprint.role)
         self._learners = Learners(setup.devices)
-        self._updates = self._batches_scaled = 0
-
-        self.batch_size = self.settings.batch_size or setup.envs * setup.rollout_length
-        network = self._blueprint.network
+        self._updates = self._batches_scaled = self._rounds = 0
         self._epochs = getattr(self.settings, "epochs", 1)
-        self._batcher = Batcher(self.batch_size)
-        self._minibatches = Minibatches.plan(
-            self.batch_size,
-            getattr(self.settings, "minibatch_size", self.batch_size),
-            network.sequence_length if network.memory else 1,
-            self._learners.count,
-        )
-        self._value_rows = min(1024, setup.envs * (1 if self._blueprint.reader.images else 2))
+        agents = setup.envs * setup.agents
+        self._usual_batch = agents * setup.rollout_length
+        self._planned_transitions = setup.env_steps * setup.agents
+        self._value_rows = min(1024, agents * (1 if self._blueprint.reader.images else 2))
+        pulled = self.settings.magnet_coef is not None
+        self._step_metrics = (*self.STEP_METRICS, *["magnet_kl"] * pulled)
 
         actor, self._moments = self._blueprint.acting
         valuing = self._blueprint.valuing if self.HAS_CRITIC else None
         networks = (actor, valuing.critic) if valuing else (actor,)
         shapes = tuple(jax.eval_shape(update.optimiser(1.0).init, network) for network in networks)
-        self._set_state(actor, valuing, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
-        weights = sum(leaf.size for leaf in jax.tree.leaves(networks))
-        rows = self.batch_size // self._minibatches.per_epoch
-        steps = setup.env_steps * self._epochs // rows
-        quick = self._learners.on_cpu and quick_is_better(self._blueprint, weights, steps, rows)
-        self._compile_in_background(quick)
+        optimisers = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        self._set_state(actor, valuing, optimisers, actor if pulled else None)
+        self._batcher = Batcher(0)
+        self._set_batch_size(self.settings.batch_size or self._usual_batch)
+
+    @property
+    def batch_size(self) -> int:
+        return self._batcher.size
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
+        """A role that decides too rarely to fill the default batch soon gets a smaller one."""
+        self._rounds += 1
+        if not (self._updates or self.settings.batch_size) and self._rounds >= _PATIENCE_ROUNDS:
+            brought = len(self._batcher) + len(transitions)
+            if _SMALLEST_BATCH <= brought < self.batch_size:
+                self._set_batch_size(brought)
         reports = [self._learn_batch(batch, clock) for batch in self._batcher.add(transitions)]
         if not reports:
             return {}
@@ -106,18 +113,28 @@ class OnPolicy(ABC):
             weights |= self._state.valuing.to_arrays()
             weights["batches_scaled"] = np.array(self._batches_scaled, np.int64)
         training = to_arrays(self._state.optimisers, "optimisers")
+        training |= to_arrays(self._state.magnet, "magnet")
+        if not self.settings.batch_size and self.batch_size < self._usual_batch:
+            training["small_batch"] = np.array(self.batch_size, np.int64)
         return LearnerState(weights, training | {"updates": np.array(self._updates, np.int64)})
 
     def restore(self, state: LearnerState) -> None:
-        actor, valuing, optimisers = self._state
+        actor, valuing, optimisers, magnet = self._state
         actor, self._moments = Acting(actor, self._moments).with_arrays(state.weights)
-        if valuing and "batches_scaled" in state.weights:  # Weights with no critic keep a new one.
+        critics = {name for name in state.weights if name.startswith("valuing.")}
+        # A new run keeps its new critic if the weights have none, or one of another kind.
+        if valuing and (state.training or critics == valuing.to_arrays().keys()):
             valuing = valuing.with_arrays(state.weights)
             self._batches_scaled = int(state.weights["batches_scaled"])
         if state.training:
             optimisers = from_arrays(optimisers, "optimisers", state.training)
             self._updates = int(state.training["updates"])
-        self._set_state(actor, valuing, optimisers)
+        if magnet is not None:
+            stored = any(name.startswith("magnet.") for name in state.training)
+            magnet = from_arrays(magnet, "magnet", state.training) if stored else actor
+        self._set_state(actor, valuing, optimisers, magnet)
+        if "small_batch" in state.training and not self.settings.batch_size:
+            self._set_batch_size(int(state.training["small_batch"]))
 
     def rewards(self, transitions: Transitions) -> Array:
         """Return what the objective is to see as each transition's reward."""
@@ -126,6 +143,21 @@ class OnPolicy(ABC):
 
     def _set_state(self, *parts: Any) -> None:
         self._state: State = jax.device_put(State(*parts), self._learners.everywhere)
+
+    def _set_batch_size(self, size: int) -> None:
+        network, self._batcher.size = self._blueprint.network, size
+        self._minibatches = Minibatches.plan(
+            size,
+            getattr(self.settings, "minibatch_size", size),
+            network.sequence_length if network.memory else 1,
+            self._learners.count,
+        )
+        actor, valuing, *_ = self._state
+        weights = sum(leaf.size for leaf in jax.tree.leaves((actor, valuing and valuing.critic)))
+        rows = size // self._minibatches.per_epoch
+        steps = self._planned_transitions * self._epochs // rows
+        quick = self._learners.on_cpu and quick_is_better(self._blueprint, weights, steps, rows)
+        self._compile_in_background(quick)
 
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
         # The normaliser moves first, so the update trains the policy as it will be published.
@@ -156,7 +188,7 @@ class OnPolicy(ABC):
 
     def _cut_values(self, transitions: Transitions, scaling: Array | None) -> Array:
         """Cuts vary in number, so they are valued in fixed chunks, outside the update's program."""
-        values, (actor, valuing, _) = np.zeros(len(transitions), np.float32), self._state
+        values, (actor, valuing, *_) = np.zeros(len(transitions), np.float32), self._state
         rows = np.flatnonzero(transitions.cut)
         needed = np.flatnonzero(~transitions.terminated[rows])
         for start in range(0, len(needed) if valuing else 0, self._value_rows):
@@ -181,10 +213,13 @@ class OnPolicy(ABC):
             "return_share": scaled * max(SMALLEST_SHARE, 1 / (self._batches_scaled + 1))
         }
 
+    def _compiled_metrics(self) -> tuple[str, ...]:
+        return (*self._step_metrics, *self._batch_metrics())
+
     @classmethod
-    def _compiled_metrics(cls) -> tuple[str, ...]:
+    def _batch_metrics(cls) -> tuple[str, ...]:
         critics = ("explained_variance",) if cls.HAS_CRITIC else ()
-        return (*cls.STEP_METRICS, *critics, "gradient_steps", "behaviour_kl")
+        return (*critics, "gradient_steps", "behaviour_kl")
 
     def _compile_in_background(self, quick: bool) -> None:
         """Compile while the workers start and the first round is collected."""
@@ -193,7 +228,7 @@ class OnPolicy(ABC):
         pass_rows = _CPU_PASS_ROWS if learners.on_cpu else plan.padded_size
         if pixels:
             pass_rows = max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels)
-        pure = Update(self, blueprint.reader, plan, learners, pass_rows)
+        pure = Update(self, blueprint.reader, plan, learners, pass_rows, self._step_metrics)
         knob_names = tuple(self._knobs(Clock(0, 0, 1)))
 
         def packed_update(*args: Any) -> tuple[State, jax.Array]:

@@ -31,7 +31,10 @@ class PolicyGradient(OnPolicy):
         self._unfinished: list[Transitions] = []
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
-        held = Transitions.concatenate([*self._unfinished, transitions])
+        continued = [
+            held.take(np.flatnonzero(held.version >= clock.turn_began)) for held in self._unfinished
+        ]
+        held = Transitions.concatenate([*continued, transitions])
         held = held.take(np.lexsort((held.slot, held.env)))
         ends = held.terminated | held.truncated
         last = ends | np.append((np.diff(held.env) != 0) | (np.diff(held.slot) != 0), True)

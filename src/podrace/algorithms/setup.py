@@ -10,6 +10,8 @@ from podrace.nets.model import Blueprint
 
 _BUILT_IN = {
     "ppo": "podrace.algorithms.ppo:PPO",
+    "mappo": "podrace.algorithms.teams:MAPPO",
+    "poca": "podrace.algorithms.teams:POCA",
     "impala": "podrace.algorithms.impala:Impala",
     "a2c": "podrace.algorithms.a2c:A2C",
     "pg": "podrace.algorithms.pg:PolicyGradient",
@@ -27,6 +29,8 @@ class LearnerSetup(NamedTuple):
     """The JAX devices to learn on."""
     env_steps: int
     """The run's whole budget."""
+    agents: int = 1
+    """How many of the role's agents decide at once in an env."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:

@@ -18,11 +18,12 @@ from podrace.nets.distributions import total
 from podrace.nets.model import Valuing
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, Reader
+from podrace.nets.team_critic import TeamCritic
 
 _LOG_LIMIT = 20.0
 """On the log of a ratio of probabilities: far past any clip, and its exponential is finite."""
 
-Networks = tuple[Actor, Critic | None]
+Networks = tuple[Actor, Critic | TeamCritic | None]
 Metrics = dict[str, Array]
 
 
@@ -30,6 +31,8 @@ class State(NamedTuple):
     actor: Actor
     valuing: Valuing | None
     optimisers: tuple[Any, ...]
+    magnet: Actor | None = None
+    """A slow average of the actor, toward which it is pulled (Sokota et al., arXiv:2206.05825)."""
 
 
 class Rows(NamedTuple):
@@ -68,6 +71,7 @@ class Samples(NamedTuple):
     """Before the update."""
     advantage: Float[Array, " T"]
     target: Float[Array, " T"]
+    magnet: tuple[Array, Array, Array] | None
 
 
 def optimiser(max_grad_norm: Any) -> Any:
@@ -85,6 +89,7 @@ class Update:
     learners: Learners
     pass_rows: int
     """About how many rows go through a network at once. Gradients are summed over such passes."""
+    step_metrics: tuple[str, ...]
 
     def __call__(
         self,
@@ -101,7 +106,7 @@ class Update:
         The actor's and the critic's gradients are clipped separately.
         """
         valuing, samples, batch_metrics = self._prepare(state, scaling, rows, outcomes, knobs)
-        adam, names = optimiser(knobs["max_grad_norm"]), self.objective.STEP_METRICS
+        adam, names = optimiser(knobs["max_grad_norm"]), self.step_metrics
         rates = knobs["learning_rate"], knobs.get("critic_learning_rate", 0.0)
 
         def descend(carry: Any) -> Any:
@@ -124,7 +129,10 @@ class Update:
             descend,
             (0, True, networks, state.optimisers, jnp.zeros(len(names))),
         )
-        state = State(actor, valuing and valuing._replace(critic=critic), optimisers)
+        magnet = state.magnet and optax.incremental_update(
+            actor, state.magnet, knobs["magnet_rate"]
+        )
+        state = State(actor, valuing and valuing._replace(critic=critic), optimisers, magnet)
         metrics = dict(zip(names, sums / jnp.float32(steps), strict=True)) | batch_metrics
         weights = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(state[:2])])
         metrics["grad_norm"] = jnp.where(jnp.isfinite(weights).all(), metrics["grad_norm"], jnp.nan)
@@ -140,23 +148,30 @@ class Update:
         def own(column: Array) -> Array:
             return self.learners.own(jnp.pad(column, (0, self.minibatches.padded_size - size)))
 
-        def judge(inputs: Inputs) -> tuple[Array, Array]:
+        def judge(inputs: Inputs) -> tuple[Array, list[Array], Any]:
             hidden, distribution = self._forward(state.actor, inputs)
             log_prob = total(distribution.log_prob(inputs.action))
-            return log_prob, valuing.value(inputs.features, hidden) if valuing else 0 * log_prob
+            estimates = valuing.estimates(inputs.features, hidden) if valuing else [0 * log_prob]
+            magnet = state.magnet and self._forward(state.magnet, inputs)[1].per_row()
+            return log_prob, estimates, magnet
 
         features, restart = self.reader.encode(rows.obs, scaling), own(jnp.roll(outcomes.cut, 1))
         inputs = Inputs(features, rows.obs.get(MASK), rows.obs.get(MEMORY), restart, rows.action)
         passes = self._passes(len(restart) // self.minibatches.window)
         pieces = jax.tree.map(lambda x: x.reshape(passes, len(x) // passes, *x.shape[1:]), inputs)
-        judged = judge(inputs) if passes == 1 else jax.lax.map(judge, pieces)
-        log_prob, value = (column.ravel() for column in judged)
+        log_prob, estimates, magnet = (
+            judge(inputs)
+            if passes == 1
+            else jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(judge, pieces))
+        )
 
         log_importance = jnp.minimum(log_prob - total(rows.log_prob), _LOG_LIMIT)
-        value, log_importance = (self.learners.gather(x)[:size] for x in (value, log_importance))
+        log_importance, value, *baseline = (
+            self.learners.gather(column)[:size] for column in (log_importance, *estimates)
+        )
         next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))
         ends = outcomes.terminated, outcomes.cut
-        trace = Trace(outcomes.reward, value, next_value, *ends, jnp.exp(log_importance))
+        trace = Trace(outcomes.reward, value, next_value, *ends, jnp.exp(log_importance), *baseline)
         advantage, weight, target = self.objective.estimate(trace, knobs)
 
         metrics = {"behaviour_kl": kl_estimate(log_importance).mean()}
@@ -165,7 +180,7 @@ class Update:
             valuing = rescale(valuing, target, knobs["return_share"])
             target = (target - valuing.returns[0]) / valuing.returns[1]
         real, advantage = own(jnp.ones(size)), own(standardise(advantage) * weight)
-        return valuing, Samples(inputs, real, log_prob, advantage, own(target)), metrics
+        return valuing, Samples(inputs, real, log_prob, advantage, own(target), magnet), metrics
 
     def _gradients(
         self, networks: Networks, samples: Samples, dealt: Int[Array, " blocks"], knobs: Knobs
@@ -208,11 +223,18 @@ class Update:
         log_ratio = jnp.minimum(log_prob - samples.log_prob, _LOG_LIMIT)
         rows = self.objective.surrogate(log_prob, log_ratio, samples.advantage, knobs)
         rows |= {"entropy": total(distribution.entropy()), "kl": kl_estimate(log_ratio)}
-        if critic is not None:
-            rows["value_loss"] = (critic(samples.inputs.features, hidden) - samples.target) ** 2
+        estimates = () if critic is None else critic.estimates(samples.inputs.features, hidden)
+        for name, estimate in zip(("value_loss", "baseline_loss"), estimates, strict=False):
+            rows[name] = (estimate - samples.target) ** 2
+        if samples.magnet is not None:
+            rows["magnet_kl"] = total(distribution.kl_to(*samples.magnet))
         means = {name: jnp.sum(column * share) for name, column in rows.items()}
         loss = means["policy_loss"] - knobs["entropy_coef"] * means["entropy"]
-        return loss if critic is None else loss + knobs["value_coef"] * means["value_loss"], means
+        if critic is not None:
+            loss += knobs["value_coef"] * (means["value_loss"] + means.get("baseline_loss", 0) / 2)
+        if samples.magnet is not None:
+            loss += knobs["magnet_coef"] * means["magnet_kl"]
+        return loss, means
 
     def _forward(self, actor: Actor, inputs: Inputs) -> Any:
         hidden = actor.unroll(

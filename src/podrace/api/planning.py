@@ -6,11 +6,14 @@ import importlib
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
+from podrace.api.casting import check_cast
 from podrace.api.interrupts import Interrupts
+from podrace.api.players import Opponent, find_opponents, fixed_players
 from podrace.config.resolve import Resolved
 from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import InputError, format_bytes
+from podrace.core.lineup import Contestant, Saved, Scripted
 from podrace.core.references import in_running_script
 from podrace.core.seeding import Streams
 from podrace.diagnosis.cost import Layout, Machine, Name, Workload, choose
@@ -19,6 +22,7 @@ from podrace.envs.hosts import InProcess, in_worker
 from podrace.envs.probe import Probe, probe_env
 from podrace.envs.source import EnvSource
 from podrace.envs.workers.reaper import Reaper
+from podrace.runs.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
     from podrace.runtime.devices import Devices
@@ -41,17 +45,30 @@ class Plan(NamedTuple):
     reason: str
     warnings: list[tuple[str, str]]
     """The kind and the message of each."""
+    fixed: Contestant
+    opponents: list[Opponent]
+    """Those of periodic evaluation."""
 
 
 def make_plan(
-    resolved: Resolved, source: EnvSource, steps_done: int, interrupts: Interrupts, reaper: Reaper
+    resolved: Resolved,
+    source: EnvSource,
+    resumed: Checkpoint | None,
+    interrupts: Interrupts,
+    reaper: Reaper,
 ) -> Plan:
+    steps_done = resumed.env_steps if resumed else 0
     config, rollout, asked = resolved.config, resolved.config.rollout, resolved.config.layout
     may_compile = asked.inference in ("auto", "compiled") and asked.workers in ("auto", 0)
     packed, inline_because = _pack(config, source)
     probe = _probe(resolved, source, packed, may_compile, interrupts, reaper)
+    check_cast(resolved, probe.roles, probe.teams)
+    fixed = fixed_players(resolved, probe.roles, resumed)
+    opponents = find_opponents(
+        resolved, probe.roles, probe.teams, probe.roles.keys() - fixed.keys()
+    )
     envs, groups, instances = _sizes(resolved, source, probe)
-    needs = footprint(config, envs, probe.roles.values())
+    needs = footprint(config, envs, probe.roles, probe.crowds)
     envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > _NOISE_BYTES)
     spare_bytes = _refuse_if_too_big(resolved, needs, envs_bytes)
 
@@ -82,13 +99,12 @@ def make_plan(
         )
         workers = None if asked.workers == "auto" else asked.workers
         here = Machine(machine.usable_cpus(), 0.8 * spare_bytes)
-        layout, reason = choose(work, here, workers, _placements(resolved, devices))
+        layout, reason = choose(work, here, workers, _placements(resolved, devices, fixed))
 
     filled = rollout.model_copy(update={"envs": envs, "groups": groups})
     config = config.model_copy(update={"rollout": filled})
-    return Plan(
-        config, source, probe, envs, groups, devices, layout, reason, [*probe.warnings, *warnings]
-    )
+    placed = devices, layout, reason, [*probe.warnings, *warnings]
+    return Plan(config, source, probe, envs, groups, *placed, fixed, opponents)
 
 
 def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:
@@ -113,7 +129,7 @@ def _probe(
 ) -> Probe:
     config, rollout = resolved.config, resolved.config.rollout
     envs = DEFAULT_ENVS if rollout.envs == "auto" else rollout.envs
-    _refuse_if_too_big(resolved, footprint(config, envs, []), 0)
+    _refuse_if_too_big(resolved, footprint(config, envs, {}, {}), 0)
     groups = default_groups(envs) if rollout.groups == "auto" else rollout.groups
     arguments = -(-envs // groups), Streams(config.seed), may_compile
 
@@ -176,17 +192,19 @@ def _devices(resolved: Resolved, groups: int, heavy: bool) -> tuple[Devices, lis
     return devices, warnings
 
 
-def _placements(resolved: Resolved, devices: Devices) -> list[Name]:
+def _placements(resolved: Resolved, devices: Devices, fixed: Contestant) -> list[Name]:
     """Return those that the settings allow."""
-    inference, custom = resolved.config.layout.inference, resolved.config.network.custom
-    obstacle = None
+    config, inference, obstacle = resolved.config, resolved.config.layout.inference, None
+    networks = [config.network_of(role) for role in ("", *config.roles)]
+    networks += [player.network for player in fixed.values() if isinstance(player, Saved)]
+    code = [network.custom.id for network in networks if network.custom]
+    code += [p.function for p in fixed.values() if isinstance(p, Scripted) and p.function]
     if not devices.actors_on_cpu:
         obstacle = "local workers run inference on the CPU. Use central, or devices like acpu_l0."
-    elif custom and not (
-        isinstance(custom.id, str) and isinstance(in_running_script(custom.id), str)
-    ):
+    elif not all(isinstance(it, str) and isinstance(in_running_script(it), str) for it in code):
         obstacle = (
-            "local workers must import network.custom. Name it as file.py:Class, or use central."
+            "local workers must import network.custom, and any fixed role's function. Name them "
+            "as file.py:name, or use central."
         )
     if inference == "local" and obstacle:
         raise resolved.error("layout.inference", obstacle)

@@ -5,7 +5,7 @@ import numbers
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,6 +29,8 @@ class Progress:
     _save: bool = field(default=False, init=False, repr=False)
     _stop: bool = field(default=False, init=False, repr=False)
     _warm: bool = field(default=False, init=False, repr=False)
+    _roles: Sequence[str] = field(default=(), init=False, repr=False)
+    """All of them, where there are many agents."""
     _evaluation: Mapping[str, float] | None = field(default=None, init=False, repr=False)
 
     def log(self, name: str, value: float) -> None:
@@ -100,6 +102,8 @@ class PlainLines:
             shares = ", ".join(f"{kind} {share:.0%}" for kind, share in main_shares(progress))
             pace = pace_texts(progress, over=over)
             self.note(" | ".join([steps_text(progress), *score_texts(progress), *pace, shares]))
+            for line in role_lines(progress):
+                self.note(f"  {' | '.join(line)}")
 
 
 def silence_stdout() -> None:
@@ -115,19 +119,49 @@ def steps_text(progress: Progress) -> str:
 
 
 def score_texts(progress: Progress) -> list[str]:
-    metrics = progress.metrics
+    """Where there are many agents, their returns are left to `role_lines`."""
+    evaluated = progress._evaluation or {}
+    evaluation = [f"evaluation {evaluated['mean_return']:,.5g}"] if evaluated else []
+    if "win_rate" in evaluated:
+        evaluation = [
+            f"evaluation won {evaluated['win_rate']:.1%}, lost {evaluated['loss_rate']:.1%}"
+        ]
+    if progress._roles:
+        return evaluation
+    score, *rest = _episode_texts(progress.metrics)
+    return [score, *evaluation, *rest]
+
+
+def role_lines(progress: Progress) -> list[list[str]]:
+    lines = []
+    for role in progress._roles:
+        prefix = f"roles/{role}/"
+        own = {
+            k.removeprefix(prefix): v for k, v in progress.metrics.items() if k.startswith(prefix)
+        }
+        state = "learning" if own.get("in_turn", 1) and not own.get("stopped") else "frozen"
+        fixed = progress.config["roles"].get(role, {}).get("fixed")
+        line = [f"{role}, {'fixed' if fixed else state}", *_episode_texts(own)]
+        if "rating" in own:
+            line.append(f"rating {own['rating']:,.0f} +/- {own['rating_error']:,.0f}")
+        if rate := own["decisions_per_step"]:
+            rare = rate < 0.25
+            line.append(
+                f"decides every {1 / rate:,.0f} steps" if rare else f"{rate:.2g} decisions a step"
+            )
+        if "turn_env_steps" in own:
+            line.append(f"a turn is {own['turn_env_steps']:,.0f} steps")
+        lines.append(line)
+    return lines
+
+
+def _episode_texts(metrics: Mapping[str, float]) -> list[str]:
     if "mean_return" not in metrics:
         return ["no episode has finished"]
     info = [
         f"{k.removeprefix('info/')} {v:.3g}" for k, v in metrics.items() if k.startswith("info/")
     ]
-    evaluated = progress._evaluation
-    return [
-        f"return {metrics['mean_return']:,.5g}",
-        *([f"evaluation {evaluated['mean_return']:,.5g}"] if evaluated else []),
-        f"{metrics['episodes']:,} episodes",
-        *info,
-    ]
+    return [f"return {metrics['mean_return']:,.5g}", f"{metrics['episodes']:,} episodes", *info]
 
 
 def pace_texts(progress: Progress, *, over: bool) -> list[str]:

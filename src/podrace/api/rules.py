@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from podrace.config.resolve import Resolved
 from podrace.config.schema import CheckpointConfig, Config
@@ -13,7 +14,11 @@ from podrace.runs.checkpoints import Checkpoint, Shelf
 _RUN = ("env_steps", "round", "seconds", "steps_per_second")
 _ROLE = ("episodes", "transitions", "max_return", "mean_return", "mean_length")
 _EVAL = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
+_GAME = ("decisions_per_step", "rating", "rating_error", "snapshots", "in_turn", "turn_env_steps")
+_CONTEST = ("win_rate", "draw_rate", "loss_rate")
 _WRITE_BEST_EVERY_S = 5.0
+
+EVERY_ROLE = "every role's own stop rule"
 
 
 def best_statistic(config: Config) -> str:
@@ -22,29 +27,52 @@ def best_statistic(config: Config) -> str:
     return "eval/mean_return" if config.eval.every_steps else "mean_return"
 
 
-def check_statistics(resolved: Resolved, learner_metrics: Sequence[str]) -> None:
-    """Refuse a rule that could never hold because its statistic will not exist."""
+def check_statistics(
+    resolved: Resolved, learner_metrics: Mapping[str, Sequence[str]], *, roles_known: bool
+) -> None:
+    """Refuse a rule that could never hold because its statistic will not exist.
+
+    `learner_metrics` are by role, starting with the one whose statistics have plain names.
+    """
     config = resolved.config
     info = [f"info/{key}" for key in config.metrics.info_keys]
-    evaluated = [f"eval/{name}" for name in (*_EVAL, *info)]
-    known = [*_RUN, *_ROLE, *info, *evaluated, *(f"learn/{name}" for name in learner_metrics)]
-    used = [
-        *(("stop.when", Rule.parse(text).statistic) for text in config.stop.when),
-        *(("checkpoint.when", Rule.parse(text).statistic) for text in config.checkpoint.when),
-        ("checkpoint.best", best_statistic(config)),
-    ]
-    for setting, name in used:
-        if name in evaluated and not config.eval.every_steps:
-            raise resolved.error(setting, f"{setting} uses {name}, so set eval.every_steps too.")
-        if name not in known and not name.startswith(
-            ("user/", "roles/", "time/", "queue/", "lag/")
-        ):
-            with_prefix = [option for option in known if option.partition("/")[2] == name]
-            hint = suggest(with_prefix[0] if with_prefix else name, known)
+    own = {
+        role: [*_ROLE, *_GAME * roles_known, *info, *(f"learn/{name}" for name in names)]
+        for role, names in learner_metrics.items()
+    }
+    evaluated = [f"eval/{name}" for name in (*_EVAL, *_CONTEST, *info)]
+    evaluated += [f"eval/roles/{role}/mean_return" for role in own if role and len(own) > 2]
+    known = [*_RUN, *next(iter(own.values())), *evaluated]
+    known += [f"roles/{role}/{name}" for role in own if role and roles_known for name in own[role]]
+    free = ("user/", "time/", "queue/", "lag/", *["roles/"] * (not roles_known))
+    texts = {"stop.when": config.stop.when, "checkpoint.when": config.checkpoint.when}
+    used = [(key, Rule.parse(text).statistic, known) for key in texts for text in texts[key]]
+    used.append(("checkpoint.best", best_statistic(config), known))
+    for role, settings in config.roles.items():
+        used += [
+            (f"roles.{role}.stop", Rule.parse(it).statistic, own[role]) for it in settings.stop
+        ]
+    for setting, name, options in used:
+        if name in evaluated and name in options:
+            if not config.eval.every_steps:
+                raise resolved.error(
+                    setting, f"{setting} uses {name}, so set eval.every_steps too."
+                )
+            if name.removeprefix("eval/") in _CONTEST and not config.eval.against:
+                raise resolved.error(setting, f"{setting} uses {name}, so set eval.against too.")
+        if name not in options and not (options is known and name.startswith(free)):
+            with_prefix = [option for option in options if option.partition("/")[2] == name]
+            hint = suggest(with_prefix[0] if with_prefix else name, options)
             if "info/" in name:
                 hint += " An info key must be listed in metrics.info_keys."
-            hint = hint or f" The statistics are: {', '.join(known)}."
+            hint = hint or f" The statistics are: {', '.join(options)}."
             raise resolved.error(setting, f"{setting} uses {name!r}, which is no statistic.{hint}")
+
+
+def still_resting(config: Config, progress: Mapping[str, Any]) -> dict[str, str]:
+    """Return the rule at which each role of a checkpoint stopped, if the config still has it."""
+    stopped = progress.get("resting", {})
+    return {role: rule for role, rule in stopped.items() if rule in config.role(role).stop}
 
 
 class Saver:

@@ -6,30 +6,28 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from podrace.algorithms.setup import LearnerSetup, learner_class
+from podrace.api.assessment import assess
+from podrace.api.ensemble import Ensemble
 from podrace.api.interrupts import Interrupts
 from podrace.api.planning import Plan
 from podrace.api.progress import Callback, Display, Progress
-from podrace.api.rules import Saver
-from podrace.api.tally import Tally
+from podrace.api.rules import EVERY_ROLE, Saver
+from podrace.api.tally import Statistics, Tally
 from podrace.api.verdict import provenance, silent_failures
-from podrace.config.values import Rule
 from podrace.config.yaml_writer import to_data
 from podrace.core.errors import NonFiniteError
-from podrace.core.learner import Clock, Learner, LearnerState
+from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
-from podrace.core.spaces import RoleSpec
 from podrace.core.spans import Spans, ledger, span, whole_span
 from podrace.envs.workers.reaper import Reaper
-from podrace.nets.model import Blueprint
-from podrace.runs.checkpoints import Checkpoint, SavedRole
-from podrace.runs.folder import write_summary
+from podrace.runs.checkpoints import Checkpoint
+from podrace.runs.folder import SUMMARY, write_json
 from podrace.runs.logs import Logs
-from podrace.runtime.evaluation import play
+from podrace.runtime.evaluation import Court
 from podrace.runtime.exchange import Exchange
 from podrace.runtime.job import Job, instances, split_evenly
 from podrace.runtime.placements import PLACEMENTS, Site
-from podrace.runtime.rounds import Rounds
+from podrace.runtime.roster import Roster
 
 _GRACE_AFTER_FAULT_S = 3.0
 
@@ -53,6 +51,8 @@ class _Learned(NamedTuple):
 
     previous_env_steps: int
     metrics: dict[str, float]
+    roles: Mapping[str, Mapping[str, float]]
+    """Each learner's metrics."""
     actors: list[Spans]
     env_workers: list[Spans]
 
@@ -83,9 +83,10 @@ class Session:
         exchange = Exchange(
             config.rollout, round_steps, range(clock.version, clock.version + rounds_left)
         )
+        job = self._job()
         site = Site(
             plan.layout,
-            self._job(),
+            job,
             plan.source,
             plan.devices.actors,
             exchange,
@@ -93,15 +94,17 @@ class Session:
             self._last_words,
         )
         self._placement = PLACEMENTS[plan.layout.placement](site)
-        self._rounds = Rounds(exchange, self._make_learner, clock)
+        self._ensemble = Ensemble(plan, job, exchange, clock, run, saved)
+        self._rounds = self._ensemble.rounds
 
-        self._tally = Tally(config.stop.window, config.rollout.most_lag + 1, origin.started, saved)
+        warm_up_rounds, has_teams = config.rollout.most_lag + 1, bool(plan.probe.teams)
+        self._tally = Tally(config.stop.window, warm_up_rounds, origin.started, saved, has_teams)
         self._saver = Saver(run, config, self._snapshot, clock.env_steps, saved.get("best"))
         self._logs = Logs(run, config.metrics, clock.env_steps)
         self._evaluation: dict[str, float] | None = saved.get("evaluation")
         self._seen: set[str] = set(saved.get("seen", ()))
         self._alarms = list(plan.warnings)
-        self._target_reached: Rule | None = None
+        self._target_reached: str | None = None
         self._whole = False
         """Whether the learners and counters agree with each other, and so can be saved."""
 
@@ -127,32 +130,14 @@ class Session:
         units = instances(plan.envs, 1 if plan.source.sized else plan.probe.width)
         groups = split_evenly(units, plan.groups)
         units = groups if plan.source.sized else units
-        return Job(groups, units, config.rollout, config.network, config.layout, self._streams)
-
-    def _make_learner(self, role: str, spec: RoleSpec) -> Learner:
-        config, plan = self._config, self._plan
-        self._tally.board(role)
-        blueprint = Blueprint(role, spec, config.network, config.seed)
-        sizes = plan.envs, config.rollout.length
-        setup = LearnerSetup(
-            blueprint,
-            config.algorithm,
-            *sizes,
-            self._streams,
-            plan.devices.learners,
-            config.stop.steps,
-        )
-        return learner_class(config.algorithm)(setup)
+        roster = Roster(config, plan.probe.roles, plan.probe.teams)
+        return Job(groups, units, config.rollout, roster, config.layout, self._streams)
 
     def _start(self) -> None:
-        checkpoint = self._origin.checkpoint
         with span("start"):
-            for role, (spec, state) in checkpoint.roles.items() if checkpoint else ():
-                self._rounds.add_roles({role: spec})
-                wanted = state if self._origin.resuming else LearnerState(state.weights, {})
-                self._rounds.learners[role].restore(wanted)
-            self._rounds.add_roles(self._plan.probe.roles)
-            self._rounds.publish()
+            self._ensemble.start(self._origin.checkpoint, resuming=self._origin.resuming)
+            for role in self._ensemble.roles:
+                self._tally.board(role)
             self._whole = True
             self._placement.open()
 
@@ -168,42 +153,61 @@ class Session:
                 raise
             with span("log"):
                 where = self._rounds.clock.env_steps, self._tally.seconds
-                earlier = {role: self._tally.board(role).episodes for role in collected.episodes}
-                metrics = queues | self._tally.add(collected, before.version, learning)
+                earlier = {role: self._tally.board(role).episodes for role in self._ensemble.roles}
+                metrics = queues | self._tally.add(collected, before.version)
                 self._whole = True
                 for role, episodes in collected.episodes.items():
                     self._logs.episodes(role, episodes, earlier[role], *where)
-        return _Learned(before.env_steps, metrics, actors, env_workers)
+        return _Learned(before.env_steps, metrics, learning, actors, env_workers)
 
     def _after_round(self, learned: _Learned) -> str | None:
         """Evaluate, report, save, and return the reason to stop, if there is one."""
         clock, stop = self._rounds.clock, self._config.stop
-        metrics, unsettled = self._tally.statistics(clock)
+        roles = self._by_role()
+        for role, learning in learned.roles.items():
+            roles[role].values.update({f"learn/{name}": value for name, value in learning.items()})
+        statistics = self._tally.statistics(clock, roles)
+        metrics = statistics.values
         metrics |= learned.metrics
 
-        def settled() -> dict[str, float]:
-            return {name: value for name, value in metrics.items() if name not in unsettled}
-
-        def first_met(rules: Sequence[Rule]) -> Rule | None:
-            return next(
-                (rule for rule in rules if rule.statistic not in unsettled and rule.holds(metrics)),
-                None,
-            )
-
         progress = Progress(self._run, self._config_data, clock.env_steps, metrics, {})
+        progress._roles = list(roles) if self._tally.many_agents else []
+        stopped = self._ensemble.stop_roles(roles)
         try:
             if every := self._config.eval.every_steps:
                 due = clock.env_steps // every > learned.previous_env_steps // every
-                metrics |= self._evaluate() if due or first_met(stop.targets + stop.budgets) else {}
+                last = (
+                    statistics.first_met(stop.targets + stop.budgets) or self._ensemble.all_stopped
+                )
+                metrics |= self._evaluate() if due or last else {}
         finally:
             self._report(progress, learned)
+        for role, rule in stopped.items():
+            self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
+        self._raise_alarms(self._ensemble.alarms())
 
-        self._target_reached = first_met(stop.targets)
+        target = statistics.first_met(stop.targets) or (self._ensemble.all_stopped and EVERY_ROLE)
+        self._target_reached = str(target) if target else None
+        settled = {name: v for name, v in metrics.items() if name not in statistics.unsettled}
         with span("save"), self._interrupts.held():
-            if self._saver.after_round(metrics, settled(), progress._save):
+            if self._saver.after_round(metrics, settled, progress._save):
+                self._ensemble.checkpointed()
                 self._write_summary("running", None)
-        rule = self._target_reached or first_met(stop.budgets)
-        return str(rule) if rule else "the callback" if progress._stop else None
+        reason = target or statistics.first_met(stop.budgets)
+        return str(reason) if reason else "the callback" if progress._stop else None
+
+    def _by_role(self) -> dict[str, Statistics]:
+        roles = self._tally.by_role()
+        self._ensemble.add_statistics(roles)
+        return roles
+
+    def _raise_alarms(self, alarms: Sequence[tuple[str, str]]) -> None:
+        """Each kind is told once."""
+        told = {kind for kind, _ in self._alarms}
+        for kind, message in alarms:
+            if kind not in told:
+                self._alarms.append((kind, message))
+                self._display.note(f"Warning: {message}")
 
     def _report(self, progress: Progress, learned: _Learned) -> None:
         with span("log"):
@@ -225,10 +229,11 @@ class Session:
         settings, plan = self._config.eval, self._plan
         count = min(settings.envs, settings.episodes)
         width = count if plan.source.sized else plan.probe.width
-        role = next(iter(self._rounds.specs), "")
         with whole_span("evaluate"), self._placement.separate_envs(instances(count, width)) as env:
-            player = self._placement.policies, self._rounds.version, role
-            result = play(env, *player, settings, self._config.seed, plan.devices.actors[0])
+            policies, weights = self._placement.policies, self._rounds.version.weights
+            court = Court(env, policies, settings, self._config.seed, plan.devices.actors[0])
+            cast = plan.probe.teams, plan.fixed, plan.opponents
+            result = assess(court, weights, *cast) if weights else None
         if result is None:
             return {}
         self._evaluation = {"env_steps": self._rounds.clock.env_steps, **result.statistics()}
@@ -236,19 +241,17 @@ class Session:
 
     def _snapshot(self) -> Checkpoint:
         rounds = self._rounds
-        roles = {
-            role: SavedRole(rounds.specs[role], it.save()) for role, it in rounds.learners.items()
-        }
         progress = self._tally.to_json(rounds.clock.env_steps) | {
             "rounds": rounds.clock.version,
             "init_from": self._init_from,
             "resumed_at": self._resumed_at,
             "best": self._saver.best,
             "evaluation": self._evaluation,
-            "target_reached": self._target_reached and str(self._target_reached),
+            "target_reached": self._target_reached,
             "seen": sorted(self._seen),
+            **self._ensemble.to_json(),
         }
-        return Checkpoint(rounds.clock.env_steps, self._config_data["network"], roles, progress)
+        return Checkpoint(rounds.clock.env_steps, self._ensemble.saved_roles(), progress)
 
     def _end(self, status: str, reason: str) -> None:
         """Save before all else, and let no step's failure skip the steps after it."""
@@ -261,7 +264,11 @@ class Session:
                 self._alarms += [("close_failed", text) for text in complaints]
                 self._write_summary(status, reason)
 
-        self._alarms += silent_failures(self._config, self._seen) if finished else []
+        unrated = self._ensemble.rate() if finished else None
+        if finished:
+            told = {kind for kind, _ in self._alarms}
+            self._alarms += [alarm for alarm in self._ensemble.alarms() if alarm[0] not in told]
+            self._alarms += silent_failures(self._config, self._seen, self._rounds.learners)
         with ExitStack() as afterwards:
             afterwards.callback(close_envs)
             afterwards.callback(self._display.close)
@@ -269,9 +276,13 @@ class Session:
             afterwards.callback(self._write_summary, status, reason)
             with self._interrupts.held():
                 saved = self._saver.save() if self._whole else None
+                if saved is not None:
+                    self._ensemble.checkpointed()
 
         for _, message in self._alarms[known:]:
             self._display.note(f"Warning: {message}")
+        if unrated:
+            self._display.note(f"There are no ratings. {unrated}")
         if finished:
             steps, seconds = self._rounds.clock.env_steps, self._tally.seconds
             self._display.note(f"Finished after {steps:,} steps and {seconds:.1f} s: {reason}.")
@@ -293,11 +304,12 @@ class Session:
             "stop_reason": reason,
             "reached_target": self._target_reached is not None,
             "env_steps": self._rounds.clock.env_steps,
-            **self._tally.summary(overlapped=self._config.rollout.most_lag > 0),
+            **self._tally.summary(self._by_role(), overlapped=self._config.rollout.most_lag > 0),
+            "league": self._ensemble.write_league(),
             "evaluation": self._evaluation,
             "best": self._saver.best,
             "weights_sha256": self._snapshot().weights_sha256 if self._whole else None,
             **provenance(self._plan, self._init_from, self._resumed_at),
             "alarms": [{"kind": kind, "message": message} for kind, message in self._alarms],
         }
-        write_summary(self._run, summary)
+        write_json(self._run / SUMMARY, summary)

@@ -9,7 +9,7 @@ from pathlib import Path
 from podrace.config.layers import Layer, file_layer, merge
 from podrace.config.resolve import Resolved
 from podrace.config.schema import NetworkConfig
-from podrace.config.yaml_writer import NOT_STORED, find_not_stored
+from podrace.config.yaml_writer import NOT_STORED, differences, find_not_stored
 from podrace.core.errors import InputError
 from podrace.core.references import reference_to
 from podrace.core.spaces import RoleSpec
@@ -40,24 +40,42 @@ def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:
     return [stored, *changes]
 
 
+def network_layer(checkpoint: Checkpoint, file: Path) -> Layer:
+    """Return the settings that its weights need, but for any code: only a user may name that."""
+    networks = {
+        role: {key: value for key, value in saved.network.items() if key != "custom"}
+        for role, saved in checkpoint.roles.items()
+        if role not in checkpoint.progress.get("fixed", ())
+    }
+    first = next(iter(networks.values()))
+    roles = {
+        role: {"network": differences(it, first)} for role, it in networks.items() if it != first
+    }
+    return Layer(str(file), {"network": first, "roles": roles})
+
+
 def check_fit(resolved: Resolved, checkpoint: Checkpoint, roles: Mapping[str, RoleSpec]) -> None:
-    saved = NetworkConfig.model_validate(checkpoint.network)
-    for name, value in resolved.config.network:
-        # A custom network may have moved, so it is held only to the shapes of its weights.
-        if name not in ("initial_std", "sequence_length", "custom") and value != getattr(
-            saved, name
-        ):
-            raise resolved.error(
-                f"network.{name}",
-                f"the saved weights need network.{name} to be {checkpoint.network[name]}.",
-            )
-    if setting := find_not_stored(resolved.config.network.model_dump(), "network"):
-        raise InputError(f"This run's {setting} could not be stored. Give network.custom again.")
+    config = resolved.config
+    played = {role: it for role, it in checkpoint.roles.items() if not config.role(role).fixed}
+    for role, saved in played.items():
+        section = f"roles.{role}.network" if config.role(role).network else "network"
+        needed = NetworkConfig.model_validate(saved.network)
+        for name, value in config.network_of(role):
+            # A custom network may have moved, so it is held only to the shapes of its weights.
+            free = name in ("initial_std", "sequence_length", "custom")
+            if not free and value != getattr(needed, name):
+                raise resolved.error(
+                    f"{section}.{name}",
+                    f"the saved weights need {section}.{name} to be {saved.network[name]}.",
+                )
+        if setting := find_not_stored(config.network_of(role).model_dump(), section):
+            raise InputError(f"This run's {setting} could not be stored. Give it again.")
     if roles and not roles.keys() & checkpoint.roles.keys():
         raise InputError(
             f"The env's roles are {', '.join(roles)}, but the saved weights are for "
             f"{', '.join(checkpoint.roles)}."
         )
-    for role in roles.keys() & checkpoint.roles.keys():
+    for role in roles.keys() & played.keys():
         if difference := roles[role].difference(checkpoint.roles[role].spec):
-            raise InputError(f"The env does not fit the saved weights: {difference}.")
+            whose = f" of {role!r}" if len(roles) > 1 else ""
+            raise InputError(f"The env does not fit the saved weights{whose}: {difference}.")

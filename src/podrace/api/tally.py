@@ -1,12 +1,14 @@
 """A run's running totals: scores, pace and time, as metrics and as a summary."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from podrace.config.values import Rule
 from podrace.core.learner import Clock
 from podrace.core.spans import Spans
 from podrace.core.transitions import Round
@@ -14,14 +16,31 @@ from podrace.diagnosis import shares
 from podrace.runtime.scores import Scoreboard
 
 _MOST_LAG_COUNTED = 64
+_OF_A_ROUND = ("max_return", "decision_us", "frozen_decision_us")
+
+
+class Statistics(NamedTuple):
+    values: dict[str, float]
+    unsettled: set[str]
+    """The means whose window is not yet full."""
+
+    def first_met(self, rules: Iterable[Rule]) -> Rule | None:
+        settled = (rule for rule in rules if rule.statistic not in self.unsettled)
+        return next((rule for rule in settled if rule.holds(self.values)), None)
 
 
 class Tally:
-    """The first role's statistics have plain names; another's are under `roles/NAME/`."""
+    """The first role's statistics have plain names. With many agents, all have `roles/NAME/`."""
 
     def __init__(
-        self, window: int, warm_up_rounds: int, started: float, saved: Mapping[str, Any]
+        self,
+        window: int,
+        warm_up_rounds: int,
+        started: float,
+        saved: Mapping[str, Any],
+        has_teams: bool,
     ) -> None:
+        self._has_teams = has_teams
         self._window, self._warm_up_rounds = window, warm_up_rounds
         self._origin = started - saved.get("seconds", 0.0)
         self._boards = {
@@ -43,14 +62,16 @@ class Tally:
         """Whether the pace and the shares are free of start-up and compiling."""
         return self._rounds > self._warm_up_rounds
 
+    @property
+    def many_agents(self) -> bool:
+        return self._has_teams or len(self._boards) > 1
+
     def board(self, role: str) -> Scoreboard:
         if role not in self._boards:
             self._boards[role] = Scoreboard(role, self._window)
         return self._boards[role]
 
-    def add(
-        self, collected: Round, version: int, learning: Mapping[str, Mapping[str, float]]
-    ) -> dict[str, float]:
+    def add(self, collected: Round, version: int) -> dict[str, float]:
         """Count a round that reached the learners at `version`. Returns its own metrics."""
         for board in self._boards.values():
             board.add(collected)
@@ -59,27 +80,23 @@ class Tally:
             counts = np.bincount(np.minimum(version - transitions.version, _MOST_LAG_COUNTED))
             lags.update({str(lag): count for lag, count in enumerate(counts.tolist()) if count})
         self._lags.update(lags)
-        return {f"lag/{lag}": count / lags.total() for lag, count in lags.items()} | {
-            f"{prefix}learn/{name}": value
-            for prefix, role in self._prefixes()
-            for name, value in learning.get(role, {}).items()
-        }
+        return {f"lag/{lag}": count / lags.total() for lag, count in lags.items()}
 
-    def statistics(self, clock: Clock) -> tuple[dict[str, float], set[str]]:
-        """Return the statistics, and the names of the means whose window is not yet full."""
+    def by_role(self) -> dict[str, Statistics]:
+        found = {}
+        for role, board in self._boards.items():
+            means, pace = board.means(), board.pace() if self.many_agents else {}
+            found[role] = Statistics(
+                board.counts() | means | pace, set(() if board.full else means)
+            )
+        return found
+
+    def statistics(self, clock: Clock, roles: Mapping[str, Statistics]) -> Statistics:
         row = {"env_steps": clock.env_steps, "round": clock.version, "seconds": self.seconds}
-        unsettled: set[str] = set()
-        for prefix, role in self._prefixes():
-            board = self._boards[role]
-            means = {prefix + name: value for name, value in board.means().items()}
-            row |= {prefix + name: value for name, value in board.counts().items()} | means
-            unsettled.update(() if board.full else means)
-        return row, unsettled
-
-    def _prefixes(self) -> list[tuple[str, str]]:
-        return [
-            (f"roles/{role}/" if index else "", role) for index, role in enumerate(self._boards)
-        ]
+        named = [("", first) for first in islice(roles.values(), 1)]
+        named += [(f"roles/{role}/", it) for role, it in roles.items() if self.many_agents]
+        row |= {prefix + name: value for prefix, it in named for name, value in it.values.items()}
+        return Statistics(row, {pre + name for pre, it in named for name in it.unsettled})
 
     def account(self, main: Spans, actors: Sequence[Spans], env_steps: int) -> dict[str, float]:
         """Add a round's time, and return it as metrics. Warm-up counts only until it is over."""
@@ -98,10 +115,11 @@ class Tally:
     def time_shares(self) -> dict[str, float]:
         return shares.as_shares(self._warm or self._spent)
 
-    def summary(self, *, overlapped: bool) -> dict[str, Any]:
-        roles = {role: board.counts() | board.means() for role, board in self._boards.items()}
-        for statistics in roles.values():
-            statistics.pop("max_return", None)
+    def summary(self, by_role: Mapping[str, Statistics], *, overlapped: bool) -> dict[str, Any]:
+        roles = {
+            role: {name: value for name, value in it.values.items() if name not in _OF_A_ROUND}
+            for role, it in by_role.items()
+        }
         lead = next(iter(roles.values()), {})
         return {
             "seconds": self.seconds,

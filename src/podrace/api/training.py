@@ -1,19 +1,21 @@
 """Starting and resuming runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from podrace.api.casting import describe_teams
 from podrace.api.containment import contained
 from podrace.api.planning import Plan, make_plan
 from podrace.api.progress import Callback, Display, PlainLines, Silent
-from podrace.api.rules import check_statistics
-from podrace.api.stored import check_fit, open_checkpoint, stored_layers
+from podrace.api.rules import EVERY_ROLE, check_statistics, still_resting
+from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import Resolved, resolve
+from podrace.config.schema import Config
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Ledger, span
@@ -76,14 +78,12 @@ def start_run(
         checkpoint, file = None, None
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
-            # A custom network is code, which only the user's own settings may name.
-            inherited = {key: value for key, value in checkpoint.network.items() if key != "custom"}
-            layers = [Layer(str(file), {"network": inherited}), *layers]
+            layers = [network_layer(checkpoint, file), *layers]
         resolved = resolve(layers)
         path = None if run_dir is None else Path(run_dir).expanduser()
         if path is not None:
             folder.refuse_if_used(path)
-        plan = launch.plan(resolved, checkpoint, steps_done=0)
+        plan = launch.plan(resolved, checkpoint, resuming=False)
         path = folder.create(path, plan.config.name or plan.config.env.label.rpartition("/")[2])
         with folder.claimed(path):
             folder.refuse_if_used(path)
@@ -101,20 +101,34 @@ def resume_run(
     with _Launch(callback, display) as launch, folder.claimed(run.path):
         resolved = resolve(stored_layers(run, changes), use_recipe=False)
         before = resolve(stored_layers(run, []), use_recipe=False).config
-        if resolved.config.algorithm.name != before.algorithm.name:
-            raise resolved.error("algorithm.name", "a run keeps its algorithm. Use --init-from.")
+        _refuse_changes(resolved, before)
         checkpoint, file = Shelf(run.path).get("latest")
         if rule := _already_met(resolved, checkpoint):
             advice = _TO_GO_ON.get(rule.split()[0], "change that stop rule")
             display.note(f"{run.path} has already reached {rule}. To go on, {advice}.")
             if run.summary["status"] != "finished":
-                folder.write_summary(
-                    run.path, run.summary | {"status": "finished", "stop_reason": rule}
-                )
+                ending = {"status": "finished", "stop_reason": rule}
+                folder.write_json(run.path / folder.SUMMARY, run.summary | ending)
             return run
-        plan = launch.plan(resolved, checkpoint, checkpoint.env_steps)
+        plan = launch.plan(resolved, checkpoint, resuming=True)
         display.note(f"Resuming from {file}.")
         return launch.run(plan, run.path, checkpoint, init_from=None)
+
+
+def _refuse_changes(resolved: Resolved, before: Config) -> None:
+    def lasting(config: Config, roles: Iterable[str]) -> dict[str, object]:
+        settings: dict[str, object] = {"algorithm.name": config.algorithm.name}
+        for role in roles:
+            settings[f"roles.{role}.algorithm.name"] = config.algorithm_of(role).name
+            settings[f"roles.{role}.agents"] = config.role(role).agents
+            settings[f"roles.{role}.fixed"] = config.role(role).fixed is None
+        return settings | {"teams": list(config.teams.items())}
+
+    roles = [*resolved.config.roles, *before.roles]
+    for setting, value in lasting(resolved.config, roles).items():
+        if value != lasting(before, roles)[setting]:
+            kept = "algorithm" if setting.endswith(".name") else "teams, and who learns in them"
+            raise resolved.error(setting, f"a run keeps its {kept}. Use --init-from.")
 
 
 def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:
@@ -127,6 +141,10 @@ def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:
     }
     met = [str(rule) for rule in stop.budgets if rule.holds(counters)]
     met += [str(rule) for rule in stop.targets if str(rule) == progress["target_reached"]]
+    met += [progress["target_reached"]] * (
+        progress["target_reached"] == EVERY_ROLE
+        and len(still_resting(resolved.config, progress)) == len(progress["resting"])
+    )
     return met[0] if met else None
 
 
@@ -150,21 +168,27 @@ class _Launch(ExitStack):
         self._interrupts, self._reaper = self.enter_context(contained())
         return self
 
-    def plan(self, resolved: Resolved, checkpoint: Checkpoint | None, steps_done: int) -> Plan:
+    def plan(self, resolved: Resolved, checkpoint: Checkpoint | None, *, resuming: bool) -> Plan:
         config = resolved.config
         with span("start"):
             source = EnvSource.find(resolved)
-            plan = make_plan(resolved, source, steps_done, self._interrupts, self._reaper)
+            resumed = checkpoint if resuming else None
+            plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper)
             from podrace.algorithms.setup import learner_class
             from podrace.nets.model import Blueprint
 
-            metric_names = getattr(learner_class(config.algorithm), "metric_names", tuple)
-            check_statistics(resolved, metric_names())
+            roles = sorted({*plan.probe.roles, *config.roles}, key=lambda r: (r in plan.fixed, r))
+            learners = {role: learner_class(config.algorithm_of(role)) for role in (*roles, "")}
+            metrics = {
+                role: getattr(it, "metric_names", list[str])() for role, it in learners.items()
+            }
+            check_statistics(resolved, metrics, roles_known=bool(plan.probe.teams))
             if checkpoint is not None:
                 check_fit(resolved, checkpoint, plan.probe.roles)
-            for role, spec in plan.probe.roles.items() if config.network.custom else ():
+            for role, spec in plan.probe.roles.items():
                 # Building a user's network now finds its faults before there is a folder.
-                Blueprint(role, spec, config.network, config.seed).acting.to_arrays()
+                if (network := config.network_of(role)).custom and role not in plan.fixed:
+                    Blueprint(role, spec, network, config.seed).acting.to_arrays()
         return plan
 
     def run(
@@ -177,6 +201,8 @@ class _Launch(ExitStack):
             if (used := plan.devices.names()) != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
                 jobs = (f"{job} on {', '.join(names)}" for job, names in used.items())
                 self._display.note(f"Devices: {'; '.join(jobs)}.")
+            if plan.probe.teams:
+                self._display.note(describe_teams(plan.probe.teams, plan.config))
             for _, message in plan.warnings:
                 self._display.note(f"Warning: {message}")
             write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())

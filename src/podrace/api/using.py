@@ -7,24 +7,28 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from podrace.api.assessment import Evaluation, assess
+from podrace.api.casting import check_cast
 from podrace.api.containment import contained
-from podrace.api.stored import check_fit, open_checkpoint, stored_layers
+from podrace.api.players import find_opponents, fixed_players
+from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.config.layers import Layer, python_layer
 from podrace.config.resolve import resolve
 from podrace.config.schema import NetworkConfig
 from podrace.core.errors import InputError
-from podrace.core.learner import Version
 from podrace.core.references import is_loaded
 from podrace.core.seeding import Streams
+from podrace.core.steps import teams_of
 from podrace.envs.hosts import InProcess
 from podrace.envs.source import EnvSource
 from podrace.envs.video import Video
 from podrace.nets.model import Blueprint
 from podrace.nets.policy import Policy
 from podrace.runs.folder import CONFIG, Run
-from podrace.runtime.actor import Policies
 from podrace.runtime.devices import start_jax
-from podrace.runtime.evaluation import Evaluation, play
+from podrace.runtime.evaluation import Court
+from podrace.runtime.policies import Policies
+from podrace.runtime.roster import Roster
 
 PathLike = str | os.PathLike[str]
 
@@ -43,7 +47,8 @@ def load(
     or be given as `network`: the class, or a reference such as "nets.py:MyNet".
     """
     saved, _ = open_checkpoint(path, checkpoint)
-    role, settings = saved.role(role), saved.network
+    role = saved.role(role)
+    spec, state, settings = saved.roles[role]
     if (custom := settings["custom"]) is not None:
         if network is None and not is_loaded(custom["id"]):
             raise InputError(
@@ -53,7 +58,6 @@ def load(
         given = {} if network is None else network if isinstance(network, dict) else {"id": network}
         settings = settings | {"custom": custom | given}
     start_jax()
-    spec, state = saved.roles[role]
     return Policy(Blueprint(role, spec, NetworkConfig.model_validate(settings), 0), state.weights)
 
 
@@ -63,6 +67,7 @@ def evaluate(
     episodes: int | None = None,
     checkpoint: str | int = "latest",
     stochastic: bool | None = None,
+    against: Any = None,
     env: Any = None,
     render: bool = False,
     video: PathLike | None = None,
@@ -71,9 +76,10 @@ def evaluate(
     """Play episodes with a run's policy, in this process. Defaults come from its `eval` settings.
 
     `env` replaces the stored env. `render` opens the env's window; `video` names an .mp4 or .gif
-    to write. `settings` override the run's config, as in `train`.
+    to write. `against` is an opponent to play from each seat, or a list of them: "random", a
+    function, or a run, checkpoint or snapshot. `settings` override the run's config, as in `train`.
     """
-    given = {"episodes": episodes, "stochastic": stochastic}
+    given = {"episodes": episodes, "stochastic": stochastic, "against": against}
     shorthand = {"eval": {name: value for name, value in given.items() if value is not None}}
     shorthand |= {} if env is None else {"env": env}
     changes = [python_layer("evaluate()", settings), python_layer("evaluate()", shorthand)]
@@ -91,10 +97,7 @@ def evaluate_run(
         if (folder / CONFIG).is_file():
             layers = stored_layers(Run(folder), changes)
         elif any("env" in layer.data for layer in changes):
-            layers = [
-                Layer(str(file), {"network": checkpoint.network | {"custom": None}}),
-                *changes,
-            ]
+            layers = [network_layer(checkpoint, file), *changes]
         else:
             raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")
         resolved = resolve(layers, use_recipe=False)
@@ -111,20 +114,30 @@ def evaluate_run(
         seed = Streams(config.seed).seeds("evaluation global", range(1))[0]
         env = stack.enter_context(closing(source.open(host.new_pulse(), range(count), seed)))
         env.reset([seed] * env.num_envs)  # An env's roles are known only after a reset.
-        check_fit(resolved, checkpoint, env.roles)
+        specs, teams = env.roles, teams_of(env)
+        check_fit(resolved, checkpoint, specs)
+        if teams:
+            check_cast(resolved, specs, teams)
+        fixed = fixed_players(resolved, specs, checkpoint)
+        weights = {
+            r: saved.state.weights for r, saved in checkpoint.roles.items() if r not in fixed
+        }
+        opponents = find_opponents(resolved, specs, teams, weights)
+        if not opponents and (absent := sorted(specs.keys() - weights.keys() - fixed.keys())):
+            raise InputError(
+                f"{file} has no weights for {absent[0]!r}. Name an opponent: --against."
+            )
 
         def watch() -> None:
             if recording is not None:
                 recording.add(env)
 
-        weights = {role: saved.state.weights for role, saved in checkpoint.roles.items()}
-        role = next(iter(checkpoint.roles))
         start_jax()
-        policies = Policies(config.network, config.seed)
+        policies = Policies(Roster(config, specs, teams), config.seed)
         watching = watch if render or recording else None
-        result = play(
-            env, policies, Version(0, weights), role, config.eval, config.seed, None, watching
-        )
+        court = Court(env, policies, config.eval, config.seed, None, watching)
+        result = assess(court, weights, teams, fixed, opponents)
     if result is None:
+        role = next(iter(weights))
         raise InputError(f"The role {role!r} never appeared in {config.eval.episodes} episodes.")
     return dataclasses.replace(result, checkpoint=file)

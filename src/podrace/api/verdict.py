@@ -10,12 +10,18 @@ from podrace.config.schema import Config
 from podrace.config.values import Rule
 
 
-def silent_failures(config: Config, seen: Collection[str]) -> list[tuple[str, str]]:
+def silent_failures(
+    config: Config, seen: Collection[str], roles: Collection[str]
+) -> list[tuple[str, str]]:
     """Name what would let a useless run pass for a finished one, given the metrics ever `seen`."""
     alarms = []
     if not any("learn/" in name for name in seen):
         message = "The run ended before a learner had a full batch, so nothing was learned."
         alarms.append(("no_update", message))
+    elif len(roles) > 1:
+        idle = (r for r in roles if not any(it.startswith(f"roles/{r}/learn/") for it in seen))
+        advice = "Train for longer, shorten the other turns, or lower its algorithm.batch_size."
+        alarms += [("no_update", f"Role {r!r} never had a full batch. {advice}") for r in idle]
     rules = map(Rule.parse, (*config.stop.when, *config.checkpoint.when))
     asked = {f"info/{key}" for key in config.metrics.info_keys if key != "is_success"}
     asked |= {"mean_return", best_statistic(config), *(rule.statistic for rule in rules)}
@@ -45,5 +51,7 @@ def provenance(plan: Plan, init_from: str | None, resumed_at: Sequence[int]) -> 
         "reproducible": not doubts,
         "not_reproducible_because": doubts,
         "layout": {**plan.layout._asdict(), "reason": plan.reason, "devices": plan.devices.names()},
-        "probe": {k: v for k, v in probe._asdict().items() if k not in ("roles", "warnings")},
+        "probe": {
+            k: v for k, v in probe._asdict().items() if k not in ("roles", "warnings", "crowds")
+        },
     }

@@ -28,7 +28,8 @@ Target = Annotated[
     str,
     typer.Argument(
         metavar="TARGET",
-        help="A YAML file, Gymnasium id, file.py:function, module:function, envpool:ID or jax:ID.",
+        help="A YAML file, Gymnasium id, file.py:function, module:function, envpool:ID, jax:ID, "
+        "pettingzoo:ID or openspiel:NAME.",
     ),
 ]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -54,6 +55,7 @@ _FLAGS = {
     "devices": "layout.devices",
     "episodes": "eval.episodes",
     "stochastic": "eval.stochastic",
+    "against": "eval.against",
 }
 
 
@@ -145,6 +147,13 @@ def evaluate(
     stochastic: Annotated[
         bool, typer.Option("--stochastic", help="Sample actions, not the most likely.")
     ] = False,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WHO",
+            help="Play each seat against random, file.py:function, a run or a snapshot's file.",
+        ),
+    ] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the env's window.")] = False,
     video: Annotated[Path | None, typer.Option(metavar="F", help="Write an .mp4 or .gif.")] = None,
     seed: Seed = None,
@@ -155,11 +164,18 @@ def evaluate(
     from podrace.api.using import evaluate_run
     from podrace.cli.reports import describe_evaluation, only_json_on_stdout
 
-    flags = _layers(assignments, episodes=episodes, seed=seed, stochastic=stochastic or None)
+    flags = _layers(
+        assignments,
+        episodes=episodes,
+        seed=seed,
+        stochastic=stochastic or None,
+        against=against or None,
+    )
     with only_json_on_stdout(as_json):
         result = evaluate_run(run, flags, checkpoint, render, video)
     data = result.statistics() | {"returns": result.returns, "lengths": result.lengths}
     data |= {"checkpoint": str(result.checkpoint)}
+    data |= {"contests": [it._asdict() for it in result.contests]} if result.contests else {}
     print(json.dumps(data) if as_json else describe_evaluation(result, video))
 
 

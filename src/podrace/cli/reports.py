@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from podrace.api.assessment import Evaluation
     from podrace.envs.check import CheckReport
-    from podrace.runtime.evaluation import Evaluation
 
 
 @contextmanager
@@ -40,6 +40,13 @@ def describe_evaluation(result: Evaluation, video: Path | None) -> str:
         f"Mean length {result.mean_length:,.5g}.",
         *(f"Mean {key} {value:.4g}." for key, value in result.info.items()),
     ]
+    if len(result.roles) > 1 and not result.contests:
+        lines += [f"Role {role}: mean return {value:,.5g}." for role, value in result.roles.items()]
+    lines += [
+        f"As {it.team} against {it.opponent}: won {it.wins}, drew {it.draws}, lost {it.losses}. "
+        f"Mean return {it.mean_return:,.5g} against {it.opponent_mean_return:,.5g}."
+        for it in result.contests
+    ]
     if result.unfinished:
         lines.append(
             f"{result.unfinished} had not ended at eval.max_episode_steps, and were cut off."
@@ -49,6 +56,8 @@ def describe_evaluation(result: Evaluation, video: Path | None) -> str:
 
 def describe_check(report: CheckReport) -> str:
     lines = [f"The {text}." for text in report.spaces]
+    for team, roles in report.teams.items():
+        lines.append(f"Team {team} has {', '.join(f'{n} {role}' for role, n in roles.items())}.")
     if report.steps:
         lines.append(
             f"Played {report.steps:,} random steps, in which {report.episodes:,} episodes ended."

@@ -56,6 +56,7 @@ class LiveView:
         self._curve: list[float] = []
         self._rounds, self._stride = 0, 1
         self._drawn_at = 0.0
+        self._charted = "mean_return"
 
     def note(self, text: str) -> None:
         with _terminal_may_be_gone():
@@ -63,9 +64,13 @@ class LiveView:
 
     def update(self, progress: Progress) -> None:
         self._progress = progress
-        if "mean_return" in progress.metrics:
+        # Where a role plays itself, its return says nothing of its strength.
+        alone = len(progress._roles) == 1 and "rating" in progress.metrics
+        if (charted := "rating" if alone else "mean_return") != self._charted:
+            self._charted, self._curve = charted, []
+        if charted in progress.metrics:
             if self._rounds % self._stride == 0:
-                self._curve.append(progress.metrics["mean_return"])
+                self._curve.append(progress.metrics[charted])
             self._rounds += 1
             if len(self._curve) > _MOST_POINTS:
                 self._curve, self._stride = self._curve[::2], self._stride * 2
@@ -86,14 +91,17 @@ class LiveView:
         targets = [] if stop["mean_return"] is None else [f"{stop['mean_return']:,.5g}"]
         scores = words.score_texts(progress)
         scores += [f"target {target}" for target in (*targets, *stop["when"])]
-        title = f"The mean return of the last {stop['window']:,} episodes, over the run"
-        latest = [progress.metrics["mean_return"]] if self._curve else []
+        whose = f" of {progress._roles[0]}" if progress._roles else ""
+        title = f"The mean return of the last {stop['window']:,} episodes{whose}, over the run"
+        title = f"The rating{whose}, over the run" if self._charted == "rating" else title
+        latest = [progress.metrics[self._charted]] if self._curve else []
+        lines = filter(None, [scores, *words.role_lines(progress)])
         return Group(
             Text(""),
             ProgressBar(total=stop["steps"], completed=progress.env_steps, width=width),
             Text(""),
             Text(" · ".join([words.steps_text(progress), *words.pace_texts(progress, over=over)])),
-            Text(" · ".join(scores), style="bold"),
+            *(Text(" · ".join(line), style="bold") for line in lines),
             *[Text(title, style="dim")] * bool(latest),
             *chart(self._curve + latest, width),
             *_shares(progress, width),

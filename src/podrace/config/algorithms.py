@@ -1,10 +1,11 @@
 """The settings of each algorithm."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from podrace.config.values import (
     Count,
     Fraction,
+    Natural,
     NonNegative,
     Positive,
     Range,
@@ -13,12 +14,16 @@ from podrace.config.values import (
     Section,
 )
 
+_Team = Literal["observed", "pooled"] | None
+
 
 class AlgorithmConfig(Section):
     """What every algorithm's settings have. A user's own learner subclasses it."""
 
     ROLLOUT: ClassVar[dict[str, Any]] = {}
     """Defaults for the `rollout` section that suit this algorithm."""
+    TEAM: ClassVar[_Team] = None
+    """Whether its learner is told of teammates. See `podrace.core.teammates`."""
 
     name: str
 
@@ -30,6 +35,8 @@ class _Gradient(AlgorithmConfig):
     entropy_coef: Scheduled = Schedule(start=0.01)
     max_grad_norm: Positive | None = 0.5
     clip_rewards: Positive | None = None
+    magnet_coef: Scheduled | None = None
+    magnet_rate: Fraction = 0.01
 
 
 class _ActorCritic(_Gradient):
@@ -45,6 +52,19 @@ class PPOConfig(_ActorCritic):
     minibatch_size: Count = 256
     clip_range: Scheduled = Schedule(start=0.2, end=0.2)
     kl_limit: Positive | None = 0.1
+
+
+class MAPPOConfig(PPOConfig):
+    TEAM: ClassVar[_Team] = "observed"
+
+    name: str = "mappo"
+    max_teammates: Natural | None = None
+
+
+class POCAConfig(MAPPOConfig):
+    TEAM: ClassVar[_Team] = "pooled"
+
+    name: str = "poca"
 
 
 class A2CConfig(_ActorCritic):
@@ -70,6 +90,8 @@ class PGConfig(_Gradient):
 
 BUILT_IN: dict[str, type[AlgorithmConfig]] = {
     "ppo": PPOConfig,
+    "mappo": MAPPOConfig,
+    "poca": POCAConfig,
     "impala": ImpalaConfig,
     "a2c": A2CConfig,
     "pg": PGConfig,

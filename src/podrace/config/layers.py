@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from podrace.config import yaml_reader
+from podrace.config.league import RANDOM
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError
 from podrace.core.references import anchor_reference
@@ -90,7 +91,9 @@ def recipe_layer(env_id: Any) -> Layer | None:
     """Return the settings tuned for an env id, if podrace ships any."""
     if not isinstance(env_id, str):
         return None
-    name = env_id.removeprefix("envpool:").removeprefix("jax:")
+    name = re.sub(r"^(envpool|jax|openspiel):", "", env_id)
+    if name.startswith("pettingzoo:"):
+        name = re.sub(r"_v(\d+)$", r"-v\1", re.split("[:/]", name)[-1])
     name = "Atari" if is_atari(name) else name
     for file in (resources.files("podrace.config") / "recipes").iterdir():
         found = file.name.removesuffix(".yaml")
@@ -114,7 +117,8 @@ def _overlay(lower: Any, upper: Any) -> Any:
     return lower | {key: _overlay(lower.get(key), value) for key, value in upper.items()}
 
 
-_SECTIONS = ("algorithm", "network", "rollout", "layout", "stop", "checkpoint", "eval", "metrics")
+_SECTIONS = {"algorithm", "network", "roles", "teams", "self_play", "rollout", "layout", "stop"}
+_SECTIONS |= {"checkpoint", "eval", "metrics"}
 
 
 def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -135,7 +139,29 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         data["network"]["custom"] = _anchored(data["network"]["custom"], "id", folder)
     if "algorithm" in data:
         data["algorithm"] = _anchored(data["algorithm"], "name", folder)
+    if isinstance(data.get("eval"), dict) and (against := data["eval"].get("against")):
+        listed = against if isinstance(against, list | tuple) else [against]
+        data["eval"]["against"] = [_anchored_player(player, folder) for player in listed]
+    if isinstance(data.get("roles"), dict):
+        data["roles"] = {name: _canonical_role(it, folder) for name, it in data["roles"].items()}
     return data
+
+
+def _canonical_role(settings: Any, folder: Path) -> Any:
+    if not isinstance(settings, Mapping):
+        return {} if settings is None else settings
+    data = _canonical(settings, folder)
+    if data.get("fixed") not in (None, "off"):
+        data["fixed"] = _anchored_player(data["fixed"], folder)
+    return data
+
+
+def _anchored_player(value: Any, folder: Path) -> dict[str, Any]:
+    player = _anchored(value, "id", folder)
+    if isinstance(name := player.get("id"), str | os.PathLike) and name != RANDOM:
+        places = (base / Path(name).expanduser() for base in (folder, Path.cwd()))
+        player["id"] = next((str(at.resolve()) for at in places if os.path.lexists(at)), name)
+    return player
 
 
 def _anchored(value: Any, key: str, folder: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
 from podrace.config.layers import Layer, merge, recipe_layer
-from podrace.config.schema import Config
+from podrace.config.schema import Config, RoleConfig
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import load_reference
@@ -63,15 +63,37 @@ def _for_any_algorithm(recipe: Layer) -> Layer:
 def _validate_all(layers: Sequence[Layer]) -> Config:
     data = merge(layers)
     settings = {"name": "ppo"} | data.get("algorithm", {})
-    algorithm = _validate(_settings_type(settings["name"], layers), settings, layers, "algorithm")
+    algorithm = _validate_algorithm(settings, {}, layers, "algorithm")
     data = merge([Layer("the algorithm", {"rollout": algorithm.ROLLOUT}), *layers])
-    return _validate(Config, data | {"algorithm": algorithm}, layers)
+    roles = data.pop("roles") if isinstance(data.get("roles"), dict) else {}
+    config = _validate(Config, data | {"algorithm": algorithm}, layers)
+    whole = {str(name): _validate_role(name, role, config, layers) for name, role in roles.items()}
+    return config.model_copy(update={"roles": whole})
 
 
-def _settings_type(name: Any, layers: Sequence[Layer]) -> type[AlgorithmConfig]:
+def _validate_role(name: str, data: Any, config: Config, layers: Sequence[Layer]) -> RoleConfig:
+    """A role inherits every top-level setting that its own algorithm has."""
+    if isinstance(data, dict):
+        data, inherited = dict(data), dict(config.algorithm)
+        if isinstance(own := data.get("algorithm"), dict):
+            key = "roles", name, "algorithm"
+            data["algorithm"] = _validate_algorithm(own, inherited, layers, *key)
+        if isinstance(own := data.get("network"), dict):
+            data["network"] = dict(config.network) | own
+    return _validate(RoleConfig, data, layers, "roles", name)
+
+
+def _validate_algorithm(
+    own: dict[str, Any], inherited: dict[str, Any], layers: Sequence[Layer], *key: str
+) -> AlgorithmConfig:
+    model = _settings_type((inherited | own)["name"], _place(layers, (*key, "name")))
+    known = {name: value for name, value in inherited.items() if name in model.model_fields}
+    return _validate(model, known | own, layers, *key)
+
+
+def _settings_type(name: Any, place: str) -> type[AlgorithmConfig]:
     if isinstance(name, str) and name in BUILT_IN:
         return BUILT_IN[name]
-    place = _place(layers, ("algorithm", "name"))
     if not isinstance(name, str) or ":" not in name:
         raise InputError(
             f"{place}: algorithm.name must be {', '.join(BUILT_IN)} or your own "
@@ -120,10 +142,16 @@ def _nearest(model: type[BaseModel], loc: Key, top: Key) -> str:
     known = {*_keys(model, top), *_keys(Config, ())}
     for algorithm in () if top else BUILT_IN.values():
         known.update(_keys(algorithm, ("algorithm",)))
+    for algorithm in BUILT_IN.values() if len(top) == 2 else ():
+        known.update(_keys(algorithm, (*top, "algorithm")))
+    if parents[:1] == ["roles"]:
+        known = {(*parents[:2], *key[2:]) if key[:2] == ("roles", "NAME") else key for key in known}
     siblings = sorted(str(key[-1]) for key in known if list(key[:-1]) == parents)
     if "kwargs" in siblings and not suggest(word, siblings):
         return " An argument goes under kwargs."
-    elsewhere = sorted((key for key in known if key[-1] == word), key=lambda key: (len(key), key))
+    same = [key for key in known if key[-1] == word]
+    in_role = [key for key in same if parents[:1] == ["roles"] and list(key[:2]) == parents[:2]]
+    elsewhere = sorted(in_role or same, key=lambda key: (len(key), key))
     if elsewhere:
         return f" Did you mean {'.'.join(map(str, elsewhere[0]))!r}?"
     return suggest(word, siblings) or f" The settings here are: {', '.join(siblings)}."
@@ -134,6 +162,7 @@ def _keys(annotation: Any, prefix: Key) -> Iterator[Key]:
         for name, field in annotation.model_fields.items():
             yield (*prefix, name)
             yield from _keys(field.annotation, (*prefix, name))
+    prefix = (*prefix, "NAME") if typing.get_origin(annotation) is dict else prefix
     for argument in typing.get_args(annotation):
         yield from _keys(argument, prefix)
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.devices import DeviceText
+from podrace.config.league import PlayerConfig, SelfPlayConfig
 from podrace.config.values import (
     AutoCount,
     Count,
@@ -35,9 +36,15 @@ def _code(value: Any) -> Any:
     raise ValueError("must be a name, or a function")
 
 
+def _name(value: Any) -> Any:
+    """Some envs number their agents."""
+    return str(value) if isinstance(value, int) else value
+
+
 Code = Annotated[str | Callable[..., Any], BeforeValidator(_code)]
 Widths = Annotated[tuple[Annotated[int, Range(1, 65_536, whole=True)], ...], OneOrMore]
 Rules = Annotated[tuple[RuleText, ...], OneOrMore]
+Names = Annotated[tuple[Annotated[str, BeforeValidator(_name)], ...], OneOrMore]
 
 
 class Call(Section):
@@ -166,12 +173,22 @@ class EvalConfig(Section):
     envs: Count = 5
     stochastic: bool = False
     max_episode_steps: Count = 30_000
+    against: Annotated[tuple[PlayerConfig, ...], OneOrMore] = ()
 
 
 class MetricsConfig(Section):
     info_keys: Annotated[tuple[str, ...], OneOrMore] = ("is_success",)
     max_episodes_per_round: Count = 256
     tensorboard: bool = True
+
+
+class RoleConfig(Section):
+    agents: Names = ()
+    algorithm: SerializeAsAny[AlgorithmConfig] | None = None
+    """This and `network` are whole: the role's own settings over the top level's."""
+    network: NetworkConfig | None = None
+    fixed: PlayerConfig | None = None
+    stop: Rules = ()
 
 
 class Config(Section):
@@ -182,9 +199,21 @@ class Config(Section):
     seed: Natural = 0
     algorithm: SerializeAsAny[AlgorithmConfig]
     network: NetworkConfig = Field(default_factory=NetworkConfig)
+    roles: dict[str, RoleConfig] = Field(default_factory=dict)
+    teams: dict[str, Names] = Field(default_factory=dict)
+    self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
     layout: LayoutConfig = Field(default_factory=LayoutConfig)
     stop: StopConfig = Field(default_factory=StopConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     eval: EvalConfig = Field(default_factory=EvalConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
+
+    def role(self, name: str) -> RoleConfig:
+        return self.roles.get(name) or RoleConfig()
+
+    def algorithm_of(self, role: str) -> AlgorithmConfig:
+        return self.role(role).algorithm or self.algorithm
+
+    def network_of(self, role: str) -> NetworkConfig:
+        return self.role(role).network or self.network

@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 
 from podrace.config.schema import Config
-from podrace.config.values import Plain, untyped
+from podrace.config.values import Plain, Section, untyped
 from podrace.config.yaml_reader import TUPLE_TAG
 from podrace.core.references import reference_to
 
@@ -15,8 +15,24 @@ NOT_STORED = "<not stored>"
 
 
 def to_data(config: Config) -> dict[str, Any]:
-    """Return a config as plain data. Only arguments for users' code keep their tuples."""
-    return _plain(config.model_dump(), in_arguments=False)
+    """Return a config as plain data. Only arguments for users' code keep their tuples.
+
+    A role lists just what differs from the top level, so that it follows a later change there.
+    """
+    data = _plain(config.model_dump(), in_arguments=False)
+    for role in data["roles"].values():
+        for section in ("algorithm", "network"):
+            own = differences(role.pop(section) or {}, data[section])
+            role |= {section: own} if own else {}
+    return data
+
+
+def section_data(section: Section) -> dict[str, Any]:
+    return _plain(section.model_dump(), in_arguments=False)
+
+
+def differences(settings: dict[str, Any], base: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in base or base[key] != value}
 
 
 def to_yaml(config: Config) -> str:

@@ -43,6 +43,16 @@ class ActionDecoder:
             actions[leaf.name] = values.astype(usable(leaf.dtype))
         return actions
 
+    def encode(self, actions: Arrays) -> Array:
+        """Return the sampled actions that would give these."""
+        rows = len(next(iter(actions.values())))
+        sampled = np.zeros((rows, sum(leaf.size for leaf, _, _ in self._leaves)))
+        for leaf, columns, scaling in self._leaves:
+            centre, scale = scaling or (leaf.low, np.ones(()))
+            values = (actions[leaf.name] - centre[None]) / np.where(scale > 0, scale, 1.0)
+            sampled[:, columns] = values.reshape(rows, -1)
+        return sampled
+
 
 def _centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
     unbounded = 1e30 if leaf.dtype.kind == "f" else 2**31 - 1  # A type's own limit is no bound.

@@ -1,4 +1,4 @@
-"""The seam between the runtime and an algorithm."""
+"""The seams between the runtime and what it serves: algorithms, and a matchmaker."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,8 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from podrace.core.spaces import Arrays
-from podrace.core.transitions import Transitions
+from podrace.core.lineup import EVERYONE_LEARNS, Lineup
+from podrace.core.spaces import Arrays, RoleSpec
+from podrace.core.transitions import Round, Transitions
 
 
 class Version(NamedTuple):
@@ -17,6 +18,7 @@ class Version(NamedTuple):
     """How many rounds had been learned from when it was published."""
     weights: dict[str, Arrays]
     """Each role's acting state. A role that is not here yet acts with its initial weights."""
+    lineup: Lineup = EVERYONE_LEARNS
 
 
 class Clock(NamedTuple):
@@ -27,6 +29,8 @@ class Clock(NamedTuple):
     env_steps: int
     """Taken before this round."""
     total_env_steps: int
+    turn_began: int = 0
+    """Where teams alternate, an episode that was recorded before this version is not continued."""
 
 
 class LearnerState(NamedTuple):
@@ -56,6 +60,20 @@ class Learner(Protocol):
 
     def restore(self, state: LearnerState) -> None:
         """Undo `save`. An empty `training` means a new run that starts from these weights."""
+        ...
+
+
+class Standing(NamedTuple):
+    """The roles, as they are about to be published."""
+
+    specs: Mapping[str, RoleSpec]
+    weights: Mapping[str, Arrays]
+    resting: frozenset[str]
+
+
+class Matchmaker(Protocol):
+    def next_lineup(self, played: Round | None, clock: Clock, roles: Standing) -> Lineup:
+        """Return the lineup of version `clock.version`, given the round just learned from."""
         ...
 
 

@@ -18,6 +18,7 @@ Kind = Literal[
     "compile",
     "start",
     "evaluate",
+    "league",
     "save",
     "log",
     "wait_actors",

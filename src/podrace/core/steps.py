@@ -1,7 +1,7 @@
 """What an env reports at each step, and the protocol that every adapter follows."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -19,6 +19,10 @@ class Deciding(NamedTuple):
     obs: Arrays
     reward: Array
     """All that the agent earned since it was last reported, or since it appeared."""
+    team: Array | None = None
+    """Its place in the env's `teams`. Needed if there are several."""
+    group_reward: Array | None = None
+    """The part of `reward` that each of its teammates was given too."""
 
 
 class Ended(NamedTuple):
@@ -32,6 +36,11 @@ class Ended(NamedTuple):
     """False where the episode was only cut short, so that its value carries on."""
     info: Arrays
     """The user's own statistics, NaN where an episode gave none."""
+    team: Array | None = None
+    group_reward: Array | None = None
+
+
+Agents = TypeVar("Agents", Deciding, Ended)
 
 
 class Report(NamedTuple):
@@ -41,21 +50,36 @@ class Report(NamedTuple):
     deciding: Deciding | None
 
 
+class Matches(NamedTuple):
+    """The envs whose games ended, with a column for each team. All their agents have ended."""
+
+    env: Array
+    returns: Array
+    """The mean over the team's agents."""
+    outcome: Array
+    """The env's own verdict, from 0 for a loss to 1 for a win. NaN where it gave none."""
+
+
 class Step(NamedTuple):
     reports: dict[str, Report]
     env_steps: int
     """How many envs really advanced. One that only reset itself did not."""
+    matches: Matches | None = None
 
 
 Actions = dict[str, Arrays]
 """For each role, env actions whose rows follow the last report's `deciding`."""
+
+Teams = Mapping[str, Mapping[str, int]]
+"""Each team's roles, and how many agents of each it can have at once."""
 
 
 @runtime_checkable
 class Env(Protocol):
     """Envs that step together and reset themselves, numbered from 0.
 
-    The caller keeps the arrays of a `Step`, so the env must not write to them again.
+    The caller keeps the arrays of a `Step`, so the env must not write to them again. An env whose
+    agents play in teams also has `teams`, which is fixed by its first reset, and reports `matches`.
     """
 
     @property
@@ -75,6 +99,10 @@ class Env(Protocol):
     def close(self) -> None: ...
 
 
+def teams_of(env: Env) -> Teams:
+    return getattr(env, "teams", {})
+
+
 def concatenate_arrays(parts: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -90,3 +118,13 @@ def concatenate_info(parts: Sequence[tuple[Arrays, int]]) -> Arrays:
 
 def take(arrays: Arrays, rows: Array | slice) -> Arrays:
     return {name: values[rows] for name, values in arrays.items()}
+
+
+def select(agents: Agents, rows: Array | None) -> Agents:
+    """Return some of the agents, or with no `rows` all of them."""
+    if rows is None:
+        return agents
+    columns: Any = (
+        c if c is None else take(c, rows) if isinstance(c, dict) else c[rows] for c in agents
+    )
+    return type(agents)(*columns)

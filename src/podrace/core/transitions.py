@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from podrace.core.bulk import move_together
+from podrace.core.lineup import Play
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.steps import concatenate_arrays, concatenate_info, take
 
@@ -125,6 +126,8 @@ class Round:
     """The roles that these envs reported for the first time."""
     transitions: dict[str, Transitions]
     episodes: dict[str, Episodes]
+    """Those that a role played with its current weights, or as a fixed role."""
+    plays: tuple[Play, ...] = ()
 
     @classmethod
     def merge(cls, parts: Sequence[Round]) -> Round:
@@ -143,4 +146,5 @@ class Round:
             {role: spec for part in parts for role, spec in part.roles.items()},
             {role: Transitions.concatenate(found) for role, found in transitions.items()},
             {role: Episodes.merge(found) for role, found in episodes.items()},
+            tuple(play for part in parts for play in part.plays),
         )

@@ -1,6 +1,6 @@
 """The arithmetic and the memory that a config asks for, known before any network exists."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,13 +21,18 @@ class Footprint(NamedTuple):
     network_bytes: float
 
 
-def footprint(config: Config, envs: int, specs: Iterable[RoleSpec]) -> Footprint:
-    """Estimate for one decision of each role in each env step. No roles give a lower bound."""
-    network, in_flight = config.network, config.rollout.most_lag + 1
-    critic_hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
-    weights = actor = critic = 0
-    transition_bytes = _BOOKKEEPING_BYTES
-    for spec in specs:
+def footprint(
+    config: Config, envs: int, specs: Mapping[str, RoleSpec], crowds: Mapping[str, int]
+) -> Footprint:
+    """Estimate for each role's crowd deciding in each env step. No roles give a lower bound."""
+    in_flight, round_steps = config.rollout.most_lag + 1, envs * config.rollout.length
+    weights = inference = learning = 0
+    rollout_bytes = 0 if specs else round_steps * _BOOKKEEPING_BYTES
+    for role, spec in specs.items():
+        network, algorithm = config.network_of(role), config.algorithm_of(role)
+        critic_hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
+        crowd = crowds.get(role, 1)
+        seen = sum(crowds.values()) if algorithm.TEAM else 1
         images = find_images(spec, network)
         vector = sum(leaf.width for leaf in spec.observation) - sum(i.leaf.width for i in images)
         inputs, outputs = vector + _ENCODED_IMAGE * len(images), sum(spec.choices) + spec.continuous
@@ -36,17 +41,17 @@ def footprint(config: Config, envs: int, specs: Iterable[RoleSpec]) -> Footprint
         own_critic = 0 if network.shared_critic else _weights(inputs, *critic_hidden, 1)
         convolutions = sum(image.multiplies for image in images)
         weights += own_actor + own_critic
-        actor += own_actor + convolutions
-        critic += own_critic and own_critic + convolutions
-        transition_bytes += in_flight * (spec.observation_bytes + 4 * network.state_size)
+        actor, critic = own_actor + convolutions, own_critic and (own_critic + convolutions) * seen
+        inference += crowd * 2 * actor
+        if config.role(role).fixed:
+            continue
+        learning += crowd * 2 * (actor + critic) * (1 + 3 * getattr(algorithm, "epochs", 1))
+        transition_bytes = in_flight * (seen * spec.observation_bytes + 4 * network.state_size)
         widest = 0 if images else max([0, *network.hidden, *critic_hidden, *memory])
-        transition_bytes += 4 * (4 * vector + 2 * widest + 2 * outputs)
-    batch_size = getattr(config.algorithm, "batch_size", None) or 0
-    transitions = max(envs * config.rollout.length, batch_size)
-    passes = 1 + 3 * getattr(config.algorithm, "epochs", 1)
-    return Footprint(
-        2 * actor, 2 * (actor + critic) * passes, transitions * transition_bytes, 40 * weights
-    )
+        transition_bytes += _BOOKKEEPING_BYTES + 4 * (4 * vector + 2 * widest + 2 * outputs)
+        batch_size = getattr(algorithm, "batch_size", None) or 0
+        rollout_bytes += max(crowd * round_steps, batch_size) * transition_bytes
+    return Footprint(inference, learning, rollout_bytes, 40 * weights)
 
 
 def _weights(*widths: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from podrace.core.errors import EnvError
 from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
-from podrace.core.steps import Env, Step
+from podrace.core.steps import Env, Step, teams_of
 from podrace.core.validation import find_reported_fault
 from podrace.envs.inspection import Inspector
 from podrace.envs.probe import SAME_EPISODES, fingerprint, play_randomly, trace
@@ -30,6 +30,8 @@ class CheckReport:
     notes: list[str] = field(default_factory=list)
     """What is allowed, but worth knowing."""
     spaces: list[str] = field(default_factory=list)
+    teams: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Each team's roles, and how many agents it has of each."""
     steps: int = 0
     episodes: int = 0
     step_s: float | None = None
@@ -91,6 +93,7 @@ def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> li
             + ", with masks" * spec.masked
             for role, spec in env.roles.items()
         ]
+        report.teams = {name: dict(roles) for name, roles in teams_of(env).items()}
         if fault := _first_fault(env, played.step):
             report.problems.append(f"In {f'step {tick}' if tick else 'the first reset'}, {fault}.")
             break

@@ -24,6 +24,8 @@ from podrace.core.references import (
     split_reference,
 )
 from podrace.envs import pool
+from podrace.envs.games import dicts, spiel
+from podrace.envs.games.game import Game
 
 _JAX_PREFIX = "jax:"
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
@@ -67,7 +69,7 @@ class Factory:
                 f"{self.config.label} did not make an env that renders. Give it a render_mode "
                 f"parameter, support {request.render_mode!r}, and set the env's render_mode."
             )
-        if limit is None or is_jax_env(env):
+        if limit is None or is_jax_env(env) or find_game(env):
             return env
         if not is_single(env):
             raise InputError(
@@ -224,7 +226,12 @@ def is_single(env: Any) -> bool:
 def is_jax_env(made: Any) -> bool:
     """In gymnax's convention the spaces are methods. `made` may be an env and its parameters."""
     env = made[0] if isinstance(made, tuple) and len(made) == 2 else made
-    return inspect.isroutine(getattr(env, "observation_space", None)) and hasattr(env, "step")
+    by_methods = inspect.isroutine(getattr(env, "observation_space", None))
+    return by_methods and hasattr(env, "step") and find_game(env) is None
+
+
+def find_game(made: Any) -> Game | None:
+    return spiel.Spiel(made) if spiel.is_spiel(made) else dicts.as_game(made)
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

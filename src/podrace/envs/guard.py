@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from podrace.core.errors import ContractError, EnvError, PodraceError
 from podrace.core.spaces import RoleSpec
-from podrace.core.steps import Actions, Env, Step
+from podrace.core.steps import Actions, Env, Step, Teams, teams_of
 from podrace.envs.pulse import CANCELLED, Phase, Pulse
 
 _T = TypeVar("_T")
@@ -57,6 +57,10 @@ class Guarded:
     @property
     def roles(self) -> Mapping[str, RoleSpec]:
         return self._env.roles
+
+    @property
+    def teams(self) -> Teams:
+        return teams_of(self._env)
 
     @property
     def metadata(self) -> Mapping[str, Any]:

@@ -140,4 +140,5 @@ def reward_number(reward: Any) -> float:
     try:
         return float(reward.item() if isinstance(reward, np.ndarray) else reward)
     except (TypeError, ValueError):
-        raise ContractError(f"the reward is {reward!r}, which is not a number") from None
+        hint = ". An env of many agents needs possible_agents" * isinstance(reward, Mapping)
+        raise ContractError(f"the reward is {reward!r}, which is not a number{hint}") from None

@@ -1,12 +1,13 @@
 """Wrappers that look at what an env returns before podrace converts it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from podrace.envs.games.game import Game, Name, News
 from podrace.envs.probe import wrapper_warnings
 
 
@@ -19,13 +20,15 @@ class Inspector:
 
     def wrap(self, env: Any) -> Any:
         self.breaches |= {text: text for text in wrapper_warnings(env)}
+        if isinstance(env, Game):
+            return _InspectedGame(env, self)
         if isinstance(env, gymnasium.vector.VectorEnv):
             return _InspectedVector(env, self)
         return _Inspected(env, self) if isinstance(env, gymnasium.Env) else env
 
-    def observation(self, space: Any, value: Any) -> None:
+    def observation(self, space: Any, value: Any, whose: str = "") -> None:
         for kind, detail in _breaches(space, value, "observation"):
-            self.note(kind, detail)
+            self.note(kind, whose + detail)
 
     def note(self, kind: str, detail: str) -> None:
         when = f"step {self.step}" if self.step else "the first reset"
@@ -90,3 +93,27 @@ class _InspectedVector(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg
         result = self.env.step(actions)
         self._inspector.observation(self._space, result[0])
         return result
+
+
+class _InspectedGame(Game):
+    def __init__(self, game: Game, inspector: Inspector) -> None:
+        super().__init__(game)
+        self.together, self._inspector = game.together, inspector
+
+    def cast(self) -> Sequence[Name]:
+        return self.env.cast()
+
+    def spaces(self, agent: Name) -> tuple[Any, Any]:
+        return self.env.spaces(agent)
+
+    def reset(self, seed: int | None) -> News:
+        return self._inspect(self.env.reset(seed))
+
+    def step(self, actions: dict[Name, Any]) -> News:
+        self._inspector.step += 1
+        return self._inspect(self.env.step(actions))
+
+    def _inspect(self, news: News) -> News:
+        for agent, obs, _ in news.deciding:
+            self._inspector.observation(self.spaces(agent)[0], obs, f"for agent {agent!r}, ")
+        return news

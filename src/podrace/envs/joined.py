@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import (
     Actions,
+    Agents,
     Deciding,
     Ended,
     Env,
+    Matches,
     Report,
     Step,
+    Teams,
     concatenate_arrays,
     concatenate_info,
     take,
+    teams_of,
 )
-
-_Rows = TypeVar("_Rows", Deciding, Ended)
 
 
 class Stitcher:
@@ -58,9 +60,15 @@ class Stitcher:
                 self._join([report.ended for report in found]),
                 self._join([report.deciding for report in found]),
             )
-        return Step(reports, sum(step.env_steps for step in steps))
+        ended = [
+            step.matches._replace(env=step.matches.env + start)
+            for start, step in zip(self._starts, steps, strict=False)
+            if step.matches is not None
+        ]
+        matches = Matches(*map(np.concatenate, zip(*ended, strict=True))) if ended else None
+        return Step(reports, sum(step.env_steps for step in steps), matches)
 
-    def _join(self, parts: Sequence[_Rows | None]) -> _Rows | None:
+    def _join(self, parts: Sequence[Agents | None]) -> Agents | None:
         starts = [start for start, part in zip(self._starts, parts, strict=False) if _any(part)]
         found = [part for part in parts if part is not None and _any(part)]
         if not found:
@@ -72,8 +80,10 @@ class Stitcher:
                 columns[name] = concatenate_arrays(values)
             elif name == "info":
                 columns[name] = concatenate_info(list(zip(values, sizes, strict=True)))
-            else:
-                columns[name] = np.concatenate(values)
+            elif any(column is not None for column in values):
+                given = zip(values, sizes, strict=True)
+                filled = [np.zeros(size, np.int32) if v is None else v for v, size in given]
+                columns[name] = np.concatenate(filled)
         columns["env"] += np.repeat(starts, sizes).astype(columns["env"].dtype)
         return type(found[0])(**columns)
 
@@ -96,6 +106,10 @@ class Joined:
     @property
     def roles(self) -> dict[str, RoleSpec]:
         return {role: spec for part in self._parts for role, spec in part.roles.items()}
+
+    @property
+    def teams(self) -> Teams:
+        return teams_of(self._parts[0])
 
     def reset(self, seeds: Sequence[int]) -> Step:
         dealt = zip(self._parts, self._stitcher.deal_seeds(seeds), strict=True)

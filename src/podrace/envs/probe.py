@@ -2,19 +2,20 @@
 
 import dataclasses
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import islice
 from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 
 from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.learner import digest
 from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
 from podrace.core.spaces import RoleSpec
-from podrace.core.steps import Env, Step
+from podrace.core.steps import Env, Step, Teams, teams_of
 from podrace.core.validation import find_fault
 from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
@@ -51,6 +52,9 @@ class Probe(NamedTuple):
     ignores_seed: bool = False
     warnings: tuple[tuple[str, str], ...] = ()
     """The kind and the message of each."""
+    teams: Teams = {}  # noqa: RUF012
+    crowds: Mapping[str, int] = {}
+    """The most agents of each role that were seen to decide at once in an env."""
 
 
 class Played(NamedTuple):
@@ -106,7 +110,8 @@ def wrapper_warnings(env: Any) -> list[str]:
     while env is not None:
         if advice := _STATEFUL_WRAPPERS.get(name := type(env).__name__):
             found.append(f"The env is wrapped in {name}. {advice}")
-        env = vars(env).get("env") or next(iter(vars(env).get("envs") or ()), None)
+        held = getattr(env, "__dict__", {})
+        env = held.get("env") or next(iter(held.get("envs") or ()), None)
     return found
 
 
@@ -138,10 +143,14 @@ def probe_env(
             return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
         first: list[str] = []
         cpu_s, wait_s = [], []
+        crowds: dict[str, int] = {}
         for index, played in enumerate(play_randomly(env, streams)):
             if index < _FEWEST_STEPS:
                 first.append(fingerprint(played.step))
                 roles = dict(env.roles)  # Not those seen later: that would depend on the clock.
+                for role, (_, asked) in played.step.reports.items():
+                    most = int(np.bincount(asked.env, minlength=1).max()) if asked else 0
+                    crowds[role] = max(crowds.get(role, 1), most)
             if index < 2:  # The reset and the first step pay for imports and caches.
                 started = perf_counter()
                 continue
@@ -149,7 +158,7 @@ def probe_env(
             wait_s.append(max(0.0, played.wall_s - played.cpu_s))
             if index >= _FEWEST_STEPS and perf_counter() - started > _TIMING_S:
                 break
-        width, resident = env.num_envs, process.memory_info().rss
+        width, teams, resident = env.num_envs, teams_of(env), process.memory_info().rss
         uses_global = global_generator_state() != generators
         repeats_in_place = trace(env, streams, len(first)) == first
 
@@ -175,4 +184,6 @@ def probe_env(
         uses_global,
         not repeats,
         tuple(warnings),
+        teams,
+        crowds,
     )

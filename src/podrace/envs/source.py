@@ -3,7 +3,7 @@
 import contextlib
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
@@ -16,6 +16,10 @@ from podrace.core.seeding import seed_global_generators
 from podrace.core.steps import Env
 from podrace.envs import factories
 from podrace.envs.factories import Factory, Request, is_jax_env, is_single
+from podrace.envs.games.adapter import Games
+from podrace.envs.games.factories import find_game_factory
+from podrace.envs.games.game import Game
+from podrace.envs.games.naming import Naming
 from podrace.envs.guard import Guarded, guarded
 from podrace.envs.gym_single import SingleEnvs
 from podrace.envs.gym_vector import VectorEnvs
@@ -29,6 +33,7 @@ class EnvSource:
 
     factory: Factory
     info_keys: Sequence[str] = ()
+    naming: Naming = field(default_factory=Naming)
     render_mode: str | None = None
     outermost: Callable[[Any], Any] | None = None
     """Is shown each instance after the user's own wrappers, and may wrap it."""
@@ -42,13 +47,13 @@ class EnvSource:
                 f"This run's {setting} was something that no file can hold, such as a lambda. Give "
                 "it again: from Python, pass env=; on the command line, use --set."
             )
-        factory = factories.find_factory(config)
+        factory = find_game_factory(config) or factories.find_factory(config)
         if problem := factory.unknown_argument():
             raise resolved.error("env.kwargs", problem)
         for wrapper in config.wrappers:
             if problem := factories.unknown_argument(factories.find_wrapper(wrapper), wrapper):
                 raise resolved.error("env.wrappers", problem)
-        return cls(factory, resolved.config.metrics.info_keys)
+        return cls(factory, resolved.config.metrics.info_keys, Naming.of(resolved.config))
 
     @property
     def sized(self) -> bool:
@@ -87,7 +92,8 @@ class EnvSource:
             while first < envs.stop:
                 pulse.enter(Phase.CONSTRUCTION, first, len(envs) if self.sized else 1)
                 parts.append(guarded(pulse, self._make, len(envs)))
-                first += 1 if is_single(parts[-1]) else parts[-1].num_envs
+                alone = is_single(parts[-1]) or isinstance(parts[-1], Game)
+                first += 1 if alone else parts[-1].num_envs
         except BaseException:
             for part in parts:
                 with contextlib.suppress(Exception):
@@ -95,6 +101,10 @@ class EnvSource:
             raise
         if self.sized and first != envs.stop:
             raise InputError(f"Asked for num_envs={len(envs)}, the env made {first - envs.start}.")
+        if isinstance(parts[0], Game):
+            limit = self.factory.config.max_episode_steps
+            games = Games(parts, self.naming, self.info_keys, limit, pulse, envs.start)
+            return Guarded(games, pulse, envs.start, 1)
         if is_single(parts[0]):
             return Guarded(
                 SingleEnvs(parts, self.info_keys, pulse, envs.start), pulse, envs.start, 1
@@ -120,13 +130,15 @@ class EnvSource:
             env = self.factory.make(Request(count, self.render_mode))
             for wrapper in config.wrappers if env is not None else ():
                 env = factories.wrap(env, wrapper)
+        env = factories.find_game(env) or env
         if is_jax_env(env):
             from podrace.envs.jax_envs.adapter import JaxEnvs
 
             env = JaxEnvs(env, count, self.info_keys, config.max_episode_steps)
-        if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | Env):
+        if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | Game | Env):
             raise InputError(
                 f"{config.label} returned {env!r}. It must return a gymnasium.Env, a vector env, "
-                "an env in gymnax's convention or a podrace.core.steps.Env."
+                "a PettingZoo env, an OpenSpiel game, an env of dicts by agent, an env in gymnax's "
+                "convention or a podrace.core.steps.Env."
             )
         return self.outermost(env) if self.outermost else env

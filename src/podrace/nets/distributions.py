@@ -65,6 +65,17 @@ class ActionDistribution(NamedTuple):
         gaussian = jnp.broadcast_to(self.log_std + 0.5 + _LOG_SQRT_2PI, self.mean.shape)
         return jnp.concatenate([categorical, gaussian], axis=1)
 
+    def per_row(self) -> tuple[Array, Array, Array]:
+        """Return all that `kl_to` needs, with a row for each of the batch's."""
+        return self.log_p, self.mean, jnp.broadcast_to(self.log_std, self.mean.shape)
+
+    def kl_to(self, log_p: Array, mean: Array, log_std: Array) -> Float[Array, "B D+C"]:
+        """Return KL(this, other), given the other's `per_row` under the same mask."""
+        categorical = total(jnp.exp(self.log_p) * (self.log_p - log_p))
+        log_ratio, z = self.log_std[None] - log_std, (self.mean - mean) * jnp.exp(-log_std)
+        gaussian = 0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio
+        return jnp.concatenate([categorical, gaussian], axis=1)
+
     def probabilities(self) -> Float[Array, "B D N"]:
         return jnp.where(self.legal, jnp.exp(self.log_p), 0.0)
 

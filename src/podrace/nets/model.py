@@ -11,9 +11,11 @@ from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
 from podrace.core.seeding import Streams
 from podrace.core.spaces import MEMORY, Arrays, RoleSpec
+from podrace.core.teammates import TeamView
 from podrace.nets.layers import from_arrays, to_arrays
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, Moments, Reader
+from podrace.nets.team_critic import TeamCritic
 
 
 class Acting(NamedTuple):
@@ -35,12 +37,16 @@ class Acting(NamedTuple):
 class Valuing(NamedTuple):
     """The weights that estimate returns."""
 
-    critic: Critic
+    critic: Critic | TeamCritic
     returns: Float[Array, "2"] | spaces.Array
     """The mean and deviation that turn the critic's output into the env's reward units."""
 
+    def estimates(self, features: Features, hidden: Float[Array, "B H"]) -> list[Array]:
+        mean, deviation = self.returns[0], self.returns[1]
+        return [each * deviation + mean for each in self.critic.estimates(features, hidden)]
+
     def value(self, features: Features, hidden: Float[Array, "B H"]) -> Float[Array, " B"]:
-        return self.critic(features, hidden) * self.returns[1] + self.returns[0]
+        return self.estimates(features, hidden)[0]
 
     def to_arrays(self) -> Arrays:
         return to_arrays(self, "valuing")
@@ -57,10 +63,12 @@ class Blueprint:
     spec: RoleSpec
     network: NetworkConfig
     seed: int
+    team: TeamView | None = None
+    """What the critic is told of teammates, if anything."""
 
     @cached_property
     def reader(self) -> Reader:
-        return Reader(self.spec, self.network)
+        return Reader(self.spec, self.network, self.team)
 
     @cached_property
     def acting(self) -> Acting:
@@ -71,12 +79,13 @@ class Blueprint:
     @cached_property
     def valuing(self) -> Valuing:
         rng = Streams(self.seed).generator("critic", self.role)
-        critic = Critic(self.reader, self.network, len(self.acting.actor.head.weight), rng)
+        kind = Critic if self.team is None else TeamCritic
+        critic = kind(self.reader, self.network, len(self.acting.actor.head.weight), rng)
         return Valuing(critic, np.array([0, 1], np.float32))
 
     def empty(self, rows: int) -> Arrays:
-        """Return a batch of all that the network reads: observations, masks and memory."""
-        batch = self.spec.empty(rows)
+        """Return a batch of all that the network reads: observations, masks, memory, team."""
+        batch = self.spec.empty(rows) | (self.team.empty(rows) if self.team else {})
         if self.network.state_size:
             batch[MEMORY] = np.zeros((rows, self.network.state_size), np.float32)
         return batch

@@ -79,9 +79,10 @@ class Critic(eqx.Module):
         # Starting at zero makes learning independent of the unit in which rewards are given.
         self.head = Dense.create(self.torso.width if self.torso else actors_width, 1, 0.0, rng)
 
-    def __call__(self, features: Features, actors: Float[Array, "B H"]) -> Float[Array, " B"]:
+    def estimates(self, features: Features, actors: Float[Array, "B H"]) -> tuple[Array, ...]:
+        """Return the value alone. A team's critic may have more."""
         if isinstance(self.torso, MLP):
             hidden = self.torso(jnp.concatenate([features.vector, actors], axis=1))
         else:
             hidden = actors if self.torso is None else self.torso(features)
-        return self.head.after_mlp(hidden)[:, 0]
+        return (self.head.after_mlp(hidden)[:, 0],)

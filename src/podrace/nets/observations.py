@@ -2,30 +2,50 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from podrace.config.images import Image, find_images
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
 from podrace.core.spaces import Arrays, Leaf, RoleSpec
+from podrace.core.teammates import SELF, Mates, TeamView
 
 CLIP = 10.0
 """Normalised observations are clipped to this many standard deviations."""
+
+
+class Teammates(NamedTuple):
+    """Of one role. Each array has an axis of S seats after the rows."""
+
+    features: "Features"
+    present: Bool[Array, "B S"]
+    action: Float[Array, "B S A"] | None
 
 
 class Features(NamedTuple):
     vector: Float[Array, "B F"]
     images: tuple[Array, ...]
     """As they were stored, usually bytes. They become floats only as a network reads them."""
+    mates: tuple[Teammates, ...] = ()
+    present: Bool[Array, " B"] | None = None
+    """Whether the agent itself counts among its team."""
 
 
 class Reader:
     """Sorts a role's observation into images, and a vector of everything else."""
 
-    def __init__(self, spec: RoleSpec, network: NetworkConfig) -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: RoleSpec, network: NetworkConfig, team: TeamView | None = None
+    ) -> None:
+        self.spec, self.team = spec, team
+        plain = NetworkConfig(encoder="flat" if network.encoder == "flat" else "auto")
+        self.mates = [
+            (mates, self if mates.spec is spec else Reader(mates.spec, plain))
+            for mates in (team.mates if team else ())
+        ]
         self.images = find_images(spec, network)
         rest = [leaf for leaf in spec.observation if all(leaf is not i.leaf for i in self.images)]
         self.boxes = [leaf for leaf in rest if leaf.kind == "box"]
@@ -33,6 +53,26 @@ class Reader:
         self.width = sum(leaf.width for leaf in rest)
 
     def encode(self, obs: dict[str, Any], scaling: Float[Array, "2 _"] | None) -> Features:
+        features = self._encode_own(obs, scaling)
+        if SELF not in obs:
+            return features
+        mates = tuple(self._encode_mates(*pair, obs, scaling) for pair in self.mates)
+        return features._replace(mates=mates, present=obs[SELF])
+
+    def _encode_mates(
+        self, mates: Mates, reader: "Reader", obs: dict[str, Any], scaling: Array | None
+    ) -> Teammates:
+        """Another role has a normaliser of its own, so here its values are only squashed."""
+        leaves = mates.spec.observation
+        flat = {leaf.name: obs[mates.entry(leaf.name)].reshape(-1, *leaf.shape) for leaf in leaves}
+        features = reader._encode_own(flat, scaling if reader is self else None)
+        if reader is not self:
+            features = features._replace(vector=jnp.arcsinh(features.vector))
+        seats = obs[mates.present].shape
+        features = jax.tree.map(lambda x: x.reshape(*seats, *x.shape[1:]), features)
+        return Teammates(features, obs[mates.present], obs.get(mates.action))
+
+    def _encode_own(self, obs: dict[str, Any], scaling: Array | None) -> Features:
         """Join the Box leaves, standardised if there is a `scaling`, then the others, one-hot."""
         rows = len(obs[self.spec.observation.leaves[0].name])
         parts = [obs[leaf.name].reshape(rows, -1).astype(jnp.float32) for leaf in self.boxes]

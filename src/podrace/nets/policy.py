@@ -18,6 +18,9 @@ from podrace.nets.distributions import ActionDistribution, draw_noise
 from podrace.nets.model import Blueprint, Valuing
 from podrace.nets.observations import Features
 
+_FEWEST_PADDED_ROWS = 4
+"""A smaller batch would run no faster, and would cost one more compile."""
+
 
 class Decision(NamedTuple):
     action: Any
@@ -42,6 +45,7 @@ class Policy:
         self._rng = np.random.default_rng()
         self._valuing: Valuing | None = None
         self._decide = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args), axis=1))
+        self._choose = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args)[::2], 1))
         self._probabilities = Compiled(lambda *args: self._trace(*args)[0].probabilities())
         self._value = Compiled(lambda valuing, *args: valuing.value(*self._trace(*args)[2:]))
         self._structure = jax.tree.structure((blueprint.acting.actor, blueprint.acting.scaling()))
@@ -51,9 +55,13 @@ class Policy:
     def recurrent(self) -> bool:
         return self._blueprint.network.memory is not None
 
+    @property
+    def state_size(self) -> int:
+        return self._blueprint.network.state_size
+
     def initial_state(self, rows: int | None = None) -> Array:
         """Return the state for the start of an episode, or for a batch of that many."""
-        size = self._blueprint.network.state_size
+        size = self.state_size
         return np.zeros(size if rows is None else (rows, size), np.float32)
 
     def act(self, obs: Any, deterministic: bool = True, mask: Any = None, state: Any = None) -> Any:
@@ -62,16 +70,18 @@ class Policy:
         A recurrent policy returns the action and its next state.
         """
         batch, select = self._read(obs, mask, state, needs_mask=True)
-        decision = self.decide(batch, None if deterministic else self._rng)
-        parts = {name: values[select] for name, values in self.decode(decision.action).items()}
+        sampled, state = self.choose(batch, None if deterministic else self._rng)
+        parts = {name: values[select] for name, values in self.decode(sampled).items()}
         action = self.spec.action.nest(parts)
-        return (action, decision.state[select].copy()) if self.recurrent else action
+        return (action, state[select].copy()) if self.recurrent else action
 
     def value(self, obs: Any, state: Any = None) -> Any:
         """Return the critic's estimate of the discounted return, in the env's own reward units."""
         if self._valuing is None:
             if not any(name.startswith("valuing.") for name in self._weights):
                 raise InputError("This policy was saved without a critic, so it has no values.")
+            if any(name.startswith("valuing.critic.attention.") for name in self._weights):
+                raise InputError("This policy's critic reads a whole team, not one observation.")
             self._valuing = self._blueprint.valuing.with_arrays(self._weights)
         batch, select = self._read(obs, None, state, needs_mask=False)
         _, size, batch = self._pad(batch)
@@ -108,6 +118,15 @@ class Policy:
             output[:rows, :dims], output[:rows, dims : 2 * dims], output[:rows, 2 * dims :]
         )
 
+    def choose(
+        self, obs: Arrays, rng: np.random.Generator | None, usual_rows: int = 0
+    ) -> tuple[Array, Array]:
+        """`decide` for agents that do not learn: the action and the next state, and no more."""
+        rows, size, obs = self._pad(obs, usual_rows)
+        noise = draw_noise(self.spec, size, rng)
+        output = np.asarray(self._choose((size, self._device), self.leaves, obs, noise))
+        return output[:rows, : self.spec.action_dims], output[:rows, self.spec.action_dims :]
+
     def trace_decision(self, leaves: Any, obs: Any, noise: jax.Array) -> Decision:
         """`decide` as a pure function of `self.leaves`, for use inside a larger program."""
         distribution, state, _, _ = self._trace(leaves, obs)
@@ -136,7 +155,8 @@ class Policy:
 
     def _pad(self, obs: Arrays, usual_rows: int = 0) -> tuple[int, int, Arrays]:
         rows = len(next(iter(obs.values())))
-        size = rows if rows == usual_rows else 1 << (rows - 1).bit_length()
+        fewest = min(usual_rows, _FEWEST_PADDED_ROWS)
+        size = rows if rows == usual_rows else max(fewest, 1 << (rows - 1).bit_length())
         if size > rows:
             obs = concatenate_arrays([obs, self._blueprint.empty(size - rows)])
         return rows, size, obs

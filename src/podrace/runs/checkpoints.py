@@ -27,6 +27,7 @@ _NAME = re.compile(r"(step|best|rule)-(\d+)\.safetensors")
 class SavedRole(NamedTuple):
     spec: RoleSpec
     state: LearnerState
+    network: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,6 @@ class Checkpoint:
     """Enough to act, with nothing else at hand, and with the run's config, to resume."""
 
     env_steps: int
-    network: dict[str, Any]
     roles: dict[str, SavedRole]
     progress: dict[str, Any]
     """The run's counters and statistics."""
@@ -74,8 +74,10 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
         {
             "format_version": FORMAT_VERSION,
             "env_steps": checkpoint.env_steps,
-            "network": checkpoint.network,
-            "roles": {name: role.spec.to_json() for name, role in checkpoint.roles.items()},
+            "roles": {
+                name: role.spec.to_json() | {"network": role.network}
+                for name, role in checkpoint.roles.items()
+            },
             "progress": checkpoint.progress,
         }
     )
@@ -100,11 +102,13 @@ def read(path: Path) -> Checkpoint:
 
     roles = {
         name: SavedRole(
-            RoleSpec.from_json(spec), LearnerState(under(f"{i}/weights/"), under(f"{i}/training/"))
+            RoleSpec.from_json(role),
+            LearnerState(under(f"{i}/weights/"), under(f"{i}/training/")),
+            role["network"],
         )
-        for i, (name, spec) in enumerate(header["roles"].items())
+        for i, (name, role) in enumerate(header["roles"].items())
     }
-    return Checkpoint(header["env_steps"], header["network"], roles, header["progress"])
+    return Checkpoint(header["env_steps"], roles, header["progress"])
 
 
 class Entry(NamedTuple):

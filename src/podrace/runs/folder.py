@@ -16,7 +16,7 @@ from podrace.core.errors import InputError
 from podrace.runs import logs
 from podrace.runs.files import FORMAT_VERSION, PARTIAL, check_version, write_atomically
 
-CONFIG, SUMMARY = "config.yaml", "summary.json"
+CONFIG, SUMMARY, LEAGUE = "config.yaml", "summary.json", "league.json"
 _LOCK = ".lock"
 
 
@@ -37,13 +37,12 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        path = self.path / SUMMARY
-        try:
-            summary = json.loads(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"{path} cannot be read: {error}.") from None
-        check_version(summary, path)
-        return summary
+        return _read(self.path / SUMMARY)
+
+    @property
+    def league(self) -> dict[str, Any] | None:
+        """The ratings and the payoff table, if the env has rival teams."""
+        return _read(self.path / LEAGUE) if (self.path / LEAGUE).exists() else None
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -55,9 +54,18 @@ class Run:
         return logs.read_rows(self.path / logs.EPISODES)
 
 
-def write_summary(run: Path, summary: Mapping[str, Any]) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2, allow_nan=False)
-    write_atomically(run / SUMMARY, (text + "\n").encode())
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}.") from None
+    check_version(stored, path)
+    return stored
+
+
+def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **data}, indent=2, allow_nan=False)
+    write_atomically(path, (text + "\n").encode())
 
 
 def refuse_if_used(path: Path) -> None:
@@ -105,7 +113,7 @@ def claimed(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
     try:
         for leftover in (*path.glob(f"*{PARTIAL}"), *path.glob(f"*/*.safetensors{PARTIAL}")):
-            if leftover.name in (CONFIG + PARTIAL, SUMMARY + PARTIAL) or leftover.parent != path:
+            if leftover.stem in (CONFIG, SUMMARY, LEAGUE) or leftover.parent != path:
                 leftover.unlink()
         yield
     finally:

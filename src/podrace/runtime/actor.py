@@ -1,43 +1,22 @@
 """An actor: a group of envs, inference and recorders. A version goes in and a round comes out."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from podrace.config.schema import NetworkConfig
 from podrace.core.errors import EnvError, NonFiniteError
 from podrace.core.learner import Version
-from podrace.core.spaces import Array, Arrays, RoleSpec
+from podrace.core.lineup import Play
+from podrace.core.spaces import Array, RoleSpec
 from podrace.core.spans import span
-from podrace.core.steps import Actions, Deciding, Env, Step
+from podrace.core.steps import Actions, Agents, Env, Report, Step
 from podrace.core.transitions import Episodes, Round
 from podrace.core.validation import Fault, find_non_finite, find_reported_fault
-from podrace.nets.model import Blueprint
-from podrace.nets.policy import Policy
-from podrace.runtime.recall import Recall
-from podrace.runtime.recorder import Recorder
-
-
-class Policies:
-    """Each role's Policy under a version. A process's actors share it, and its compiled code."""
-
-    def __init__(self, network: NetworkConfig, seed: int) -> None:
-        self.network, self._seed = network, seed
-        self._initial: dict[str, Policy] = {}
-        self._newest: dict[tuple[str, Any], tuple[Version, Policy]] = {}
-        self._lock = threading.Lock()
-
-    def get(self, role: str, spec: RoleSpec, version: Version, device: Any) -> Policy:
-        with self._lock, span("transfer"):
-            if role not in self._initial:
-                self._initial[role] = Policy(Blueprint(role, spec, self.network, self._seed))
-            known, policy = self._newest.get((role, device), (None, None))
-            if policy is None or known is not version:
-                policy = self._initial[role].with_weights(version.weights.get(role), device)
-                self._newest[role, device] = version, policy
-            return policy
+from podrace.runtime.cast import Cast, Stage
+from podrace.runtime.huddle import Huddle
+from podrace.runtime.policies import Policies
+from podrace.runtime.seating import Seating
 
 
 def bad_data(fault: Fault, env: int, tick: int, whose: str = "") -> Exception:
@@ -55,95 +34,118 @@ class Actor:
         first_env: int,
         seeds: Sequence[int],
         policies: Policies,
-        rng: np.random.Generator | None,
+        rng: np.random.Generator,
         device: Any = None,
+        greedy: bool = False,
     ) -> None:
-        """Reset the envs. Without an `rng`, agents take their most likely actions."""
+        """Reset the envs. If `greedy`, networks take their most likely actions."""
         self.env = env
-        self._first_env, self._policies, self._rng = first_env, policies, rng
-        self._specs: dict[str, RoleSpec] = {}
+        self._seating = Seating(env.num_envs, first_env, rng.spawn(1)[0])
+        self._huddle = Huddle(env.num_envs) if policies.roster.watches_teams else None
+        self._stage = Stage(
+            first_env, env.num_envs, policies, device, rng, greedy, self._seating, self._huddle
+        )
+        self._casts: dict[str, Cast] = {}
+        self._waiting: list[Cast] = []
         self._new_roles: dict[str, RoleSpec] = {}
-        self._recorders: dict[str, Recorder] = {}
-        self._device = device
-        self._recalls: dict[str, Recall] = {}
-        self._waiting: dict[str, Deciding] = {}
-        self._tick = 0
-        self._steps_ahead = 0
+        self._tick = self._steps_ahead = 0
         with span("env"):
-            step = env.reset(seeds)
-        self._record(step)
+            self._reset: Step | None = env.reset(seeds)
 
     def collect(self, version: Version, length: int) -> Round:
         """Take `length` steps in every env.
 
         Where envs spend some calls on resetting, the group goes on until it has made up for them.
         """
-        policies: dict[str, Policy] = {}
+        self._seating.begin(version.lineup)
+        for cast in self._casts.values():
+            cast.begin(version, self._tick)
+        if self._reset is not None:  # Until now, nobody knew who would control its agents.
+            self._record(self._reset, version)
+            self._reset = None
         owed = length * self.env.num_envs - self._steps_ahead
         env_steps = 0
         while env_steps < owed:
             with span("inference"):
-                actions: Actions = {}
-                for role, rows in self._waiting.items():
-                    if role not in policies:
-                        policies[role] = self._policies.get(
-                            role, self._specs[role], version, self._device
-                        )
-                    actions[role] = self._act(role, rows, policies[role], version.number)
+                actions = self._act()
             with span("env"):
                 step = self.env.step(actions)
             env_steps += step.env_steps
             self._tick += 1
-            self._record(step)
+            self._record(step, version)
         self._steps_ahead = env_steps - owed
-        return self._flush(env_steps)
+        return self._flush(env_steps, version)
 
-    def running_episodes(self, role: str) -> Episodes | None:
-        return self._recorders[role].running() if role in self._recorders else None
+    def running_episodes(self) -> dict[str, Episodes]:
+        running = {role: cast.books.running() for role, cast in self._casts.items()}
+        return {role: episodes for role, episodes in running.items() if episodes}
 
-    def _act(self, role: str, rows: Deciding, policy: Policy, version: int) -> Arrays:
-        action, log_prob, state = policy.decide(rows.obs, self._rng, self.env.num_envs)
-        if fault := find_non_finite(action, "the policy's action"):
-            raise self._error(fault, role, rows.env)
-        if role in self._recalls:
-            self._recalls[role].remember(rows, state)
-        self._recorders[role].acted(action, log_prob, version)
-        return policy.decode(action)
+    def _act(self) -> Actions:
+        actions: Actions = {}
+        for cast in self._waiting:
+            assert cast.waiting is not None
+            sampled = cast.act()
+            if fault := find_non_finite(sampled, "the policy's action"):
+                raise self._error(fault, cast.role, cast.waiting.env)
+            if self._huddle:
+                self._huddle.acted(cast.role, cast.waiting, sampled)
+            actions[cast.role] = cast.decode(sampled)
+        for cast in self._waiting:
+            cast.note_teammates()
+            cast.waiting = None
+        return actions
 
-    def _record(self, step: Step) -> None:
+    def _record(self, step: Step, version: Version) -> None:
         with span("record"):
-            self._waiting = {}
+            reports = {}
             for role, (ended, deciding) in sorted(step.reports.items()):
-                if role not in self._specs:
-                    self._specs[role] = self._new_roles[role] = spec = self.env.roles[role]
-                    self._recorders[role] = Recorder(self._first_env, spec.action_dims)
-                    if size := self._policies.network.state_size:
-                        self._recalls[role] = Recall(self.env.num_envs, size)
-                for rows in (ended, deciding):
-                    if rows is None or not len(rows.env):
-                        continue
-                    if fault := find_reported_fault(self._specs[role], rows):
-                        raise self._error(fault, role, rows.env)
-                    if role in self._recalls:
-                        rows = self._recalls[role].attach(rows)  # type: ignore[type-var]
-                    if isinstance(rows, Deciding):
-                        self._recorders[role].asked(rows, self._tick)
-                        self._waiting[role] = rows
-                    else:
-                        self._recorders[role].ended(rows, self._tick)
+                if role not in self._casts:
+                    self._add_role(role, version)
+                reports[role] = Report(self._checked(role, ended), self._checked(role, deciding))
+            if self._huddle:
+                self._huddle.hear(reports, step.matches)
+            for role, (ended, _) in reports.items():
+                if ended is not None:
+                    self._casts[role].ended(ended, self._tick)
+            if self._huddle:
+                self._huddle.move_on()
+            if step.matches is not None:
+                if fault := find_non_finite(step.matches.returns, "the teams' returns"):
+                    raise self._error(fault, None, step.matches.env)
+                self._seating.finish(step.matches, self._tick)
+            self._waiting = []
+            for role, (_, deciding) in reports.items():
+                if deciding is not None:
+                    self._casts[role].asked(deciding, self._tick)
+                    self._waiting.append(self._casts[role])
 
-    def _flush(self, env_steps: int) -> Round:
+    def _add_role(self, role: str, version: Version) -> None:
+        spec = self._new_roles[role] = self.env.roles[role]
+        self._casts[role] = Cast(role, spec, self._stage, version)
+        if self._huddle:
+            self._huddle.add_role(role, spec)
+
+    def _checked(self, role: str, rows: Agents | None) -> Agents | None:
+        if rows is None or not len(rows.env):
+            return None
+        if fault := find_reported_fault(self._casts[role].spec, rows):
+            raise self._error(fault, role, rows.env)
+        return rows
+
+    def _flush(self, env_steps: int, version: Version) -> Round:
         with span("record"):
-            collected = Round(env_steps, self._new_roles, {}, {})
+            effort = {key: e for cast in self._casts.values() for key, e in cast.effort.items()}
+            seating, first_env = self._seating, self._stage.first_env
+            play = Play(first_env, version.number, *seating.flush(), seating.decisions, effort)
+            collected = Round(env_steps, self._new_roles, {}, {}, (play,))
             self._new_roles = {}
-            for role, recorder in self._recorders.items():
-                transitions, episodes = recorder.flush()
-                if transitions is not None:
+            for role, cast in self._casts.items():
+                if transitions := cast.recorder.flush():
                     collected.transitions[role] = transitions
-                if episodes is not None:
+                if episodes := cast.books.flush():
                     collected.episodes[role] = episodes
             return collected
 
-    def _error(self, fault: Fault, role: str, envs: Array) -> Exception:
-        whose = f" for role {role!r}" if len(self._specs) > 1 else ""
-        return bad_data(fault, self._first_env + envs[fault.row], self._tick, whose)
+    def _error(self, fault: Fault, role: str | None, envs: Array) -> Exception:
+        whose = f" for role {role!r}" if role and len(self.env.roles) > 1 else ""
+        return bad_data(fault, self._stage.first_env + envs[fault.row], self._tick, whose)

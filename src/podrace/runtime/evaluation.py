@@ -1,115 +1,81 @@
 """Plays a set number of episodes under one version, learning nothing."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from podrace.config.schema import EvalConfig
 from podrace.core.learner import Version
+from podrace.core.lineup import Results
 from podrace.core.seeding import Streams
+from podrace.core.spaces import Array
 from podrace.core.steps import Env
 from podrace.core.transitions import Episodes
-from podrace.runtime.actor import Actor, Policies
+from podrace.runtime.actor import Actor
+from podrace.runtime.policies import Policies
 
 _STRIDE = 16
 """Steps between looks at whether every episode has ended."""
+_NEVER = np.iinfo(int).max
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """Raw returns and lengths, one for each episode."""
+class Played(NamedTuple):
+    """In place of an env, each row has the number of the episode or match that it is from."""
 
-    returns: list[float]
-    lengths: list[int]
-    info: dict[str, float]
-    """The mean of each of `metrics.info_keys` that the episodes reported."""
+    episodes: dict[str, Episodes]
+    results: Results | None
     unfinished: int
-    """How many were stopped at `eval.max_episode_steps`. They count with what they had earned."""
-    checkpoint: Path | None = None
-    """The file that was played, if the weights came from one."""
-
-    @property
-    def episodes(self) -> int:
-        return len(self.returns)
-
-    @property
-    def mean_return(self) -> float:
-        return float(np.mean(self.returns))
-
-    @property
-    def std_return(self) -> float:
-        return float(np.std(self.returns))
-
-    @property
-    def mean_length(self) -> float:
-        return float(np.mean(self.lengths))
-
-    def statistics(self) -> dict[str, float]:
-        names = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
-        info = {f"info/{key}": value for key, value in self.info.items()}
-        return {name: getattr(self, name) for name in names} | info
 
 
-def play(
-    env: Env,
-    policies: Policies,
-    version: Version,
-    role: str,
-    settings: EvalConfig,
-    seed: int,
-    device: Any,
-    watch: Callable[[], None] | None = None,
-) -> Evaluation | None:
-    """Episode k always has the same seed. `watch` is called after every reset and step.
+class Court(NamedTuple):
+    env: Env
+    policies: Policies
+    settings: EvalConfig
+    seed: int
+    device: Any = None
+    watch: Callable[[], None] | None = None
+    """Called after every reset and step."""
 
-    Each env plays one episode and then all are reset, since taking the first episodes to finish
-    would favour the short ones. Returns None if the role never appeared.
-    """
-    streams = Streams(seed)
-    stride = 1 if watch else _STRIDE
-    played: list[Episodes] = []
-    unfinished = 0
-    for first in range(0, settings.episodes, env.num_envs):
-        seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
-        rng = streams.generator("evaluation actions", first) if settings.stochastic else None
-        actor = Actor(env, 0, seeds, policies, rng, device)
-        wanted = np.arange(env.num_envs) < settings.episodes - first
-        found: list[Episodes] = []
-        for tick in range(0, settings.max_episode_steps, stride):
-            if watch:
-                watch()
-            collected = actor.collect(version, min(stride, settings.max_episode_steps - tick))
-            found += _first_of_each(collected.episodes.get(role), wanted)
-            if not wanted.any():
-                break
-        stopped = _first_of_each(actor.running_episodes(role), wanted)
-        unfinished += sum(map(len, stopped))
-        if found or stopped:
-            wave = Episodes.merge(found + stopped)
-            played.append(wave.take(np.argsort(wave.env)))
-    if not played:
-        return None
-    info = Episodes.merge(played).info
-    return Evaluation(
-        [value for wave in played for value in wave.total_reward.tolist()],
-        [value for wave in played for value in wave.length.tolist()],
-        {
-            key: float(np.nanmean(values))
-            for key, values in info.items()
-            if np.isfinite(values).any()
-        },
-        unfinished,
-    )
+    def play(self, version: Version, until: str | None) -> Played:
+        """An episode lasts `until` an agent of that role ends, or with None until its match does.
 
+        Episode k always has the same seed. Each env plays one and then all are reset, since taking
+        the first to finish would favour the short ones.
+        """
+        env, settings, streams = self.env, self.settings, Streams(self.seed)
+        stride = 1 if self.watch else _STRIDE
+        episodes: dict[str, list[Episodes]] = {}
+        results: list[Results] = []
+        unfinished = 0
+        for first in range(0, settings.episodes, env.num_envs):
+            seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
+            rng = streams.generator("evaluation actions", first)
+            actor = Actor(env, 0, seeds, self.policies, rng, self.device, not settings.stochastic)
+            ends = np.where(np.arange(env.num_envs) < settings.episodes - first, _NEVER, -1)
 
-def _first_of_each(episodes: Episodes | None, wanted: np.ndarray) -> list[Episodes]:
-    """Take the earliest episode of each wanted env, which is then wanted no more."""
-    if episodes is None:
-        return []
-    envs, rows = np.unique(episodes.env, return_index=True)
-    taken = episodes.take(rows[wanted[envs]])
-    wanted[envs] = False
-    return [taken]
+            def keep(found: dict[str, Episodes], first: int = first, ends: Array = ends) -> None:
+                for role, theirs in found.items():
+                    if own := theirs.take(np.flatnonzero(theirs.tick <= ends[theirs.env])):
+                        episodes.setdefault(role, []).append(replace(own, env=own.env + first))
+
+            for tick in range(0, settings.max_episode_steps, stride):
+                if self.watch:
+                    self.watch()
+                played = actor.collect(version, min(stride, settings.max_episode_steps - tick))
+                matches = played.plays[0].results
+                if (ended := matches if until is None else played.episodes.get(until)) is not None:
+                    np.minimum.at(ends, ended.env, ended.tick)
+                if matches is not None:
+                    rows = matches.tick == ends[matches.env]
+                    own = Results(*(column[rows] for column in matches))
+                    results.append(own._replace(env=own.env + first))
+                keep(played.episodes)
+                if (ends < _NEVER).all():
+                    break
+            unfinished += int((ends == _NEVER).sum())
+            ends[ends < _NEVER] = -1
+            keep(actor.running_episodes())
+        merged = {role: Episodes.merge(parts) for role, parts in episodes.items()}
+        return Played(merged, Results.join(results) if results else None, unfinished)

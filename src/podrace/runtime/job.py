@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from podrace.config.schema import LayoutConfig, NetworkConfig, RolloutConfig
+from podrace.config.schema import LayoutConfig, RolloutConfig
 from podrace.core.seeding import Streams
 from podrace.core.steps import Env
-from podrace.runtime.actor import Actor, Policies
+from podrace.runtime.actor import Actor
+from podrace.runtime.policies import Policies
+from podrace.runtime.roster import Roster
 
 
 class Job(NamedTuple):
@@ -17,7 +19,7 @@ class Job(NamedTuple):
     instance_envs: list[range]
     """The envs of each instance. A worker takes whole instances."""
     rollout: RolloutConfig
-    network: NetworkConfig
+    roster: Roster
     layout: LayoutConfig
     streams: Streams
 
@@ -26,7 +28,7 @@ class Job(NamedTuple):
         return self.rollout.length
 
     def policies(self) -> Policies:
-        return Policies(self.network, self.streams.seed)
+        return Policies(self.roster, self.streams.seed)
 
     def actor(self, env: Env, group: range, policies: Policies, device: Any) -> Actor:
         seeds = self.streams.seeds("env", group)

@@ -11,9 +11,10 @@ from podrace.core.steps import Env
 from podrace.core.transitions import Round
 from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
-from podrace.runtime.actor import Policies
+from podrace.runtime.courier import Courier
 from podrace.runtime.exchange import Exchange, Harvest
 from podrace.runtime.job import Job
+from podrace.runtime.policies import Policies
 
 Lane = Callable[[Version], Harvest]
 Opener = Callable[[], Lane]
@@ -38,7 +39,7 @@ class Groups:
         policies: Policies,
         device: Any,
     ) -> None:
-        self._length = job.length
+        self._length, self._courier = job.length, Courier()
         self._envs: list[Env] = []
         try:
             with span("start"):
@@ -60,6 +61,9 @@ class Groups:
         with span("record"):
             merged = Round.merge(rounds)
         return harvest(merged)
+
+    def harvest_packed(self, packed: Version) -> Harvest:
+        return self.harvest(self._courier.unpack(packed))
 
     def close(self) -> None:
         for env in self._envs:

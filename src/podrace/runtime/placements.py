@@ -17,6 +17,7 @@ from podrace.envs.source import EnvSource
 from podrace.envs.workers.process import Link, Worker, join_threads, stop_workers
 from podrace.envs.workers.reaper import Reaper
 from podrace.envs.workers.remote import RemoteEnvs
+from podrace.runtime.courier import Courier
 from podrace.runtime.exchange import Exchange, Harvest
 from podrace.runtime.job import Job, split_evenly
 from podrace.runtime.lanes import Groups, Lane, Opener, harvest, start_threads
@@ -184,7 +185,8 @@ class Local(_WithWorkers):
 
     def _open_lane(self, link: Link, groups: list[range]) -> Lane:
         link.call(Groups.in_worker, self._source, self._job, groups)
-        return partial(link.call, "harvest")
+        courier = Courier()
+        return lambda version: link.call("harvest_packed", courier.pack(version))
 
 
 class Central(_WithWorkers):

@@ -1,13 +1,16 @@
 """The memory of each living agent of a recurrent role."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from podrace.core.spaces import MEMORY, Array
-from podrace.core.steps import Deciding, Ended
+from podrace.core.steps import Agents, Deciding, Ended
 
-_Rows = TypeVar("_Rows", Deciding, Ended)
+
+def with_room(table: Array, slots: Array, fill: int = 0) -> Array:
+    """Return a table by env and slot that has a place for each of `slots`."""
+    while slots.max() >= table.shape[1]:
+        table = np.concatenate([table, np.full_like(table, fill)], axis=1)
+    return table
 
 
 class Recall:
@@ -16,14 +19,13 @@ class Recall:
     def __init__(self, envs: int, size: int) -> None:
         self._states = np.zeros((envs, 1, size), np.float32)
 
-    def attach(self, rows: _Rows) -> _Rows:
-        """Add each agent's memory. That of an agent which ended is then wiped for the next."""
-        while rows.slot.max() >= self._states.shape[1]:
-            self._states = np.concatenate([self._states, np.zeros_like(self._states)], axis=1)
-        states = self._states[rows.env, rows.slot]
-        if isinstance(rows, Ended):
-            self._states[rows.env, rows.slot] = 0
-        return rows._replace(obs=rows.obs | {MEMORY: states})
+    def attach(self, rows: Agents) -> Agents:
+        self._states = with_room(self._states, rows.slot)
+        return rows._replace(obs=rows.obs | {MEMORY: self._states[rows.env, rows.slot]})
 
     def remember(self, rows: Deciding, states: Array) -> None:
         self._states[rows.env, rows.slot] = states
+
+    def wipe(self, rows: Ended) -> None:
+        self._states = with_room(self._states, rows.slot)
+        self._states[rows.env, rows.slot] = 0

@@ -1,4 +1,4 @@
-"""Turns one role's stream of reports into closed transitions and finished episodes.
+"""Turns one role's stream of reports into closed transitions.
 
 During a round the recorder only keeps references, so a step costs the same for one agent as for a
 thousand. At the round's end it sorts all the events by agent, and each decision that is followed
@@ -14,8 +14,8 @@ import numpy as np
 from podrace.core import bulk
 from podrace.core.errors import EnvError
 from podrace.core.spaces import Array, Arrays
-from podrace.core.steps import Deciding, Ended, concatenate_info
-from podrace.core.transitions import Episodes, Transitions
+from podrace.core.steps import Deciding, Ended
+from podrace.core.transitions import Transitions
 
 _ACTED, _WAITING, _TERMINATED, _TRUNCATED = range(4)
 _BULKY_ROW_BYTES = 4096
@@ -29,15 +29,11 @@ class _Events:
     slot: Array
     obs: Arrays
     reward: Array
-    """For an event kept from an earlier round, its episode's whole return so far."""
     kind: Any
     tick: Any
-    length: Any = 0
-    """For an event kept from an earlier round, its episode's transitions so far."""
     version: Any = -1
     action: Array | None = None
     log_prob: Array | None = None
-    info: Arrays | None = None
 
 
 class Recorder:
@@ -47,10 +43,7 @@ class Recorder:
 
     def ended(self, rows: Ended, tick: int) -> None:
         kind = np.where(rows.terminated, _TERMINATED, _TRUNCATED)
-        events = _Events(
-            rows.env, rows.slot, _own(rows.obs), rows.reward, kind, tick, info=rows.info
-        )
-        self._log.append(events)
+        self._log.append(_Events(rows.env, rows.slot, _own(rows.obs), rows.reward, kind, tick))
 
     def asked(self, rows: Deciding, tick: int) -> None:
         self._log.append(_Events(rows.env, rows.slot, _own(rows.obs), rows.reward, _WAITING, tick))
@@ -61,29 +54,17 @@ class Recorder:
         events.kind, events.version = _ACTED, version
         events.action, events.log_prob = action, log_prob
 
-    def flush(self) -> tuple[Transitions | None, Episodes | None]:
+    def amend(self, obs: Arrays) -> None:
+        """Fill in entries of the last `asked`'s observations that were blank then."""
+        self._log[-1].obs |= obs
+
+    def flush(self) -> Transitions | None:
         """Hand over all that is complete, and keep the rest."""
         if not self._log:
-            return None, None
+            return None
         table = _Table(self._log, self._action_dims)
         self._log = table.unfinished()
-        transitions, episodes = table.transitions(self._first_env), table.episodes(self._first_env)
-        return transitions if len(transitions) else None, episodes if len(episodes) else None
-
-    def running(self) -> Episodes | None:
-        """Return the episodes in progress, as far as the last `flush` saw them."""
-        parts = [
-            Episodes(
-                events.env + self._first_env,
-                events.slot,
-                np.broadcast_to(events.tick, len(events.env)),
-                events.reward,
-                events.length,
-                {},
-            )
-            for events in self._log
-        ]
-        return Episodes.merge(parts) if parts else None
+        return table.transitions(self._first_env) or None
 
 
 def _is_bulky(values: Array) -> bool:
@@ -118,22 +99,13 @@ class _Table:
         followed = np.append((np.diff(self.env) == 0) & (np.diff(self.slot) == 0), False)
         self.closed = followed & (self.kind == _ACTED)
         self._refuse_repeats(followed)
-        # Each event that is not a closed transition is the last, so far, of one episode.
-        self.last = np.flatnonzero(~self.closed)
-        first = np.append(0, self.last[:-1] + 1)
-        self.total_reward = np.add.reduceat(self.reward, first)
-        self.length = self._column("length")[first] + self.last - first
 
         self._rows = np.flatnonzero(self.closed)
         self._cut = ~self.closed[self._rows + 1]
-        self._open = {
-            kind: self._ending_in(self.kind[self.last] == kind) for kind in (_ACTED, _WAITING)
-        }
-        wanted = [
-            self._rows,
-            self._rows[self._cut] + 1,
-            *(self.last[which] for which in self._open.values()),
-        ]
+        last = np.flatnonzero(~followed)
+        last = last[np.argsort(self.order[last])]
+        self._open = {kind: last[self.kind[last] == kind] for kind in (_ACTED, _WAITING)}
+        wanted = [self._rows, self._rows[self._cut] + 1, *self._open.values()]
         self._obs, self._cut_obs, *self._open_obs = self._observations(
             [self.order[rows] for rows in wanted]
         )
@@ -156,43 +128,26 @@ class _Table:
             cut_obs=self._cut_obs,
         )
 
-    def episodes(self, first_env: int) -> Episodes:
-        which = self._ending_in(self.kind[self.last] >= _TERMINATED)
-        rows = self.last[which]
-        info = concatenate_info([(e.info, len(e.env)) for e in self._log if e.info is not None])
-        totals = self.total_reward[which], self.length[which]
-        found = Episodes(
-            self.env[rows] + first_env, self.slot[rows], self.tick[rows], *totals, info
-        )
-        return Episodes.merge([found])
-
     def unfinished(self) -> list[_Events]:
         """Return the open transitions, then the agents that wait for an action, as they came."""
         kept = []
-        for (kind, which), obs in zip(self._open.items(), self._open_obs, strict=True):
-            if len(which):
-                rows = self.last[which]
+        for (kind, rows), obs in zip(self._open.items(), self._open_obs, strict=True):
+            if len(rows):
                 source = self.order[rows]
                 kept.append(
                     _Events(
                         self.env[rows],
                         self.slot[rows],
                         obs,
-                        self.total_reward[which],
+                        self.reward[rows],
                         kind,
                         self.tick[rows],
-                        self.length[which],
                         self.version[rows],
                         self.action[source],
                         self.log_prob[source],
                     )
                 )
         return kept
-
-    def _ending_in(self, flags: Array) -> Array:
-        """Return the flagged episodes, in the order in which their last events were logged."""
-        which = np.flatnonzero(flags)
-        return which[np.argsort(self.order[self.last[which]])]
 
     def _observations(self, selections: list[Array]) -> list[Arrays]:
         """Return the observations at each selection of places in the log, and empty the log."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from podrace.core.errors import InputError
-from podrace.core.learner import Clock, Learner, Version
+from podrace.core.learner import Clock, Learner, Matchmaker, Standing, Version
 from podrace.core.spaces import RoleSpec
 from podrace.core.spans import span
 from podrace.core.transitions import Round
@@ -12,18 +12,26 @@ from podrace.runtime.exchange import Exchange
 
 class Rounds:
     def __init__(
-        self, exchange: Exchange, make_learner: Callable[[str, RoleSpec], Learner], clock: Clock
+        self,
+        exchange: Exchange,
+        make_learner: Callable[[str, RoleSpec], Learner | None],
+        matchmaker: Matchmaker,
+        clock: Clock,
     ) -> None:
+        """`make_learner` returns None for a role that is fixed."""
         self.clock = clock
         self.specs: dict[str, RoleSpec] = {}
         self.learners: dict[str, Learner] = {}
+        self.resting: set[str] = set()
+        """The roles that are to learn no more."""
         self.version = Version(clock.version, {})
-        self._exchange, self._make_learner = exchange, make_learner
+        self._exchange, self._make_learner, self._matchmaker = exchange, make_learner, matchmaker
 
     def add_roles(self, specs: Mapping[str, RoleSpec]) -> None:
         for role, spec in sorted(specs.items()):
             if role not in self.specs:
-                self.learners[role] = self._make_learner(role, spec)
+                if (learner := self._make_learner(role, spec)) is not None:
+                    self.learners[role] = learner
                 self.specs[role] = spec
             elif difference := spec.difference(self.specs[role]):
                 raise InputError(f"The env does not fit the weights of {role!r}: {difference}.")
@@ -35,14 +43,23 @@ class Rounds:
             metrics = {
                 role: self.learners[role].learn(transitions, self.clock)
                 for role, transitions in sorted(collected.transitions.items())
+                if role not in self.resting
             }
-        version, env_steps, total = self.clock
-        self.clock = Clock(version + 1, env_steps + collected.env_steps, total)
-        self.publish()
+        self.clock = self.clock._replace(
+            version=self.clock.version + 1, env_steps=self.clock.env_steps + collected.env_steps
+        )
+        self.publish(collected)
         return metrics
 
-    def publish(self) -> None:
+    def publish(self, played: Round | None = None) -> None:
+        """A role that had nothing to learn from keeps the same arrays, so none is sent again."""
         with span("transfer"):
-            weights = {role: learner.acting_state() for role, learner in self.learners.items()}
-            self.version = Version(self.clock.version, weights)
+            weights = dict(self.version.weights)
+            for role, learner in self.learners.items():
+                if role not in weights or played is None or role in played.transitions:
+                    weights[role] = learner.acting_state()
+            standing = Standing(self.specs, weights, frozenset(self.resting))
+            lineup = self._matchmaker.next_lineup(played, self.clock, standing)
+            self.clock = self.clock._replace(turn_began=lineup.turn_began)
+            self.version = Version(self.clock.version, weights, lineup)
             self._exchange.publish(self.version)

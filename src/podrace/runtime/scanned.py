@@ -18,8 +18,9 @@ from podrace.envs.jax_envs.adapter import JaxEnvs
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import draw_noise
 from podrace.nets.policy import Policy
-from podrace.runtime.actor import Policies, bad_data
+from podrace.runtime.actor import bad_data
 from podrace.runtime.job import Job
+from podrace.runtime.policies import Policies
 
 
 class ScannedActor:
@@ -40,12 +41,12 @@ class ScannedActor:
         self._total_reward, self._steps = np.zeros(len(self._envs)), np.zeros(len(self._envs), int)
         seeds = jax.device_put(np.array(job.streams.seeds("env", self._envs), np.uint32), device)
         worlds, obs = Compiled(env.begin)(None, seeds)
-        if size := job.network.state_size:
+        if size := job.roster.network(SOLE_ROLE).state_size:
             obs[MEMORY] = jax.device_put(np.zeros((len(self._envs), size), np.float32), device)
         self._carry = worlds, obs
 
     def collect(self, version: Version) -> Round:
-        policy = self._policies.get(SOLE_ROLE, self._spec, version, self._device)
+        policy = self._policies.live(SOLE_ROLE, self._spec, version, self._device)
         self._play = self._play or Compiled(partial(self._trace, policy))
         with span("inference"):
             draws = [draw_noise(self._spec, self._length * rows, rng) for rows, rng in self._noise]

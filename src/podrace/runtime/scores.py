@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from podrace.core.lineup import Effort
 from podrace.core.spaces import Arrays
 from podrace.core.transitions import Round
 
@@ -21,7 +22,9 @@ class Scoreboard:
         self._recent: Arrays = {
             name: np.array(values[-window:], float) for name, values in saved["recent"].items()
         }
-        self._best_of_round: dict[str, float] = {}
+        self._decisions, self._env_steps = saved.get("pace", (0, 0))
+        self._of_round: dict[str, float] = {}
+        self._costs: dict[str, float] = {}
 
     @property
     def full(self) -> bool:
@@ -29,11 +32,19 @@ class Scoreboard:
 
     def add(self, collected: Round) -> None:
         self._transitions += len(collected.transitions.get(self._role, ()))
-        self._best_of_round = {}
+        self._of_round, self._costs = {}, {}
+        self._env_steps += collected.env_steps
+        for learning, name in ((True, "decision_us"), (False, "frozen_decision_us")):
+            efforts = [
+                play.effort.get((self._role, learning), Effort()) for play in collected.plays
+            ]
+            if decisions := sum(effort.decisions for effort in efforts):
+                self._costs[name] = 1e6 * sum(effort.seconds for effort in efforts) / decisions
+                self._decisions += decisions
         if (episodes := collected.episodes.get(self._role)) is None:
             return
         self.episodes += len(episodes)
-        self._best_of_round = {"max_return": float(episodes.total_reward.max())}
+        self._of_round = {"max_return": float(episodes.total_reward.max())}
         info = {f"info/{key}": values for key, values in episodes.info.items()}
         new = {_RETURN: episodes.total_reward, _LENGTH: episodes.length, **info}
         unknown_before = np.full(len(self._recent.get(_RETURN, ())), np.nan)
@@ -44,7 +55,11 @@ class Scoreboard:
             ]
 
     def counts(self) -> dict[str, float]:
-        return {"episodes": self.episodes, "transitions": self._transitions, **self._best_of_round}
+        return {"episodes": self.episodes, "transitions": self._transitions, **self._of_round}
+
+    def pace(self) -> dict[str, float]:
+        """Return how often the role decides, and what its inference cost in the last round."""
+        return {"decisions_per_step": self._decisions / max(self._env_steps, 1), **self._costs}
 
     def means(self) -> dict[str, float]:
         known = {name: values[~np.isnan(values)] for name, values in self._recent.items()}
@@ -55,4 +70,5 @@ class Scoreboard:
             name: [None if value != value else value for value in values.tolist()]
             for name, values in self._recent.items()
         }
-        return {"episodes": self.episodes, "transitions": self._transitions, "recent": recent}
+        counts = {"episodes": self.episodes, "transitions": self._transitions}
+        return counts | {"pace": (self._decisions, self._env_steps), "recent": recent}

@@ -1,0 +1,116 @@
+"""What self-play and teams learn. Each run has one core.
+
+python -m benchmarks.games [WORD ...]   runs the cases whose names contain one of the words
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import podrace
+from benchmarks.harness import one_core_each, print_machine, print_table, run_podrace, spread
+
+Judge = Callable[[Path], dict[str, float]]
+
+
+def exploitability(name: str) -> Judge:
+    def judge(run: Path) -> dict[str, float]:
+        import pyspiel
+        from open_spiel.python.algorithms.exploitability import exploitability
+        from open_spiel.python.policy import TabularPolicy
+
+        table = TabularPolicy(game := pyspiel.load_game(name))
+        seen = [state.information_state_tensor() for state in table.states]
+        chances = podrace.load(run).probabilities(seen, mask=table.legal_actions_mask)
+        table.action_probability_array = chances.astype(float)
+        return {"exploitability": exploitability(game, table)}
+
+    return judge
+
+
+def against_random(outcome: str) -> Judge:
+    def judge(run: Path) -> dict[str, float]:
+        result = podrace.evaluate(run, episodes=1000, against="random", eval={"envs": 100})
+        return {f"% {outcome} as {it.team}": getattr(it, outcome) / 10 for it in result.contests}
+
+    return judge
+
+
+def improvement(run: Path) -> dict[str, float]:
+    returns = [row["mean_return"] for row in podrace.Run(run).metrics if "mean_return" in row]
+    return {"return at first": returns[0], "at last": returns[-1]}
+
+
+def success(run: Path) -> dict[str, float]:
+    return {"% success": 100 * podrace.evaluate(run, episodes=200).info["is_success"]}
+
+
+class Case(NamedTuple):
+    settings: dict[str, Any]
+    judge: Judge
+    digits: int = 1
+    seeds: int = 3
+
+
+def team(env: str, name: str, steps: int) -> dict[str, Any]:
+    algorithm = {"name": name, "epochs": 4, "minibatch_size": 512, "learning_rate": 3e-3}
+    rollout = {"envs": 32, "length": 25}
+    stop = {"steps": steps, "window": 960}
+    return {"env": env, "algorithm": algorithm, "rollout": rollout, "stop": stop}
+
+
+CASES = {
+    "Leduc poker": Case(
+        {"env": "openspiel:leduc_poker", "stop": {"minutes": 10}},
+        exploitability("leduc_poker"),
+        3,
+        1,
+    ),
+    "Kuhn poker": Case(
+        {"env": "openspiel:kuhn_poker", "stop": {"minutes": 2}}, exploitability("kuhn_poker"), 3
+    ),
+    "Tic-tac-toe": Case({"env": "pettingzoo:tictactoe"}, against_random("losses"), seeds=1),
+    "Connect Four": Case({"env": "pettingzoo:connect_four"}, against_random("wins"), seeds=1),
+    **{
+        f"simple_spread, {name}": Case(
+            team("pettingzoo:simple_spread", name, 100_000), improvement, seeds=1
+        )
+        for name in ("mappo", "poca")
+    },
+    **{
+        f"Sacrifice, {name}": Case(team("examples.sacrifice:Sacrifice", name, 40_000), success, 0)
+        for name in ("poca", "ppo")
+    },
+}
+
+
+def main(words: Sequence[str] = ()) -> None:
+    cases = {name: it for name, it in CASES.items() if not words or any(w in name for w in words)}
+    runs = [(name, seed) for name, case in cases.items() for seed in range(case.seeds)]
+
+    with tempfile.TemporaryDirectory() as folder:
+
+        def train(name: str, seed: int) -> Any:
+            settings = cases[name].settings | {"seed": seed}
+            return run_podrace(settings, keep_in=Path(folder, f"{name} {seed}"))
+
+        outcomes = dict(zip(runs, one_core_each(train, runs), strict=True))
+        rows = []
+        for name, case in cases.items():
+            own = [outcomes[name, seed] for seed in range(case.seeds)]
+            scores = [case.judge(Path(folder, f"{name} {seed}")) for seed in range(case.seeds)]
+            found = (
+                f"{key} {spread((it[key] for it in scores), case.digits)}" for key in scores[0]
+            )
+            steps = spread(it.result["env_steps"] for it in own)
+            rows.append(
+                [name, case.seeds, steps, spread(it.process_s for it in own), "; ".join(found)]
+            )
+    print_table("Games and teams", ["Case", "Seeds", "Env steps", "Seconds", "Result"], rows)
+
+
+if __name__ == "__main__":
+    print_machine()
+    main(sys.argv[1:])

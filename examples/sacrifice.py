@@ -1,0 +1,52 @@
+"""A team that succeeds only if one of its agents dies for it.
+
+    podrace train examples/sacrifice.py:Sacrifice --set algorithm.name=poca --steps 1e5
+
+One agent of three, chosen at random, can give its life to open the door. The others must then walk
+out. Dying costs 0.5, and the dead get no share of the prize of 2, so an agent that counts only its
+own rewards never opens the door.
+"""
+
+import numpy as np
+from gymnasium import spaces
+
+WAIT, WALK, DIE = range(3)
+DISTANCE, TIME_LIMIT = 2, 12
+
+
+class Sacrifice:
+    def __init__(self) -> None:
+        self.possible_agents = ["agent_0", "agent_1", "agent_2"]
+        self.observation_space, self.action_space = spaces.Box(0, 1, (4,)), spaces.Discrete(3)
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self._keeper = self.possible_agents[self._rng.integers(3)]
+        self._walked = dict.fromkeys(self.possible_agents, 0)
+        self._open, self._steps = False, 0
+        return self._observe(), {}
+
+    def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
+        self._steps += 1
+        for agent, action in actions.items():
+            self._walked[agent] += int(self._open and action == WALK)
+        obs, dead = self._observe(), [agent for agent in actions if actions[agent] == DIE]
+        self._open |= self._keeper in dead
+        for agent in dead:
+            del self._walked[agent]
+        out = max(self._walked.values(), default=0) >= DISTANCE
+        over = out or not self._walked or self._steps == TIME_LIMIT
+        rewards = dict.fromkeys(dead, -0.5)
+        ending = {"is_success": out, "group_reward": 2.0 * out} if over else {}
+        infos = dict.fromkeys(self._walked, ending) or dict.fromkeys(dead, ending)
+        terminated = dict.fromkeys(dead, True) | {"__all__": over}
+        return obs | self._observe(), rewards, terminated, {"__all__": False}, infos
+
+    def _observe(self) -> dict:
+        shared = [self._open, self._steps / TIME_LIMIT]
+        return {
+            agent: np.array([agent == self._keeper, walked / DISTANCE, *shared], np.float32)
+            for agent, walked in self._walked.items()
+        }

@@ -1,0 +1,64 @@
+"""Holds the settings of roles, teams and self-play against the env, before a run starts."""
+
+from collections.abc import Collection, Mapping
+
+from podrace.config.league import EVERY_TEAM, SelfPlayConfig
+from podrace.config.resolve import Resolved
+from podrace.config.schema import Config
+from podrace.core.errors import suggest
+from podrace.core.spaces import RoleSpec
+from podrace.core.steps import Teams
+
+
+def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) -> None:
+    config = resolved.config
+    roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]
+    for name, settings in config.roles.items():
+        if name not in roles and not (settings.agents and len(teams) < 2):
+            problem = "no agent is in" if settings.agents else "the env has no"
+            raise resolved.error(f"roles.{name}", _unknown(f"{problem} role", name, roles))
+        if settings.fixed and settings.stop:
+            raise resolved.error(
+                f"roles.{name}.stop", "a fixed role does not learn, so cannot stop."
+            )
+    learning = [role for role in roles if not config.role(role).fixed]
+    if roles and not learning:
+        raise resolved.error("roles", "every role is fixed, so there is nothing to train.")
+    if config.teams and list(config.teams) != list(teams):
+        raise resolved.error("teams", "this env's agents have no names to form teams from.")
+    if len(learning) > 1 and config.stop.mean_return is not None:
+        raise resolved.error(
+            "stop.mean_return",
+            f"the roles {', '.join(learning)} each have a mean return. Say whose, as in "
+            f'--set "stop.when=roles/{learning[0]}/mean_return >= {config.stop.mean_return:g}".',
+        )
+    for role in learning:
+        if config.algorithm_of(role).TEAM and config.network_of(role).shared_critic:
+            raise resolved.error(
+                "network.shared_critic",
+                "a critic that reads a team cannot share the actor's layers.",
+            )
+    if len(teams) < 2 and config.self_play != SelfPlayConfig():
+        hint = " Divide its agents under teams." if teams else ""
+        raise resolved.error("self_play", f"self_play needs two teams, and the env has one.{hint}")
+    if steps := config.self_play.turn_steps:
+        setting = "self_play.turn_steps"
+        for name in steps.keys() - {*teams, EVERY_TEAM}:
+            raise resolved.error(f"{setting}.{name}", _unknown("the env has no team", name, teams))
+        for name, cast in teams.items():
+            if cast.keys() & learning and not steps.keys() & {name, EVERY_TEAM}:
+                raise resolved.error(setting, f"{setting} has no length for team {name!r}.")
+
+
+def _unknown(problem: str, name: str, known: Collection[str]) -> str:
+    return f"{problem} {name!r}.{suggest(name, known)} It has: {', '.join(known)}."
+
+
+def describe_teams(teams: Teams, config: Config) -> str:
+    def member(role: str, agents: int) -> str:
+        fixed = config.role(role).fixed
+        how = f"played by {fixed.label}" if fixed else config.algorithm_of(role).name
+        return f"{agents} {role}, {how}"
+
+    casts = {name: "; ".join(member(*it) for it in cast.items()) for name, cast in teams.items()}
+    return f"Teams: {', '.join(f'{name} ({cast})' for name, cast in casts.items())}."

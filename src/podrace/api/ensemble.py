@@ -1,0 +1,141 @@
+"""A run's roles: their learners, their fixed players, and the league that they play in."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from podrace.algorithms.setup import LearnerSetup, learner_class
+from podrace.api.planning import Plan
+from podrace.api.rules import still_resting
+from podrace.api.tally import Statistics
+from podrace.config.values import Rule
+from podrace.config.yaml_writer import section_data
+from podrace.core.learner import Clock, Learner, LearnerState
+from podrace.core.lineup import Saved
+from podrace.core.spaces import RoleSpec
+from podrace.league import reporting
+from podrace.league.matchmaking import League, OneTeam
+from podrace.nets.model import Blueprint
+from podrace.runs import folder
+from podrace.runs.checkpoints import Checkpoint, SavedRole
+from podrace.runtime.exchange import Exchange
+from podrace.runtime.job import Job
+from podrace.runtime.rounds import Rounds
+
+
+class Ensemble:
+    def __init__(
+        self,
+        plan: Plan,
+        job: Job,
+        exchange: Exchange,
+        clock: Clock,
+        run: Path,
+        saved: Mapping[str, Any],
+    ) -> None:
+        self._plan, self._config, self._job, self._run = plan, plan.config, job, run
+        self._league: League | None = None
+        if len(teams := plan.probe.teams) > 1:
+            place = job.groups, job.streams, run
+            self._league = League(plan.config, teams, plan.fixed, *place, saved.get("league"))
+        matchmaker = self._league or OneTeam(plan.fixed)
+        self.rounds = Rounds(exchange, self._make_learner, matchmaker, clock)
+        self._resting = still_resting(plan.config, saved)
+        self.rounds.resting.update(self._resting)
+
+    @property
+    def roles(self) -> list[str]:
+        """Those that learn come first."""
+        return [*dict.fromkeys([*self.rounds.learners, *self.rounds.specs])]
+
+    def start(self, checkpoint: Checkpoint | None, *, resuming: bool) -> None:
+        for role, (spec, state, _) in checkpoint.roles.items() if checkpoint else ():
+            absent = self._plan.probe.teams and role not in self._plan.probe.roles and not resuming
+            if role not in self._plan.fixed and not absent:
+                self.rounds.add_roles({role: spec})
+                wanted = state if resuming else LearnerState(state.weights, {})
+                self.rounds.learners[role].restore(wanted)
+        self.rounds.add_roles(self._plan.probe.roles)
+        self.rounds.publish()
+
+    def add_statistics(self, roles: Mapping[str, Statistics]) -> None:
+        for role, row in (reporting.role_statistics(self._league) if self._league else {}).items():
+            if role in roles:
+                roles[role].values.update(row)
+        for role in self._resting.keys() & roles.keys():
+            roles[role].values["stopped"] = 1
+
+    def stop_roles(self, roles: Mapping[str, Statistics]) -> dict[str, str]:
+        """Rest each role that meets a rule of its own, and return those rules."""
+        met = {
+            role: str(rule)
+            for role in self.rounds.learners
+            if role not in self._resting
+            and (rule := roles[role].first_met(map(Rule.parse, self._config.role(role).stop)))
+        }
+        self._resting |= met
+        self.rounds.resting.update(met)
+        return met
+
+    @property
+    def all_stopped(self) -> bool:
+        return bool(self._resting) and self._resting.keys() >= self.rounds.learners.keys()
+
+    def alarms(self) -> list[tuple[str, str]]:
+        return reporting.alarms(self._league) if self._league else []
+
+    def rate(self) -> str | None:
+        """Bring the ratings up to date. If there can be none, return the reason."""
+        if self._league is None:
+            return None
+        self._league.standings.refit()
+        return self._league.standings.note
+
+    def saved_roles(self) -> dict[str, SavedRole]:
+        saved = {
+            role: SavedRole(
+                self.rounds.specs[role], it.save(), section_data(self._config.network_of(role))
+            )
+            for role, it in self.rounds.learners.items()
+        }
+        return saved | {
+            role: SavedRole(it.spec, LearnerState(it.weights, {}), section_data(it.network))
+            for role, it in self._plan.fixed.items()
+            if isinstance(it, Saved)
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        fixed = {name: role.fixed for name, role in self._config.roles.items()}
+        return {
+            "fixed": {name: section_data(choice) for name, choice in fixed.items() if choice},
+            "resting": dict(self._resting),
+            "league": self._league and self._league.to_json(),
+        }
+
+    def checkpointed(self) -> None:
+        if self._league:
+            self._league.pool.prune(self._league.bench.loaded)
+
+    def write_league(self) -> dict[str, Any] | None:
+        """Write league.json, and return what the summary is to say."""
+        if self._league is None:
+            return None
+        folder.write_json(self._run / folder.LEAGUE, reporting.tables(self._league))
+        return reporting.summary(self._league)
+
+    def _make_learner(self, role: str, spec: RoleSpec) -> Learner | None:
+        config, plan, job = self._config, self._plan, self._job
+        if role in plan.fixed:
+            return None
+        team = job.roster.team_view(role, spec)
+        setup = LearnerSetup(
+            Blueprint(role, spec, config.network_of(role), config.seed, team),
+            config.algorithm_of(role),
+            plan.envs,
+            config.rollout.length,
+            job.streams,
+            plan.devices.learners,
+            config.stop.steps,
+            plan.probe.crowds.get(role, 1),
+        )
+        return learner_class(setup.settings)(setup)

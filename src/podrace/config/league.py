@@ -1,0 +1,69 @@
+"""The settings of opponents and of self-play."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, PlainSerializer, model_validator
+
+from podrace.config.values import AutoCount, Count, Fraction, Range, Section
+
+RANDOM = "random"
+EVERY_TEAM = "*"
+
+
+def _player(value: Any) -> Any:
+    if isinstance(value, str) or callable(value):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise ValueError(f"must be {RANDOM}, a function, or the path of a run, checkpoint or snapshot")
+
+
+class PlayerConfig(Section):
+    """Someone who plays and does not learn. A bare name stands for its `id`."""
+
+    id: Annotated[str | Callable[..., Any], BeforeValidator(_player)]
+    checkpoint: Annotated[str, BeforeValidator(str)] = "latest"
+    role: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare(cls, value: Any) -> Any:
+        return value if isinstance(value, Mapping | PlayerConfig) else {"id": value}
+
+    @property
+    def label(self) -> str:
+        if not isinstance(self.id, str):
+            return getattr(self.id, "__name__", "a function")
+        return self.id if self.checkpoint == "latest" else f"{self.id} ({self.checkpoint})"
+
+
+def _by_team(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return value
+    try:
+        return {EVERY_TEAM: Range(1, whole=True).convert(value)}
+    except ValueError as error:
+        raise ValueError(f"{error}, or a mapping of each team to one") from None
+
+
+ByTeam = Annotated[
+    dict[str, Count],
+    BeforeValidator(_by_team),
+    PlainSerializer(lambda steps: steps[EVERY_TEAM] if list(steps) == [EVERY_TEAM] else steps),
+]
+Opponents = Annotated[
+    Literal["auto", "latest", "uniform", "prioritised"],
+    BeforeValidator(lambda word: "prioritised" if word == "prioritized" else word),
+]
+
+
+class SelfPlayConfig(Section):
+    opponents: Opponents = "auto"
+    latest_share: Fraction = 0.5
+    snapshot_every: AutoCount = "auto"
+    swap_every: AutoCount = "auto"
+    pool: Annotated[int, Range(2, 1000, whole=True)] = 20
+    active: Annotated[int, Range(1, 64, whole=True)] = 4
+    turn_steps: ByTeam | None = None

@@ -1,0 +1,23 @@
+# Tuned for OpenSpiel's Kuhn poker, for a low exploitability when it is played stochastically.
+algorithm:
+  name: ppo
+  learning_rate: {start: 1e-3, end: 0}
+  gamma: 1
+  gae_lambda: 1
+  epochs: 2
+  minibatch_size: 1024
+  entropy_coef: {start: 0.2, end: 0.05}
+  magnet_coef: 0.5
+  magnet_rate: 0.02
+network:
+  normalize_observations: false
+self_play:
+  opponents: latest
+rollout:
+  envs: 128
+  length: 32
+  groups: 2
+stop:
+  steps: 1_500_000
+eval:
+  stochastic: true

@@ -1,0 +1,100 @@
+"""Who controls each team's agents in a round, and what came of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from podrace.core.spaces import Array, Arrays, RoleSpec
+
+LIVE = -1
+"""In a seating, a team that plays with its roles' current weights."""
+FIXED = -2
+"""The number under which a lineup holds the players of the fixed roles."""
+
+
+class Saved(NamedTuple):
+    """Weights that never change, with what is needed to run them."""
+
+    spec: RoleSpec
+    network: Any
+    weights: Arrays
+
+
+class Scripted(NamedTuple):
+    function: str | Callable[..., Any] | None
+    """A user's function, or a reference to one. None plays at random."""
+
+
+Player = Saved | Scripted
+Contestant = Mapping[str, Player]
+"""A player for each of some roles."""
+
+
+class Lineup(NamedTuple):
+    """A match draws one seating as it begins, and keeps it to its end."""
+
+    seatings: Array
+    """One to a row, with a column for each team: `LIVE`, or a number in `frozen`."""
+    chances: Array
+    frozen: Mapping[int, Contestant]
+    """Every contestant that may be playing, those of earlier seatings included."""
+    learning: frozenset[int]
+    """The teams whose live agents are recorded. This may change in the middle of a match."""
+    resting: frozenset[str] = frozenset()
+    """The roles that have finished learning."""
+    turn_began: int = 0
+    """The first version with these teams `learning`."""
+
+    @classmethod
+    def single(
+        cls, seats: Sequence[int], frozen: Mapping[int, Contestant], learning: Sequence[int] = ()
+    ) -> "Lineup":
+        return cls(np.array([seats]), np.ones(1), frozen, frozenset(learning))
+
+
+EVERYONE_LEARNS = Lineup.single([LIVE], {}, learning=[0])
+
+
+class Results(NamedTuple):
+    """Finished matches. All but `env` and `tick` have a column for each team."""
+
+    env: Array
+    tick: Array
+    seats: Array
+    returns: Array
+    outcome: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Results"]) -> "Results":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def score(self, team: int, other: int) -> Array:
+        """Return 1 where `team` beat `other`, 0.5 for a draw, and 0 for a loss.
+
+        The env's outcome decides where it gave one, and elsewhere the higher return does.
+        """
+        standing = np.where(np.isnan(self.outcome), self.returns, self.outcome)
+        ours, theirs = standing[:, team], standing[:, other]
+        return np.where(np.isclose(ours, theirs, rtol=1e-9, atol=1e-9), 0.5, ours > theirs)
+
+
+class Effort(NamedTuple):
+    decisions: int = 0
+    seconds: float = 0.0
+
+    def plus(self, decisions: int, seconds: float) -> "Effort":
+        return Effort(self.decisions + decisions, self.seconds + seconds)
+
+
+class Play(NamedTuple):
+    """What one group of envs has to say of a round, beside its transitions and episodes."""
+
+    first_env: int
+    version: int
+    seated: frozenset[int]
+    """Whoever is in a match that has not ended."""
+    results: Results | None
+    team_decisions: Array
+    effort: Mapping[tuple[str, bool], Effort]
+    """The inference for each role's agents, by whether they were learning."""

@@ -1,0 +1,1 @@
+"""Who plays whom: snapshots, turns, matchmaking and ratings."""

@@ -1,0 +1,133 @@
+"""A critic that reads a whole team, as a set that agents may join and leave."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from podrace.config.schema import NetworkConfig
+from podrace.core.spaces import RoleSpec
+from podrace.nets.layers import MLP, Dense
+from podrace.nets.observations import Features, Reader
+from podrace.nets.torsos import CustomTorso, Torso, make_torso
+
+_HEADS = 4
+_USUAL_WIDTH = 64
+
+
+class Attention(eqx.Module):
+    """One residual block of self-attention, and then the mean over the members present."""
+
+    mix: Dense
+    out: Dense
+
+    def __init__(self, width: int, rng: np.random.Generator) -> None:
+        self.mix, self.out = (Dense.create(width, n * width, 0.5, rng) for n in (3, 1))
+
+    def __call__(
+        self, members: Float[Array, "B N H"], present: Bool[Array, "B N"]
+    ) -> Float[Array, "B H"]:
+        rows, count, width = members.shape
+        heads, flat = math.gcd(width, _HEADS), _layer_norm(members.reshape(-1, width))
+        query, key, value = jnp.unstack(self.mix(flat).reshape(rows, count, 3, heads, -1), axis=2)
+        logits = jnp.einsum("bqhd,bkhd->bhqk", query, key) * (width // heads) ** -0.5
+        weights = jax.nn.softmax(jnp.where(present[:, None, None], logits, -1e9))
+        heard = jnp.einsum("bhqk,bkhd->bqhd", weights, value).reshape(-1, width)
+        mixed = _layer_norm(flat + self.out(heard)).reshape(members.shape)
+        share = present / jnp.maximum(present.sum(1, keepdims=True), 1)
+        return (mixed * share[..., None]).sum(1)
+
+
+class Embedding(eqx.Module):
+    """Turns an agent of one role into a member of the set, with or without its action."""
+
+    encoder: Torso | CustomTorso
+    observing: MLP
+    acting: MLP | None
+    spec: RoleSpec = eqx.field(static=True)
+
+    def __init__(
+        self, reader: Reader, config: NetworkConfig, width: int, acts: bool, rng: Any
+    ) -> None:
+        self.spec, self.encoder = reader.spec, make_torso(reader, config, (), rng)
+        with_action = self.encoder.width + sum(self.spec.choices) + self.spec.continuous
+        self.observing = MLP((self.encoder.width, width), config.activation, rng)
+        self.acting = MLP((with_action, width), config.activation, rng) if acts else None
+
+    def __call__(self, features: Features, action: Array | None) -> tuple[Array, Array]:
+        encoded = self.encoder(features)
+        observing = self.observing(encoded)
+        if action is None or self.acting is None:
+            return observing, observing
+        choices = [
+            jax.nn.one_hot(action[:, i].astype(int), n) for i, n in enumerate(self.spec.choices)
+        ]
+        values = action[:, len(choices) :].clip(-3, 3)
+        return observing, self.acting(jnp.concatenate([encoded, *choices, values], axis=1))
+
+
+class TeamCritic(eqx.Module):
+    """Predicts standardised returns from all that a team observes.
+
+    Where rewards are the agent's own, so is the value, and its features pass beside the set. Where
+    they are pooled, every member has the same value, and there is also a baseline: the return to
+    expect given the teammates' actions and not the agent's (Cohen et al. 2021, arXiv:2111.05992).
+    """
+
+    own: Embedding
+    others: tuple[Embedding | None, ...]
+    """For each role of teammate. None stands for the agent's own."""
+    attention: Attention
+    torso: MLP
+    head: Dense
+    pooled: bool = eqx.field(static=True)
+    recurrent: bool = eqx.field(static=True)
+
+    def __init__(
+        self, reader: Reader, config: NetworkConfig, actors_width: int, rng: np.random.Generator
+    ) -> None:
+        assert reader.team is not None
+        hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
+        width, plain = (hidden or [_USUAL_WIDTH])[0], config.model_copy(update={"custom": None})
+        self.pooled, self.recurrent = reader.team.pooled, config.memory is not None
+        self.own = Embedding(reader, config, width, self.pooled, rng)
+        self.others = tuple(
+            None if theirs is reader else Embedding(theirs, plain, width, self.pooled, rng)
+            for _, theirs in reader.mates
+        )
+        self.attention = Attention(width, rng)
+        inputs = width * (1 if self.pooled else 2) + 1 + actors_width * self.recurrent
+        self.torso = MLP((inputs, *hidden), config.activation, rng)
+        self.head = Dense.create(self.torso.width, 1, 0.0, rng)
+
+    def estimates(self, features: Features, actors: Float[Array, "B H"]) -> tuple[Array, ...]:
+        """Return the value, and where rewards are pooled the baseline."""
+        assert features.present is not None
+        own = self.own(features, None)[0]
+        observing, acting, flags = [own[:, None]], [own[:, None]], [features.present[:, None]]
+        for embedding, mates in zip(self.others, features.mates, strict=True):
+            seats = mates.present.shape
+            flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (mates.features, mates.action))
+            seen, acted = (embedding or self.own)(*flat)
+            observing.append(seen.reshape(*seats, -1))
+            acting.append(acted.reshape(*seats, -1))
+            flags.append(mates.present)
+        present = jnp.concatenate(flags, axis=1)
+        beside = [2 * present.mean(1, keepdims=True, dtype=jnp.float32) - 1]
+        beside += [own] * (not self.pooled) + [actors] * self.recurrent
+
+        def estimate(members: Sequence[Array]) -> Array:
+            team = self.attention(jnp.concatenate(members, axis=1), present)
+            return self.head.after_mlp(self.torso(jnp.concatenate([team, *beside], axis=1)))[:, 0]
+
+        return (estimate(observing), estimate(acting)) if self.pooled else (estimate(observing),)
+
+
+def _layer_norm(x: Float[Array, "B H"]) -> Float[Array, "B H"]:
+    centred = x - x.mean(1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.mean(centred**2, 1, keepdims=True) + 1e-5)

@@ -1,0 +1,141 @@
+"""One role's agents in a group of envs: who acts for them, and what is kept of it."""
+
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from podrace.core.actions import ActionDecoder
+from podrace.core.learner import Version
+from podrace.core.lineup import LIVE, Effort
+from podrace.core.spaces import Array, RoleSpec
+from podrace.core.steps import Agents, Deciding, Ended, select
+from podrace.nets.policy import Policy
+from podrace.runtime.bookkeeper import Bookkeeper
+from podrace.runtime.huddle import Huddle
+from podrace.runtime.policies import Policies
+from podrace.runtime.recall import Recall
+from podrace.runtime.recorder import Recorder
+from podrace.runtime.scripts import Script
+from podrace.runtime.seating import LEARNING, Parts, Seating
+
+
+class Stage(NamedTuple):
+    """What the casts of one group share."""
+
+    first_env: int
+    envs: int
+    policies: Policies
+    device: Any
+    rng: np.random.Generator
+    greedy: bool
+    """Whether networks take their most likely actions."""
+    seating: Seating
+    huddle: Huddle | None
+
+
+class Cast:
+    """Only agents that are learning reach the recorder. The rest cost their inference alone."""
+
+    def __init__(self, role: str, spec: RoleSpec, stage: Stage, version: Version) -> None:
+        self.role, self.spec, self._stage = role, spec, stage
+        self.decode, self.books = ActionDecoder(spec), Bookkeeper(stage.first_env)
+        self.waiting: Deciding | None = None
+        self._state_size = stage.policies.roster.network(role).state_size
+        self._view = stage.policies.roster.team_view(role, spec)
+        self._recalls: dict[int, Recall] = {}
+        self._frozen: dict[int, Policy | Script] = {}
+        self._learning_teams: frozenset[int] | None = None
+        self._usual_rows = 0
+        self.begin(version, 0)
+
+    def begin(self, version: Version, tick: int) -> None:
+        """A change of turn drops the open transitions, which nobody would close."""
+        stage, self._version = self._stage, version
+        self._live = stage.policies.live(self.role, self.spec, version, stage.device)
+        self._frozen = {n: it for n, it in self._frozen.items() if n in version.lineup.frozen}
+        self.effort: dict[tuple[str, bool], Effort] = {}
+        if (teams := stage.seating.learning_teams(self.role)) != self._learning_teams:
+            self._learning_teams = teams
+            self.recorder = Recorder(stage.first_env, self.spec.action_dims)
+            if self.waiting is not None:
+                self._sort(self.waiting, tick)
+
+    def ended(self, rows: Ended, tick: int) -> None:
+        parts = self._stage.seating.split(self.role, rows)
+        counted = np.zeros(len(rows.env), bool)
+        for controller, which in parts.items():
+            counted[slice(None) if which is None else which] = controller < 0
+        self.books.ended(rows, tick, counted)
+        if LEARNING in parts:
+            learning = self._with_memory(select(rows, parts[LEARNING]), self._state_size)
+            self.recorder.ended(self._with_team(learning), tick)
+        for recall in self._recalls.values():
+            recall.wipe(rows)
+
+    def asked(self, rows: Deciding, tick: int) -> None:
+        self.books.asked(rows, tick)
+        self._stage.seating.count(rows)
+        self._usual_rows = self._usual_rows or len(rows.env)
+        self._sort(rows, tick)
+
+    def act(self) -> Array:
+        """Return a sampled action for each agent that is `waiting`, in one batch a controller."""
+        assert self.waiting is not None
+        if len(self._parts) == 1:
+            return self._choose(next(iter(self._parts)), self.waiting, None)
+        action = np.empty((len(self.waiting.env), self.spec.action_dims))
+        for controller, which in self._parts.items():
+            action[which] = self._choose(controller, self.waiting, which)
+        return action
+
+    def note_teammates(self) -> None:
+        huddle = self._stage.huddle
+        if huddle and self._view and LEARNING in self._parts:
+            self.recorder.amend(huddle.actions(self.role, self._view, self._learning))
+
+    def _sort(self, rows: Deciding, tick: int) -> None:
+        self.waiting = rows
+        self._parts: Parts = self._stage.seating.split(self.role, rows)
+        if LEARNING in self._parts:
+            learning = select(rows, self._parts[LEARNING])
+            self._learning = self._with_memory(learning, self._state_size)
+            self.recorder.asked(self._with_team(self._learning), tick)
+
+    def _choose(self, controller: int, rows: Deciding, which: Array | None) -> Array:
+        stage, learning = self._stage, controller == LEARNING
+        player = self._player(controller)
+        started, rng = perf_counter(), None if stage.greedy else stage.rng
+        if isinstance(player, Script):
+            action = player.choose(select(rows, which).obs, stage.rng)
+        else:
+            if learning:
+                rows = self._learning
+                action, log_prob, state = player.decide(rows.obs, rng, self._usual_rows)
+                self.recorder.acted(action, log_prob, self._version.number)
+            else:
+                rows = self._with_memory(select(rows, which), player.state_size)
+                action, state = player.choose(rows.obs, rng, self._usual_rows)
+            if state.shape[1]:
+                self._recalls[state.shape[1]].remember(rows, state)
+        effort = self.effort.get(key := (self.role, learning), Effort())
+        self.effort[key] = effort.plus(len(action), perf_counter() - started)
+        return action
+
+    def _player(self, controller: int) -> Policy | Script:
+        if controller in (LEARNING, LIVE):
+            return self._live
+        if controller not in self._frozen:
+            stage, player = self._stage, self._version.lineup.frozen[controller][self.role]
+            ready = stage.policies.frozen(self.role, self.spec, player, stage.device)
+            self._frozen[controller] = ready
+        return self._frozen[controller]
+
+    def _with_memory(self, rows: Agents, size: int) -> Agents:
+        if size and size not in self._recalls:
+            self._recalls[size] = Recall(self._stage.envs, size)
+        return self._recalls[size].attach(rows) if size else rows
+
+    def _with_team(self, rows: Agents) -> Agents:
+        huddle = self._stage.huddle
+        return huddle.attach(self.role, self._view, rows) if huddle and self._view else rows

@@ -1,0 +1,71 @@
+"""Who controls each team in each of a group's envs."""
+
+import numpy as np
+
+from podrace.core.errors import EnvError
+from podrace.core.lineup import FIXED, LIVE, Lineup, Results
+from podrace.core.spaces import Array
+from podrace.core.steps import Deciding, Ended, Matches
+
+LEARNING = -3
+"""Beside the numbers of a seating: live, and recorded."""
+
+Parts = dict[int, Array | None]
+"""Each controller's rows. None stands for all of them."""
+
+
+class Seating:
+    def __init__(self, envs: int, first_env: int, rng: np.random.Generator) -> None:
+        self._envs, self._first_env, self._rng = envs, first_env, rng
+        self._seats: Array | None = None
+        self._results: list[Results] = []
+
+    def begin(self, lineup: Lineup) -> None:
+        self.lineup, self.teams = lineup, lineup.seatings.shape[1]
+        self._thresholds = np.cumsum(lineup.chances)[:-1] / lineup.chances.sum()
+        self._learns = np.array([team in lineup.learning for team in range(self.teams)])
+        self.decisions = np.zeros(self.teams, int)
+        if self._seats is None:
+            self._seats = self._draw(self._envs)
+
+    def learning_teams(self, role: str) -> frozenset[int]:
+        idle = role in self.lineup.resting or role in self.lineup.frozen.get(FIXED, ())
+        return frozenset() if idle else self.lineup.learning
+
+    def split(self, role: str, rows: Deciding | Ended) -> Parts:
+        assert self._seats is not None
+        fixed = role in self.lineup.frozen.get(FIXED, ())
+        if self.teams == 1:
+            return {FIXED if fixed else LEARNING if self.learning_teams(role) else LIVE: None}
+        if rows.team is None:
+            raise EnvError(f"The env has teams, but gave none for the agents of role {role!r}.")
+        who = self._seats[rows.env, rows.team]
+        if fixed:
+            replacing = [number for number, it in self.lineup.frozen.items() if role in it]
+            who[~np.isin(who, replacing)] = FIXED
+        elif self.learning_teams(role):
+            who[(who == LIVE) & self._learns[rows.team]] = LEARNING
+        found = sorted(set(who.tolist()))
+        return {found[0]: None} if len(found) == 1 else {c: (who == c).nonzero()[0] for c in found}
+
+    def count(self, rows: Deciding) -> None:
+        if self.teams > 1 and rows.team is not None:
+            self.decisions += np.bincount(rows.team, minlength=self.teams)
+
+    def finish(self, matches: Matches, tick: int) -> None:
+        """Note the results, and seat the matches that now begin."""
+        assert self._seats is not None
+        env, ticks = matches.env, np.full(len(matches.env), tick)
+        self._results.append(Results(env + self._first_env, ticks, self._seats[env], *matches[1:]))
+        self._seats[env] = self._draw(len(env))
+
+    def flush(self) -> tuple[frozenset[int], Results | None]:
+        """Return who is still playing, and the results since the last call."""
+        assert self._seats is not None
+        results, self._results = self._results, []
+        return frozenset(self._seats.ravel().tolist()), Results.join(results) if results else None
+
+    def _draw(self, matches: int) -> Array:
+        return self.lineup.seatings[
+            self._thresholds.searchsorted(self._rng.random(matches), "right")
+        ]

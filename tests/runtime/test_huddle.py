@@ -1,0 +1,72 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import podrace
+from podrace.config.layers import python_layer, target_layer
+from podrace.config.resolve import resolve
+from podrace.core.learner import Version
+from podrace.core.teammates import SELF
+from podrace.envs.pulse import Pulse
+from podrace.envs.source import EnvSource
+from podrace.runtime.actor import Actor
+from podrace.runtime.policies import Policies
+from podrace.runtime.roster import Roster
+from tests.support.games import game_with
+
+
+def collect(most):
+    settings = {"algorithm": {"name": "poca", "max_teammates": most}, "teams": {"all": "*"}}
+    resolved = resolve([target_layer(game_with("Crowd", length=7)), python_layer("", settings)])
+    made = []
+    source = dataclasses.replace(EnvSource.find(resolved), outermost=lambda g: made.append(g) or g)
+    env = source.open(Pulse(), range(3), 0)
+    env.reset([0, 1, 2])
+    roster = Roster(resolved.config, env.roles, env.teams)
+    actor = Actor(env, 0, [0, 1, 2], Policies(roster, 0), np.random.default_rng(0))
+    rounds = [actor.collect(Version(0, {}), 10) for _ in range(5)]
+    views = {role: roster.team_view(role, spec) for role, spec in env.roles.items()}
+    return rounds, views, [game.env.ledger for game in made]
+
+
+def teammates(view, obs, row):
+    """Return each one's name, the tick of its observation, and its action."""
+    return {
+        f"{mates.role}_{int(number)}": (tick, action[0])
+        for mates in view.mates
+        for (number, tick), action, present in zip(
+            *(obs[key][row] for key in (mates.entry(""), mates.action, mates.present)), strict=True
+        )
+        if present
+    }
+
+
+def test_a_transition_has_its_teammates_their_rewards_and_their_future():
+    rounds, views, ledgers = collect(most=6)
+
+    outlived = last_of_all = 0
+    for role, got in (item for each in rounds for item in each.transitions.items()):
+        following = got.next_obs()
+        for row, (env, tick) in enumerate(zip(got.env, got.tick, strict=True)):
+            name, step = f"{role}_{int(got.obs[''][row, 0])}", ledgers[env][tick]
+            acting = {other: (tick, a) for other, a in step["actions"].items() if other != name}
+            assert teammates(views[role], got.obs, row) == acting
+            assert got.reward[row] == sum(step["rewards"].values()) + 100
+
+            living = set(step["living"]) - {name}
+            ticks = {k: v[0] for k, v in teammates(views[role], following, row).items()}
+            assert ticks == dict.fromkeys(living, tick + 1)
+            died = name not in step["living"]
+            assert got.terminated[row] == (died and not living)
+            assert got.truncated[row] == ((died or tick % 7 == 6) and not got.terminated[row])
+            assert following[SELF][row] != (died and any(it[:3] == role for it in living))
+            outlived += died and bool(living)
+            last_of_all += got.terminated[row]
+    assert outlived > 50
+    assert last_of_all > 2
+
+
+def test_a_team_too_big_for_the_critic_is_refused():
+    with pytest.raises(podrace.InputError, match=r"room for 1. Raise algorithm\.max_teammates"):
+        collect(most=1)
