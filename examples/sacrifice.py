@@ -2,16 +2,16 @@
 
     podrace train examples/sacrifice.py:Sacrifice --set algorithm.name=poca --steps 1e5
 
-One agent of three, chosen at random, can give its life to open the door. The others must then walk
-out. Dying costs 0.5, and the dead get no share of the prize of 2, so an agent that counts only its
-own rewards never opens the door.
+One agent of three, chosen at random, can give its life in the first step to open the door. The
+others must then walk out. Dying costs 0.5, and the dead get no share of the prize of 2, so an agent
+that counts only its own rewards never opens the door.
 """
 
 import numpy as np
 from gymnasium import spaces
 
 WAIT, WALK, DIE = range(3)
-DISTANCE, TIME_LIMIT = 2, 12
+DISTANCE, TIME_LIMIT = 2, 6
 
 
 class Sacrifice:
@@ -32,7 +32,8 @@ class Sacrifice:
         self._steps += 1
         for agent, action in actions.items():
             self._walked[agent] += int(self._open and action == WALK)
-        obs, dead = self._observe(), [agent for agent in actions if actions[agent] == DIE]
+        obs = self._observe()
+        dead = [agent for agent in actions if actions[agent] == DIE and self._steps == 1]
         self._open |= self._keeper in dead
         for agent in dead:
             del self._walked[agent]

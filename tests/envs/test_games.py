@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import types
 from itertools import islice
 
 import numpy as np
@@ -199,3 +200,33 @@ def test_check_names_the_teams_and_an_agent_that_leaves_its_space():
     assert len(report.problems) == 1
     assert "for agent 'mouse', observation[2]" in report.problems[0]
     assert podrace.check("openspiel:leduc_poker", steps=200).ok
+
+
+def test_a_rival_that_waits_for_its_turn_is_found_in_agents_or_else_refused():
+    class Later(Duel):
+        def __init__(self, agents):
+            super().__init__()
+            self.agents, self.observation_space = agents, self.observation_spaces["player_0"]
+
+        def reset(self, seed=None):
+            return {"player_0": super().reset(seed)[0]["player_0"]}, {}
+
+    def unlisted(agents):
+        inner = Later(agents)
+        names = ("agents", "observation_space", "action_space", "reset", "step")
+        return types.SimpleNamespace(**{name: getattr(inner, name) for name in names})
+
+    assert len(play(lambda: unlisted(["player_0", "player_1"]), 3)[0].teams) == 2
+    with pytest.raises(podrace.InputError, match="'player_1' joined late"):
+        play(lambda: unlisted([]), 3)
+
+
+def test_an_agent_that_sits_out_steps_still_gets_the_groups_reward():
+    class Paid(Duel):
+        def step(self, actions):
+            obs, _, *flags, _ = super().step(actions)
+            return obs, {}, *flags, {name: {"group_reward": 1} for name in self.possible_agents}
+
+    _, steps, _ = play(lambda: Paid(["often", "rarely"], period=4), 4)
+    rows = steps[4].reports["rarely"].deciding
+    assert (rows.reward.tolist(), rows.group_reward.tolist()) == ([4], [4])

@@ -18,7 +18,7 @@ from podrace.runtime.courier import Courier
 from tests.league.test_ratings import TEAMS, results
 from tests.support import train
 from tests.support.games import GAMES, game_with
-from tests.support.replay import replays, train_replay
+from tests.support.replay import NAME, replays, train_replay
 
 ENVS, LENGTH = 8, 16
 ROUND = ENVS * LENGTH
@@ -139,6 +139,9 @@ def test_a_resume_restores_the_pool_the_ratings_and_the_turn():
     kept = {path.stem for path in (run.path / "snapshots").iterdir()}
     assert set(run.league["pool"]) <= kept
     assert "cat-0001" not in kept
+    others = {"kwargs": {"names": ["cat", "dog"]}}
+    with pytest.raises(podrace.InputError, match="a run keeps its teams"):
+        podrace.resume(run.path, env=game_with("Duel") | others, stop={"steps": 10**4})
     with pytest.raises(podrace.InputError, match="a run keeps its teams"):
         podrace.resume(run.path, roles={"cat": {"fixed": "random"}}, stop={"steps": 10**4})
 
@@ -162,6 +165,22 @@ def test_the_weights_are_the_same_for_any_workers(lag):
         {"workers": 2, "inference": "local"} if lag else {"workers": 3, "inference": "central"}
     )
     assert outcome(workers=0) == outcome(**workers)
+
+
+def test_a_budget_far_too_large_does_not_starve_the_pool():
+    stop = {"steps": 10**9, "when": "round >= 17"}
+    assert train_replay(game_with("Duel"), {"signs": True}, stop=stop).summary["snapshots"] == 3
+
+
+def test_a_snapshot_starts_its_own_role_and_leaves_the_others_alone():
+    run, _ = duel(2, {}, {"names": RIVALS}, roles={"cat": {"network": {"hidden": [3]}}})
+    settings = {"algorithm": {"name": NAME}, "layout": {"workers": 0}, "stop": {"steps": 1}}
+    for source in (run.path, run.path / "snapshots/cat-0001.safetensors"):
+        other = game_with("Duel", names=["cat", "dog"])
+        new = podrace.train(other, init_from=source, quiet=True, **settings)
+        widths = [podrace.load(new.path, role=role).leaves[0].shape[1] for role in ("cat", "dog")]
+        assert widths == [3, 64]
+        assert "mouse" not in (new.path / "config.yaml").read_text()
 
 
 def test_weights_that_a_worker_has_are_not_sent_again():
@@ -197,6 +216,7 @@ def test_a_fixed_role_is_a_function_or_random_or_a_copy_of_a_saved_run():
     source.path.rename("gone")
     podrace.resume(run.path, stop={"steps": 4 * ROUND}, quiet=True)
     assert podrace.load(run.path, role="mouse").act(np.zeros(3)) == 5
+    assert podrace.evaluate(run.path / "snapshots/cat-0001.safetensors").roles["mouse"] > 0
 
     with pytest.raises(
         podrace.InputError, match=r"cannot play role 'mouse'.*Box\(4\), not Box\(3\)"
@@ -248,6 +268,9 @@ def test_eval_plays_runs_and_snapshots_against_each_other():
     assert result.returns == [length * 8 / 64 for length in result.lengths]
     assert result.statistics()["win_rate"] == 1 / 3
     assert podrace.evaluate(cat, against=mouse).statistics()["loss_rate"] == 1
+    assert (
+        podrace.evaluate(cat, against=mouse, eval={"max_episode_steps": 2}).contests[0].draws == 10
+    )
     assert list(podrace.evaluate(run.path).roles) == RIVALS
     with pytest.raises(podrace.InputError, match="no weights for 'mouse'"):
         podrace.evaluate(cat)

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import podrace
+from podrace.api.casting import lonely_roles
+from podrace.config.layers import python_layer
+from podrace.config.resolve import resolve
 from tests.support import ROOT, command, train
 from tests.support.games import Secret, game_with
 
@@ -59,6 +62,13 @@ def test_only_a_centralised_critic_knows_what_a_teammate_of_another_role_sees():
     assert podrace.load(run.path, role="scout").value([1]) == pytest.approx(1, abs=0.6)
 
 
+def test_a_team_critic_with_no_team_draws_a_warning():
+    teams = {"guard": {"guard": 1}, "scouts": {"scout": 2}}
+    config = resolve([python_layer("", {"env": Secret, "algorithm": "mappo"})]).config
+    ((kind, message),) = lonely_roles(config, teams)
+    assert (kind, message[:12]) == ("no_teammates", "Role 'guard'")
+
+
 def test_the_magnet_stops_plain_self_play_from_circling():
     def distance(**magnet):
         """How far the policy strays from the equilibrium, late in the run."""
@@ -70,6 +80,7 @@ def test_the_magnet_stops_plain_self_play_from_circling():
             self_play={"opponents": "latest"},
             stop={"steps": 25_000},
         )
+        assert run.summary["alarms"][0]["kind"] == "blind_seats"
         return np.log(3) - np.mean([row["learn/entropy"] for row in run.metrics[-20:]])
 
     assert distance(magnet_coef=2, magnet_rate=0.1) < 0.01 < 0.05 < distance()

@@ -9,7 +9,7 @@ import numpy as np
 
 from podrace.api.players import Opponent
 from podrace.core.learner import Version
-from podrace.core.lineup import FIXED, LIVE, Contestant, Lineup, Results
+from podrace.core.lineup import FIXED, LIVE, Contestant, Lineup
 from podrace.core.spaces import Array, Arrays
 from podrace.core.steps import Teams
 from podrace.core.transitions import Episodes
@@ -17,15 +17,18 @@ from podrace.runtime.evaluation import Court, Played
 
 
 class Contest(NamedTuple):
-    """The matches from one seat against one opponent. A win is over every other team."""
+    """The matches from one seat against one opponent. A win is over every other team.
+
+    One that was cut off is a draw, and is in neither mean.
+    """
 
     opponent: str
     team: str
     wins: int
     draws: int
     losses: int
-    mean_return: float
-    opponent_mean_return: float
+    mean_return: float | None
+    opponent_mean_return: float | None
 
 
 @dataclass(frozen=True)
@@ -98,17 +101,18 @@ def assess(
             lineup = Lineup.single(seats, {0: opponent.players, **standing})
             sessions.append(played := court.play(Version(0, weights, lineup), None))
             ours.append(list(teams[names[seat]]))
-            if played.results is not None:
-                contests.append(_contest(played.results, seat, opponent.label, names[seat]))
+            contests.append(Contest(opponent.label, names[seat], *_contest(played, seat)))
     return _evaluation(sessions, ours, contests)
 
 
-def _contest(results: Results, seat: int, opponent: str, team: str) -> Contest:
+def _contest(played: Played, seat: int) -> tuple[int, int, int, float | None, float | None]:
+    if (results := played.results) is None or not len(results.env):
+        return 0, played.unfinished, 0, None, None
     others = [other for other in range(results.seats.shape[1]) if other != seat]
     score = np.min([results.score(seat, other) for other in others], axis=0)
-    counts = (int((score == value).sum()) for value in (1, 0.5, 0))
-    returns = (float(results.returns[:, which].mean()) for which in (seat, others))
-    return Contest(opponent, team, *counts, *returns)
+    wins, draws, losses = (int((score == value).sum()) for value in (1, 0.5, 0))
+    ours, theirs = (float(results.returns[:, which].mean()) for which in (seat, others))
+    return wins, draws + played.unfinished, losses, ours, theirs
 
 
 def _evaluation(

@@ -1,7 +1,9 @@
 """Holds the settings of roles, teams and self-play against the env, before a run starts."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
+from podrace.config.layers import merge
 from podrace.config.league import EVERY_TEAM, SelfPlayConfig
 from podrace.config.resolve import Resolved
 from podrace.config.schema import Config
@@ -10,11 +12,36 @@ from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 
 
+def without_strays(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) -> Resolved:
+    """Drop the roles that only saved weights name, if the env is known to lack them."""
+    given = merge([layer for layer in resolved.layers if not layer.inherited]).get("roles", {})
+    wanted = {*specs, *map(str, given)}
+    roles = {name: it for name, it in resolved.config.roles.items() if name in wanted or not teams}
+    return replace(resolved, config=resolved.config.model_copy(update={"roles": roles}))
+
+
+def lonely_roles(config: Config, teams: Teams) -> list[tuple[str, str]]:
+    """Warn of a critic that was to read a team, and has only its own agent."""
+    roles = dict.fromkeys(role for cast in teams.values() for role in cast)
+    return [
+        (
+            "no_teammates",
+            f"Role {role!r} has no teammates, so {algorithm.name} does no more than ppo. If the "
+            "roles cooperate, set teams to {all: '*'}.",
+        )
+        for role in roles
+        if (algorithm := config.algorithm_of(role)).TEAM
+        and not (config.role(role).fixed or getattr(algorithm, "max_teammates", None))
+        and all(sum(cast.values()) == 1 for cast in teams.values() if role in cast)
+    ]
+
+
 def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) -> None:
     config = resolved.config
     roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]
     for name, settings in config.roles.items():
-        if name not in roles and not (settings.agents and len(teams) < 2):
+        named = any(name in it.data.get("roles", ()) for it in resolved.layers if not it.inherited)
+        if named and name not in roles and not (settings.agents and len(teams) < 2):
             problem = "no agent is in" if settings.agents else "the env has no"
             raise resolved.error(f"roles.{name}", _unknown(f"{problem} role", name, roles))
         if settings.fixed and settings.stop:

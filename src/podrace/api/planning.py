@@ -6,7 +6,7 @@ import importlib
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
-from podrace.api.casting import check_cast
+from podrace.api.casting import check_cast, lonely_roles, without_strays
 from podrace.api.interrupts import Interrupts
 from podrace.api.players import Opponent, find_opponents, fixed_players
 from podrace.config.resolve import Resolved
@@ -62,11 +62,17 @@ def make_plan(
     may_compile = asked.inference in ("auto", "compiled") and asked.workers in ("auto", 0)
     packed, inline_because = _pack(config, source)
     probe = _probe(resolved, source, packed, may_compile, interrupts, reaper)
-    check_cast(resolved, probe.roles, probe.teams)
+    resolved = without_strays(resolved, probe.roles, probe.teams)
+    config, cast = resolved.config, (probe.roles, probe.teams)
+    check_cast(resolved, *cast)
+    league = resumed and resumed.progress["league"]
+    if resumed and (league["teams"] if league else []) != [*probe.teams] * (len(probe.teams) > 1):
+        raise resolved.error(
+            "env", "a run keeps its teams, and this env has others. Use --init-from."
+        )
     fixed = fixed_players(resolved, probe.roles, resumed)
-    opponents = find_opponents(
-        resolved, probe.roles, probe.teams, probe.roles.keys() - fixed.keys()
-    )
+    learning = probe.roles.keys() - fixed.keys()
+    opponents = find_opponents(resolved, *cast, learning) if config.eval.every_steps else []
     envs, groups, instances = _sizes(resolved, source, probe)
     needs = footprint(config, envs, probe.roles, probe.crowds)
     envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > _NOISE_BYTES)
@@ -103,7 +109,8 @@ def make_plan(
 
     filled = rollout.model_copy(update={"envs": envs, "groups": groups})
     config = config.model_copy(update={"rollout": filled})
-    placed = devices, layout, reason, [*probe.warnings, *warnings]
+    warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
+    placed = devices, layout, reason, warnings
     return Plan(config, source, probe, envs, groups, *placed, fixed, opponents)
 
 

@@ -9,13 +9,17 @@ from pathlib import Path
 from podrace.config.layers import Layer, file_layer, merge
 from podrace.config.resolve import Resolved
 from podrace.config.schema import NetworkConfig
-from podrace.config.yaml_writer import NOT_STORED, differences, find_not_stored
+from podrace.config.yaml_writer import NOT_STORED, find_not_stored
 from podrace.core.errors import InputError
 from podrace.core.references import reference_to
 from podrace.core.spaces import RoleSpec
+from podrace.core.steps import SOLE_ROLE
 from podrace.runs import checkpoints
 from podrace.runs.checkpoints import Checkpoint, Shelf
 from podrace.runs.folder import CONFIG, Run
+
+_NOT_SHAPE = ("initial_std", "sequence_length", "custom")
+"""A custom network may have moved, so it is held only to the shapes of its weights."""
 
 
 def open_checkpoint(path: str | os.PathLike[str], which: str | int) -> tuple[Checkpoint, Path]:
@@ -47,23 +51,27 @@ def network_layer(checkpoint: Checkpoint, file: Path) -> Layer:
         for role, saved in checkpoint.roles.items()
         if role not in checkpoint.progress.get("fixed", ())
     }
-    first = next(iter(networks.values()))
+    if list(networks) == [SOLE_ROLE]:
+        return Layer(str(file), {"network": networks[SOLE_ROLE]}, inherited=True)
     roles = {
-        role: {"network": differences(it, first)} for role, it in networks.items() if it != first
+        role: {"network": {key: value for key, value in it.items() if key not in _NOT_SHAPE}}
+        for role, it in networks.items()
     }
-    return Layer(str(file), {"network": first, "roles": roles})
+    return Layer(str(file), {"roles": roles}, inherited=True)
 
 
 def check_fit(resolved: Resolved, checkpoint: Checkpoint, roles: Mapping[str, RoleSpec]) -> None:
     config = resolved.config
-    played = {role: it for role, it in checkpoint.roles.items() if not config.role(role).fixed}
+    played = {
+        role: saved
+        for role, saved in checkpoint.roles.items()
+        if not config.role(role).fixed and (role in roles or role in config.roles)
+    }
     for role, saved in played.items():
         section = f"roles.{role}.network" if config.role(role).network else "network"
         needed = NetworkConfig.model_validate(saved.network)
         for name, value in config.network_of(role):
-            # A custom network may have moved, so it is held only to the shapes of its weights.
-            free = name in ("initial_std", "sequence_length", "custom")
-            if not free and value != getattr(needed, name):
+            if name not in _NOT_SHAPE and value != getattr(needed, name):
                 raise resolved.error(
                     f"{section}.{name}",
                     f"the saved weights need {section}.{name} to be {saved.network[name]}.",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -184,7 +185,7 @@ class _Launch(ExitStack):
             }
             check_statistics(resolved, metrics, roles_known=bool(plan.probe.teams))
             if checkpoint is not None:
-                check_fit(resolved, checkpoint, plan.probe.roles)
+                check_fit(replace(resolved, config=plan.config), checkpoint, plan.probe.roles)
             for role, spec in plan.probe.roles.items():
                 # Building a user's network now finds its faults before there is a folder.
                 if (network := config.network_of(role)).custom and role not in plan.fixed:

@@ -24,6 +24,7 @@ from podrace.envs.source import EnvSource
 from podrace.envs.video import Video
 from podrace.nets.model import Blueprint
 from podrace.nets.policy import Policy
+from podrace.runs.checkpoints import Shelf
 from podrace.runs.folder import CONFIG, Run
 from podrace.runtime.devices import start_jax
 from podrace.runtime.evaluation import Court
@@ -118,7 +119,9 @@ def evaluate_run(
         check_fit(resolved, checkpoint, specs)
         if teams:
             check_cast(resolved, specs, teams)
-        fixed = fixed_players(resolved, specs, checkpoint)
+        is_snapshot = not checkpoint.progress and Shelf(folder).entries()
+        has_copies = Shelf(folder).get("latest")[0] if is_snapshot else checkpoint
+        fixed = fixed_players(resolved, specs, has_copies)
         weights = {
             r: saved.state.weights for r, saved in checkpoint.roles.items() if r not in fixed
         }

@@ -42,11 +42,11 @@ def describe_evaluation(result: Evaluation, video: Path | None) -> str:
     ]
     if len(result.roles) > 1 and not result.contests:
         lines += [f"Role {role}: mean return {value:,.5g}." for role, value in result.roles.items()]
-    lines += [
-        f"As {it.team} against {it.opponent}: won {it.wins}, drew {it.draws}, lost {it.losses}. "
-        f"Mean return {it.mean_return:,.5g} against {it.opponent_mean_return:,.5g}."
-        for it in result.contests
-    ]
+    for opponent, team, wins, draws, losses, ours, theirs in result.contests:
+        returns = "" if ours is None else f" Mean return {ours:,.5g} against {theirs:,.5g}."
+        lines.append(
+            f"As {team} against {opponent}: won {wins}, drew {draws}, lost {losses}.{returns}"
+        )
     if result.unfinished:
         lines.append(
             f"{result.unfinished} had not ended at eval.max_episode_steps, and were cut off."

@@ -22,6 +22,8 @@ class Layer:
     source: str
     data: dict[str, Any]
     lines: Mapping[Key, int] = field(default_factory=dict)
+    inherited: bool = False
+    """Whether it comes from saved weights, and not from the user."""
 
     def depth_of(self, key: Key) -> int:
         """Return how much of a path is set here."""

@@ -22,7 +22,7 @@ def to_data(config: Config) -> dict[str, Any]:
     data = _plain(config.model_dump(), in_arguments=False)
     for role in data["roles"].values():
         for section in ("algorithm", "network"):
-            own = differences(role.pop(section) or {}, data[section])
+            own = _differences(role.pop(section) or {}, data[section])
             role |= {section: own} if own else {}
     return data
 
@@ -31,7 +31,7 @@ def section_data(section: Section) -> dict[str, Any]:
     return _plain(section.model_dump(), in_arguments=False)
 
 
-def differences(settings: dict[str, Any], base: dict[str, Any]) -> dict[str, Any]:
+def _differences(settings: dict[str, Any], base: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in base or base[key] != value}
 
 

@@ -28,6 +28,10 @@ SAME_EPISODES = (
     "The env is random, but its seed changes nothing, so every copy plays the same episodes. Call "
     "super().reset(seed=seed), and draw only from self.np_random."
 )
+_BLIND_SEATS = (
+    "The players share weights, and their observations do not show their seats. Unless the game is "
+    "symmetric, give each its own role, with roles.NAME.agents."
+)
 _STATEFUL_WRAPPERS = {
     "NormalizeObservation": "Its statistics are not saved, so the policy will fail once it is "
     "loaded. Remove it: network.normalize_observations does that job.",
@@ -138,6 +142,7 @@ def probe_env(
         compiled = type(made[0]).__name__ == "JaxEnvs"  # Naming the class would load JAX.
         warnings = [("stateful_wrapper", text) for text in wrapper_warnings(made[0])]
         warnings += made[0].warnings if compiled else []
+        instance = made.pop()
         made.clear()
         if compiled and may_compile:
             return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
@@ -159,6 +164,9 @@ def probe_env(
             if index >= _FEWEST_STEPS and perf_counter() - started > _TIMING_S:
                 break
         width, teams, resident = env.num_envs, teams_of(env), process.memory_info().rss
+        if getattr(instance, "seats_look_alike", False) and len(roles) == 1:
+            warnings.append(("blind_seats", _BLIND_SEATS))
+        del instance
         uses_global = global_generator_state() != generators
         repeats_in_place = trace(env, streams, len(first)) == first
 

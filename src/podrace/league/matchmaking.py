@@ -19,7 +19,8 @@ from podrace.league.sides import Sides
 from podrace.league.standings import Standings
 from podrace.league.turns import Turns
 
-_USUAL_SNAPSHOTS = 40
+_FEWEST_SNAPSHOTS = 40
+_FIRST_INTERVAL_ROUNDS = 8
 
 
 class OneTeam:
@@ -54,9 +55,7 @@ class League:
         for number in saved.get("active", ()):
             self.bench.admit(number)
 
-        every, swap = settings.snapshot_every, settings.swap_every
-        self._snapshot_every = config.stop.steps / _USUAL_SNAPSHOTS if every == "auto" else every
-        self._swap_every = self._snapshot_every / settings.active if swap == "auto" else swap
+        self._first_interval = _FIRST_INTERVAL_ROUNDS * groups[-1].stop * config.rollout.length
         self._generations: list[int] = list(saved.get("generations", [0] * len(self.sides)))
         self._since_snapshot: list[int] = list(saved.get("since_snapshot", [0] * len(self.sides)))
         self._since_swap: int = saved.get("since_swap", 0)
@@ -67,7 +66,8 @@ class League:
         with span("league"):
             if played is not None:
                 self._hear(played)
-            self._take_snapshots(clock.env_steps, roles)
+            snapshot_every, swap_every = self._intervals(clock)
+            self._take_snapshots(clock.env_steps, roles, snapshot_every)
             sides = (self.sides[side] for side in self.sides.of_team)
             able = [team for team, side in enumerate(sides) if set(side.roles) - roles.resting]
             self.learning = self.turns.advance(played, clock.version, able)
@@ -77,7 +77,7 @@ class League:
             priority = self.standings.priority if mode == "prioritised" else lambda snapshot: 1.0
             seats = enumerate(self.sides.of_team)
             rivals = {side for seat, side in seats if pooled and self.learning - {seat}}
-            due = self._since_swap >= self._swap_every
+            due = self._since_swap >= swap_every
             if self.bench.refresh(rivals, clock.version, due, priority):
                 self._since_swap = 0
             seatings = self.bench.seatings(self.learning, self._settings.latest_share, priority)
@@ -97,6 +97,14 @@ class League:
             "digests": list(self._digests),
         }
 
+    def _intervals(self, clock: Clock) -> tuple[float, float]:
+        """Left to `auto` they grow with the run, since its budget may be far more than it needs."""
+        growing = max(self._first_interval, clock.env_steps / 10)
+        auto = min(growing, clock.total_env_steps / _FEWEST_SNAPSHOTS)
+        every, swap = self._settings.snapshot_every, self._settings.swap_every
+        steps = auto if every == "auto" else every
+        return steps, steps / self._settings.active if swap == "auto" else swap
+
     def _hear(self, played: Round) -> None:
         self.bench.hear(played.plays)
         self._since_swap += played.env_steps
@@ -108,13 +116,11 @@ class League:
             seats = np.where(results.seats == LIVE, np.array(live), results.seats)
             self.standings.add(results._replace(seats=seats), live)
 
-    def _take_snapshots(self, env_steps: int, roles: Standing) -> None:
+    def _take_snapshots(self, env_steps: int, roles: Standing, every: float) -> None:
         """A side that has not changed since its last snapshot waits until it has."""
         taken = False
         for index, side in enumerate(self.sides):
-            due = (
-                not self._generations[index] or self._since_snapshot[index] >= self._snapshot_every
-            )
+            due = not self._generations[index] or self._since_snapshot[index] >= every
             if not due or not side.roles or not roles.weights.keys() >= set(side.roles):
                 continue
             now = digest({role: roles.weights[role] for role in side.roles})

@@ -2,14 +2,13 @@
 algorithm:
   name: ppo
   learning_rate: {start: 3e-3, end: 0}
-  gamma: 0.95
-  epochs: 4
+  gamma: 0.9
+  epochs: 3
   minibatch_size: 512
   entropy_coef: 0.1
 network:
-  hidden: [128, 128]
+  hidden: [128]
   activation: relu
-  encoder: flat
   normalize_observations: false
 self_play:
   latest_share: 0.8

@@ -17,4 +17,4 @@ rollout:
   length: 32
   groups: 2
 stop:
-  steps: 400_000
+  steps: 300_000

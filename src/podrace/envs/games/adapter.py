@@ -139,7 +139,7 @@ class Games:
     def _hear(self, env: int, news: News) -> None:
         table = self._tables[env]
         alive = table.alive
-        for name, _, info in (*(ending[:3] for ending in news.ended), *news.deciding):
+        for name, _, info in (*(ending[:3] for ending in news.ended), *news.deciding, *news.idle):
             if name not in alive:
                 table.enter(name, info)
             if GROUP_REWARD in info:
@@ -176,8 +176,10 @@ class Games:
                 gym_spaces.refuse_late_mask(role.spec)
         elif source == "observation" or MASK in info or not role.mask_is_a_guess:
             given = gym_spaces.mask_in(obs if source == "observation" else info, source)
-            mask = rows.obs[MASK][row] = role.spec.flatten_mask(given)
-            if not mask.any():
+            masks = rows.obs[MASK]
+            flat = type(given) is np.ndarray and given.shape == masks.shape[1:]
+            masks[row] = given if flat else role.spec.flatten_mask(given)
+            if not np.count_nonzero(masks[row]):
                 raise ContractError("the action mask allows no action")
 
     def _rows(self, by_role: dict[str, _Rows], role: Role, expected: int) -> _Rows:
@@ -202,4 +204,5 @@ class Games:
 
 def _cut_short(news: News, unreported: Mapping[Name, float]) -> News:
     ended = [*news.ended, *((*asked, False) for asked in news.deciding)]
-    return News((), ended, {**unreported, **news.rewards}, over=True, cut_short=True)
+    rewards = {**unreported, **news.rewards}
+    return News((), ended, rewards, over=True, cut_short=True, idle=news.idle)

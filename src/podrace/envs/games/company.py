@@ -48,9 +48,7 @@ class Company:
         if agent in self.listed:
             return self.listed[agent]
         role, team = self._role(game, agent, info), self._team(agent)
-        if len(self.teams) == 1 and not self._naming.teams:
-            return role, 0
-        if len(self.teams) > 1 and role.name not in self.teams.get(team, ()):
+        if team not in self.teams or (len(self.teams) > 1 and role.name not in self.teams[team]):
             raise InputError(
                 f"Agent {agent!r} joined late, as the first {role.name!r} of team {team!r}. List "
                 "it in the env's possible_agents, or put it in an earlier team under teams."

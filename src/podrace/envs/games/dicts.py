@@ -32,8 +32,10 @@ class _ByName(Game):
     def cast(self) -> Sequence[Name]:
         if listed := getattr(self.env, "possible_agents", None):
             return list(listed)
-        spaces = getattr(self.env, "observation_spaces", None)
-        return list(spaces or sorted(getattr(self.env, "_agent_ids", None) or (), key=str))
+        if spaces := getattr(self.env, "observation_spaces", None):
+            return list(spaces)
+        named = getattr(self.env, "_agent_ids", None) or getattr(self.env, "agents", None) or ()
+        return sorted((agent for agent in named if isinstance(agent, str | int)), key=str)
 
     def spaces(self, agent: Name) -> tuple[Any, Any]:
         return self._space("observation", agent), self._space("action", agent)
@@ -55,6 +57,11 @@ class _ByName(Game):
 
 class Simultaneous(_ByName):
     """Dicts in and dicts out. Each agent that is given an observation and has not ended decides."""
+
+    def cast(self) -> Sequence[Name]:
+        shared = getattr(self.env, "observation_space", None)
+        by_agent = isinstance(shared, gymnasium.spaces.Dict) and self._alive.keys() & shared.keys()
+        return super().cast() or (list(shared.keys()) if shared and by_agent else [])
 
     def reset(self, seed: int | None) -> News:
         result = self.env.reset(seed=seed)
@@ -83,7 +90,7 @@ class Simultaneous(_ByName):
                     alive[agent] = None
         except (TypeError, ValueError, AttributeError):
             raise ContractError(f"{STEP_RESULT}, each a dict by agent") from None
-        deciding, ended = [], []
+        deciding, ended, idle = [], [], []
         for agent in alive:
             obs, info = observations.get(agent), infos.get(agent) or _NO_INFO
             if terminated.get(agent):
@@ -94,10 +101,12 @@ class Simultaneous(_ByName):
                 ended.append((agent, obs, info, over or not cut_short))
             elif obs is not None:
                 deciding.append((agent, obs, info))
+            elif info:
+                idle.append((agent, None, info))
         for agent, *_ in ended:
             del alive[agent]
         nobody_left = not speaks_for_all and not alive and not living
-        return News(deciding, ended, rewards, over or cut_short or nobody_left)
+        return News(deciding, ended, rewards, over or cut_short or nobody_left, idle=idle)
 
 
 class TurnBased(_ByName):

@@ -18,11 +18,15 @@ class News(NamedTuple):
     over: bool = False
     cut_short: bool = False
     """Whether agents that are still alive when it is `over` were only truncated."""
+    idle: Sequence[tuple[Name, None, Info]] = ()
+    """Living agents that sit this step out, and yet have an info."""
 
 
 class Game(ABC):
     together = False
     """Whether its agents are known to be one team."""
+    seats_look_alike = False
+    """Whether agents that decide at once are known to see the same, whichever seat they have."""
 
     def __init__(self, env: Any) -> None:
         self.env = env

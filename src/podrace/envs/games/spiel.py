@@ -71,7 +71,10 @@ class Spiel(Game):
         if seed is not None:
             self._rng.seed(seed)
         self._state, self._paid = self._game.new_initial_state(), [0.0] * len(self._players)
-        return self._advance()
+        news = self._advance()
+        if seed is not None and len(news.deciding) > 1:
+            self.seats_look_alike = np.array_equal(news.deciding[0][1], news.deciding[1][1])
+        return news
 
     def step(self, actions: dict[Name, Any]) -> News:
         if self._state.is_simultaneous_node():
@@ -83,8 +86,7 @@ class Spiel(Game):
     def _advance(self) -> News:
         state, players = self._state, self._players
         while (mover := state.current_player()) == _CHANCE:
-            outcomes, chances = zip(*state.chance_outcomes(), strict=True)
-            state.apply_action(self._rng.choices(outcomes, chances)[0])
+            state.apply_action(_draw(state.chance_outcomes(), self._rng.random()))
         rewards: dict[Name, float] = {}
         if mover == _TERMINAL or not self._pays_at_the_end:
             paid, self._paid = self._paid, state.returns()
@@ -99,3 +101,10 @@ class Spiel(Game):
             if mover != _SIMULTANEOUS or mask.any():
                 deciding.append((players[i], np.array(observe(i), np.float32), {MASK: mask}))
         return News(deciding, (), rewards)
+
+
+def _draw(outcomes: Sequence[tuple[int, float]], point: float) -> int:
+    for outcome, chance in outcomes:
+        if (point := point - chance) < 0:
+            return outcome
+    return outcomes[-1][0]
