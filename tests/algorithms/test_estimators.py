@@ -143,3 +143,11 @@ def test_plain_policy_gradient_holds_transitions_until_their_episodes_end(monkey
 def test_plain_policy_gradient_refuses_endless_episodes():
     with pytest.raises(podrace.PodraceError, match="whole episodes"):
         train(env_with("Corridor", length=10**9), algorithm={"name": "pg", "batch_size": 2})
+
+
+def test_plain_policy_gradient_joins_no_episodes_across_a_change_of_turn(monkeypatch):
+    agent, rng, batches = learner("pg", 2), np.random.default_rng(0), []
+    monkeypatch.setattr(agent._batcher, "add", lambda batch: batches.append(batch) or [])
+    agent.learn(experience([0, 0, 0], [0, 0, 0], rng), Clock(0, 0, 99))
+    agent.learn(experience([0, 0], [0, 1], rng), Clock(9, 0, 99, turn_began=9))
+    assert list(map(len, batches)) == [2]

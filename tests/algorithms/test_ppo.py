@@ -1,6 +1,7 @@
 """PPO's update against a plain NumPy one, and its settings against their definitions."""
 
 import dataclasses
+import weakref
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from podrace.algorithms.ppo import PPO
 from podrace.algorithms.setup import LearnerSetup
 from podrace.config.algorithms import PPOConfig
 from podrace.config.schema import NetworkConfig
+from podrace.core import bulk
 from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
 from podrace.core.spaces import RoleSpec
@@ -215,3 +217,24 @@ def test_degenerate_batches_stay_finite(pay, minibatch_size):
     )
     assert podrace.load(run.path).value([0]) == pytest.approx(pay, abs=0.01)
     np.testing.assert_allclose(podrace.load(run.path).probabilities([0]), 0.5, atol=0.05)
+
+
+def test_the_magnet_trails_the_actor_and_is_saved():
+    ppo = learner(magnet_coef=1, magnet_rate=0.25, learning_rate=0.1)
+    before = head(ppo, "acting.actor")[:-1]
+    ppo.learn(one_step_episodes(), CLOCK)
+    saved = ppo.save()
+    expected = 0.75 * before + 0.25 * head(ppo, "acting.actor")[:-1]
+    np.testing.assert_allclose(saved.training["magnet.head.weight"], expected, atol=1e-6)
+
+    again = learner(magnet_coef=1)
+    again.restore(saved)
+    np.testing.assert_allclose(again.save().training["magnet.head.weight"], expected, atol=1e-6)
+
+
+def test_a_batch_is_let_go_as_soon_as_it_is_learned_from():
+    ppo, data, obs = learner(), one_step_episodes(), bulk.zeros((ROWS, 2), np.float32)
+    ppo.learn(dataclasses.replace(data, obs={"": obs}), CLOCK)
+    watched = weakref.ref(obs)
+    del obs
+    assert watched() is None

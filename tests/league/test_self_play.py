@@ -51,7 +51,7 @@ def snapshot_in(moves):
 
 
 def test_few_true_snapshots_play_at_once_from_both_seats_and_none_is_learned_from():
-    run, matches = duel(40, {"opponents": "uniform", "active": 3, "pool": 10})
+    run, matches = duel(40, {"opponents": "uniform", "active": 3, "pool": 10}, {"period": 3})
 
     playing, seats, live = {}, Counter(), []
     for match in matches:

@@ -70,3 +70,18 @@ def test_extreme_logits_never_choose_an_illegal_action_nor_spoil_a_gradient():
     assert np.isfinite(value)
     assert np.isfinite(gradient).all()
     assert not np.asarray(gradient)[~mask].any()
+
+
+def test_the_divergence_between_two_matches_scipy():
+    outputs = np.array([[0.3, -1, 2, 0.5], [1, 0.2, -3, -0.4]], np.float32)
+    mask, deviations = jnp.array([[True, True, False]]), [0.5, 1.5]
+    ours, other = (
+        ActionDistribution.create((3,), jnp.array([row]), jnp.log(jnp.array([deviation])), mask)
+        for row, deviation in zip(outputs, deviations, strict=True)
+    )
+    p, q = map(stats.norm, outputs[:, 3], deviations)
+    expected = [
+        stats.entropy(*special.softmax(outputs[:, :2], axis=1)),
+        p.expect(lambda x: p.logpdf(x) - q.logpdf(x)),
+    ]
+    np.testing.assert_allclose(ours.kl_to(*other.per_row())[0], expected, rtol=1e-4)

@@ -101,6 +101,8 @@ class OnPolicy(ABC):
         reports = [self._learn_batch(batch, clock) for batch in self._batcher.add(transitions)]
         if not reports:
             return {}
+        # JAX lets go of the observations that it borrowed only at its next call.
+        jax.device_put(np.zeros(1), self._learners.everywhere)
         means = {name: sum(r[name] for r in reports) / len(reports) for name in reports[0]}
         return means | {"max_lag": max(r["max_lag"] for r in reports), "updates": self._updates}
 
