@@ -54,11 +54,11 @@ class Case(NamedTuple):
     seeds: int = 3
 
 
-def team(env: str, name: str, steps: int) -> dict[str, Any]:
+def team(env: str, name: str, steps: int, **more: float) -> dict[str, Any]:
     algorithm = {"name": name, "epochs": 4, "minibatch_size": 512, "learning_rate": 3e-3}
     rollout = {"envs": 32, "length": 25}
     stop = {"steps": steps, "window": 960}
-    return {"env": env, "algorithm": algorithm, "rollout": rollout, "stop": stop}
+    return {"env": env, "algorithm": algorithm | more, "rollout": rollout, "stop": stop}
 
 
 CASES = {
@@ -75,7 +75,7 @@ CASES = {
     "Connect Four": Case({"env": "pettingzoo:connect_four"}, against_random("wins"), seeds=1),
     **{
         f"simple_spread, {name}": Case(
-            team("pettingzoo:simple_spread", name, 100_000), improvement, seeds=1
+            team("pettingzoo:simple_spread", name, 60_000, gamma=0.9), improvement, seeds=1
         )
         for name in ("mappo", "poca")
     },

@@ -73,6 +73,8 @@ def test_few_true_snapshots_play_at_once_from_both_seats_and_none_is_learned_fro
     assert learned.total() > 0.9 * len(live)  # A snapshot looks live in the round that made it.
     assert run.summary["transitions"] == learned.total()
 
+    assert not any("time/compile" in row for row in run.metrics[10:])
+
     names = ["player-0000", *(f"player-{n:04d}" for n in range(32, 41))]
     assert run.summary["league"]["pool"] == names
     policy = podrace.load(run.path / "snapshots/player-0035.safetensors")
@@ -80,6 +82,21 @@ def test_few_true_snapshots_play_at_once_from_both_seats_and_none_is_learned_fro
     ratings = [row["rating"] for row in run.league["ratings"]]
     assert ratings[0] == 0 < ratings[10] < ratings[-1]
     assert sum(row["matches"] for row in run.league["payoffs"]) >= len(matches) - ENVS
+
+
+def test_a_snapshot_keeps_the_weights_and_normaliser_of_its_time():
+    saves = {"every_steps": ROUND, "keep": 9}
+    every_round = {"snapshot_every": ROUND, "opponents": "latest"}
+    run = train(game_with("Duel"), self_play=every_round, checkpoint=saves)
+    snapshot, then, now = (
+        policy.probabilities([0, 20, 500]).tolist()
+        for policy in (
+            podrace.load(run.path / "snapshots/player-0002.safetensors"),
+            podrace.load(run.path, checkpoint=2 * ROUND),
+            podrace.load(run.path),
+        )
+    )
+    assert snapshot == then != now
 
 
 def test_prioritised_play_prefers_the_snapshots_that_win():

@@ -145,10 +145,8 @@ def role_lines(progress: Progress) -> list[list[str]]:
         if "rating" in own:
             line.append(f"rating {own['rating']:,.0f} +/- {own['rating_error']:,.0f}")
         if rate := own["decisions_per_step"]:
-            rare = rate < 0.25
-            line.append(
-                f"decides every {1 / rate:,.0f} steps" if rare else f"{rate:.2g} decisions a step"
-            )
+            often = f"decisions/step {rate:.3g}"
+            line.append(f"decides every {1 / rate:,.0f} steps" if rate < 0.25 else often)
         if "turn_env_steps" in own:
             line.append(f"a turn is {own['turn_env_steps']:,.0f} steps")
         lines.append(line)

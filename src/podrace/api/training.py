@@ -142,10 +142,9 @@ def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:
     }
     met = [str(rule) for rule in stop.budgets if rule.holds(counters)]
     met += [str(rule) for rule in stop.targets if str(rule) == progress["target_reached"]]
-    met += [progress["target_reached"]] * (
-        progress["target_reached"] == EVERY_ROLE
-        and len(still_resting(resolved.config, progress)) == len(progress["resting"])
-    )
+    rules_stand = still_resting(resolved.config, progress) == progress["resting"]
+    if progress["target_reached"] == EVERY_ROLE and rules_stand:
+        met.append(EVERY_ROLE)
     return met[0] if met else None
 
 
@@ -178,7 +177,7 @@ class _Launch(ExitStack):
             from podrace.algorithms.setup import learner_class
             from podrace.nets.model import Blueprint
 
-            roles = sorted({*plan.probe.roles, *config.roles}, key=lambda r: (r in plan.fixed, r))
+            roles = sorted({**plan.probe.roles, **config.roles}, key=plan.fixed.__contains__)
             learners = {role: learner_class(config.algorithm_of(role)) for role in (*roles, "")}
             metrics = {
                 role: getattr(it, "metric_names", list[str])() for role, it in learners.items()

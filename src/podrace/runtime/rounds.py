@@ -28,7 +28,7 @@ class Rounds:
         self._exchange, self._make_learner, self._matchmaker = exchange, make_learner, matchmaker
 
     def add_roles(self, specs: Mapping[str, RoleSpec]) -> None:
-        for role, spec in sorted(specs.items()):
+        for role, spec in specs.items():
             if role not in self.specs:
                 if (learner := self._make_learner(role, spec)) is not None:
                     self.learners[role] = learner
