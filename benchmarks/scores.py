@@ -24,7 +24,7 @@ def solve(env: str, seeds: int = 5, **settings: Any) -> Case:
 BLIND = "benchmarks.envs:cartpole_without_velocities"
 CASES = {
     **{env: solve(env) for env in TARGETS},
-    "LunarLander-v3, lag 1": solve("LunarLander-v3", rollout={"lag": 1}),
+    **{f"LunarLander-v3, lag {n}": solve("LunarLander-v3", 11, rollout={"lag": n}) for n in (0, 1)},
     **{
         f"CartPole-v1, {name}": solve("CartPole-v1", 3, algorithm={"name": name})
         for name in ("impala", "a2c", "pg")

@@ -57,7 +57,7 @@ def test_the_learner_reproduces_a_recurrent_actors_log_probabilities(kind, targe
     network = {"memory": kind, "sequence_length": 5, "normalize_observations": False}
     run = train(target, network=network, algorithm={"learning_rate": 0.01}, stop={"steps": 1024})
     assert max(row["learn/behaviour_kl"] for row in run.metrics) < 1e-9
-    assert Shelf(run.path).get("latest")[0].network["memory"] == kind
+    assert Shelf(run.path).get("latest")[0].roles["agent"].network["memory"] == kind
 
     policy = podrace.load(run.path)
     actions, states = policy.act(np.zeros((3, 4)), state=policy.initial_state(3))

@@ -77,7 +77,9 @@ def check_fit(resolved: Resolved, checkpoint: Checkpoint, roles: Mapping[str, Ro
                     f"the saved weights need {section}.{name} to be {saved.network[name]}.",
                 )
         if setting := find_not_stored(config.network_of(role).model_dump(), section):
-            raise InputError(f"This run's {setting} could not be stored. Give it again.")
+            raise InputError(
+                f"This run's {setting} could not be stored. Give {section}.custom again."
+            )
     if roles and not roles.keys() & checkpoint.roles.keys():
         raise InputError(
             f"The env's roles are {', '.join(roles)}, but the saved weights are for "
