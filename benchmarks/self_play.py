@@ -56,16 +56,16 @@ def example() -> None:
             own = [(a, b) for a, b in pairwise(rows[2:]) if a[f"roles/{role}/in_turn"]]
             steps, seconds = (sum(b[k] - a[k] for a, b in own) for k in ("env_steps", "seconds"))
             costs = (
-                statistics.median(row[key] for row in rows if key in row)
+                statistics.fmean(row[key] for row in rows[2:] if key in row)
                 for key in (f"roles/{role}/{it}decision_us" for it in ("", "frozen_"))
             )
             line = sorted(Path(folder, "snapshots").glob(f"{role}-*"))
-            settings = {"episodes": 32, "stochastic": True, "eval": {"envs": 32}}
+            settings = {"episodes": 16, "stochastic": True, "eval": {"envs": 16}}
             returns = (
                 podrace.evaluate(snapshot, against=opponent, **settings)
                 for snapshot in (line[0], line[-1])
             )
-            scores = (f"{it.mean_return:.1f} ± {it.std_return / 32**0.5:.1f}" for it in returns)
+            scores = (f"{it.mean_return:.1f} ± {it.std_return / 4:.1f}" for it in returns)
             table.append([role, f"{steps / seconds:,.0f}", *(f"{c:.1f}" for c in costs), *scores])
     header = ["Role", "Env steps a second in its turn", "µs a decision, learning", "Frozen"]
     title = "The example game, {placement} with {workers} workers".format(**layout)
@@ -77,10 +77,10 @@ def example() -> None:
     settings["self_play"]["turn_steps"] = {"player": 4096, "generator": 10**6}
     peaks = [
         run_podrace(settings | {"stop": {"steps": steps}}, watch_memory=True).peak_bytes / 1e6
-        for steps in (64_000, 320_000)
+        for steps in (32_000, 160_000)
     ]
     print(
-        "Peak memory, 64,000 and 320,000 steps into a generator's turn: "
+        "Peak memory, 32,000 and 160,000 steps into a generator's turn: "
         f"{peaks[0]:.0f} and {peaks[1]:.0f} MB."
     )
 

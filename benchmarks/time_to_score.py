@@ -47,11 +47,8 @@ def main(peers: Sequence[str], envs: Sequence[str]) -> None:
         zip(runs, one_core_each(lambda name, *run: trainers[name](*run), runs), strict=True)
     )
 
-    alone = "podrace, its recipe, alone on every core"
-    seconds |= {(alone, env, seed): podrace_s(env, seed, True) for env in envs for seed in SEEDS}
-
     rows, means = [], {}
-    for name in (*trainers, alone):
+    for name in trainers:
         times = [sorted(seconds[name, env, seed] for seed in SEEDS) for env in envs]
         means[name] = math.prod(map(statistics.median, times)) ** (1 / len(times))
         cells = [

@@ -9,6 +9,6 @@ roles:
     network: {hidden: [128, 128]}
     algorithm: {learning_rate: 2e-3, batch_size: 64, minibatch_size: 32}
 self_play:
-  turn_steps: {player: 50_000, generator: 800}
+  turn_steps: {player: 50_000, generator: 700}
 rollout: {envs: 64, length: 64}
-stop: {steps: 1_500_000}
+stop: {steps: 900_000}

@@ -1,5 +1,7 @@
+import compileall
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,8 @@ os.environ["SDL_AUDIODRIVER"] = "dummy"
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="podrace-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
+    # Hundreds of processes import the source, and some machines tell Python to cache none of it.
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=2)
 
 
 @pytest.fixture(autouse=True)

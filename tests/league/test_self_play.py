@@ -10,11 +10,13 @@ import pytest
 import podrace
 from podrace.core.learner import Version
 from podrace.core.lineup import LIVE, Lineup, Saved
+from podrace.core.steps import Matches
 from podrace.league.bench import Bench
 from podrace.league.sides import Sides
 from podrace.league.standings import Standings
 from podrace.runs.checkpoints import Shelf
 from podrace.runtime.courier import Courier
+from podrace.runtime.seating import Seating
 from tests.league.test_ratings import TEAMS, results
 from tests.support import train
 from tests.support.games import GAMES, game_with
@@ -51,7 +53,9 @@ def snapshot_in(moves):
 
 
 def test_few_true_snapshots_play_at_once_from_both_seats_and_none_is_learned_from():
-    run, matches = duel(40, {"opponents": "uniform", "active": 3, "pool": 10}, {"period": 3})
+    run, matches = duel(
+        40, {"opponents": "uniform", "active": 3, "pool": 10, "streak": 1}, {"period": 3}
+    )
 
     playing, seats, live = {}, Counter(), []
     for match in matches:
@@ -97,6 +101,26 @@ def test_a_snapshot_keeps_the_weights_and_normaliser_of_its_time():
         )
     )
     assert snapshot == then != now
+
+
+def test_a_streak_keeps_a_groups_batch_whole_and_the_chances_as_they_are():
+    lineup = Lineup.single([LIVE, LIVE], {})._replace(
+        seatings=np.array([[LIVE, LIVE], [LIVE, 0], [LIVE, 1]]), chances=np.array([0.5, 0.4, 0.1])
+    )
+    seating, drawn = Seating(8, 0, np.random.default_rng(0)), []
+    seating.begin(lineup)
+    for start in range(0, 3 * 4001, 3):
+        envs = np.arange(start, start + 3) % 8
+        seating.finish(Matches(envs, np.zeros((3, 2)), np.zeros((3, 2))), 0)
+        _, results = seating.flush()
+        drawn += results.seats[:, 1].tolist()
+    streaks = np.reshape(drawn[:12_000], (-1, 8))
+    assert (streaks == streaks[:, :1]).all()
+    assert np.bincount(streaks[:, 0] + 1) / 1500 == pytest.approx(lineup.chances, abs=0.04)
+
+    seating.begin(Lineup.single([LIVE, 7], {}))
+    seating.finish(Matches(np.arange(8), np.zeros((8, 2)), np.zeros((8, 2))), 0)
+    assert seating.flush()[0] == {LIVE, 7}
 
 
 def test_prioritised_play_prefers_the_snapshots_that_win():

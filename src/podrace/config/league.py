@@ -66,4 +66,5 @@ class SelfPlayConfig(Section):
     swap_every: AutoCount = "auto"
     pool: Annotated[int, Range(2, 1000, whole=True)] = 20
     active: Annotated[int, Range(1, 64, whole=True)] = 4
+    streak: Annotated[int | Literal["auto"], Range(1, 65_536, whole=True, word="auto")] = "auto"
     turn_steps: ByTeam | None = None

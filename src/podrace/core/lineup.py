@@ -32,7 +32,7 @@ Contestant = Mapping[str, Player]
 
 
 class Lineup(NamedTuple):
-    """A match draws one seating as it begins, and keeps it to its end."""
+    """A match is given one seating as it begins, and keeps it to its end."""
 
     seatings: Array
     """One to a row, with a column for each team: `LIVE`, or a number in `frozen`."""
@@ -45,6 +45,8 @@ class Lineup(NamedTuple):
     """The roles that have finished learning."""
     turn_began: int = 0
     """The first version with these teams `learning`."""
+    streak: int | None = None
+    """How many matches in a row a group gives one seating. By default, one for each of its envs."""
 
     @classmethod
     def single(

@@ -82,7 +82,8 @@ class League:
                 self._since_swap = 0
             seatings = self.bench.seatings(self.learning, self._settings.latest_share, priority)
             frozen = self.bench.loaded | ({FIXED: self._fixed} if self._fixed else {})
-            return Lineup(*seatings, frozen, self.learning, roles.resting, self.turns.began)
+            streak = None if self._settings.streak == "auto" else self._settings.streak
+            return Lineup(*seatings, frozen, self.learning, roles.resting, self.turns.began, streak)
 
     def to_json(self) -> dict[str, Any]:
         return {

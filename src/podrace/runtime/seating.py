@@ -15,6 +15,11 @@ Parts = dict[int, Array | None]
 
 
 class Seating:
+    """A seating is used for a streak of matches, so that few controllers share the group's batch.
+
+    Each one's inference reads all its weights, and for a wide network that is most of the cost.
+    """
+
     def __init__(self, envs: int, first_env: int, rng: np.random.Generator) -> None:
         self._envs, self._first_env, self._rng = envs, first_env, rng
         self._seats: Array | None = None
@@ -25,6 +30,9 @@ class Seating:
         self._thresholds = np.cumsum(lineup.chances)[:-1] / lineup.chances.sum()
         self._learns = np.array([team in lineup.learning for team in range(self.teams)])
         self.decisions = np.zeros(self.teams, int)
+        if self._seats is None or not (lineup.seatings[:, None] == self._owed[:1]).all(2).any():
+            self._owed: Array = lineup.seatings[:0]
+            """The rest of the streak. It ends early if its seating is no longer on offer."""
         if self._seats is None:
             self._seats = self._draw(self._envs)
 
@@ -66,6 +74,9 @@ class Seating:
         return frozenset(self._seats.ravel().tolist()), Results.join(results) if results else None
 
     def _draw(self, matches: int) -> Array:
-        return self.lineup.seatings[
-            self._thresholds.searchsorted(self._rng.random(matches), "right")
-        ]
+        owed, streak = self._owed[:matches], self.lineup.streak or self._envs
+        points = self._rng.random(-((len(owed) - matches) // streak))
+        drawn = self.lineup.seatings[self._thresholds.searchsorted(points, "right")]
+        queue = np.concatenate([self._owed, np.repeat(drawn, streak, axis=0)])
+        self._owed = queue[matches:]
+        return queue[:matches].copy()

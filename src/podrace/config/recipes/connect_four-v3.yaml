@@ -12,6 +12,7 @@ network:
   normalize_observations: false
 self_play:
   latest_share: 0.8
+  streak: 1
 rollout:
   envs: 64
   length: 32
