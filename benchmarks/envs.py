@@ -43,3 +43,49 @@ def cartpole_without_velocities() -> gymnasium.Env:
     return gymnasium.wrappers.TransformObservation(
         gymnasium.make("CartPole-v1"), lambda obs: obs[::2], space
     )
+
+
+class Straggler(Costly):
+    """Sleeps in each step, and six times as long if it is the env with `slow_seed`."""
+
+    def __init__(self, sleep_s: float, slow_seed: int) -> None:
+        super().__init__(sleep_s=sleep_s)
+        self._slow_seed = slow_seed
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._sleep_s *= 6 if seed == self._slow_seed else 1
+        return self.env.reset(seed=seed)
+
+
+class Unplugged(gymnasium.Wrapper):
+    """CartPole that ignores its agent after some steps, and acts at random."""
+
+    def __init__(self, after: int) -> None:
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self._left = after
+
+    def step(self, action: Any) -> Any:
+        self._left -= 1
+        return self.env.step(action if self._left >= 0 else self.np_random.integers(2))
+
+
+class TwoCarts:
+    """Two agents, each with a CartPole, in one episode that lasts until both poles have fallen."""
+
+    def __init__(self) -> None:
+        self.possible_agents = ["cart_0", "cart_1"]
+        self._carts = {name: gymnasium.make("CartPole-v1") for name in self.possible_agents}
+        self.observation_space = self._carts["cart_0"].observation_space
+        self.action_space = self._carts["cart_0"].action_space
+
+    def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
+        seeds = (None, None) if seed is None else (seed, seed + 1)
+        carts = zip(self._carts.items(), seeds, strict=True)
+        return {name: cart.reset(seed=own)[0] for (name, cart), own in carts}, {}
+
+    def step(self, actions: dict) -> tuple[dict, ...]:
+        steps = {name: self._carts[name].step(action) for name, action in actions.items()}
+        obs, rewards, fallen, timed_out = ({n: it[i] for n, it in steps.items()} for i in range(4))
+        over = all(fallen[name] or timed_out[name] for name in steps)
+        ends = {"__all__": over and not any(timed_out.values())}
+        return obs, rewards, fallen | ends, timed_out | {"__all__": any(timed_out.values())}, {}

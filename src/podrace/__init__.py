@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from podrace.api.assessment import Evaluation
     from podrace.api.checking import check
+    from podrace.api.explaining import explain, write_report
     from podrace.api.progress import Progress
     from podrace.api.training import resume, train
     from podrace.api.using import evaluate, load
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from podrace.envs.check import CheckReport
     from podrace.nets.policy import Policy
     from podrace.runs.folder import Run
+    from podrace.studies.scaling import scale
+    from podrace.studies.tuning import tune
 
 __all__ = [
     "CheckReport",
@@ -30,14 +33,19 @@ __all__ = [
     "Run",
     "check",
     "evaluate",
+    "explain",
     "load",
     "resume",
+    "scale",
     "train",
+    "tune",
+    "write_report",
 ]
 
 _HOMES = {
     "api.assessment": ("Evaluation",),
     "api.checking": ("check",),
+    "api.explaining": ("explain", "write_report"),
     "api.progress": ("Progress",),
     "api.training": ("resume", "train"),
     "api.using": ("evaluate", "load"),
@@ -45,6 +53,8 @@ _HOMES = {
     "envs.check": ("CheckReport",),
     "nets.policy": ("Policy",),
     "runs.folder": ("Run",),
+    "studies.scaling": ("scale",),
+    "studies.tuning": ("tune",),
 }
 
 

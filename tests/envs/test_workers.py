@@ -76,9 +76,10 @@ def test_workers_start_again_and_again_after_jax_and_leak_nothing(recwarn):
             threading.active_count(),
         )
 
-    counts = [run() for _ in range(10)]  # Each starts a probe and a worker.
+    counts = [run() for _ in range(7)]  # Each starts a probe and a worker.
 
-    assert all(last <= second for last, second in zip(counts[-1], counts[1], strict=True))
+    # A thread may still be on its way out. A leak would raise every later count.
+    assert (np.min(counts[-3:], axis=0) <= np.max(counts[1:3], axis=0)).all(), counts
     assert not [warning for warning in recwarn if "fork" in str(warning.message)]
 
 

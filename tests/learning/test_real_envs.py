@@ -19,7 +19,7 @@ def test_cartpole_is_solved(settings):
 
 
 def test_cartpole_is_not_solved_without_learning():
-    summary = solve(algorithm={"learning_rate": 0}).summary
+    summary = solve(algorithm={"learning_rate": 0, "epochs": 1}).summary
     assert not summary["reached_target"]
     assert summary["mean_return"] < 40
 

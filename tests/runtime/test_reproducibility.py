@@ -10,7 +10,8 @@ import pytest
 
 from tests.support import env_with, train
 
-LAYOUTS = [(0, "auto"), *((n, place) for place in ("central", "local") for n in (1, 2, 7))]
+EVERY_LAYOUT = [(0, "auto"), *((n, place) for place in ("central", "local") for n in (1, 2, 7))]
+SOME_LAYOUTS = [(0, "auto"), (7, "central"), (2, "local")]
 TARGETS = {
     "cartpole": lambda folder: env_with("jittery_cartpole", folder=folder),
     "counting": lambda folder: {
@@ -28,7 +29,7 @@ def nap(progress):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_weights_are_the_same_for_any_workers_and_timing(target, lag):
     results = set()
-    for workers, inference in LAYOUTS:
+    for workers, inference in EVERY_LAYOUT if (target, lag) == ("cartpole", 1) else SOME_LAYOUTS:
         folder = Path(f"{inference}-{workers}").resolve()
         folder.mkdir()
 

@@ -21,6 +21,7 @@ def settings(**changes):
         "network": {"hidden": [16]},
         "layout": {"workers": 0},
         "stop": {"steps": 512},
+        "metrics": {"report": False},
     }
     if changes.get("algorithm", {}).get("name", "ppo") != "ppo":
         base["algorithm"] = {}

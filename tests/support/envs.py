@@ -295,3 +295,46 @@ class Sleepy(Corridor):
     def step(self, action):
         time.sleep(0.003)
         return super().step(action)
+
+
+class Matching(gym.Env):
+    """Pays for saying each of 8 random bits back, until it has made `breaks_at` steps."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def __init__(self, breaks_at=None, resets=True, length=8, pay=1.0, odd_seeds=()):
+        self.breaks_at, self.resets, self.length, self.pay = breaks_at, resets, length, pay
+        self.odd_seeds, self.steps, self.episodes = odd_seeds, 0, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pay *= -1 if seed in self.odd_seeds else 1
+        self.t, self.bit = 0, int(self.np_random.integers(2))
+        return self.bit, {}
+
+    def step(self, action):
+        self.t, self.steps = self.t + 1, self.steps + 1
+        broken = self.breaks_at is not None and self.steps > self.breaks_at
+        right = self.np_random.random() < 0.3 if broken else action == self.bit
+        reward = self.pay * (right if self.resets or not self.episodes else 1e-3 * right)
+        self.bit, done = int(self.np_random.integers(2)), self.t == self.length
+        self.episodes += done
+        return self.bit, float(reward), done, False, {}
+
+
+class NoisyBandit(gym.Env):
+    """Pays its first observation, with the action's sign, and some noise."""
+
+    observation_space, action_space = box(2), spaces.Discrete(2)
+
+    def __init__(self, noise):
+        self.noise = noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs = vec(*self.np_random.normal(size=2))
+        return self.obs, {}
+
+    def step(self, action):
+        reward = self.obs[0] * (2 * action - 1) + self.noise * self.np_random.normal()
+        return self.obs, float(reward), True, False, {}

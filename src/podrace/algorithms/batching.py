@@ -60,6 +60,10 @@ class Minibatches(NamedTuple):
     def padded_size(self) -> int:
         return self.blocks * self.per_epoch * self.window
 
+    def split_rows(self, splits: int) -> int:
+        """Return the rows, in whole windows, of each of that many equal parts of a device's."""
+        return self.padded_size // (self.devices * self.window * splits) * self.window
+
     def deal(self, epochs: int, rng: np.random.Generator) -> Array:
         """Return, for each gradient step, which window of each block it takes."""
         used = -(-self.size // (self.window * self.per_epoch))

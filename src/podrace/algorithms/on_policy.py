@@ -13,6 +13,7 @@ import numpy as np
 from podrace.algorithms import update
 from podrace.algorithms.batching import Batcher, Minibatches
 from podrace.algorithms.effort import quick_is_better
+from podrace.algorithms.noise import NoiseGauge
 from podrace.algorithms.objective import Estimate, Knobs, Trace
 from podrace.algorithms.setup import LearnerSetup
 from podrace.algorithms.sharding import Learners
@@ -62,7 +63,7 @@ class OnPolicy(ABC):
 
     @classmethod
     def metric_names(cls) -> tuple[str, ...]:
-        others = "magnet_kl", "learning_rate", "lag", "max_lag", "updates"
+        others = "magnet_kl", "learning_rate", "lag", "max_lag", "updates", "noise_scale"
         return (*cls.STEP_METRICS, *cls._batch_metrics(), *others)
 
     def __init__(self, setup: LearnerSetup) -> None:
@@ -73,6 +74,7 @@ class OnPolicy(ABC):
         self._epochs = getattr(self.settings, "epochs", 1)
         agents = setup.envs * setup.agents
         self._usual_batch = agents * setup.rollout_length
+        self._noise = NoiseGauge(setup.noise_scale_every, setup.envs)
         self._planned_transitions = setup.env_steps * setup.agents
         self._value_rows = min(1024, agents * (1 if self._blueprint.reader.images else 2))
         pulled = self.settings.magnet_coef is not None
@@ -104,7 +106,8 @@ class OnPolicy(ABC):
         # JAX lets go of the observations that it borrowed only at its next call.
         jax.device_put(np.zeros(1), self._learners.everywhere)
         means = {name: sum(r[name] for r in reports) / len(reports) for name in reports[0]}
-        return means | {"max_lag": max(r["max_lag"] for r in reports), "updates": self._updates}
+        means |= {"max_lag": max(r["max_lag"] for r in reports), "updates": self._updates}
+        return means | self._noise.report()
 
     def acting_state(self) -> Arrays:
         return Acting(self._state.actor, self._moments).to_arrays()
@@ -176,6 +179,7 @@ class OnPolicy(ABC):
         dealt, knobs = self._minibatches.deal(self._epochs, self._rng), self._knobs(clock)
         packed = np.array([*knobs.values()], np.float32)
 
+        self._noise.consider(self._updates, self._state, scaling, rows, outcomes, packed)
         state, packed = self._update(None, self._state, scaling, rows, outcomes, dealt, packed)
 
         metrics = dict(zip(self._compiled_metrics(), np.asarray(packed).tolist(), strict=True))
@@ -244,6 +248,7 @@ class OnPolicy(ABC):
         whole = learners.everywhere
         shardings = whole, whole, learners.by_rows, whole, learners.by_columns, whole
         self._update = Compiled(learners.spread(packed_update, shardings), quick=quick)
+        self._noise.attach(pure, knob_names)
         self._values = Compiled(partial(update.values, blueprint.reader), quick=quick)
 
         state, scaling, obs = self._state, blueprint.acting.scaling(), blueprint.empty(1)

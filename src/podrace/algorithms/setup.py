@@ -1,7 +1,7 @@
 """What a learner is given when it is made, and how one is found by name."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.core.references import load_reference
@@ -31,6 +31,7 @@ class LearnerSetup(NamedTuple):
     """The run's whole budget."""
     agents: int = 1
     """How many of the role's agents decide at once in an env."""
+    noise_scale_every: int | Literal["auto"] | None = None
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:

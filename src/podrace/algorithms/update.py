@@ -139,6 +139,32 @@ class Update:
         metrics["gradient_steps"] = jnp.float32(jnp.where(within_limit, steps, steps - 1))
         return state, metrics
 
+    def split_gradients(
+        self,
+        splits: int,
+        state: State,
+        scaling: Array | None,
+        rows: Rows,
+        outcomes: Outcomes,
+        knobs: Knobs,
+    ) -> Float[Array, " 2"]:
+        """Cut each device's rows into `splits` stretches, and take the actor's gradient on each.
+
+        Returns the mean of their squared norms, and the squared norm of their mean.
+        """
+        valuing, samples, _ = self._prepare(state, scaling, rows, outcomes, knobs)
+        networks: Any = state.actor, valuing and valuing.critic
+        each, count = self.minibatches.split_rows(splits), splits * self.learners.count
+
+        def add_split(sums: Any, rows: Array) -> tuple[Any, None]:
+            (gradient, _), _ = self._summed(networks, samples, rows, each, knobs)
+            return optax.tree.add(sums, (optax.tree.norm(gradient, squared=True), gradient)), None
+
+        nothing = jnp.zeros(()), optax.tree.zeros_like(state.actor)
+        stretches = jnp.arange(splits * each).reshape(splits, each)
+        squares, whole = self.learners.sum(jax.lax.scan(add_split, nothing, stretches)[0])
+        return jnp.stack([squares / count, optax.tree.norm(whole, squared=True) / count**2])
+
     def _prepare(
         self, state: State, scaling: Array | None, rows: Rows, outcomes: Outcomes, knobs: Knobs
     ) -> tuple[Valuing | None, Samples, Metrics]:
@@ -190,29 +216,35 @@ class Update:
         windows = jnp.arange(len(dealt)) * self.minibatches.per_epoch + dealt
         rows = (windows[:, None] * window + jnp.arange(window)[None]).ravel()
 
-        def pick(column: Array, rows: Array) -> Array:
-            return column.at[rows].get(mode="promise_in_bounds")
-
-        padded = self.minibatches.padded_size > self.minibatches.size
         real_rows = (
-            self.learners.sum(pick(samples.real, rows).sum())
-            if padded
+            self.learners.sum(_pick(samples.real, rows).sum())
+            if self._padded
             else len(rows) * self.learners.count
         )
+        return self.learners.sum(self._summed(networks, samples, rows, real_rows, knobs))
+
+    @property
+    def _padded(self) -> bool:
+        return self.minibatches.padded_size > self.minibatches.size
+
+    def _summed(
+        self, networks: Networks, samples: Samples, rows: Array, real_rows: Any, knobs: Knobs
+    ) -> tuple[Networks, Metrics]:
+        """Return the sums over some of this device's rows, divided by `real_rows`."""
 
         def one_pass(rows: Array) -> Any:
-            picked = jax.tree.map(lambda column: pick(column, rows), samples)
-            share = picked.real / real_rows if padded else 1 / real_rows
+            picked = jax.tree.map(lambda column: _pick(column, rows), samples)
+            share = picked.real / real_rows if self._padded else 1 / real_rows
             return jax.grad(self._loss, has_aux=True)(networks, picked, share, knobs)
 
         def add_pass(sums: Any, rows: Array) -> tuple[Any, None]:
             return optax.tree.add(sums, one_pass(rows)), None
 
-        passes = rows.reshape(self._passes(len(dealt)), -1)
+        passes = rows.reshape(self._passes(len(rows) // self.minibatches.window), -1)
         if len(passes) == 1:
-            return self.learners.sum(one_pass(rows))
+            return one_pass(rows)
         nothing = optax.tree.zeros_like(jax.eval_shape(one_pass, passes[0]))
-        return self.learners.sum(jax.lax.scan(add_pass, nothing, passes)[0])
+        return jax.lax.scan(add_pass, nothing, passes)[0]
 
     def _loss(
         self, networks: Networks, samples: Samples, share: Any, knobs: Knobs
@@ -246,6 +278,10 @@ class Update:
         """Return the most equal passes that each have `pass_rows` rows or more."""
         most = max(1, windows * self.minibatches.window // self.pass_rows)
         return next(passes for passes in range(most, 0, -1) if windows % passes == 0)
+
+
+def _pick(column: Array, rows: Array) -> Array:
+    return column.at[rows].get(mode="promise_in_bounds")
 
 
 def values(

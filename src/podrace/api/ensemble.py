@@ -137,5 +137,6 @@ class Ensemble:
             plan.devices.learners,
             config.stop.steps,
             plan.probe.crowds.get(role, 1),
+            config.metrics.noise_scale_every,
         )
         return learner_class(setup.settings)(setup)

@@ -17,6 +17,7 @@ from podrace.core.lineup import Contestant, Saved, Scripted
 from podrace.core.references import in_running_script
 from podrace.core.seeding import Streams
 from podrace.diagnosis.cost import Layout, Machine, Name, Workload, choose
+from podrace.diagnosis.facts import Facts, from_settings
 from podrace.diagnosis.footprint import Footprint, footprint
 from podrace.envs.hosts import InProcess, in_worker
 from podrace.envs.probe import Probe, probe_env
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     devices: Devices
     layout: Layout
     reason: str
+    facts: Facts
     warnings: list[tuple[str, str]]
     """The kind and the message of each."""
     fixed: Contestant
@@ -81,36 +83,55 @@ def make_plan(
     compiled = probe.compiled and may_compile
     heavy = compiled or needs.inference_flops * envs / groups >= _HEAVY_FLOPS
     devices, warnings = _devices(resolved, groups, heavy)
+    work = Workload(
+        instances=instances,
+        groups=groups,
+        envs=envs,
+        length=rollout.length,
+        rounds=max(1, -(-(config.stop.steps - steps_done) // (envs * rollout.length))),
+        lag=rollout.most_lag,
+        step_cpu_s=probe.step_cpu_s,
+        step_wait_s=probe.step_wait_s,
+        inference_flops=needs.inference_flops * devices.actors_on_cpu,
+        learning_flops=needs.learning_flops * (devices.learners[0].platform == "cpu"),
+        worker_bytes=probe.process_bytes,
+        observation_bytes=sum(
+            spec.observation_bytes * probe.crowds.get(role, 1) for role, spec in probe.roles.items()
+        ),
+    )
+    here = Machine(machine.usable_cpus(), 0.8 * spare_bytes)
+    obstacle = _obstacle_to_local(config, devices, fixed)
+    possible: list[Name] = ["inline", "central"] if obstacle else ["inline", "central", "local"]
     if compiled:
-        layout, reason = Layout("compiled", 0), "the env is written in JAX"
+        layout, reason, possible = Layout("compiled", 0), "the env is written in JAX", []
     elif asked.inference == "compiled":
         raise resolved.error(
             "layout.inference", "compiled needs an env written in JAX, and no workers."
         )
     elif packed is None:
         layout, reason = Layout("inline", 0), inline_because
+        possible = possible if asked.workers == 0 else ["inline"]
+    elif asked.inference == "local" and obstacle:
+        raise resolved.error("layout.inference", obstacle)
     else:
-        work = Workload(
-            instances=instances,
-            groups=groups,
-            envs=envs,
-            length=rollout.length,
-            rounds=max(1, -(-(config.stop.steps - steps_done) // (envs * rollout.length))),
-            lag=rollout.most_lag,
-            step_cpu_s=probe.step_cpu_s,
-            step_wait_s=probe.step_wait_s,
-            inference_flops=needs.inference_flops * devices.actors_on_cpu,
-            learning_flops=needs.learning_flops * (devices.learners[0].platform == "cpu"),
-            worker_bytes=probe.process_bytes,
-        )
         workers = None if asked.workers == "auto" else asked.workers
-        here = Machine(machine.usable_cpus(), 0.8 * spare_bytes)
-        layout, reason = choose(work, here, workers, _placements(resolved, devices, fixed))
+        allowed = [name for name in possible if asked.inference in ("auto", name)]
+        layout, reason = choose(work, here, workers, allowed)
 
     filled = rollout.model_copy(update={"envs": envs, "groups": groups})
     config = config.model_copy(update={"rollout": filled})
     warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
-    placed = devices, layout, reason, warnings
+    facts = Facts(
+        work,
+        here,
+        layout,
+        possible,
+        devices.use(),
+        first_round=(resumed.progress["rounds"] if resumed else 0) + 1,
+        first_step=steps_done,
+        **from_settings(config, probe.roles, probe.crowds),
+    )
+    placed = devices, layout, reason, facts, warnings
     return Plan(config, source, probe, envs, groups, *placed, fixed, opponents)
 
 
@@ -199,25 +220,19 @@ def _devices(resolved: Resolved, groups: int, heavy: bool) -> tuple[Devices, lis
     return devices, warnings
 
 
-def _placements(resolved: Resolved, devices: Devices, fixed: Contestant) -> list[Name]:
-    """Return those that the settings allow."""
-    config, inference, obstacle = resolved.config, resolved.config.layout.inference, None
+def _obstacle_to_local(config: Config, devices: Devices, fixed: Contestant) -> str | None:
     networks = [config.network_of(role) for role in ("", *config.roles)]
     networks += [player.network for player in fixed.values() if isinstance(player, Saved)]
     code = [network.custom.id for network in networks if network.custom]
     code += [p.function for p in fixed.values() if isinstance(p, Scripted) and p.function]
     if not devices.actors_on_cpu:
-        obstacle = "local workers run inference on the CPU. Use central, or devices like acpu_l0."
-    elif not all(isinstance(it, str) and isinstance(in_running_script(it), str) for it in code):
-        obstacle = (
+        return "local workers run inference on the CPU. Use central, or devices like acpu_l0."
+    if not all(isinstance(it, str) and isinstance(in_running_script(it), str) for it in code):
+        return (
             "local workers must import network.custom, and any fixed role's function. Name them "
             "as file.py:name, or use central."
         )
-    if inference == "local" and obstacle:
-        raise resolved.error("layout.inference", obstacle)
-    if inference in ("central", "local"):
-        return ["central" if inference == "central" else "local"]
-    return ["inline", "central"] if obstacle else ["inline", "central", "local"]
+    return None
 
 
 def _refuse_if_too_big(resolved: Resolved, needs: Footprint, envs_bytes: float) -> float:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from podrace.core.errors import InputError
+from podrace.diagnosis.explanation import headline
+from podrace.diagnosis.profile import Profile
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Progress:
     """The fraction of the wall clock that each kind of work has taken, after warm-up."""
     _save: bool = field(default=False, init=False, repr=False)
     _stop: bool = field(default=False, init=False, repr=False)
-    _warm: bool = field(default=False, init=False, repr=False)
+    _profile: Profile | None = field(default=None, init=False, repr=False)
     _roles: Sequence[str] = field(default=(), init=False, repr=False)
     """All of them, where there are many agents."""
     _evaluation: Mapping[str, float] | None = field(default=None, init=False, repr=False)
@@ -79,6 +81,8 @@ class PlainLines:
     def __init__(self) -> None:
         self._due = 0.0
         self._unshown: Progress | None = None
+        self._latest: Progress | None = None
+        self._cause: str | None = None
 
     def note(self, text: str) -> None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
@@ -88,13 +92,19 @@ class PlainLines:
             silence_stdout()
 
     def update(self, progress: Progress) -> None:
-        self._unshown = progress
+        self._unshown = self._latest = progress
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + min(60.0, max(2.0, progress.metrics["seconds"] / 10))
             self._show(over=False)
+            cause, line = verdict_of(progress)
+            if cause != self._cause:
+                self._cause = cause
+                self.note(line)
 
     def close(self) -> None:
         self._show(over=True)
+        if self._latest and (line := verdict_of(self._latest)[1]):
+            self.note(line)
 
     def _show(self, *, over: bool) -> None:
         progress, self._unshown = self._unshown, None
@@ -112,6 +122,12 @@ def silence_stdout() -> None:
         nowhere = os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, sys.stdout.fileno())
         os.close(nowhere)
+
+
+def verdict_of(progress: Progress) -> tuple[str | None, str]:
+    """Return what limits the run, and a line that says so. In warm-up there is neither."""
+    profile = progress._profile
+    return headline(profile) if profile and profile.warm else (None, "")
 
 
 def steps_text(progress: Progress) -> str:
@@ -165,7 +181,7 @@ def _episode_texts(metrics: Mapping[str, float]) -> list[str]:
 def pace_texts(progress: Progress, *, over: bool) -> list[str]:
     stop, metrics = progress.config["stop"], progress.metrics
     rate, gone = f"{metrics['steps_per_second']:,.0f} steps/s", duration(metrics["seconds"])
-    if over or not progress._warm:
+    if over or not (progress._profile and progress._profile.warm):
         return [rate if over else "warming up", f"{gone} gone"]
     left_s = (stop["steps"] - progress.env_steps) / max(metrics["steps_per_second"], 1e-9)
     if stop["minutes"]:

@@ -1,6 +1,7 @@
 """The statistics that stop and save rules may name, and what to keep on disk as they change."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _EVAL = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
 _GAME = ("decisions_per_step", "rating", "rating_error", "snapshots", "in_turn", "turn_env_steps")
 _CONTEST = ("win_rate", "draw_rate", "loss_rate")
 _WRITE_BEST_EVERY_S = 5.0
+_GOOD_KEPT = 1000
 
 EVERY_ROLE = "every role's own stop rule"
 
@@ -94,6 +96,7 @@ class Saver:
         if best is not None and best["statistic"] == self._statistic:
             self.best = dict(best)
         self._unwritten_best: Checkpoint | None = None
+        self._recent_bests: deque[Checkpoint] = deque(maxlen=4)
         self._env_steps = env_steps
         self._saved_at = self._best_written_at = time.monotonic()
 
@@ -120,6 +123,13 @@ class Saver:
         self._saved_at = time.monotonic()
         return self._shelf.add("step", self._snapshot(), self._settings.keep)
 
+    def last_good(self, env_steps: int) -> Path | None:
+        """A best checkpoint is an update newer than the weights that scored: take an older one."""
+        for checkpoint in self._recent_bests:
+            if checkpoint.env_steps <= env_steps:
+                return self._shelf.add("good", checkpoint, keep=_GOOD_KEPT)
+        return self._shelf.keep_last_before(env_steps)
+
     def _track_best(self, value: float | None, settled: bool, env_steps: int) -> None:
         """A mean over a full window outranks any over the first few episodes."""
         if value is None or value != value:
@@ -132,6 +142,7 @@ class Saver:
                 "env_steps": env_steps,
             }
             self._unwritten_best = self._snapshot()
+            self._recent_bests.append(self._unwritten_best)
 
     def _write_best(self) -> None:
         """While scores climb, nearly every round is the best, so it waits in memory a little."""

@@ -6,8 +6,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from podrace.api.alarms import Alarms
 from podrace.api.assessment import assess
 from podrace.api.ensemble import Ensemble
+from podrace.api.explaining import write_report
 from podrace.api.interrupts import Interrupts
 from podrace.api.planning import Plan
 from podrace.api.progress import Callback, Display, Progress
@@ -15,10 +17,11 @@ from podrace.api.rules import EVERY_ROLE, Saver
 from podrace.api.tally import Statistics, Tally
 from podrace.api.verdict import provenance, silent_failures
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import NonFiniteError
+from podrace.core.errors import NonFiniteError, PodraceError
 from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
-from podrace.core.spans import Spans, ledger, span, whole_span
+from podrace.core.spans import Spans, by_thread, ledger, span, whole_span
+from podrace.diagnosis.profile import Profile
 from podrace.envs.workers.reaper import Reaper
 from podrace.runs.checkpoints import Checkpoint
 from podrace.runs.folder import SUMMARY, write_json
@@ -53,8 +56,7 @@ class _Learned(NamedTuple):
     metrics: dict[str, float]
     roles: Mapping[str, Mapping[str, float]]
     """Each learner's metrics."""
-    actors: list[Spans]
-    env_workers: list[Spans]
+    threads: list[Spans]
 
 
 class Session:
@@ -97,13 +99,13 @@ class Session:
         self._ensemble = Ensemble(plan, job, exchange, clock, run, saved)
         self._rounds = self._ensemble.rounds
 
-        warm_up_rounds, has_teams = config.rollout.most_lag + 1, bool(plan.probe.teams)
-        self._tally = Tally(config.stop.window, warm_up_rounds, origin.started, saved, has_teams)
+        self._profile, has_teams = Profile(plan.facts), bool(plan.probe.teams)
+        self._tally = Tally(config.stop.window, self._profile, origin.started, saved, has_teams)
         self._saver = Saver(run, config, self._snapshot, clock.env_steps, saved.get("best"))
         self._logs = Logs(run, config.metrics, clock.env_steps)
         self._evaluation: dict[str, float] | None = saved.get("evaluation")
         self._seen: set[str] = set(saved.get("seen", ()))
-        self._alarms = list(plan.warnings)
+        self._alarms = Alarms(plan, job, self._saver.last_good, display.note, saved.get("alarms"))
         self._target_reached: str | None = None
         self._whole = False
         """Whether the learners and counters agree with each other, and so can be saved."""
@@ -144,6 +146,8 @@ class Session:
     def _learn_round(self) -> _Learned:
         (collected, actors, env_workers), queues = self._placement.collect()
         before = self._rounds.clock
+        with span("log"):
+            self._alarms.watch(collected, before.env_steps)
         with self._interrupts.held():
             self._whole = False
             try:
@@ -158,7 +162,7 @@ class Session:
                 self._whole = True
                 for role, episodes in collected.episodes.items():
                     self._logs.episodes(role, episodes, earlier[role], *where)
-        return _Learned(before.env_steps, metrics, learning, actors, env_workers)
+        return _Learned(before.env_steps, metrics, learning, [*actors, *env_workers])
 
     def _after_round(self, learned: _Learned) -> str | None:
         """Evaluate, report, save, and return the reason to stop, if there is one."""
@@ -184,7 +188,9 @@ class Session:
             self._report(progress, learned)
         for role, rule in stopped.items():
             self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
-        self._raise_alarms(self._ensemble.alarms())
+        with span("log"), self._interrupts.held():
+            self._alarms.warn(self._ensemble.alarms())
+            self._alarms.after_round(learned.roles, clock.env_steps)
 
         target = statistics.first_met(stop.targets) or (self._ensemble.all_stopped and EVERY_ROLE)
         self._target_reached = str(target) if target else None
@@ -201,26 +207,17 @@ class Session:
         self._ensemble.add_statistics(roles)
         return roles
 
-    def _raise_alarms(self, alarms: Sequence[tuple[str, str]]) -> None:
-        """Each kind is told once."""
-        told = {kind for kind, _ in self._alarms}
-        for kind, message in alarms:
-            if kind not in told:
-                self._alarms.append((kind, message))
-                self._display.note(f"Warning: {message}")
-
     def _report(self, progress: Progress, learned: _Learned) -> None:
         with span("log"):
-            main = ledger().drain()
-            progress.metrics |= self._tally.account(main, learned.actors, progress.env_steps)
-            progress.time_shares = self._tally.time_shares()
-            progress._warm, progress._evaluation = self._tally.warm, self._evaluation
+            threads = by_thread([ledger().drain(), *learned.threads])
+            progress.metrics |= self._tally.account(threads, progress.metrics)
+            progress.time_shares, progress._profile = self._profile.time_shares, self._profile
+            progress._evaluation = self._evaluation
             try:
                 for callback in self._callbacks:
                     callback(progress)
             finally:
                 self._seen.update(progress.metrics)
-                threads = [main, *learned.actors, *learned.env_workers]
                 self._logs.spans(self._rounds.clock.version, progress.env_steps, threads)
                 self._logs.metrics(progress.metrics)
             self._display.update(progress)
@@ -249,26 +246,27 @@ class Session:
             "evaluation": self._evaluation,
             "target_reached": self._target_reached,
             "seen": sorted(self._seen),
+            "alarms": self._alarms.to_json(),
             **self._ensemble.to_json(),
         }
         return Checkpoint(rounds.clock.env_steps, self._ensemble.saved_roles(), progress)
 
     def _end(self, status: str, reason: str) -> None:
         """Save before all else, and let no step's failure skip the steps after it."""
-        finished, known = status == "finished", len(self._alarms)
+        finished = status == "finished"
         grace_s = self._config.layout.step_timeout_s + 5 if finished else _GRACE_AFTER_FAULT_S
 
         def close_envs() -> None:
             complaints = self._placement.close(grace_s)
             if complaints and finished:
-                self._alarms += [("close_failed", text) for text in complaints]
+                self._alarms.warn(("close_failed", text) for text in complaints)
                 self._write_summary(status, reason)
 
         unrated = self._ensemble.rate() if finished else None
+        self._alarms.hold()
         if finished:
-            told = {kind for kind, _ in self._alarms}
-            self._alarms += [alarm for alarm in self._ensemble.alarms() if alarm[0] not in told]
-            self._alarms += silent_failures(self._config, self._seen, self._rounds.learners)
+            self._alarms.warn(self._ensemble.alarms())
+            self._alarms.warn(silent_failures(self._config, self._seen, self._rounds.learners))
         with ExitStack() as afterwards:
             afterwards.callback(close_envs)
             afterwards.callback(self._display.close)
@@ -279,8 +277,9 @@ class Session:
                 if saved is not None:
                     self._ensemble.checkpointed()
 
-        for _, message in self._alarms[known:]:
-            self._display.note(f"Warning: {message}")
+        self._alarms.release()
+        if self._config.metrics.report and self._profile.rounds:
+            self._write_report()
         if unrated:
             self._display.note(f"There are no ratings. {unrated}")
         if finished:
@@ -293,6 +292,12 @@ class Session:
             hint = "" if finished else f" Continue with: podrace resume {self._run}"
             self._display.note(f"Saved {saved}.{hint}")
 
+    def _write_report(self) -> None:
+        try:
+            write_report(self._run)
+        except PodraceError as error:
+            self._display.note(f"Warning: there is no report. {error}")
+
     def _last_words(self, reason: str) -> None:
         if self._whole:
             self._saver.save()
@@ -304,12 +309,13 @@ class Session:
             "stop_reason": reason,
             "reached_target": self._target_reached is not None,
             "env_steps": self._rounds.clock.env_steps,
-            **self._tally.summary(self._by_role(), overlapped=self._config.rollout.most_lag > 0),
+            **self._tally.summary(self._by_role()),
             "league": self._ensemble.write_league(),
             "evaluation": self._evaluation,
             "best": self._saver.best,
             "weights_sha256": self._snapshot().weights_sha256 if self._whole else None,
             **provenance(self._plan, self._init_from, self._resumed_at),
-            "alarms": [{"kind": kind, "message": message} for kind, message in self._alarms],
+            "workload": self._plan.facts.to_json(),
+            "alarms": self._alarms.raised,
         }
         write_json(self._run / SUMMARY, summary)

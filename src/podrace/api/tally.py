@@ -1,7 +1,7 @@
 """A run's running totals: scores, pace and time, as metrics and as a summary."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -10,9 +10,9 @@ import numpy as np
 
 from podrace.config.values import Rule
 from podrace.core.learner import Clock
-from podrace.core.spans import Spans
+from podrace.core.spans import Threads
 from podrace.core.transitions import Round
-from podrace.diagnosis import shares
+from podrace.diagnosis.profile import Profile
 from podrace.runtime.scores import Scoreboard
 
 _MOST_LAG_COUNTED = 64
@@ -35,32 +35,24 @@ class Tally:
     def __init__(
         self,
         window: int,
-        warm_up_rounds: int,
+        profile: Profile,
         started: float,
         saved: Mapping[str, Any],
         has_teams: bool,
     ) -> None:
         self._has_teams = has_teams
-        self._window, self._warm_up_rounds = window, warm_up_rounds
+        self._window, self._profile = window, profile
         self._origin = started - saved.get("seconds", 0.0)
         self._boards = {
             role: Scoreboard(role, window, board) for role, board in saved.get("scores", {}).items()
         }
         self._lags: Counter[str] = Counter(saved.get("lags", {}))
-        self._rounds = 0
         self._since = started, saved.get("env_steps", 0)
-        self._spent: Counter[str] = Counter()
-        self._warm: Counter[str] = Counter()
         self.steps_per_second: float = saved.get("steps_per_second", 0.0)
 
     @property
     def seconds(self) -> float:
         return perf_counter() - self._origin
-
-    @property
-    def warm(self) -> bool:
-        """Whether the pace and the shares are free of start-up and compiling."""
-        return self._rounds > self._warm_up_rounds
 
     @property
     def many_agents(self) -> bool:
@@ -98,24 +90,17 @@ class Tally:
         row |= {prefix + name: value for prefix, it in named for name, value in it.values.items()}
         return Statistics(row, {pre + name for pre, it in named for name in it.unsettled})
 
-    def account(self, main: Spans, actors: Sequence[Spans], env_steps: int) -> dict[str, float]:
+    def account(self, threads: Threads, metrics: Mapping[str, float]) -> dict[str, float]:
         """Add a round's time, and return it as metrics. Warm-up counts only until it is over."""
-        seconds = shares.wall_clock(main, actors, first=self._rounds == 0)
-        self._spent.update(seconds)
-        self._rounds += 1
-        now = perf_counter()
+        seconds = self._profile.add(threads, metrics)
+        now, env_steps = perf_counter(), metrics["env_steps"]
         self.steps_per_second = (env_steps - self._since[1]) / (now - self._since[0])
-        if self._rounds == self._warm_up_rounds:
+        if self._profile.rounds == self._profile.warm_up_rounds:
             self._since = now, env_steps
-        elif self.warm:
-            self._warm.update(seconds)
         pace = {"seconds": self.seconds, "steps_per_second": self.steps_per_second}
         return pace | {f"time/{kind}": round(spent, 6) for kind, spent in seconds.items()}
 
-    def time_shares(self) -> dict[str, float]:
-        return shares.as_shares(self._warm or self._spent)
-
-    def summary(self, by_role: Mapping[str, Statistics], *, overlapped: bool) -> dict[str, Any]:
+    def summary(self, by_role: Mapping[str, Statistics]) -> dict[str, Any]:
         roles = {
             role: {name: value for name, value in it.values.items() if name not in _OF_A_ROUND}
             for role, it in by_role.items()
@@ -129,10 +114,10 @@ class Tally:
             "mean_length": None,
             **lead,
             "roles": roles,
-            "bottleneck": shares.bottleneck(self._warm or self._spent, overlapped=overlapped),
-            "time_shares": self.time_shares(),
+            "bottleneck": self._profile.bottleneck,
+            "time_shares": self._profile.time_shares,
             "lag_counts": dict(sorted(self._lags.items(), key=lambda item: int(item[0]))),
-            "time_s": dict(self._spent.most_common()),
+            "time_s": dict(self._profile.spent.most_common()),
         }
 
     def to_json(self, env_steps: int) -> dict[str, Any]:

@@ -1,20 +1,28 @@
 """The `podrace` command. Heavy modules load inside the commands, so that `--help` is instant."""
 
-import atexit
-import gc
 import json
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import podrace
+from podrace.cli import analysis
+from podrace.cli.options import (
+    Assignments,
+    Json,
+    RunDir,
+    Seed,
+    Steps,
+    Target,
+    TargetReturn,
+    Workers,
+    flag_layers,
+)
 from podrace.core.errors import InputError, PodraceError
-
-if TYPE_CHECKING:
-    from podrace.config.layers import Layer
+from podrace.core.machine import collect_garbage_rarely
 
 app = typer.Typer(
     add_completion=False,
@@ -23,51 +31,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Target = Annotated[
-    str,
-    typer.Argument(
-        metavar="TARGET",
-        help="A YAML file, Gymnasium id, file.py:function, module:function, envpool:ID, jax:ID, "
-        "pettingzoo:ID or openspiel:NAME.",
-    ),
-]
-RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any setting, such as algorithm.gamma=0.999."),
-]
-Steps = Annotated[str | None, typer.Option(metavar="N", help="Stop at this many env steps in all.")]
-TargetReturn = Annotated[
-    str | None, typer.Option(metavar="R", help="Stop when the mean return reaches this.")
-]
-Workers = Annotated[
-    str | None, typer.Option(metavar="N|auto", help="Worker processes. 0 runs in this process.")
-]
-Seed = Annotated[str | None, typer.Option(metavar="S", help="The seed of every random stream.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-_FLAGS = {
-    "seed": "seed",
-    "steps": "stop.steps",
-    "target_return": "stop.mean_return",
-    "workers": "layout.workers",
-    "devices": "layout.devices",
-    "episodes": "eval.episodes",
-    "stochastic": "eval.stochastic",
-    "against": "eval.against",
-}
-
-
-def _layers(assignments: list[str] | None, **flags: Any) -> "list[Layer]":
-    """Flags are read as the settings that they stand for, and beat `--set`."""
-    from podrace.config.layers import assignment_layers, setting_layer
-
-    return assignment_layers(assignments or ()) + [
-        setting_layer(f"--{flag.replace('_', '-')}", _FLAGS[flag], value)
-        for flag, value in flags.items()
-        if value is not None
-    ]
 
 
 def _print_version(asked: bool) -> None:
@@ -110,7 +73,7 @@ def train(
     from podrace.cli.view import choose_display
     from podrace.config.layers import target_layer
 
-    flags = _layers(
+    flags = flag_layers(
         assignments,
         seed=seed,
         steps=steps,
@@ -133,7 +96,7 @@ def resume(
     from podrace.api.training import resume_run
     from podrace.cli.view import choose_display
 
-    flags = _layers(assignments, steps=steps, target_return=target_return, workers=workers)
+    flags = flag_layers(assignments, steps=steps, target_return=target_return, workers=workers)
     resume_run(run, flags, None, choose_display())
 
 
@@ -164,7 +127,7 @@ def evaluate(
     from podrace.api.using import evaluate_run
     from podrace.cli.reports import describe_evaluation, only_json_on_stdout
 
-    flags = _layers(
+    flags = flag_layers(
         assignments,
         episodes=episodes,
         seed=seed,
@@ -193,9 +156,13 @@ def check(
     from podrace.config.layers import target_layer
 
     with only_json_on_stdout(as_json):
-        report = check_layers([target_layer(target), *_layers(assignments, seed=seed)], steps)
+        report = check_layers([target_layer(target), *flag_layers(assignments, seed=seed)], steps)
     print(json.dumps({"ok": report.ok, **vars(report)}) if as_json else describe_check(report))
     raise typer.Exit(0 if report.ok else 1)
+
+
+for _command in (analysis.explain, analysis.report, analysis.scale, analysis.tune):
+    app.command()(_command)
 
 
 def _format_warning(message: Any, category: type[Warning], *place: Any, **more: Any) -> str:
@@ -203,9 +170,7 @@ def _format_warning(message: Any, category: type[Warning], *place: Any, **more: 
 
 
 def main() -> None:
-    # Importing JAX makes a million lasting objects, and looking them over costs half a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
     warnings.formatwarning = _format_warning
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -1,13 +1,15 @@
-"""The results of `eval` and `check`, as text."""
+"""The results of the commands, as text."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from podrace.report import tables
 
 if TYPE_CHECKING:
     from podrace.api.assessment import Evaluation
@@ -71,3 +73,25 @@ def describe_check(report: CheckReport) -> str:
     lines += [f"Note: {note}" for note in report.notes]
     lines += [f"Problem: {problem}" for problem in report.problems]
     return "\n".join(lines + ["No problems found."] * report.ok)
+
+
+def describe_explanation(explanation: Mapping[str, Any], trace: Path | None) -> str:
+    parts = ["\n".join([explanation["verdict"], *explanation["unknown"]])]
+    parts += map(_aligned, tables.changes(explanation))
+    parts += explanation["findings"]
+    if rate := explanation["steps_per_second"]:
+        parts.append(f"Layout: {explanation['layout']}, at {rate:,.0f} steps/s.")
+    parts += map(_aligned, tables.times(explanation))
+    return "\n\n".join(parts + [f"Wrote {trace}."] * (trace is not None))
+
+
+def describe_scale(study: Mapping[str, Any]) -> str:
+    closing = f"Speed-ups are over the first row. For the curves: podrace report {study['path']}"
+    return "\n" + "\n\n".join([*map(_aligned, tables.scale(study)), closing])
+
+
+def _aligned(table: tables.Table) -> str:
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n  ".join([table.title, *lines])

@@ -105,6 +105,7 @@ class LiveView:
             *[Text(title, style="dim")] * bool(latest),
             *chart(self._curve + latest, width),
             *_shares(progress, width),
+            Text(words.verdict_of(progress)[1]),
         )
 
 

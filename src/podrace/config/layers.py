@@ -120,7 +120,7 @@ def _overlay(lower: Any, upper: Any) -> Any:
 
 
 _SECTIONS = {"algorithm", "network", "roles", "teams", "self_play", "rollout", "layout", "stop"}
-_SECTIONS |= {"checkpoint", "eval", "metrics"}
+_SECTIONS |= {"checkpoint", "eval", "metrics", "alarms"}
 
 
 def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:

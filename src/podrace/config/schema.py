@@ -180,6 +180,25 @@ class MetricsConfig(Section):
     info_keys: Annotated[tuple[str, ...], OneOrMore] = ("is_success",)
     max_episodes_per_round: Count = 256
     tensorboard: bool = True
+    report: bool = True
+    noise_scale_every: AutoCount | None = "auto"
+
+
+_Response = Annotated[
+    Literal["warn", "stop", "off"], BeforeValidator(lambda it: "off" if it is False else it)
+]
+
+
+class AlarmsConfig(Section):
+    collapse: _Response = "warn"
+    suspect_reset: _Response = "warn"
+    constant_reward: _Response = "warn"
+    constant_actions: _Response = "warn"
+    entropy_gone: _Response = "warn"
+    kl_spike: _Response = "warn"
+    stale_weights: _Response = "warn"
+    no_episodes: _Response = "warn"
+    odd_worker: _Response = "warn"
 
 
 class RoleConfig(Section):
@@ -208,6 +227,7 @@ class Config(Section):
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     eval: EvalConfig = Field(default_factory=EvalConfig)
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
+    alarms: AlarmsConfig = Field(default_factory=AlarmsConfig)
 
     def role(self, name: str) -> RoleConfig:
         return self.roles.get(name) or RoleConfig()

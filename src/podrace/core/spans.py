@@ -6,8 +6,9 @@ in no span are charged to "other".
 """
 
 import threading
-from time import perf_counter, thread_time
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from time import perf_counter, process_time, thread_time
+from typing import Any, Literal, NamedTuple
 
 Kind = Literal[
     "env",
@@ -28,7 +29,8 @@ Kind = Literal[
 ]
 
 RAW_SPANS = 256
-"""A ledger keeps this many raw spans from the start of each round."""
+"""A ledger keeps this many raw spans from the start of each round, and as many rarer ones after."""
+_FREQUENT = frozenset(("env", "inference", "record", "transfer", "wait_actions", "other"))
 
 
 class Spans(NamedTuple):
@@ -38,6 +40,54 @@ class Spans(NamedTuple):
     wall: dict[Kind, float]
     cpu: dict[Kind, float]
     raw: list[tuple[Kind, float, float]]
+    queued: float = 0.0
+    """How long it was ready to run, and had no core. Only Linux tells."""
+    process_cpu: float = 0.0
+    """Of its whole process, which includes the threads of XLA and of a native env."""
+
+    def to_json(self, *, with_raw: bool) -> dict[str, Any]:
+        raw = [[kind, int(start * 1e6), int(end * 1e6)] for kind, start, end in self.raw * with_raw]
+        return {
+            "wall_us": {kind: int(seconds * 1e6) for kind, seconds in self.wall.items()},
+            "cpu_us": {kind: int(seconds * 1e6) for kind, seconds in self.cpu.items()},
+            "queued_us": int(self.queued * 1e6),
+            "process_cpu_us": int(self.process_cpu * 1e6),
+            **({"raw_us": raw} if with_raw else {}),
+        }
+
+    @classmethod
+    def from_json(cls, thread: str, data: Mapping[str, Any]) -> "Spans":
+        wall, cpu = ({k: us / 1e6 for k, us in data[key].items()} for key in ("wall_us", "cpu_us"))
+        raw = [(kind, start / 1e6, end / 1e6) for kind, start, end in data.get("raw_us", ())]
+        return cls(thread, wall, cpu, raw, data["queued_us"] / 1e6, data["process_cpu_us"] / 1e6)
+
+    def plus(self, other: "Spans") -> "Spans":
+        wall, cpu = dict(self.wall), dict(self.cpu)
+        for sums, more in ((wall, other.wall), (cpu, other.cpu)):
+            for kind, seconds in more.items():
+                sums[kind] = sums.get(kind, 0.0) + seconds
+        totals = self.queued + other.queued, self.process_cpu + other.process_cpu
+        return Spans(self.thread, wall, cpu, self.raw + other.raw, *totals)
+
+
+Threads = Mapping[str, Spans]
+"""By name: "main", "actor N" in the same process, and "worker N"."""
+
+
+def by_thread(accounts: Iterable[Spans]) -> dict[str, Spans]:
+    threads: dict[str, Spans] = {}
+    for spans in accounts:
+        earlier = threads.get(spans.thread)
+        threads[spans.thread] = earlier.plus(spans) if earlier else spans
+    return threads
+
+
+def _queued_s() -> float:
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
+            return int(file.read(100).split()[1]) / 1e9
+    except (OSError, IndexError, ValueError):
+        return 0.0
 
 
 class Ledger:
@@ -48,6 +98,7 @@ class Ledger:
         self.stack: list[Kind] = ["other"]
         self._spans = Spans(thread, {}, {}, [])
         self._wall, self._cpu = perf_counter(), thread_time()
+        self._totals = _queued_s(), process_time()
         _current.ledger = self
 
     def charge(self) -> None:
@@ -56,7 +107,7 @@ class Ledger:
         kind, spans = self.stack[-1], self._spans
         spans.wall[kind] = spans.wall.get(kind, 0.0) + wall - self._wall
         spans.cpu[kind] = spans.cpu.get(kind, 0.0) + cpu - self._cpu
-        if len(spans.raw) < RAW_SPANS and kind != "other":
+        if len(spans.raw) < RAW_SPANS * (1 if kind in _FREQUENT else 2) and kind != "other":
             spans.raw.append((kind, self._wall, wall))
         self._wall, self._cpu = wall, cpu
 
@@ -70,7 +121,8 @@ class Ledger:
     def drain(self) -> Spans:
         self.charge()
         spans, self._spans = self._spans, Spans(self.thread, {}, {}, [])
-        return spans
+        (queued, cpu), self._totals = self._totals, (_queued_s(), process_time())
+        return spans._replace(queued=self._totals[0] - queued, process_cpu=self._totals[1] - cpu)
 
 
 class _Current(threading.local):

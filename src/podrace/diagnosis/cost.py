@@ -5,7 +5,7 @@ order of magnitude decides anything. benchmarks/auto_layout.py checks the choice
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from podrace.core.errors import format_bytes
@@ -13,6 +13,7 @@ from podrace.core.errors import format_bytes
 INFERENCE_CALL_S = 70e-6
 """One group's inference, checking and recording, apart from the network's arithmetic."""
 FLOPS = 50e9
+BYTES_PER_S = 3e9
 MESSAGE_MAIN_S = 150e-6
 """The main process's part in one step of one central shard. These do not run in parallel."""
 MESSAGE_WORKER_S = 100e-6
@@ -54,6 +55,8 @@ class Workload(NamedTuple):
     learning_flops: float
     """For one transition, over all its epochs."""
     worker_bytes: int
+    observation_bytes: int = 0
+    """For one step of one env."""
 
 
 class Machine(NamedTuple):
@@ -61,32 +64,107 @@ class Machine(NamedTuple):
     spare_bytes: float
 
 
+class Costs(NamedTuple):
+    """Seconds. `auto` estimates them, and `explain` measures all that a run has shown."""
+
+    step_s: float
+    """One instance's."""
+    step_cpu_s: float
+    inference_s: float
+    """One group's, with checking and recording."""
+    learn_s: float
+    """A round's."""
+    learn_cpu_s: float
+    copy_s: float
+    """Of one step's observations, for all envs, into or out of a worker."""
+    message_main_s: float = MESSAGE_MAIN_S
+    message_worker_s: float = MESSAGE_WORKER_S
+    latency_s: float = 0.0
+    """How much longer a central group waits for a step than its workers take."""
+    round_message_s: float = ROUND_MESSAGE_S
+    delay_s: float = 0.0
+    """What acting loses in a round to a straggler, or to a device that is busy."""
+    rest_s: float = 0.0
+    """The main thread's other work in a round: logs, checkpoints, evaluation."""
+    friction: float = 1.0
+    """How much longer acting takes than all these suggest."""
+
+
+def estimate(work: Workload) -> Costs:
+    learn_s = work.learning_flops * work.envs * work.length / FLOPS
+    return Costs(
+        step_s=work.step_cpu_s + work.step_wait_s,
+        step_cpu_s=work.step_cpu_s,
+        inference_s=INFERENCE_CALL_S + work.inference_flops * work.envs / work.groups / FLOPS,
+        learn_s=learn_s,
+        learn_cpu_s=learn_s,
+        copy_s=work.observation_bytes * work.envs / BYTES_PER_S,
+    )
+
+
+def shards(workers: int, groups: int) -> int:
+    """Return the pieces that central workers and groups cut the envs into."""
+    return workers + groups - math.gcd(workers, groups)
+
+
+def acting_s(layout: Layout, work: Workload, costs: Costs, cpus: float) -> tuple[float, float]:
+    """Return the wall and CPU time of collecting a round."""
+    placement, workers = layout
+    group_s = math.ceil(work.instances / work.groups) * costs.step_s
+    cpu_s = work.instances * costs.step_cpu_s + work.groups * costs.inference_s
+    if not workers:
+        chain_s = work.instances * costs.step_s + work.groups * costs.inference_s
+    elif placement == "local":
+        message_s = costs.round_message_s / work.length
+        chain_s = math.ceil(work.groups / workers) * (group_s + costs.inference_s) + message_s
+        chain_s += costs.copy_s * (1 + 1 / workers)
+        cpu_s += workers * message_s + 2 * costs.copy_s
+    else:
+        pieces = shards(workers, work.groups)
+        main_s = work.groups * costs.inference_s + pieces * costs.message_main_s + costs.copy_s
+        answering_s = pieces * costs.message_worker_s + costs.copy_s
+        worker_s = math.ceil(work.instances / workers) * costs.step_s + answering_s / workers
+        shard_s = min(worker_s, group_s + answering_s / pieces) + costs.latency_s
+        chain_s = max(main_s, worker_s, shard_s + main_s / work.groups)
+        cpu_s += pieces * costs.message_main_s + costs.copy_s + answering_s
+    wall_s = work.length * max(chain_s, cpu_s / cpus) * costs.friction + costs.delay_s
+    return wall_s, work.length * cpu_s
+
+
+def round_s(layout: Layout, work: Workload, costs: Costs, cpus: float) -> float:
+    wall_s, cpu_s = acting_s(layout, work, costs, cpus)
+    main_s = costs.learn_s + costs.rest_s
+    if not work.lag:
+        return wall_s + main_s
+    return max(wall_s, main_s, (cpu_s + costs.learn_cpu_s + costs.rest_s) / cpus)
+
+
+def start_s(layout: Layout, machine: Machine) -> float:
+    return START_CPU_S.get(layout.placement, 0.0) * max(1, layout.workers / machine.cpus)
+
+
 def predict_s(layout: Layout, work: Workload, machine: Machine) -> float:
     """Return the seconds that the run takes, apart from what is the same in every layout."""
-    placement, workers = layout
-    step_s = work.step_cpu_s + work.step_wait_s
-    inference_s = INFERENCE_CALL_S + work.inference_flops * work.envs / work.groups / FLOPS
-    learn_s = work.learning_flops * work.envs * work.length / FLOPS
-    cpu_s = work.instances * work.step_cpu_s + work.groups * inference_s
-    if placement == "inline":
-        chain_s = work.instances * step_s + work.groups * inference_s
-    elif placement == "local":
-        group_s = math.ceil(work.instances / work.groups) * step_s + inference_s
-        chain_s = math.ceil(work.groups / workers) * group_s + ROUND_MESSAGE_S / work.length
-        cpu_s += workers * ROUND_MESSAGE_S / work.length
-    else:
-        shards = workers + work.groups - math.gcd(workers, work.groups)
-        main_s = work.groups * inference_s + shards * MESSAGE_MAIN_S
-        worker_s = (
-            math.ceil(work.instances / workers) * step_s + shards / workers * MESSAGE_WORKER_S
-        )
-        shard_s = min(worker_s, math.ceil(work.instances / work.groups) * step_s + MESSAGE_WORKER_S)
-        chain_s = max(main_s, worker_s, shard_s + main_s / work.groups)
-        cpu_s += shards * (MESSAGE_MAIN_S + MESSAGE_WORKER_S)
-    acting_s = work.length * max(chain_s, cpu_s / machine.cpus)
-    overlapped_s = max(acting_s, learn_s, (work.length * cpu_s + learn_s) / machine.cpus)
-    start_s = START_CPU_S[placement] * max(1, workers / machine.cpus)
-    return start_s + work.rounds * (overlapped_s if work.lag else acting_s + learn_s)
+    one_round_s = round_s(layout, work, estimate(work), machine.cpus)
+    return start_s(layout, machine) + work.rounds * one_round_s
+
+
+def layouts(work: Workload, allowed: Sequence[Name]) -> list[Layout]:
+    most: dict[Name, int] = {"local": work.groups, "central": min(work.instances, MOST_WORKERS)}
+    counted = [Layout(name, n + 1) for name in most if name in allowed for n in range(most[name])]
+    return [Layout("inline", 0)] * ("inline" in allowed) + counted
+
+
+def fits(layout: Layout, work: Workload, machine: Machine) -> bool:
+    each = work.worker_bytes + (JAX_BYTES if layout.placement == "local" else 0)
+    return layout.workers <= 1 or layout.workers * each <= machine.spare_bytes
+
+
+def quickest(seconds: Mapping[Layout, float]) -> Layout:
+    """A gain within the model's error is not worth another process."""
+    least = min(seconds.values())
+    close = (layout for layout in seconds if seconds[layout] <= 1.03 * least)
+    return min(close, key=lambda layout: (layout.workers, seconds[layout]))
 
 
 def choose(
@@ -104,20 +182,11 @@ def choose(
             return best, f"{workers} were asked for, but there are only {usable} {unit} to share"
         return best, "as asked" if len(options) == 1 else "the quicker placement for this many"
 
-    def fits(layout: Layout) -> bool:
-        each = work.worker_bytes + (JAX_BYTES if layout.placement == "local" else 0)
-        return layout.workers <= 1 or layout.workers * each <= machine.spare_bytes
-
-    options = [Layout("inline", 0)] * ("inline" in allowed)
-    for name, count in most.items():
-        options += [Layout(name, n) for n in range(1, min(count, MOST_WORKERS) + 1)]
-    seconds = {layout: predict_s(layout, work, machine) for layout in options}
-    quickest = min(seconds[layout] for layout in options if fits(layout))
-    # A gain within the model's error is not worth another process.
-    close = [layout for layout in options if fits(layout) and seconds[layout] <= 1.03 * quickest]
-    best = min(close, key=lambda layout: (layout.workers, seconds[layout]))
+    seconds = {layout: predict_s(layout, work, machine) for layout in layouts(work, allowed)}
+    fitting = {layout: s for layout, s in seconds.items() if fits(layout, work, machine)}
+    best = quickest(fitting)
     reason = _reason(best, work, machine)
-    if min(seconds.values()) < quickest / 1.03:
+    if min(seconds.values()) < min(fitting.values()) / 1.03:
         reason += f"; more would not fit in {format_bytes(machine.spare_bytes)} of memory"
     return best, reason
 

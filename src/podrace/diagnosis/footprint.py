@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from podrace.config.images import find_images
-from podrace.config.schema import Config
+from podrace.config.schema import Config, NetworkConfig
 from podrace.core.spaces import RoleSpec
 
 _BOOKKEEPING_BYTES = 200
@@ -21,6 +21,42 @@ class Footprint(NamedTuple):
     network_bytes: float
 
 
+class NetworkSize(NamedTuple):
+    """Costs are for one row."""
+
+    hidden: tuple[int, ...]
+    critic_hidden: tuple[int, ...] | None
+    weights: int
+    units: int
+    acting_flops: int
+    judging_flops: int
+    """A forward pass through the actor and the critic."""
+    working_bytes: int
+
+
+def network_size(network: NetworkConfig, spec: RoleSpec, seen: int) -> NetworkSize:
+    """The critic reads the observations of `seen` agents."""
+    critic_hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
+    images = find_images(spec, network)
+    vector = sum(leaf.width for leaf in spec.observation) - sum(i.leaf.width for i in images)
+    inputs, outputs = vector + _ENCODED_IMAGE * len(images), sum(spec.choices) + spec.continuous
+    memory = [4 * network.memory_size, network.memory_size] if network.memory else []
+    own_actor = _weights(inputs, *network.hidden, *memory, outputs)
+    own_critic = 0 if network.shared_critic else _weights(inputs, *critic_hidden, 1)
+    convolutions = sum(image.multiplies for image in images)
+    actor, critic = own_actor + convolutions, own_critic and (own_critic + convolutions) * seen
+    widest = 0 if images else max([0, *network.hidden, *critic_hidden, *memory])
+    return NetworkSize(
+        network.hidden,
+        network.critic_hidden,
+        weights=own_actor + own_critic,
+        units=sum(network.hidden) + sum(memory) + sum(critic_hidden) * bool(own_critic) * seen,
+        acting_flops=2 * actor,
+        judging_flops=2 * (actor + critic),
+        working_bytes=4 * (4 * vector + 2 * widest + 2 * outputs),
+    )
+
+
 def footprint(
     config: Config, envs: int, specs: Mapping[str, RoleSpec], crowds: Mapping[str, int]
 ) -> Footprint:
@@ -30,25 +66,16 @@ def footprint(
     rollout_bytes = 0 if specs else round_steps * _BOOKKEEPING_BYTES
     for role, spec in specs.items():
         network, algorithm = config.network_of(role), config.algorithm_of(role)
-        critic_hidden = network.hidden if network.critic_hidden is None else network.critic_hidden
         crowd = crowds.get(role, 1)
         seen = sum(crowds.values()) if algorithm.TEAM else 1
-        images = find_images(spec, network)
-        vector = sum(leaf.width for leaf in spec.observation) - sum(i.leaf.width for i in images)
-        inputs, outputs = vector + _ENCODED_IMAGE * len(images), sum(spec.choices) + spec.continuous
-        memory = [4 * network.memory_size, network.memory_size] if network.memory else []
-        own_actor = _weights(inputs, *network.hidden, *memory, outputs)
-        own_critic = 0 if network.shared_critic else _weights(inputs, *critic_hidden, 1)
-        convolutions = sum(image.multiplies for image in images)
-        weights += own_actor + own_critic
-        actor, critic = own_actor + convolutions, own_critic and (own_critic + convolutions) * seen
-        inference += crowd * 2 * actor
+        size = network_size(network, spec, seen)
+        weights += size.weights
+        inference += crowd * size.acting_flops
         if config.role(role).fixed:
             continue
-        learning += crowd * 2 * (actor + critic) * (1 + 3 * getattr(algorithm, "epochs", 1))
+        learning += crowd * size.judging_flops * (1 + 3 * getattr(algorithm, "epochs", 1))
         transition_bytes = in_flight * (seen * spec.observation_bytes + 4 * network.state_size)
-        widest = 0 if images else max([0, *network.hidden, *critic_hidden, *memory])
-        transition_bytes += _BOOKKEEPING_BYTES + 4 * (4 * vector + 2 * widest + 2 * outputs)
+        transition_bytes += _BOOKKEEPING_BYTES + size.working_bytes
         batch_size = getattr(algorithm, "batch_size", None) or 0
         rollout_bytes += max(crowd * round_steps, batch_size) * transition_bytes
     return Footprint(inference, learning, rollout_bytes, 40 * weights)

@@ -1,6 +1,7 @@
 """Plays an env at random, to find what would spoil training on it."""
 
 import dataclasses
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -8,6 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
+from podrace.core import resets
 from podrace.core.errors import EnvError
 from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
 from podrace.core.steps import Env, Step, teams_of
@@ -21,6 +23,7 @@ _PASS_S = 4.0
 """Each of the passes over a slow env stops after this long."""
 _SIZED_ENVS = 4
 _SHORT = 50
+_FRESH_INSTANCES, _LATER, _LONGEST = 4, 8, 10_000
 
 
 @dataclass
@@ -70,6 +73,8 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
                 report.problems.append(SAME_EPISODES)
             elif seedless:
                 report.notes.append("Two different seeds gave the same episodes.")
+            if not report.problems and (suspicion := _broken_reset(pulse, source, envs, seed)):
+                report.problems.append(suspicion)
             if not report.episodes:
                 report.notes.append(
                     f"No episode ended in {report.steps:,} steps. If none ever does there is no "
@@ -100,6 +105,40 @@ def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> li
         if tick >= 5 and perf_counter() > deadline:
             break
     return fingerprints
+
+
+def _broken_reset(pulse: Pulse, source: EnvSource, envs: range, seed: int) -> str | None:
+    """Set one instance's later episodes against the first episodes of several."""
+    first: list[float] = []
+    later: list[float] = []
+    for instance in range(_FRESH_INSTANCES):
+        with closing(source.open(pulse, envs, seed + instance)) as env:
+            own, others = _returns(env, Streams(seed + instance), 0 if instance else _LATER)
+        first, later = first + own, later + others
+        if len(later) < _LATER // 2 or not resets.look_broken(first, later):
+            return None
+    return f"{resets.describe(first, later)} {resets.CAUSE}"
+
+
+def _returns(env: Env, streams: Streams, wanted: int) -> tuple[list[float], list[float]]:
+    """Return each agent's first return, and about `wanted` later ones."""
+    earned: Counter[tuple[str, int, int]] = Counter()
+    first: dict[tuple[str, int, int], float] = {}
+    later: list[float] = []
+    deadline = perf_counter() + _PASS_S
+    for played in islice(play_randomly(env, streams), _LONGEST):
+        for role, news in played.step.reports.items():
+            for rows in [it for it in (news.ended, news.deciding) if it is not None]:
+                for index, slot, reward in zip(rows.env, rows.slot, rows.reward, strict=True):
+                    agent = role, index, slot
+                    earned[agent] += reward
+                    if rows is news.ended and agent in first:
+                        later.append(float(earned.pop(agent)))
+                    elif rows is news.ended:
+                        first[agent] = float(earned.pop(agent))
+        if (len(first) >= env.num_envs and len(later) >= wanted) or perf_counter() > deadline:
+            break
+    return list(first.values()), later
 
 
 def _first_fault(env: Env, step: Step) -> str | None:

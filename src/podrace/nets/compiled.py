@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from podrace.core.spans import span
+from podrace.core.spans import ledger, span
 
 _QUICK: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
@@ -52,6 +52,9 @@ class Compiled:
         if self._started.setdefault(key, future) is future:
             threading.Thread(target=self._compile, args=(future, args), name="compiler").start()
 
+    def is_ready(self, key: Hashable) -> bool:
+        return key in self._started and self._started[key].done()
+
     def _compile(self, future: Future[Callable[..., Any]], args: tuple[Any, ...]) -> None:
         try:
             future.set_result(self._executable(self._jitted.lower(*args)))
@@ -65,11 +68,20 @@ class Compiled:
         return lowered.compile()
 
 
+def _charge_compiling(event: str, duration_secs: float, **details: Any) -> None:
+    """A user's own `jax.jit` compiles in the middle of another span."""
+    if event.endswith(("/backend_compile_duration", "/jaxpr_to_mlir_module_duration")):
+        own = ledger()
+        own.charge()
+        own.move(duration_secs, own.stack[-1], "compile")
+
+
 @functools.cache
 def configure_jax() -> None:
     """Make the settings that podrace wants, before JAX starts its devices."""
     # Every result is awaited at once, and the hand-over to a thread doubles a small call's cost.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    jax.monitoring.register_event_duration_secs_listener(_charge_compiling)
     # Keep executables between runs, unless the user has set up JAX's cache their own way.
     if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:
         return

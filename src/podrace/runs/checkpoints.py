@@ -17,11 +17,11 @@ from podrace.core.learner import LearnerState, digest
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.runs.files import FORMAT_VERSION, check_version, write_atomically
 
-Kind = Literal["step", "best", "rule"]
-"""Why a checkpoint is kept: it is recent, it scored best, or a save rule or callback asked."""
+Kind = Literal["step", "best", "rule", "good"]
+"""Why a checkpoint is kept: it is recent, it scored best, a rule asked, or an alarm names it."""
 
 FOLDER = "checkpoints"
-_NAME = re.compile(r"(step|best|rule)-(\d+)\.safetensors")
+_NAME = re.compile(r"(step|best|rule|good)-(\d+)\.safetensors")
 
 
 class SavedRole(NamedTuple):
@@ -137,6 +137,16 @@ class Shelf:
         others = [entry for entry in self.entries(kind) if entry.path != path]
         for entry in others[: max(0, len(others) - keep + 1)]:
             entry.path.unlink(missing_ok=True)
+        return path
+
+    def keep_last_before(self, env_steps: int) -> Path | None:
+        """Set aside for good the best checkpoint that is no later, or else the newest."""
+        early = [entry for entry in self.entries() if entry.env_steps <= env_steps]
+        if not early:
+            return None
+        entry = max(early, key=lambda entry: (entry.kind == "best", entry.env_steps))
+        path = self._folder / f"good-{entry.env_steps:012d}.safetensors"
+        write_atomically(path, entry.path.read_bytes())
         return path
 
     def get(self, which: str | int) -> tuple[Checkpoint, Path]:

@@ -59,3 +59,16 @@ def check_version(stored: Mapping[str, Any], path: Path) -> None:
             f"{path} has format version {version}, and this podrace reads {FORMAT_VERSION}. "
             "Upgrade podrace."
         )
+
+
+def write_output(path: Path, text: str, *, replaces: str) -> None:
+    """Write where the user said. A file that is there must have `replaces` near its start."""
+    try:
+        if path.exists() and path.stat().st_size:
+            with path.open("rb") as file:
+                if replaces.encode() not in file.read(300):
+                    raise InputError(f"{path} exists, and holds something else. Name another file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
+    write_atomically(path, text.encode(errors="backslashreplace"))

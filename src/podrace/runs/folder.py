@@ -16,7 +16,7 @@ from podrace.core.errors import InputError
 from podrace.runs import logs
 from podrace.runs.files import FORMAT_VERSION, PARTIAL, check_version, write_atomically
 
-CONFIG, SUMMARY, LEAGUE = "config.yaml", "summary.json", "league.json"
+CONFIG, SUMMARY, LEAGUE, REPORT = "config.yaml", "summary.json", "league.json", "report.html"
 _LOCK = ".lock"
 
 
@@ -37,12 +37,12 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return _read(self.path / SUMMARY)
+        return read_json(self.path / SUMMARY)
 
     @property
     def league(self) -> dict[str, Any] | None:
         """The ratings and the payoff table, if the env has rival teams."""
-        return _read(self.path / LEAGUE) if (self.path / LEAGUE).exists() else None
+        return read_json(self.path / LEAGUE) if (self.path / LEAGUE).exists() else None
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -54,12 +54,12 @@ class Run:
         return logs.read_rows(self.path / logs.EPISODES)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         stored = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}.") from None
-    check_version(stored, path)
+    check_version(stored if isinstance(stored, dict) else {}, path)
     return stored
 
 
@@ -78,14 +78,17 @@ def refuse_if_used(path: Path) -> None:
         raise InputError(f"{path} exists and is not an empty folder. Choose another --run-dir.")
 
 
+def slug(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", name).strip("-.")[-60:] or "run"
+
+
 def create(path: Path | None, name: str) -> Path:
     """Make the folder for a new run: `path`, or else a fresh one under runs/."""
     try:
         if path is not None:
             path.mkdir(parents=True, exist_ok=True)
             return path
-        slug = re.sub(r"[^\w.+-]+", "-", name).strip("-.")[-60:] or "run"
-        stem = f"{slug}-{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
         candidates = (Path("runs", stem + (f"-{n}" if n > 1 else "")) for n in count(1))
         return next(filter(_made, candidates))
     except OSError as error:
@@ -113,7 +116,7 @@ def claimed(path: Path) -> Iterator[None]:
         raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
     try:
         for leftover in (*path.glob(f"*{PARTIAL}"), *path.glob(f"*/*.safetensors{PARTIAL}")):
-            if leftover.stem in (CONFIG, SUMMARY, LEAGUE) or leftover.parent != path:
+            if leftover.stem in (CONFIG, SUMMARY, LEAGUE, REPORT) or leftover.parent != path:
                 leftover.unlink()
         yield
     finally:

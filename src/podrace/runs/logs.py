@@ -4,14 +4,14 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from podrace.config.schema import MetricsConfig
-from podrace.core.spans import Spans
+from podrace.core.spans import Spans, Threads
 from podrace.core.transitions import Episodes
 from podrace.runs.files import json_line, writing
 
@@ -28,13 +28,24 @@ def _rows(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
                     row = json.loads(line) if line.endswith(b"\n") else None
                 except ValueError:
                     row = None
-                if row is None:
+                if not isinstance(row, dict) or "env_steps" not in row:
                     return
                 yield row, len(line)
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
     return [row for row, _ in _rows(path)]
+
+
+def read_with_remainder(path: Path) -> tuple[list[dict[str, Any]], int]:
+    """Also return how many bytes follow the last row that could be read."""
+    size = path.stat().st_size if path.exists() else 0
+    rows = list(_rows(path))
+    return [row for row, _ in rows], max(0, size - sum(length for _, length in rows))
+
+
+def threads_of(row: Mapping[str, Any]) -> Threads:
+    return {name: Spans.from_json(name, data) for name, data in row["threads"].items()}
 
 
 class Logs:
@@ -73,18 +84,10 @@ class Logs:
         )
         self._append(EPISODES, "".join(lines))
 
-    def spans(self, round_number: int, env_steps: int, threads: Sequence[Spans]) -> None:
-        """Write microseconds. Raw spans are kept for rounds 1, 2, 4, 8 and so on."""
+    def spans(self, round_number: int, env_steps: int, threads: Threads) -> None:
+        """Raw spans are kept for rounds 1, 2, 4, 8 and so on."""
         with_raw = round_number & (round_number - 1) == 0
-        merged: dict[str, dict[str, Any]] = {}
-        for spans in threads:
-            thread = merged.setdefault(spans.thread, {"wall_us": {}, "cpu_us": {}})
-            for name, sums in (("wall_us", spans.wall), ("cpu_us", spans.cpu)):
-                for kind, seconds in sums.items():
-                    thread[name][kind] = thread[name].get(kind, 0) + int(seconds * 1e6)
-            if with_raw:
-                raw = [[kind, int(start * 1e6), int(end * 1e6)] for kind, start, end in spans.raw]
-                thread["raw_us"] = thread.get("raw_us", []) + raw
+        merged = {name: spans.to_json(with_raw=with_raw) for name, spans in threads.items()}
         row = {"round": round_number, "env_steps": env_steps, "threads": merged}
         self._append(SPANS, json_line(row))
 

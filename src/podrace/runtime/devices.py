@@ -11,6 +11,7 @@ import jax
 
 from podrace.config.devices import DeviceLayout
 from podrace.core.errors import InputError, install_hint
+from podrace.diagnosis.facts import DeviceUse
 from podrace.envs.workers.process import gpu_memory_on_demand
 from podrace.nets.compiled import configure_jax
 
@@ -31,6 +32,16 @@ class Devices(NamedTuple):
         """Whether they split accelerators, or virtual devices, between the two jobs."""
         same_kind = self.actors[0].platform == self.learners[0].platform
         return same_kind and not set(self.actors) & set(self.learners)
+
+    def use(self) -> DeviceUse:
+        available = start_jax()
+        return DeviceUse(
+            actors_on_cpu=self.actors[0].platform == "cpu",
+            learners_on_cpu=self.learners[0].platform == "cpu",
+            learners=len(self.learners),
+            shared=bool(set(self.actors) & set(self.learners)),
+            available=len(available),
+        )
 
     def names(self) -> dict[str, list[str]]:
         return {job: [*map(_name, devices)] for job, devices in self._asdict().items()}

@@ -1,0 +1,1 @@
+"""Reads stored runs, and shows them as tables and as a page."""

@@ -1,0 +1,1 @@
+"""`scale` and `tune`, which start many runs and compare them."""

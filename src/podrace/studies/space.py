@@ -1,0 +1,62 @@
+"""The settings that `tune` searches. Each is a number of doublings away from where it starts."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from podrace.config.schema import Config
+from podrace.config.values import Schedule
+
+_REACH = {
+    "algorithm.learning_rate": (-2, 3),
+    "algorithm.gamma": (-1, 2),
+    "algorithm.gae_lambda": (-1, 2),
+    "algorithm.entropy_coef": (-4, 1),
+    "algorithm.epochs": (-2, 1),
+    "algorithm.minibatch_size": (-2, 2),
+    "rollout.envs": (-2, 2),
+    "rollout.length": (-3, 1),
+    "network.hidden": (-1, 1),
+    "layout.workers": (-1, 0),
+}
+"""A doubling of `gamma` or `gae_lambda` is of its distance from 1. Below `auto` workers is none."""
+
+_GUESSES = (
+    {"algorithm.learning_rate": 1, "rollout.length": -2, "algorithm.epochs": -1},
+    {"algorithm.learning_rate": 2, "algorithm.minibatch_size": 1, "algorithm.entropy_coef": -4},
+    {"algorithm.learning_rate": 1, "rollout.length": -2, "algorithm.gamma": 1}
+    | {"algorithm.gae_lambda": 1, "algorithm.entropy_coef": -4, "layout.workers": -1},
+)
+"""Tried first: quicker updates, larger steps, and a shorter horizon."""
+
+
+class Space:
+    """`envs` is what `rollout.envs` came to. `held` says whether the user has pinned a setting."""
+
+    def __init__(self, config: Config, envs: int | None, held: Callable[[str], bool]) -> None:
+        starts = {name: _value(config, name) for name in _REACH} | {"rollout.envs": envs}
+        self._starts = {k: v for k, v in starts.items() if v is not None and not held(k)}
+        self.reach = {name: _REACH[name] for name in self._starts}
+
+    def guesses(self) -> Iterator[dict[str, int]]:
+        return ({name: guess.get(name, 0) for name in self.reach} for guess in _GUESSES)
+
+    def changes(self, doublings: Mapping[str, int]) -> dict[str, Any]:
+        moved = {k: _moved(k, self._starts[k], 2.0**n) for k, n in doublings.items() if n}
+        return {name: value for name, value in moved.items() if value != self._starts[name]}
+
+
+def _value(config: Config, name: str) -> Any:
+    section, key = name.split(".")
+    value = getattr(getattr(config, section), key, None)
+    return None if key == "workers" and value != "auto" else value
+
+
+def _moved(name: str, start: Any, factor: float) -> Any:
+    if isinstance(start, Schedule):
+        first, last = (float(f"{value * factor:.3g}") for value in (start.start, start.end))
+        return first if first == last else dict(start) | {"start": first, "end": last}
+    if isinstance(start, tuple):
+        return [max(1, round(width * factor)) for width in start]
+    if isinstance(start, float):
+        return round(max(0.0, 1 - (1 - start) * factor), 6)
+    return 0 if name == "layout.workers" else max(1, round(start * factor))

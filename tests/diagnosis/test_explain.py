@@ -1,0 +1,202 @@
+"""Verdicts and predictions, on spans whose right answers can be worked out on paper."""
+
+import json
+from itertools import pairwise
+
+import gymnasium
+import pytest
+
+import podrace
+from podrace.config.layers import assignment_layers, python_layer
+from podrace.config.resolve import resolve
+from podrace.core.spaces import RoleSpec
+from podrace.core.spans import Spans, by_thread
+from podrace.diagnosis.cost import Layout, Machine, Workload
+from podrace.diagnosis.explanation import NOTHING_HELPS, explain
+from podrace.diagnosis.facts import NATIVE_TWINS, DeviceUse, Facts, from_settings
+from podrace.diagnosis.profile import Profile
+from podrace.envs.gym_spaces import convert_space
+from tests.support import command, env_with, train
+from tests.support.envs import box
+from tests.support.games import game_with
+
+ENVS, LENGTH = 8, 32
+SPEC = RoleSpec(
+    convert_space(box(4), "observation"), convert_space(gymnasium.spaces.Discrete(2), "action")
+)
+
+
+def thread(name, idle=(), queued=0.0, **wall):
+    cpu = {k: 0.0 if k in idle or k.startswith("wait") else s for k, s in wall.items()}
+    return Spans(name, wall, cpu, [], queued, sum(cpu.values()))
+
+
+def explained(*threads, layout=("inline", 0), cpus=4, first=None, devices=1, size=16, **settings):
+    rollout = {"envs": ENVS, "length": LENGTH, "groups": 2} | settings.pop("rollout", {})
+    layer = python_layer("test", {"env": "mine:env", "rollout": rollout, **settings})
+    config = resolve([layer]).config
+    groups, lag = config.rollout.groups, config.rollout.lag
+    work = Workload(ENVS, groups, ENVS, LENGTH, 100, lag, 0, 0, 1e4, 1e5, 10**7, size)
+    use, known = DeviceUse(True, True, 1, True, devices), from_settings(config, {"a": SPEC}, {})
+    placements = ["inline", "central", "local"]
+    profile = Profile(
+        Facts(work, Machine(cpus, 1e10), Layout(*layout), placements, use, 1, 0, **known)
+    )
+    for number in range(1, 21):
+        own = first if first and number == 1 else threads
+        profile.add(by_thread(own), {"env_steps": number * ENVS * LENGTH})
+    result = explain(profile, [])
+    for change in result["changes"]:
+        flags = [value for flag, value in pairwise(change["flags"]) if flag == "--set"]
+        assert resolve([layer, *assignment_layers(flags)]).config != config or not flags
+    return result
+
+
+def change_with(result, flag):
+    return next(it for it in result["changes"] if flag in " ".join(it["flags"]))
+
+
+def test_a_busy_env_gets_as_many_workers_as_cores_and_a_waiting_one_gets_more():
+    busy, waiting = (
+        explained(thread("main", idle, env=2.56, inference=0.005, learn=0.01))
+        for idle in ((), ("env",))
+    )
+    assert (busy["cause"], waiting["cause"]) == ("busy_env", "waiting_env")
+    assert "10 ms a step" in busy["verdict"]
+    for result, workers in ((busy, 4), (waiting, 8)):
+        best = result["changes"][0]
+        assert (best["flags"][:2], best["effect"]) == (["--workers", str(workers)], "moves_work")
+        assert 0.8 * workers < best["speedup"] <= workers
+    assert "16 cores" in [it["what"] for it in busy["changes"] if it["effect"] == "bound"]
+
+
+def test_on_one_core_nothing_helps_a_busy_env():
+    result = explained(thread("main", env=2.56, inference=0.005, learn=0.01), cpus=1)
+    assert result["verdict"].endswith(NOTHING_HELPS)
+    assert {it["effect"] for it in result["changes"]} == {"bound"}
+
+
+def test_a_wide_network_is_told_from_small_minibatches():
+    main = thread("main", env=0.05, inference=0.05, learn=0.9)
+    wide = explained(main, network={"hidden": [512, 512]})
+    small = explained(main, algorithm={"minibatch_size": 4})
+    assert (wide["cause"], small["cause"]) == ("arithmetic", "small_minibatches")
+    assert wide["changes"][0]["flags"] == ["--set", "network.hidden=[128,128]"]
+    assert small["changes"][0]["flags"] == ["--set", "algorithm.minibatch_size=256"]
+    assert "alters learning" in wide["verdict"]
+    assert change_with(wide, "epochs=4")["speedup"] == pytest.approx(1 / 0.55, rel=0.05)
+    gpu = next(it for it in wide["changes"] if "GPU" in it["what"])
+    assert (gpu["effect"], gpu["speedup"]) == ("bound", pytest.approx(10))
+
+
+def test_equal_acting_and_learning_could_overlap():
+    result = explained(thread("main", ("learn",), env=0.001, inference=0.499, learn=0.5), cpus=1)
+    assert result["cause"] == "balanced"
+    assert 1.7 < change_with(result, "rollout.lag=1")["speedup"] <= 2
+
+
+def test_a_straggler():
+    workers = (
+        thread(f"worker {i}", ("env",), env=s, inference=0.005, wait_weights=1.01 - s)
+        for i, s in enumerate((0.25, 1.0))
+    )
+    result = explained(thread("main", wait_actors=1.005, learn=0.01), *workers, layout=("local", 2))
+    assert result["cause"] == "straggler"
+    assert "the envs of worker 1" in result["verdict"]
+    assert change_with(result, "first_ready")["speedup"] == pytest.approx(2.5, rel=0.1)
+
+
+def test_too_many_workers():
+    main = thread("main", wait_actors=0.2, learn=0.01)
+    actors = [
+        thread(f"actor {i}", ("env",), env=0.02, transfer=0.1, inference=0.005) for i in range(2)
+    ]
+    workers = [
+        thread(f"worker {i}", queued=0.01, env=0.001, transfer=0.02, wait_actions=0.19)
+        for i in range(8)
+    ]
+    result = explained(main, *actors, *workers, layout=("central", 8), cpus=2)
+    assert result["cause"] == "oversubscribed"
+    assert (
+        next(int(it["flags"][1]) for it in result["changes"] if it["effect"] == "moves_work") <= 2
+    )
+
+
+@pytest.mark.parametrize(("size", "cause"), [(16, "transfer"), (10**6, "large_observations")])
+def test_slow_transfers_are_not_blamed_on_the_env(size, cause):
+    main = thread("main", wait_actors=1.02, learn=0.01)
+    actor = thread("actor 0", ("env", "transfer"), env=0.01, transfer=1.0, inference=0.01)
+    worker = thread("worker 0", env=0.01, wait_actions=1.02)
+    result = explained(main, actor, worker, layout=("central", 1), size=size, rollout={"groups": 1})
+    assert (result["cause"], result["bottleneck"]) == (cause, "transfer")
+
+
+def test_an_actor_that_waits_for_the_learners_device():
+    main = thread("main", ("learn",), learn=0.5, wait_actors=0.5)
+    alone, starved = (
+        thread("actor 0", ("env", "inference"), env=0.49, inference=s) for s in (0.01, 0.51)
+    )
+    result = explained(main, starved, first=(main, alone), devices=2, rollout={"lag": 1})
+    assert result["cause"] == "shared_device"
+    assert change_with(result, "a0_l1")["speedup"] == pytest.approx(2, rel=0.05)
+
+
+def test_a_users_own_recompiling_is_seen():
+    def make():
+        import jax
+
+        sizes = iter(range(1, 10**6))
+
+        def compile_again(reward):
+            jax.jit(lambda x: x + 1)(jax.numpy.zeros(next(sizes)))
+            return reward
+
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), compile_again)
+
+    rollout = {"envs": 1, "groups": 1, "length": 2}
+    result = podrace.explain(train(make, rollout=rollout, stop={"steps": 12}))
+    assert "JAX keeps compiling" in " ".join([result["verdict"], *result["findings"]])
+
+
+def test_the_command_on_a_real_run_with_its_trace():
+    layout = {"workers": 2, "inference": "central"}
+    run = train(env_with("Sleepy"), "run", layout=layout, stop={"steps": 1024})
+    result = json.loads(command("explain", "run", "--json").stdout)
+    assert result["bottleneck"] == run.summary["bottleneck"]
+    assert result["time_s"] == pytest.approx(run.summary["time_s"], abs=1e-3)
+    assert {"main", "actor 1", "worker 1"} <= result["threads"].keys()
+
+    text = command("explain", "run", "--trace", "trace.json").stdout
+    assert text.startswith(result["verdict"])
+    with open("trace.json") as file:  # noqa: PTH123
+        events = json.load(file)["traceEvents"]
+    names = {it["tid"]: it["args"]["name"] for it in events if it["ph"] == "M"}
+    for tid, name in names.items():
+        spans = [it for it in events if it["ph"] == "X" and it["tid"] == tid]
+        assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(spans))
+        steps = [it for it in spans if it["name"] == "env" and it["args"]["round"] == 4]
+        if name.startswith("worker"):
+            assert len(steps) == 16
+            assert min(it["dur"] for it in steps) >= 4 * 3000
+
+    refused = command("explain", "run", "--trace", "run/config.yaml")
+    assert (refused.returncode, "holds something else" in refused.stderr) == (2, True)
+
+
+def test_each_role_has_a_time_for_learning_and_frozen_decisions():
+    self_play = {"turn_steps": 256, "snapshot_every": 128}
+    run = train(
+        game_with("Duel", names=["cat", "mouse"]), self_play=self_play, stop={"steps": 1024}
+    )
+    roles = podrace.explain(run)["roles"]
+    assert list(roles) == ["cat", "mouse"]
+    assert all(it["learning_us"] > 0 and it["frozen_us"] > 0 for it in roles.values())
+
+
+def test_every_native_twin_exists():
+    import envpool
+
+    from podrace.envs.jax_envs.registry import _OWN
+
+    known = {"envpool": envpool.list_all_envs(), "jax": _OWN}
+    assert all(env in known[kind] and gymnasium.spec(env) for env, kind in NATIVE_TWINS.items())

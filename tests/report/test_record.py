@@ -1,0 +1,80 @@
+"""Runs that are short, unfinished or damaged."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+import podrace
+from tests.support import command, finish, python, train
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    return train("CartPole-v1", tmp_path_factory.mktemp("whole"), stop={"steps": 1280}).path
+
+
+@pytest.fixture
+def run(whole):
+    return Path(shutil.copytree(whole, "run"))
+
+
+def keep_lines(run, count):
+    for name in ("metrics.jsonl", "spans.jsonl"):
+        (run / name).write_text("".join((run / name).read_text().splitlines(True)[:count]))
+
+
+@pytest.mark.parametrize(
+    ("rounds", "words"), [(0, "No round was recorded"), (1, "warm-up"), (3, "figures are rough")]
+)
+def test_a_short_run_says_what_it_cannot_know(run, rounds, words):
+    keep_lines(run, rounds)
+    result = podrace.explain(run)
+    assert words in " ".join([result["verdict"], *result["unknown"]])
+    assert (bool(result["time_s"]), bool(result["cause"])) == (rounds > 0, rounds > 1)
+    assert words in podrace.write_report(run).read_text()
+
+
+def test_a_killed_run_is_explained_from_its_whole_lines(run):
+    summary = json.loads((run / "summary.json").read_text())
+    (run / "summary.json").write_text(json.dumps(summary | {"status": "running"}))
+    before = podrace.explain(run)
+    with (run / "spans.jsonl").open("a") as file:
+        file.write('{"round":11,"env_st')
+    after = podrace.explain(run)
+    assert after["verdict"] == before["verdict"]
+    assert "still going, or was killed" in after["unknown"][0]
+    assert "spans.jsonl has a half-written line. The 19 bytes" in after["unknown"][1]
+
+
+def test_logs_cut_anywhere_still_give_a_verdict_and_a_page(run, whole):
+    rng = random.Random(0)
+    for _ in range(15):
+        for name in ("metrics.jsonl", "spans.jsonl"):
+            data = (whole / name).read_bytes()
+            (run / name).write_bytes(data[: rng.randrange(len(data))])
+        assert podrace.explain(run)["verdict"][:20] in podrace.write_report(run).read_text()
+    (run / "summary.json").unlink()
+    assert "There is no summary.json" in podrace.write_report(run).read_text()
+
+
+def test_a_resumed_run_is_explained_since_its_resume(run):
+    podrace.resume(run, quiet=True, stop={"steps": 1280 + 512})
+    result = podrace.explain(run)
+    assert result["time_s"] == pytest.approx(podrace.Run(run).summary["time_s"], abs=1e-3)
+    assert "explained from round 11" in result["unknown"][0]
+
+
+def test_a_report_replaces_only_a_report(run):
+    Path("notes.html").write_text("mine")
+    for arguments in (["run", "--out", "notes.html"], ["run", "--out", "run"], ["nowhere"]):
+        refused = command("report", *arguments)
+        assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert Path("notes.html").read_text() == "mine"
+
+
+def test_reading_a_run_loads_no_jax(run):
+    code = "import podrace, sys; podrace.write_report('run'); assert 'jax' not in sys.modules"
+    assert finish(python("-c", code)).returncode == 0

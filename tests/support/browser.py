@@ -1,0 +1,23 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+_FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --enable-logging=stderr"
+)
+
+
+def open_page(page, *flags):
+    """Return the page's DOM once it has loaded, and the lines of its console."""
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        own = [*_FLAGS.split(), f"--user-data-dir={profile}", *["--no-sandbox"] * as_root]
+        command = [CHROMIUM, *own, *flags, "--dump-dom", Path(page).resolve().as_uri()]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
