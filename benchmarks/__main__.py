@@ -6,6 +6,7 @@ import sys
 from benchmarks.harness import ROOT
 
 TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play"
+ADVICE = "predictions", "watching", "guides", "tuning"
 
-for name in (*TIMED, "scores", "games"):
+for name in (*TIMED, *ADVICE, "scores", "games"):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

@@ -69,23 +69,21 @@ class Unplugged(gymnasium.Wrapper):
         return self.env.step(action if self._left >= 0 else self.np_random.integers(2))
 
 
-class TwoCarts:
-    """Two agents, each with a CartPole, in one episode that lasts until both poles have fallen."""
+class Chorus:
+    """Two agents each see a note, and both are paid if both sing theirs. A step waits for 1 ms."""
 
-    def __init__(self) -> None:
-        self.possible_agents = ["cart_0", "cart_1"]
-        self._carts = {name: gymnasium.make("CartPole-v1") for name in self.possible_agents}
-        self.observation_space = self._carts["cart_0"].observation_space
-        self.action_space = self._carts["cart_0"].action_space
+    def __init__(self, notes: int = 4) -> None:
+        self.possible_agents = ["singer_0", "singer_1"]
+        self.observation_space = self.action_space = gymnasium.spaces.Discrete(notes)
+        self._rng = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
-        seeds = (None, None) if seed is None else (seed, seed + 1)
-        carts = zip(self._carts.items(), seeds, strict=True)
-        return {name: cart.reset(seed=own)[0] for (name, cart), own in carts}, {}
+        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        notes = self._rng.integers(self.action_space.n, size=2)
+        self._notes = dict(zip(self.possible_agents, notes, strict=True))
+        return self._notes, {}
 
     def step(self, actions: dict) -> tuple[dict, ...]:
-        steps = {name: self._carts[name].step(action) for name, action in actions.items()}
-        obs, rewards, fallen, timed_out = ({n: it[i] for n, it in steps.items()} for i in range(4))
-        over = all(fallen[name] or timed_out[name] for name in steps)
-        ends = {"__all__": over and not any(timed_out.values())}
-        return obs, rewards, fallen | ends, timed_out | {"__all__": any(timed_out.values())}, {}
+        time.sleep(0.001)
+        rewards = dict.fromkeys(actions, float(actions == self._notes))
+        return self._notes, rewards, {"__all__": True}, {"__all__": False}, {}
