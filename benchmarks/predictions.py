@@ -107,11 +107,7 @@ def main(names: Sequence[str]) -> None:
             measured.append(measure(with_flags(settings, advice["flags"]))[0] / rate)
         causes = [it["cause"] for it in explanations]
         verdict = ", ".join(f"`{it}`" for it in dict.fromkeys(causes))
-        verdict += (
-            ""
-            if cause in (None, *causes[:1]) and len(set(causes)) == 1
-            else " (miss)" * bool(cause)
-        )
+        verdict += " (a miss)" * (cause is not None and set(causes) != {cause})
         unattributed += [
             (shares.get("other", 0.0), name, thread)
             for it in explanations

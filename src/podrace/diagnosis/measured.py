@@ -131,7 +131,12 @@ class Measured:
         def waiting(actors: list[Spans]) -> float:
             return (_wall_s(actors, kind) - cpu_s(actors, kind)) / len(actors)
 
-        before = waiting(self.profile.actors(self.profile.first))
+        first = self.profile.actors(self.profile.first)
+        before, work = waiting(first), self.facts.work
+        # The first round also waits for the compiler, which a typical call of it does not.
+        calls = [end - start for it in first for own, start, end in it.raw if own == "inference"]
+        if calls and kind == "inference":
+            before = min(before, statistics.median(calls) * work.length * work.groups / len(first))
         excess = waiting(self._actors) / self._rounds - before
         return excess if excess > max(0.5 * before, 0.1 * self.round_s) else 0.0
 
