@@ -11,7 +11,7 @@ from pathlib import Path
 import podrace
 from benchmarks.harness import print_machine, print_table, spread
 
-TARGETS = {"InvertedPendulum-v5": 950, "Reacher-v5": -10}
+TARGETS = {"InvertedPendulum-v5": 950, "Reacher-v5": -8}
 
 
 def main(budget: str = "10m", *envs: str) -> None:

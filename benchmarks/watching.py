@@ -9,8 +9,11 @@ import sys
 import tempfile
 import timeit
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import podrace
 from benchmarks.harness import one_core_each, print_machine, print_table, run_podrace, spread
@@ -23,51 +26,40 @@ SEEDS = range(5)
 
 
 def spans() -> None:
-    """Two runs differ by more than the spans cost, so one span is timed and a run's are counted."""
-
-    def one_span() -> None:
-        with accounts.span("env"):
-            pass
+    """Two runs differ by more than the spans cost, so they are counted, and timed apart."""
 
     def one_round(count: int) -> None:
-        for _ in range(count):
-            one_span()
+        for _ in range(count // 2):
+            with accounts.span("env"):
+                pass
         accounts.ledger().drain()
 
     cases = {"W64": throughput_settings(64), "CartPole's recipe": {"env": "CartPole-v1"}}
     cases["Hopper's recipe"] = {"env": "Hopper-v5"}
     rows = []
     for name, settings in cases.items():
-        counts, seconds = _count_spans(settings)
-        each_s = min(timeit.repeat(lambda n=counts: one_round(n), number=20, repeat=5)) / 20
-        rows.append([name, counts, f"{each_s / counts * 1e6:.1f}", f"{each_s / seconds:.1%}"])
-    print_table("Spans, inline", ["Run", "In a round", "µs each", "Of the round"], rows)
+        count, seconds = _count_readings(settings | {"layout": {"workers": 0}})
+        each_s = statistics.median(timeit.repeat(partial(one_round, count), number=20)) / 20
+        rows.append([name, count, f"{each_s / count * 1e6:.1f}", f"{each_s / seconds:.1%}"])
+    print_table("Spans, inline", ["Run", "Readings a round", "µs each", "Of the round"], rows)
 
 
-def _count_spans(settings: dict[str, Any]) -> tuple[int, float]:
-    def train(callback: Callable[[podrace.Progress], None] | None) -> list[dict[str, Any]]:
-        own = settings | {"layout": {"workers": 0}, "stop": {"steps": 10**8, "minutes": 0.12}}
-        with tempfile.TemporaryDirectory() as folder:
-            return podrace.train(
-                own["env"], run_dir=folder, quiet=True, callback=callback, **own
-            ).metrics
-
-    entered, totals, enter = [0], [], accounts.span.__enter__
-
-    def counting(self: accounts.span) -> None:
-        entered[0] += 1
-        enter(self)
+def _count_readings(settings: dict[str, Any]) -> tuple[int, float]:
+    """Return how often a round reads the clocks, and how long one takes."""
+    totals = []
 
     def note(progress: podrace.Progress) -> None:
-        totals.append(entered[0])
+        totals.append(charge.call_count)
         if len(totals) == 3:
             progress.stop()
 
-    accounts.span.__enter__ = counting
-    train(note)
-    accounts.span.__enter__ = enter
-    times = [row["seconds"] for row in train(None)]
-    return totals[2] - totals[1], statistics.median(map(float.__sub__, times[2:], times[1:-1]))
+    spy = mock.patch.object(
+        accounts.Ledger, "charge", autospec=True, side_effect=accounts.Ledger.charge
+    )
+    with spy as charge, tempfile.TemporaryDirectory() as folder:
+        podrace.train(settings["env"], run_dir=folder, quiet=True, callback=note, **settings)
+    times = [row["seconds"] for row in run_podrace(settings, steady_s=3).result["metrics"]]
+    return totals[2] - totals[1], statistics.median(b - a for a, b in pairwise(times[1:]))
 
 
 def alarms() -> None:

@@ -9,15 +9,17 @@ def test_each_moment_is_charged_once_to_the_innermost_span(monkeypatch):
     monkeypatch.setattr(spans, "perf_counter", lambda: now[0])
     ledger = spans.Ledger("test")
     now[0] += 1
-    with spans.span("learn"):
+    with spans.span("learn") as phase:
         now[0] += 2
         with spans.span("compile"):
             now[0] += 4
         with spans.whole_span("evaluate"), spans.span("env"):
             now[0] += 8
         now[0] += 16
+        phase.turn("save")
+        now[0] += 32
 
-    assert ledger.drain().wall == {"other": 1, "learn": 18, "compile": 4, "evaluate": 8}
+    assert ledger.drain().wall == {"other": 1, "learn": 18, "compile": 4, "evaluate": 8, "save": 32}
     assert sum(ledger.drain().wall.values()) == 0
 
 

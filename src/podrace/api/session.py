@@ -114,8 +114,11 @@ class Session:
         try:
             self._write_summary("running", None)
             self._start()
-            while (reason := self._after_round(self._learn_round())) is None:
-                pass
+            reason = None
+            while reason is None:
+                learned = self._learn_round()
+                with span("log"):
+                    reason = self._after_round(learned)
         except KeyboardInterrupt as interrupt:
             self._interrupts.answered()
             self._end(
@@ -188,7 +191,7 @@ class Session:
             self._report(progress, learned)
         for role, rule in stopped.items():
             self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
-        with span("log"), self._interrupts.held():
+        with self._interrupts.held():
             self._alarms.warn(self._ensemble.alarms())
             self._alarms.after_round(learned.roles, clock.env_steps)
 
@@ -208,19 +211,18 @@ class Session:
         return roles
 
     def _report(self, progress: Progress, learned: _Learned) -> None:
-        with span("log"):
-            threads = by_thread([ledger().drain(), *learned.threads])
-            progress.metrics |= self._tally.account(threads, progress.metrics)
-            progress.time_shares, progress._profile = self._profile.time_shares, self._profile
-            progress._evaluation = self._evaluation
-            try:
-                for callback in self._callbacks:
-                    callback(progress)
-            finally:
-                self._seen.update(progress.metrics)
-                self._logs.spans(self._rounds.clock.version, progress.env_steps, threads)
-                self._logs.metrics(progress.metrics)
-            self._display.update(progress)
+        threads = by_thread([ledger().drain(), *learned.threads])
+        progress.metrics |= self._tally.account(threads, progress.metrics)
+        progress.time_shares, progress._profile = self._profile.time_shares, self._profile
+        progress._evaluation = self._evaluation
+        try:
+            for callback in self._callbacks:
+                callback(progress)
+        finally:
+            self._seen.update(progress.metrics)
+            self._logs.spans(self._rounds.clock.version, progress.env_steps, threads)
+            self._logs.metrics(progress.metrics)
+        self._display.update(progress)
 
     def _evaluate(self) -> dict[str, float]:
         settings, plan = self._config.eval, self._plan

@@ -8,7 +8,7 @@ in no span are charged to "other".
 import threading
 from collections.abc import Iterable, Mapping
 from time import perf_counter, process_time, thread_time
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 Kind = Literal[
     "env",
@@ -146,9 +146,15 @@ class span:
         self._kind = kind
         self._ledger = ledger()
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._ledger.charge()
         self._ledger.stack.append(self._kind)
+        return self
+
+    def turn(self, kind: Kind) -> None:
+        """Go on as another kind. In a loop this reads the clocks half as often as new spans do."""
+        self._ledger.charge()
+        self._ledger.stack[-1] = kind
 
     def __exit__(self, *exception: object) -> None:
         self._ledger.charge()
@@ -158,9 +164,10 @@ class span:
 class whole_span(span):
     """A span that absorbs those inside it: an evaluation's env steps are not training's."""
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         super().__enter__()
         Ledger("absorbed")
+        return self
 
     def __exit__(self, *exception: object) -> None:
         _current.ledger = self._ledger

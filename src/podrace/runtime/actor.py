@@ -57,24 +57,26 @@ class Actor:
 
         Where envs spend some calls on resetting, the group goes on until it has made up for them.
         """
-        self._seating.begin(version.lineup)
-        for cast in self._casts.values():
-            cast.begin(version, self._tick)
-        if self._reset is not None:  # Until now, nobody knew who would control its agents.
-            self._record(self._reset, version)
-            self._reset = None
-        owed = length * self.env.num_envs - self._steps_ahead
-        env_steps = 0
-        while env_steps < owed:
-            with span("inference"):
+        with span("record") as phase:
+            self._seating.begin(version.lineup)
+            for cast in self._casts.values():
+                cast.begin(version, self._tick)
+            if self._reset is not None:  # Until now, nobody knew who would control its agents.
+                self._record(self._reset, version)
+                self._reset = None
+            owed = length * self.env.num_envs - self._steps_ahead
+            env_steps = 0
+            while env_steps < owed:
+                phase.turn("inference")
                 actions = self._act()
-            with span("env"):
+                phase.turn("env")
                 step = self.env.step(actions)
-            env_steps += step.env_steps
-            self._tick += 1
-            self._record(step, version)
-        self._steps_ahead = env_steps - owed
-        return self._flush(env_steps, version)
+                phase.turn("record")
+                env_steps += step.env_steps
+                self._tick += 1
+                self._record(step, version)
+            self._steps_ahead = env_steps - owed
+            return self._flush(env_steps, version)
 
     def running_episodes(self) -> dict[str, Episodes]:
         running = {role: cast.books.running() for role, cast in self._casts.items()}
@@ -96,28 +98,27 @@ class Actor:
         return actions
 
     def _record(self, step: Step, version: Version) -> None:
-        with span("record"):
-            reports = {}
-            for role, (ended, deciding) in sorted(step.reports.items()):
-                if role not in self._casts:
-                    self._add_role(role, version)
-                reports[role] = Report(self._checked(role, ended), self._checked(role, deciding))
-            if self._huddle:
-                self._huddle.hear(reports, step.matches)
-            for role, (ended, _) in reports.items():
-                if ended is not None:
-                    self._casts[role].ended(ended, self._tick)
-            if self._huddle:
-                self._huddle.move_on()
-            if step.matches is not None:
-                if fault := find_non_finite(step.matches.returns, "the teams' returns"):
-                    raise self._error(fault, None, step.matches.env)
-                self._seating.finish(step.matches, self._tick)
-            self._waiting = []
-            for role, (_, deciding) in reports.items():
-                if deciding is not None:
-                    self._casts[role].asked(deciding, self._tick)
-                    self._waiting.append(self._casts[role])
+        reports = {}
+        for role, (ended, deciding) in sorted(step.reports.items()):
+            if role not in self._casts:
+                self._add_role(role, version)
+            reports[role] = Report(self._checked(role, ended), self._checked(role, deciding))
+        if self._huddle:
+            self._huddle.hear(reports, step.matches)
+        for role, (ended, _) in reports.items():
+            if ended is not None:
+                self._casts[role].ended(ended, self._tick)
+        if self._huddle:
+            self._huddle.move_on()
+        if step.matches is not None:
+            if fault := find_non_finite(step.matches.returns, "the teams' returns"):
+                raise self._error(fault, None, step.matches.env)
+            self._seating.finish(step.matches, self._tick)
+        self._waiting = []
+        for role, (_, deciding) in reports.items():
+            if deciding is not None:
+                self._casts[role].asked(deciding, self._tick)
+                self._waiting.append(self._casts[role])
 
     def _add_role(self, role: str, version: Version) -> None:
         spec = self._new_roles[role] = self.env.roles[role]
@@ -133,18 +134,17 @@ class Actor:
         return rows
 
     def _flush(self, env_steps: int, version: Version) -> Round:
-        with span("record"):
-            effort = {key: e for cast in self._casts.values() for key, e in cast.effort.items()}
-            seating, first_env = self._seating, self._stage.first_env
-            play = Play(first_env, version.number, *seating.flush(), seating.decisions, effort)
-            collected = Round(env_steps, self._new_roles, {}, {}, (play,))
-            self._new_roles = {}
-            for role, cast in self._casts.items():
-                if transitions := cast.recorder.flush():
-                    collected.transitions[role] = transitions
-                if episodes := cast.books.flush():
-                    collected.episodes[role] = episodes
-            return collected
+        effort = {key: e for cast in self._casts.values() for key, e in cast.effort.items()}
+        seating, first_env = self._seating, self._stage.first_env
+        play = Play(first_env, version.number, *seating.flush(), seating.decisions, effort)
+        collected = Round(env_steps, self._new_roles, {}, {}, (play,))
+        self._new_roles = {}
+        for role, cast in self._casts.items():
+            if transitions := cast.recorder.flush():
+                collected.transitions[role] = transitions
+            if episodes := cast.books.flush():
+                collected.episodes[role] = episodes
+        return collected
 
     def _error(self, fault: Fault, role: str | None, envs: Array) -> Exception:
         whose = f" for role {role!r}" if role and len(self.env.roles) > 1 else ""

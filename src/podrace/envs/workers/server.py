@@ -44,11 +44,11 @@ def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> 
     channels = {connection: Channel(connection) for connection in connections}
     hosted: dict[Any, Any] = {}
     busy_since = 0.0
-    while channels:
-        pulse.enter(Phase.IDLE)
-        asleep = perf_counter()
-        with span(waiting):
-            several = len(channels) > 1
+    with span("transfer") as phase:
+        while channels:
+            pulse.enter(Phase.IDLE)
+            asleep, several = perf_counter(), len(channels) > 1
+            phase.turn(waiting)
             ready = multiprocessing.connection.wait(list(channels)) if several else list(channels)
             connection = ready[0]
             channel = channels[connection] = channels.pop(connection)  # Last in line, next time.
@@ -57,16 +57,16 @@ def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> 
             except (EOFError, OSError):
                 del channels[connection]
                 continue
-        if not several or perf_counter() - asleep > 2e-4:
-            busy_since = perf_counter()
-        pulse.enter(Phase.BUSY)
-        value, error = _answer(request, hosted, connection, pulse)
-        try:
-            with span("transfer"):
+            phase.turn("transfer")
+            if not several or perf_counter() - asleep > 2e-4:
+                busy_since = perf_counter()
+            pulse.enter(Phase.BUSY)
+            value, error = _answer(request, hosted, connection, pulse)
+            try:
                 channel.send(tuple(Reply(value, error, busy_since, perf_counter())))
-        except OSError:
-            break
-        del request, value
+            except OSError:
+                break
+            del request, value
     hosted.clear()
     gc.freeze()  # Spares the exit a walk over every imported module.
 
