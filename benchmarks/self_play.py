@@ -1,6 +1,6 @@
 """What frozen opponents and large pools cost, and simple_tag beside RLlib.
 
-python -m benchmarks.self_play [example] [pools] [tag]
+python -m benchmarks.self_play [example] [decisions] [pools] [tag]
 """
 
 import statistics
@@ -47,6 +47,24 @@ def step_s(env: Any, steps: int) -> float:
     return spent / steps
 
 
+def inline_example(**turn_steps: int) -> dict[str, Any]:
+    settings = yaml.safe_load((ROOT / "examples/upgrades.yaml").read_text())
+    own = {"env": "examples.upgrades:Upgrades", "layout": {"workers": 0}}
+    return settings | own | {"self_play": {"turn_steps": turn_steps}}
+
+
+def decisions() -> None:
+    """On one thread no decision waits for another, and short turns cancel the machine's drift."""
+    settings = inline_example(player=3 * 4096, generator=64) | {"stop": {"steps": 80 * 4096}}
+    rows = run_podrace(settings).result["metrics"][12:]
+    keys = {role: [f"roles/{role}/{it}decision_us" for it in ("", "frozen_")] for role in ROLES}
+    table = [
+        [role, *(spread([row[key] for row in rows if key in row], 1) for key in keys[role])]
+        for role in ROLES
+    ]
+    print_table("µs a decision in the example game, inline", ["Role", "Learning", "Frozen"], table)
+
+
 def example() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = podrace.train(ROOT / "examples/upgrades.yaml", run_dir=folder, quiet=True)
@@ -72,9 +90,7 @@ def example() -> None:
     print_table(title, [*header, "First snapshot's return", "Last one's"], table)
     print(f"\nThe env alone takes {step_s(upgrades.Upgrades(), 50_000) * 1e6:.1f} µs a step.")
 
-    settings = yaml.safe_load((ROOT / "examples/upgrades.yaml").read_text())
-    settings |= {"env": "examples.upgrades:Upgrades", "layout": {"workers": 0}}
-    settings["self_play"]["turn_steps"] = {"player": 4096, "generator": 10**6}
+    settings = inline_example(player=4096, generator=10**6)
     peaks = [
         run_podrace(settings | {"stop": {"steps": steps}}, watch_memory=True).peak_bytes / 1e6
         for steps in (32_000, 160_000)
@@ -129,7 +145,7 @@ def tag(repeats: int = 3) -> None:
     print_table(f"simple_tag, median of {repeats}", header, rows)
 
 
-PARTS: dict[str, Callable[[], None]] = {"example": example, "pools": pools, "tag": tag}
+PARTS: dict[str, Callable[[], None]] = {it.__name__: it for it in (example, decisions, pools, tag)}
 
 if __name__ == "__main__":
     print_machine()

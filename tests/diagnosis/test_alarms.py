@@ -112,3 +112,22 @@ def test_noise_and_brief_dips_are_no_collapse_wherever_zero_is(offset):
         for spread in (1, 10, 100):
             assert collapses(np.add(means, offset), spread, rng) is None
     assert 50 < collapses(np.add([*rise, *[0] * 30], offset), 10, rng) <= 70
+
+
+@pytest.mark.parametrize(("success", "collapsed"), [(0.05, False), (0.6, True)])
+def test_a_task_that_is_only_won_or_lost(success, collapsed):
+    rng, watch, envs = np.random.default_rng(0), Collapse(9), np.arange(8)  # One env is stuck.
+    chances = [*np.linspace(0, success, 50), *[success] * 200, *[0] * 20]
+    returns = [(rng.random(8) < chance).astype(float) for chance in chances]
+    raised = [
+        update
+        for update, its in enumerate(returns)
+        if watch.add(Episodes(envs, 0 * envs, 0 * envs, its, envs, {}), update, update)
+    ]
+    assert bool(raised) == collapsed
+    assert min(raised, default=250) >= 250
+
+
+def test_rewards_that_are_still_to_come_are_not_constant():
+    run = train(env_with("LastStepPays", length=400), stop={"steps": ROUND * 24})
+    assert "constant_reward" not in alarms(run)

@@ -8,11 +8,15 @@ import pytest
 import yaml
 
 import podrace
+from podrace.config.layers import target_layer
+from podrace.config.resolve import resolve
 from podrace.core.seeding import Streams
+from podrace.studies.goal import Goal
 from podrace.studies.grid import cells, read_axes
-from podrace.studies.trial import arrival
+from podrace.studies.scaling import _digest
 from tests.support import command, env_with, finish, python, settings, wait_until
 from tests.support.envs import Faulty
+from tests.support.games import game_with
 
 
 def test_a_grid_that_is_killed_goes_on_and_counts_the_runs_that_never_get_there():
@@ -58,7 +62,27 @@ def test_a_score_needs_a_full_window():
         {"mean_return": mean, "episodes": 4 * i, "seconds": i, "env_steps": 10 * i}
         for i, mean in enumerate([None, 9, 9, 1, 5])
     ]
-    assert arrival(rows, 5, window=10) == (4, 40)
+    assert Goal("mean_return", 5, window=10).arrival(rows) == (4, 40)
+    evaluated = [row | {"eval/mean_return": row["mean_return"]} for row in rows]
+    assert Goal("eval/mean_return", 5, window=10).arrival(evaluated) == (1, 10)
+
+
+def test_one_of_several_roles_can_be_scored():
+    env, statistic = game_with("Duel", names=["cat", "mouse"]), "roles/mouse/mean_return"
+    options = settings(stop={"steps": 10**5, "window": 50})
+    study = podrace.scale(env, scores=[0], statistic=statistic, seeds=1, quiet=True, **options)
+    (entry,) = study["cells"][0]["runs"]
+    *_, before, last = podrace.Run(study["path"] / entry["path"]).metrics
+    assert before["roles/mouse/episodes"] < 50 <= last["roles/mouse/episodes"]
+    assert entry["env_steps"] == [last["env_steps"]]
+
+
+def test_two_lambdas_do_not_share_their_runs():
+    def name(size):
+        config = resolve([target_layer(lambda: Faulty(at=size))]).config
+        return _digest("", config, Goal("mean_return", 1, 1))
+
+    assert name(1) == name(1) != name(2)
 
 
 def test_values_may_be_lists_and_settings_may_move_together():

@@ -11,6 +11,7 @@ import podrace
 from podrace.config.layers import python_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.studies import tuning
+from podrace.studies.goal import Goal
 from podrace.studies.search import Attempt, Runner, as_layers
 from tests.support import command, env_with, settings
 
@@ -19,9 +20,9 @@ def pretend(monkeypatch, seconds_of):
     made = []
 
     class Pretender:
-        def __init__(self, layers, config, scratch, budget_s):
+        def __init__(self, layers, goal, seed, scratch, budget_s):
             self.layers, self.left_s, self.seeds = layers, budget_s, count()
-            self.rng = np.random.default_rng(config.seed)
+            self.rng = np.random.default_rng(seed)
 
         def attempt(self, changes, limit_s, seed=None, looks=None):
             config = resolve([*self.layers, *as_layers(changes)]).config
@@ -92,7 +93,7 @@ def test_a_start_that_never_gets_there_is_beaten_by_a_bound(monkeypatch):
 def test_a_real_run_is_timed_or_pruned(tmp_path):
     stop = {"steps": 10**9, "mean_return": 7, "window": 16}
     layers = [python_layer("test", settings(env=env_with("Matching"), stop=stop))]
-    runner = Runner(layers, resolve(layers).config, tmp_path, 600)
+    runner = Runner(layers, Goal("mean_return", 7, 16), 0, tmp_path, 600)
     done = runner.attempt({"algorithm.learning_rate": 0.01, "algorithm.gamma": 0}, 300)
     assert (done.seconds < done.spent_s, done.returns[-1] >= 7, done.envs) == (True, True, 8)
     cut = runner.attempt({"algorithm.learning_rate": 0}, 300, looks=(0.2, lambda *_: True))

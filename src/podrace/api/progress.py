@@ -127,7 +127,10 @@ def silence_stdout() -> None:
 def verdict_of(progress: Progress) -> tuple[str | None, str]:
     """Return what limits the run, and a line that says so. In warm-up there is neither."""
     profile = progress._profile
-    return headline(profile) if profile and profile.warm else (None, "")
+    try:
+        return headline(profile) if profile and profile.warm else (None, "")
+    except Exception as error:  # Advice is not worth a run.
+        return "unknown", f"Warning: there is no verdict, as working it out raised {error!r}."
 
 
 def steps_text(progress: Progress) -> str:

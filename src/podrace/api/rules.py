@@ -124,10 +124,11 @@ class Saver:
         return self._shelf.add("step", self._snapshot(), self._settings.keep)
 
     def last_good(self, env_steps: int) -> Path | None:
-        """A best checkpoint is an update newer than the weights that scored: take an older one."""
-        for checkpoint in self._recent_bests:
-            if checkpoint.env_steps <= env_steps:
-                return self._shelf.add("good", checkpoint, keep=_GOOD_KEPT)
+        early = [it for it in self._recent_bests if it.env_steps <= env_steps]
+        if early:
+            # Training episodes were played before the update that their checkpoint holds.
+            back = 1 if self._statistic.startswith("eval/") else min(2, len(early))
+            return self._shelf.add("good", early[-back], keep=_GOOD_KEPT)
         return self._shelf.keep_last_before(env_steps)
 
     def _track_best(self, value: float | None, settled: bool, env_steps: int) -> None:

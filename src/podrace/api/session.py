@@ -17,7 +17,7 @@ from podrace.api.rules import EVERY_ROLE, Saver
 from podrace.api.tally import Statistics, Tally
 from podrace.api.verdict import provenance, silent_failures
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import NonFiniteError, PodraceError
+from podrace.core.errors import NonFiniteError
 from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
 from podrace.core.spans import Spans, by_thread, ledger, span, whole_span
@@ -192,8 +192,11 @@ class Session:
         for role, rule in stopped.items():
             self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
         with self._interrupts.held():
+            known = list(self._alarms.raised)
             self._alarms.warn(self._ensemble.alarms())
             self._alarms.after_round(learned.roles, clock.env_steps)
+            if self._alarms.raised != known:
+                self._write_summary("running", None)
 
         target = statistics.first_met(stop.targets) or (self._ensemble.all_stopped and EVERY_ROLE)
         self._target_reached = str(target) if target else None
@@ -297,7 +300,7 @@ class Session:
     def _write_report(self) -> None:
         try:
             write_report(self._run)
-        except PodraceError as error:
+        except Exception as error:  # The run itself is saved, and must not fail for this.
             self._display.note(f"Warning: there is no report. {error}")
 
     def _last_words(self, reason: str) -> None:

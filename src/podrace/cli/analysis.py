@@ -21,6 +21,10 @@ from podrace.cli.options import (
     flag_layers,
 )
 
+Statistic = Annotated[
+    str, typer.Option(metavar="NAME", help="What is scored, such as roles/red/mean_return.")
+]
+
 
 def explain(
     run: RunDir,
@@ -61,6 +65,7 @@ def scale(
     scores: Annotated[
         str | None, typer.Option(metavar="x,y", help="The mean returns to time.")
     ] = None,
+    statistic: Statistic = "mean_return",
     window: Annotated[
         str | None, typer.Option(metavar="N", help="Episodes in that mean. [default: 100]")
     ] = None,
@@ -81,13 +86,16 @@ def scale(
 
     flags = flag_layers(assignments, seed=seed, steps=steps, workers=workers, window=window)
     layers, listed = [target_layer(target), *flags], None if scores is None else scores.split(",")
-    study = run_grid(layers, read_axes(vary or ()), listed, seeds, run_dir, _notes(as_json))
+    study = run_grid(
+        layers, read_axes(vary or ()), listed, statistic, seeds, run_dir, _notes(as_json)
+    )
     print(json.dumps(study, default=str) if as_json else describe_scale(study))
 
 
 def tune(
     target: Target,
     target_return: TargetReturn = None,
+    statistic: Statistic = "mean_return",
     budget: Annotated[
         str, typer.Option(metavar="TIME", help="For the whole search, such as 90s or 2h.")
     ] = "10m",
@@ -104,10 +112,10 @@ def tune(
     from podrace.config.layers import target_layer
     from podrace.studies.tuning import run_tuning
 
-    held = flag_layers(
-        assignments, seed=seed, steps=steps, workers=workers, target_return=target_return
+    held = flag_layers(assignments, seed=seed, steps=steps, workers=workers)
+    result = run_tuning(
+        target_layer(target), held, target_return, statistic, budget, out, _notes(as_json)
     )
-    result = run_tuning(target_layer(target), held, budget, out, _notes(as_json))
     whose = "the tuned" if result["improved"] else "the starting"
     text = f"{result['verdict']}\nWrote {whose} settings to {result['path']}."
     print(json.dumps(result, default=str) if as_json else text)

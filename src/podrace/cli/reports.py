@@ -77,6 +77,7 @@ def describe_check(report: CheckReport) -> str:
 
 def describe_explanation(explanation: Mapping[str, Any], trace: Path | None) -> str:
     parts = ["\n".join([explanation["verdict"], *explanation["unknown"]])]
+    parts += [f"Warning: {alarm['message']}" for alarm in explanation["alarms"]]
     parts += map(_aligned, tables.changes(explanation))
     parts += explanation["findings"]
     if rate := explanation["steps_per_second"]:

@@ -15,7 +15,8 @@ def look_broken(first: Sequence[float], later: Sequence[float]) -> bool:
     typical = float(np.median(first))
     nearly_zero = abs(typical) * (0.1 if typical > 0 else 0.02)
     normal = np.mean(np.abs(first) > nearly_zero) >= 0.9
-    return bool(typical and normal and np.mean(np.abs(later) <= nearly_zero) >= 0.9)
+    empty = np.mean(np.abs(later) <= nearly_zero) >= (0.9 if len(first) >= 3 else 1.0)
+    return bool(typical and normal and empty)
 
 
 def describe(first: Sequence[float], later: Sequence[float]) -> str:

@@ -103,6 +103,7 @@ def _stragglers(run: Measured) -> Iterator[Change]:
         flags = _set(
             "rollout.first_ready=true", *[f"rollout.groups={groups}"] * (groups > work.groups)
         )
+        flags += _set(f"rollout.max_lag={work.lag}") * (work.lag > run.facts.max_lag)
         delay_s = run.unhindered_s() * run.costs.friction + run.starved_s
         gain = run.speedup(work=work._replace(groups=groups), delay_s=delay_s)
         yield Change("Let each worker keep its own pace", flags, gain, "alters_learning")
@@ -118,7 +119,7 @@ def _devices(run: Measured) -> Iterator[Change]:
     elif run.starved_s:
         gain = run.speedup(delay_s=run.straggling_s)
         yield Change("A second GPU, for the actors", [], gain, "bound")
-    if not devices.actors_on_cpu and run.facts.layout.placement != "compiled":
+    if not devices.actors_on_cpu and devices.learners == 1 and run.facts.placements:
         work, roles = run.facts.work, run.facts.roles.values()
         flops = sum(role.network.acting_flops for role in roles)
         on_cpu_s = cost.estimate(work._replace(inference_flops=flops)).inference_s
@@ -200,14 +201,13 @@ def _bounds(run: Measured) -> Iterator[Change]:
         gain = max(best_layout(run, it, cpus, learn_s=learn_s)[1] for it in (work, spread))
         if gain >= WORTHWHILE * best_layout(run, work)[1]:
             yield Change(f"{cpus:g} cores", [], gain, "bound")
-        if twin := facts.native_env:
-            compiled = {"inference_s": 0.0} if twin.startswith("jax:") else {}
-            free = {"step_s": 0.0, "step_cpu_s": 0.0, "delay_s": 0.0, **compiled}
+        twin, free = facts.native_env, {"step_s": 0.0, "step_cpu_s": 0.0, "delay_s": 0.0}
+        free |= {} if twin and twin.startswith("envpool:") else {"inference_s": 0.0}
+        gain = run.speedup(Layout("inline", 0), None, None, **free)
+        if twin:
             flags = [*_set(f"env={twin}"), "--workers", "0"]
-            gain = run.speedup(Layout("inline", 0), None, None, **free)
             yield Change("This env's native twin", flags, gain, "bound")
         elif work.instances == work.envs:
-            gain = run.speedup(step_s=0.0, step_cpu_s=0.0, delay_s=run.starved_s)
             yield Change("A native or JAX version of the env", [], gain, "bound")
     if facts.devices.learners_on_cpu:
         yield Change("A GPU to learn on", [], run.speedup(learn_s=0.0, learn_cpu_s=0.0), "bound")

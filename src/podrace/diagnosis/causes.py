@@ -71,6 +71,9 @@ def _stage(run: Measured) -> Finding:
     stage = run.profile.bottleneck
     if stage == "env":
         each = f"{format_seconds(costs.step_s * work.instances / work.envs)} a step"
+        if run.facts.layout.placement == "compiled":
+            text = f"The compiled env and its inference together limit the run ({env:.0%}): {each}."
+            return Finding("busy_env", text, env)
         if costs.step_cpu_s < costs.step_s / 2:
             text = f"The env limits the run ({env:.0%}), and it mostly waits: {each}."
             return Finding("waiting_env", text, env)

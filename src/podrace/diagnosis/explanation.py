@@ -61,9 +61,13 @@ def explain(profile: Profile | None, unknown: Sequence[str]) -> dict[str, Any]:
 
 
 def _best(changes: Sequence[Change]) -> str:
-    if not changes or changes[0].effect == "bound":
-        return NOTHING_HELPS
-    _, flags, speedup, effect = changes[0]
+    _, flags, speedup, effect = next((it for it in changes if it.flags), ("", [], 1.0, "bound"))
+    if effect == "bound":
+        return (
+            f"{shlex.join(flags)} could be up to {speedup:.1f} times as fast."
+            if flags
+            else NOTHING_HELPS
+        )
     caveat = ", but alters learning" * (effect == "alters_learning")
     return f"{shlex.join(flags)} should be {speedup:.1f} times as fast{caveat}."
 

@@ -80,8 +80,8 @@ def from_settings(
             f"roles.{role}." if len(specs) > 1 or role in config.roles else "",
             network_size(network, spec, seen),
             network_size(narrower, spec, seen) if narrower else None,
-            getattr(algorithm, "epochs", 1),
-            getattr(algorithm, "minibatch_size", 0),
+            getattr(algorithm, "epochs", None) or 1,
+            getattr(algorithm, "minibatch_size", None) or 0,
             getattr(algorithm, "batch_size", None) or usual_batch,
         )
     plain = isinstance(env.id, str) and not (env.kwargs or env.wrappers or env.max_episode_steps)

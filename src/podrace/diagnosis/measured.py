@@ -91,6 +91,8 @@ class Measured:
         pooled = _unlisted_cpu_s([main, *(it for it in threads if it.thread.startswith("actor"))])
         learning = on_a_free_core(main, "learn")
         helping = min(pooled, learning * self.facts.machine.cpus)
+        if work.instances < work.envs and not workers:  # A vector env may have a pool too.
+            helping = min(helping, pooled * learning / (learning + _wall_s(actors, "env") or 1.0))
         native = sum(_unlisted_cpu_s([it]) for it in workers) if workers else pooled - helping
 
         # Central actors also wait for each other's hold on the interpreter.

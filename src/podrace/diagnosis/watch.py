@@ -65,7 +65,9 @@ class RoleWatch:
         self._rivals, self._rewarded, self._best = rivals, False, -math.inf
         self._flat, self._fixed, self._certain, self._stale = map(_Streak, (20, 10, 10, 5))
         self._kls: deque[float] = deque(maxlen=20)
-        self._updates = self._rounds = self._last_step = 0
+        self._updates = self._rounds = self._last_step = self._flat_episodes = 0
+        self._first_update: float | None = None
+        self._enough_episodes = 3 * envs
 
     def played(
         self, transitions: Transitions | None, episodes: Episodes | None, env_steps: int
@@ -78,6 +80,7 @@ class RoleWatch:
             self._actions.add(np.hstack([it.reshape(len(it), -1) for it in some.values()]))
         if episodes:
             self._returns.add(episodes.total_reward)
+            self._flat_episodes += len(episodes)
             self._best = max(self._best, float(episodes.total_reward.max()))
             found = (watch.add(episodes, env_steps, self._updates) for watch in self._of_episodes)
             yield from filter(None, found)
@@ -104,8 +107,10 @@ class RoleWatch:
         self._kls.append(kl)
         self._last_step = env_steps
 
-        # A role that rarely updates sees many versions in which its own weights are the same.
-        lag = metrics.get("lag", 0.0) * self._updates / max(self._rounds, 1)
+        # Lag is in rounds, and a role may update several times in one, or once in many.
+        count = metrics.get("updates", self._updates)
+        self._first_update = self._first_update or count
+        lag = metrics.get("lag", 0.0) * (count - self._first_update + 1) / max(self._rounds, 1)
         drift = metrics.get("behaviour_kl", 0.0)
         if self._stale.add(lag > _STALEST_UPDATES or (lag >= 0.9 and drift > 0.2), env_steps):
             yield Alarm(
@@ -124,7 +129,9 @@ class RoleWatch:
         self._rewarded |= not same
         value = self._returns.value
         settled = self._rewarded and (self._rivals or value is None or value >= self._best)
-        if self._flat.add(same and not settled, env_steps):
+        self._flat_episodes *= same
+        flat = self._flat.add(same and not settled, env_steps)
+        if flat and self._flat_episodes >= self._enough_episodes:
             yield Alarm(
                 "constant_reward",
                 f"Every reward has been {self._rewards.value:g} for {self._flat.length} updates.",

@@ -43,19 +43,19 @@ class Sample(NamedTuple):
     def variance(self) -> float:
         return max(0.0, self.squares / self.size - self.mean**2)
 
-    def far_from(self, other: "Sample") -> bool:
+    def far_from(self, other: "Sample", deviations: float = 2.0) -> bool:
         """Whether the two hardly overlap, and by more than rounding or chance."""
         gap, spread = abs(self.mean - other.mean), math.sqrt((self.variance + other.variance) / 2)
-        return gap > max(2 * spread, 0.05 * abs(other.mean), 1e-9)
+        return gap > max(deviations * spread, 0.05 * abs(other.mean), 1e-9)
 
 
 class Collapse:
     """The return gives up most of what it had gained, and stays down."""
 
-    _EPISODES, _LOST, _UPDATES = 16, 0.7, 10
+    _EPISODES, _LOST, _ERRORS, _UPDATES = 16, 0.7, 4.3, 10
 
     def __init__(self, envs: int, saved: Any = None) -> None:
-        self._unheard = set(range(envs))
+        self._unheard, self._patience = set(range(envs)), 10 * envs
         self._recent: deque[Sample] = deque()
         peak, floor, step = saved or (None, None, 0)
         self._floor: Any = floor
@@ -65,7 +65,9 @@ class Collapse:
         self._fell_at: int | None = None
 
     def add(self, episodes: Episodes, env_steps: int, updates: int) -> Alarm | None:
-        if self._unheard:  # The shortest episodes end first, and would pass for a level.
+        if self._unheard and self._patience > 0:
+            # The shortest episodes end first, and would pass for a level.
+            self._patience -= len(episodes)
             self._unheard.difference_update(episodes.env.tolist())
             return None
         self._recent.append(Sample.of(episodes.total_reward))
@@ -78,9 +80,10 @@ class Collapse:
         if not self._peak or now.mean >= self._peak.mean:
             self._peak, self._floor = now, self._lowest
         peak = self._peak
-        if not (
-            peak.mean - now.mean > self._LOST * (peak.mean - self._floor) and now.far_from(peak)
-        ):
+        lost = peak.mean - now.mean > self._LOST * (peak.mean - self._floor)
+        # The peak is the luckiest of many samples, so the bar is high in standard errors.
+        deviations = max(1.0, self._ERRORS * math.sqrt(1 / now.size + 1 / peak.size))
+        if not (lost and now.far_from(peak, deviations)):
             self._fell_at, self._peak_step = None, env_steps
             return None
         self._fell_at = updates if self._fell_at is None else self._fell_at
@@ -101,6 +104,9 @@ class Collapse:
 class SuspectReset:
     """Sets each agent's first episode against its next two, before learning can explain a gap."""
 
+    _LATER = 24
+    """With only an env or two, one lucky first episode would pass for a broken reset."""
+
     def __init__(self, envs: int) -> None:
         self._envs, self._done = envs, False
         self._seen: Counter[tuple[int, int]] = Counter()
@@ -113,10 +119,10 @@ class SuspectReset:
         columns = episodes.env.tolist(), episodes.slot.tolist(), episodes.total_reward.tolist()
         for env, slot, total in zip(*columns, strict=True):
             self._seen[env, slot] += 1
-            if self._seen[env, slot] <= max(3, 1 + 8 // self._envs):
+            if self._seen[env, slot] <= max(3, 1 + self._LATER // self._envs * (self._envs < 3)):
                 (self._first if self._seen[env, slot] == 1 else self._later).append(total)
         enough = len(self._first) >= min(self._envs, 64) and len(self._later) >= len(self._first)
-        self._done = enough and len(self._later) >= 6
+        self._done = enough and len(self._later) >= (self._LATER if self._envs < 3 else 6)
         if self._done and resets.look_broken(self._first, self._later):
             return Alarm("suspect_reset", resets.describe(self._first, self._later), resets.CAUSE)
         return None

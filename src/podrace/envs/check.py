@@ -73,8 +73,8 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
                 report.problems.append(SAME_EPISODES)
             elif seedless:
                 report.notes.append("Two different seeds gave the same episodes.")
-            if not report.problems and (suspicion := _broken_reset(pulse, source, envs, seed)):
-                report.problems.append(suspicion)
+            if not report.problems:
+                _check_reset(pulse, source, envs, seed, report)
             if not report.episodes:
                 report.notes.append(
                     f"No episode ended in {report.steps:,} steps. If none ever does there is no "
@@ -107,7 +107,9 @@ def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> li
     return fingerprints
 
 
-def _broken_reset(pulse: Pulse, source: EnvSource, envs: range, seed: int) -> str | None:
+def _check_reset(
+    pulse: Pulse, source: EnvSource, envs: range, seed: int, report: CheckReport
+) -> None:
     """Set one instance's later episodes against the first episodes of several."""
     first: list[float] = []
     later: list[float] = []
@@ -115,9 +117,12 @@ def _broken_reset(pulse: Pulse, source: EnvSource, envs: range, seed: int) -> st
         with closing(source.open(pulse, envs, seed + instance)) as env:
             own, others = _returns(env, Streams(seed + instance), 0 if instance else _LATER)
         first, later = first + own, later + others
-        if len(later) < _LATER // 2 or not resets.look_broken(first, later):
-            return None
-    return f"{resets.describe(first, later)} {resets.CAUSE}"
+        if len(later) < _LATER // 2:
+            report.notes.append("Too few episodes ended in time to tell whether a reset resets.")
+            return
+        if not resets.look_broken(first, later):
+            return
+    report.problems.append(f"{resets.describe(first, later)} {resets.CAUSE}")
 
 
 def _returns(env: Env, streams: Streams, wanted: int) -> tuple[list[float], list[float]]:

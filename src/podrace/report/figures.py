@@ -51,7 +51,9 @@ def shares(record: Record) -> Figure:
 
 
 def timeline(sampled: Mapping[int, Threads]) -> Figure:
-    number = max(sampled, default=0)
+    """Of the last sampled round that had a real update."""
+    learning = {number: it["main"].wall.get("learn", 0.0) for number, it in sampled.items()}
+    number = max(learning, key=lambda n: (learning[n] > max(learning.values()) / 10, n), default=0)
     threads = list(sampled.get(number, {}).values())[:_MOST_THREADS]
     origin = min((start for it in threads for _, start, _ in it.raw), default=0.0)
     by_kind: dict[str, list[tuple[str, float, float]]] = {}
@@ -90,7 +92,7 @@ def win_rates(league: Mapping[str, Any]) -> Figure:
         for it in cells
     }
     rows, columns = (
-        list(dict.fromkeys(pair[seat] for pair in scores))[-_MOST_CONTESTANTS:] for seat in (0, 1)
+        sorted({pair[seat] for pair in scores})[-_MOST_CONTESTANTS:] for seat in (0, 1)
     )
     trace = {
         "type": "heatmap",

@@ -6,7 +6,7 @@ const template = {
     font: { color: ink, family: "system-ui, sans-serif", size: 12 },
     paper_bgcolor: "#0000",
     plot_bgcolor: "#0000",
-    margin: { l: 10, r: 10, t: 10, b: 10 },
+    margin: { l: 10, r: 30, t: 10, b: 10 },
     showlegend: true,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     hoverlabel: { namelength: -1 },

@@ -30,7 +30,8 @@ class Record:
         ]
         self.sampled: dict[int, Threads] = {}
         """The rounds that have raw spans."""
-        self.explanation = explain(self._profile(), self._unknown)
+        alarms = {"alarms": self.summary.get("alarms", [])}
+        self.explanation = explain(self._profile(), self._unknown) | alarms
 
     @property
     def league(self) -> dict[str, Any] | None:

@@ -58,7 +58,7 @@ def scale(study: Mapping[str, Any]) -> Iterator[Table]:
     header = ["Settings", "Reached", "Seconds", "Env steps", "Speed-up", "Throughput x samples"]
     for index, score in enumerate(study["scores"]):
         rows = [_scale_row(cell, cell["scores"][index]) for cell in study["cells"]]
-        title = f"To a mean return of {score:g} over {study['window']} episodes"
+        title = f"To {study['statistic']} >= {score:g}"
         yield Table(f"{title}: medians, with 95% intervals", header, rows)
 
 

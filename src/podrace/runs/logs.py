@@ -52,7 +52,7 @@ class Logs:
     def __init__(self, run: Path, settings: MetricsConfig, env_steps: int) -> None:
         """Rows past `env_steps` describe learning that no checkpoint holds, and are dropped."""
         self._run, self._settings = run, settings
-        self._files = {}
+        self._files, self._rounds = {}, 0
         for name in (METRICS, EPISODES, SPANS):
             kept = sum(size for row, size in _rows(run / name) if row["env_steps"] <= env_steps)
             self._files[name] = (run / name).open("a", encoding="utf-8", newline="\n")
@@ -85,8 +85,9 @@ class Logs:
         self._append(EPISODES, "".join(lines))
 
     def spans(self, round_number: int, env_steps: int, threads: Threads) -> None:
-        """Raw spans are kept for rounds 1, 2, 4, 8 and so on."""
-        with_raw = round_number & (round_number - 1) == 0
+        """Raw spans are kept for rounds 1, 2, 4, 8 and so on, since the last start or resume."""
+        self._rounds += 1
+        with_raw = self._rounds.bit_count() == 1
         merged = {name: spans.to_json(with_raw=with_raw) for name, spans in threads.items()}
         row = {"round": round_number, "env_steps": env_steps, "threads": merged}
         self._append(SPANS, json_line(row))

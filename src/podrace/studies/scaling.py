@@ -12,13 +12,14 @@ from podrace.config.layers import Layer, python_layer, setting_layer, target_lay
 from podrace.config.resolve import resolve
 from podrace.config.schema import Config
 from podrace.config.values import Range
-from podrace.config.yaml_writer import to_yaml
+from podrace.config.yaml_writer import NOT_STORED, to_yaml
 from podrace.core.errors import InputError
 from podrace.core.references import refuse_while_importing
 from podrace.runs import folder, logs
 from podrace.runs.studies import SCALE
 from podrace.studies import grid, statistics
-from podrace.studies.trial import Arrival, Trial, arrival
+from podrace.studies.goal import RETURN, Arrival, Goal, read_number
+from podrace.studies.trial import Trial, pack
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +29,7 @@ def scale(
     *,
     vary: Mapping[str, Sequence[Any]] | None = None,
     scores: Sequence[float] | None = None,
+    statistic: str = RETURN,
     seeds: int = 5,
     run_dir: PathLike | None = None,
     quiet: bool = False,
@@ -39,23 +41,25 @@ def scale(
     """
     layers = [target_layer(target), python_layer("scale()", settings)]
     note = (Silent() if quiet else PlainLines()).note
-    return run_grid(layers, vary or {}, scores, seeds, run_dir, note)
+    return run_grid(layers, vary or {}, scores, statistic, seeds, run_dir, note)
 
 
 def run_grid(
     layers: Sequence[Layer],
     axes: Mapping[str, Sequence[Any]],
     scores: Sequence[Any] | None,
+    statistic: str,
     seeds: Any,
     run_dir: PathLike | None,
     note: Callable[[str], None],
 ) -> dict[str, Any]:
     refuse_while_importing()
     config = resolve(layers).config
-    scores = _read_scores(scores, config)
-    seeds = _number(seeds, "--seeds", Range(1, 10_000, whole=True))
-    goal = setting_layer("--scores", "stop.mean_return", scores[-1])
-    cells = [it._replace(layers=[*layers, *it.layers, goal]) for it in grid.cells(axes)]
+    goals = [Goal(statistic, it, config.stop.window) for it in _read_scores(scores, config)]
+    seeds = read_number(seeds, "--seeds", Range(1, 10_000, whole=True))
+    cells = [
+        it._replace(layers=[*layers, *it.layers, goals[-1].layer()]) for it in grid.cells(axes)
+    ]
     for cell in cells:
         resolve(cell.layers)
 
@@ -64,7 +68,7 @@ def run_grid(
     if not (path / SCALE).exists():
         folder.refuse_if_used(path)
     with folder.claimed(folder.create(path, name)):
-        study = _Study(path, cells, scores, config.stop.window)
+        study = _Study(path, cells, goals)
         note(f"Running {len(cells) * seeds} runs in {path}. The same command goes on if it stops.")
         # Seeds are the outer loop, so that a machine whose speed drifts favours no cell.
         for seed in range(config.seed, config.seed + seeds):
@@ -78,21 +82,12 @@ def _read_scores(scores: Sequence[Any] | None, config: Config) -> list[float]:
         return [config.stop.mean_return]
     if not isinstance(scores, list | tuple) or not scores:
         raise InputError("List the mean returns to reach, as in --scores 200,475.")
-    return sorted({_number(score, "Each of --scores", Range()) for score in scores})
-
-
-def _number(value: Any, name: str, allowed: Range) -> Any:
-    try:
-        return allowed.convert(value.strip() if isinstance(value, str) else value)
-    except ValueError as error:
-        raise InputError(f"{name} {error}; it is {value!r}.") from None
+    return sorted({read_number(score, "Each of --scores", Range()) for score in scores})
 
 
 class _Study:
-    def __init__(
-        self, path: Path, cells: list[grid.Cell], scores: list[float], window: int
-    ) -> None:
-        self._path, self._cells, self._scores, self._window = path, cells, scores, window
+    def __init__(self, path: Path, cells: list[grid.Cell], goals: list[Goal]) -> None:
+        self._path, self._cells, self._goals = path, cells, goals
         self._runs: list[list[dict[str, Any]]] = [[] for _ in cells]
         self._arrivals: list[list[list[Arrival]]] = [[] for _ in cells]
         if not (path / SCALE).exists():
@@ -102,7 +97,8 @@ class _Study:
         """Make the run unless the folder has it, and return a line about it."""
         label, layers = self._cells[index]
         layers = [*layers, setting_layer("--seeds", "seed", seed)]
-        name = f"{folder.slug(label)}-seed{seed}-{_digest(label, resolve(layers).config)}"
+        digest = _digest(label, resolve(layers).config, self._goals[0])
+        name = f"{folder.slug(label)}-seed{seed}-{digest}"
         run, failure = self._path / name, None
         if not (kept := self._answers(run)):
             shutil.rmtree(run, ignore_errors=True)
@@ -129,20 +125,22 @@ class _Study:
             {"label": cell.label, "runs": runs, "scores": self._results(index)}
             for index, (cell, runs) in enumerate(zip(self._cells, self._runs, strict=True))
         ]
-        study = {"scores": self._scores, "window": self._window, "cells": cells}
+        statistic, _, window = self._goals[0]
+        scores = [goal.score for goal in self._goals]
+        study = {"statistic": statistic, "scores": scores, "window": window, "cells": cells}
         folder.write_json(self._path / SCALE, study)
         return study
 
     def _arrivals_of(self, run: Path) -> list[Arrival]:
         metrics = logs.read_rows(run / logs.METRICS)
-        return [arrival(metrics, score, self._window) for score in self._scores]
+        return [goal.arrival(metrics) for goal in self._goals]
 
     def _answers(self, run: Path) -> bool:
         """One that was cut short starts again, as a resume would change its time and episodes."""
         summary = folder.read_json(run / folder.SUMMARY) if (run / folder.SUMMARY).exists() else {}
         if summary.get("status") != "finished":
             return False
-        at_a_score = summary["stop_reason"].startswith("mean_return")
+        at_a_score = summary["stop_reason"].startswith(f"{self._goals[0].statistic} >=")
         return not at_a_score or self._arrivals_of(run)[-1] != Arrival()
 
     def _results(self, index: int) -> list[dict[str, Any]]:
@@ -150,7 +148,7 @@ class _Study:
             return list(zip(*(run[score] for run in self._arrivals[cell]), strict=True))
 
         results: list[dict[str, Any]] = []
-        for score in range(len(self._scores)):
+        for score in range(len(self._goals)):
             if not self._arrivals[index]:
                 results.append({"reached": 0})
                 continue
@@ -175,8 +173,10 @@ def _versus(first: list[tuple[float, ...]], own: list[tuple[float, ...]]) -> dic
     return time | {"throughput": throughput, "sample_efficiency": samples["speedup"]}
 
 
-def _digest(label: str, config: Config) -> str:
-    """Of all the settings but the score to stop at."""
-    stop = config.stop.model_copy(update={"mean_return": None})
-    text = label + to_yaml(config.model_copy(update={"stop": stop}))
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
+def _digest(label: str, config: Config, goal: Goal) -> str:
+    """Of all the settings but the score to stop at. Two lambdas look alike in YAML."""
+    score = {RETURN: None} if goal.statistic == RETURN else {"when": (goal.statistic,)}
+    config = config.model_copy(update={"stop": config.stop.model_copy(update=score)})
+    text = label + to_yaml(config)
+    unnamed = pack(config.model_dump()) if NOT_STORED in text else b""
+    return hashlib.sha256(text.encode(errors="backslashreplace") + unnamed).hexdigest()[:8]

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from podrace.config.layers import Layer, python_layer, setting_layer
-from podrace.config.schema import Config
 from podrace.core.errors import PodraceError
 from podrace.runs.folder import Run
+from podrace.studies.goal import Goal
 from podrace.studies.space import Space
-from podrace.studies.trial import Trial, arrival
+from podrace.studies.trial import Trial
 
 Changes = Mapping[str, Any]
 _LOOKS = 8
@@ -40,11 +40,11 @@ class Runner:
     """Makes runs one at a time, each on a seed of its own unless it is given one."""
 
     def __init__(
-        self, layers: Sequence[Layer], config: Config, scratch: Path, budget_s: float
+        self, layers: Sequence[Layer], goal: Goal, seed: int, scratch: Path, budget_s: float
     ) -> None:
-        self._layers, self._stop, self._path = layers, config.stop, scratch / "run"
+        self._layers, self._goal, self._path = layers, goal, scratch / "run"
         self._deadline = time.monotonic() + budget_s
-        self.seeds = count(config.seed)
+        self.seeds = count(seed)
 
     @property
     def left_s(self) -> float:
@@ -68,26 +68,21 @@ class Runner:
                 until_s = min(look * every_s, limit_s + _LAUNCH_S)
                 if trial.wait(started + until_s - time.monotonic()) or until_s > limit_s:
                     break
-                returns = _returns(trial.metrics)
+                returns = self._goal.values(trial.metrics)
                 if pruned := bool(give_up and returns and give_up(look, returns[-1])):
                     break
             failure = trial.failure()
         metrics = trial.metrics
-        assert self._stop.mean_return is not None
-        seconds = arrival(metrics, self._stop.mean_return, self._stop.window).seconds
+        seconds = self._goal.arrival(metrics).seconds
         envs = Run(self._path).summary["workload"]["work"]["envs"] if metrics else None
         seconds = seconds if seconds <= limit_s else math.inf
         return Attempt(
-            seconds, time.monotonic() - started, _returns(metrics), envs, failure, pruned
+            seconds, time.monotonic() - started, self._goal.values(metrics), envs, failure, pruned
         )
 
 
 def as_layers(changes: Changes) -> list[Layer]:
     return [setting_layer("tune", name, value) for name, value in changes.items()]
-
-
-def _returns(metrics: Sequence[Mapping[str, Any]]) -> list[float]:
-    return [row["mean_return"] for row in metrics if row.get("mean_return") is not None]
 
 
 class Candidate(NamedTuple):

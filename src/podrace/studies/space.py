@@ -57,6 +57,8 @@ def _moved(name: str, start: Any, factor: float) -> Any:
         return first if first == last else dict(start) | {"start": first, "end": last}
     if isinstance(start, tuple):
         return [max(1, round(width * factor)) for width in start]
-    if isinstance(start, float):
+    if name.endswith(("gamma", "gae_lambda")):
         return round(max(0.0, 1 - (1 - start) * factor), 6)
+    if isinstance(start, float):
+        return start * factor
     return 0 if name == "layout.workers" else max(1, round(start * factor))

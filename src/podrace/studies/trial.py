@@ -5,7 +5,6 @@ the study, however that ends.
 """
 
 import contextlib
-import math
 import os
 import pickle
 import signal
@@ -15,7 +14,7 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
@@ -29,28 +28,18 @@ _BAD_INPUT = 2
 _TRAIN = "from podrace.studies.trial import train_as_told; train_as_told()"
 
 
-class Arrival(NamedTuple):
-    seconds: float = math.inf
-    env_steps: float = math.inf
-
-
-def arrival(metrics: Sequence[dict[str, Any]], score: float, window: int) -> Arrival:
-    """Return when a full window of episodes first averaged the score."""
-    for row in metrics:
-        mean = row.get("mean_return")
-        if mean is not None and mean >= score and row["episodes"] >= window:
-            return Arrival(row["seconds"], row["env_steps"])
-    return Arrival()
+def pack(settings: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(settings)
+    except Exception as error:
+        raise InputError(f"The settings cannot be sent to another process: {error}") from None
 
 
 class Trial(contextlib.ExitStack):
     def __init__(self, layers: Sequence[Layer], path: Path) -> None:
         super().__init__()
         self._path = path
-        try:
-            orders = pickle.dumps((sys.path, cloudpickle.dumps((layers, path))))
-        except Exception as error:
-            raise InputError(f"The settings cannot be sent to another process: {error}") from None
+        orders = pickle.dumps((sys.path, pack((layers, path))))
         self._errors = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-c", _TRAIN],

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -11,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from podrace.api.progress import PlainLines, Silent
-from podrace.config.layers import Layer, python_layer, setting_layer, target_layer
+from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import resolve
+from podrace.config.values import Range
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError, import_extra
 from podrace.core.references import refuse_while_importing
 from podrace.runs.files import write_output
 from podrace.runs.folder import slug
 from podrace.studies import statistics
+from podrace.studies.goal import RETURN, Goal, read_number
 from podrace.studies.search import Attempt, Candidate, Changes, Runner, Search, as_layers
 from podrace.studies.space import Space
 
@@ -37,6 +40,7 @@ def tune(
     target: Any,
     *,
     target_return: float | None = None,
+    statistic: str = RETURN,
     budget: float | str = "10m",
     out: PathLike | None = None,
     quiet: bool = False,
@@ -47,20 +51,25 @@ def tune(
     `budget` is in seconds, or like "10m". `settings` are held as they are given.
     """
     held = [python_layer("tune()", settings)]
-    if target_return is not None:
-        held.append(setting_layer("target_return", "stop.mean_return", target_return))
     note = (Silent() if quiet else PlainLines()).note
-    return run_tuning(target_layer(target), held, budget, out, note)
+    return run_tuning(target_layer(target), held, target_return, statistic, budget, out, note)
 
 
 def run_tuning(
-    target: Layer, held: Sequence[Layer], budget: float | str, out: PathLike | None, note: Note
+    target: Layer,
+    held: Sequence[Layer],
+    score: Any,
+    statistic: str,
+    budget: float | str,
+    out: PathLike | None,
+    note: Note,
 ) -> dict[str, Any]:
     refuse_while_importing()
-    layers, budget_s = [target, *held], read_budget(budget)
-    config = resolve(layers).config
-    if (score := config.stop.mean_return) is None:
+    config, budget_s = resolve([target, *held]).config, read_budget(budget)
+    if (score := config.stop.mean_return if score is None else score) is None:
         raise InputError("Give the score to reach, with --target-return.")
+    goal = Goal(statistic, read_number(score, "--target-return", Range()), config.stop.window)
+    layers = [target, *held, goal.layer()]
     file = _unused(out, slug(config.name or config.env.label.rpartition("/")[2]))
     optuna = import_extra("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -69,20 +78,24 @@ def run_tuning(
         return any(layer.depth_of(tuple(name.split("."))) == 2 for layer in held)
 
     with tempfile.TemporaryDirectory(prefix="podrace-tune-") as scratch:
-        runner = Runner(layers, config, Path(scratch), budget_s)
+        runner = Runner(layers, goal, config.seed, Path(scratch), budget_s)
         start = runner.attempt({}, max(_FIRST_SHARE * budget_s, min(_FIRST_LEAST_S, budget_s)))
         if start.failure:
             raise start.failure
         note(f"The starting config: {_news(start)}")
         search = Search(
-            optuna, runner, Space(config, start.envs, is_held), start, score, config.seed
+            optuna, runner, Space(config, start.envs, is_held), start, goal.score, config.seed
         )
-        while runner.left_s > search.limit_s + min(
-            _PAIRS * _pair_s(start, search.best, budget_s), budget_s / 2
-        ):
-            changes, attempt = search.step()
-            note(f"{' '.join(_assignments(changes)) or 'No change'}: {_news(attempt)}")
-        result = _confirm(runner, start, search.best, budget_s, note)
+        try:
+            while runner.left_s > search.limit_s + _reserve_s(start, search.best, budget_s):
+                changes, attempt = search.step()
+                note(f"{' '.join(_assignments(changes)) or 'No change'}: {_news(attempt)}")
+            result = _confirm(runner, start, search.best, budget_s, note)
+        except KeyboardInterrupt:
+            if search.best:
+                flags = [word for it in _assignments(search.best.changes) for word in ("--set", it)]
+                note(f"The best so far, which is not confirmed: {shlex.join(flags)}")
+            raise
     if not result["improved"] and search.trials < _FEW_TRIALS:
         result["verdict"] += f" The budget covered only {search.trials} trials. {_ENOUGH}"
 
@@ -120,6 +133,10 @@ def _limit_s(best: Candidate, budget_s: float) -> float:
 
 def _pair_s(start: Attempt, best: Candidate | None, budget_s: float) -> float:
     return min(start.spent_s, _limit_s(best, budget_s)) + best.typical_s + 2 if best else 0.0
+
+
+def _reserve_s(start: Attempt, best: Candidate | None, budget_s: float) -> float:
+    return min(_PAIRS * _pair_s(start, best, budget_s), budget_s / 2)
 
 
 def _confirm(
@@ -172,5 +189,5 @@ def _news(attempt: Attempt) -> str:
         return f"{attempt.seconds:,.1f} s"
     if attempt.failure:
         return f"failed: {str(attempt.failure).splitlines()[-1]}"
-    reached = f" at a return of {attempt.returns[-1]:,.4g}" if attempt.returns else ""
+    reached = f" at a score of {attempt.returns[-1]:,.4g}" if attempt.returns else ""
     return f"{'pruned' if attempt.pruned else 'not there'} after {attempt.spent_s:,.1f} s{reached}"
