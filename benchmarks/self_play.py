@@ -55,7 +55,7 @@ def inline_example(**turn_steps: int) -> dict[str, Any]:
 
 def decisions() -> None:
     """On one thread no decision waits for another, and short turns cancel the machine's drift."""
-    settings = inline_example(player=3 * 4096, generator=64) | {"stop": {"steps": 80 * 4096}}
+    settings = inline_example(player=8 * 4096, generator=64) | {"stop": {"steps": 100 * 4096}}
     rows = run_podrace(settings).result["metrics"][12:]
     keys = {role: [f"roles/{role}/{it}decision_us" for it in ("", "frozen_")] for role in ROLES}
     table = [
