@@ -95,10 +95,10 @@ def report() -> None:
         writing_s = timeit.timeit(lambda: podrace.write_report(folder), number=1)
         page = Path(folder, "report.html")
         doms = [open_page(page, "--window-size=1280,900")[0] for _ in range(5)]
-        seconds = [int(re.findall(r'data-drawn-after-ms="(\d+)"', dom)[0]) / 1e3 for dom in doms]
+        seconds = [int(re.findall(r'data-first-screen-ms="(\d+)"', dom)[0]) / 1e3 for dom in doms]
         print(
             f"\nThe page of {rounds:,} rounds is {page.stat().st_size / 1e6:.1f} MB. It is written "
-            f"in {writing_s:.1f} s, and Chromium has drawn it after {spread(seconds, 2)} s."
+            f"in {writing_s:.1f} s, and its first screen is drawn in {spread(seconds, 2)} s."
         )
 
 

@@ -65,7 +65,8 @@ def test_chromium_draws_every_chart_and_names_stay_text():
     env = game_with("Duel", names=[NASTY, "mouse"])
     self_play = {"turn_steps": 256, "snapshot_every": 128}
     run = train(env, "<b>run", self_play=self_play, stop={"steps": 2048})
-    dom, console = open_page(podrace.write_report(run), "--window-size=400,800")
+    flags = "--window-size=400,800", "--virtual-time-budget=10000"
+    dom, console = open_page(podrace.write_report(run), *flags)
     page = Page(dom)
     assert console == []
     assert page.count("js-plotly-plot") == len(page.charts) == 7

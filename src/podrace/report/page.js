@@ -21,13 +21,21 @@ const options = {
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
 };
 
+function noteFirstScreen() {
+  document.body.dataset.firstScreenMs ??= Math.round(performance.now());
+}
+
 async function draw() {
   for (const plot of document.querySelectorAll(".plot:empty")) {
+    if (plot.getBoundingClientRect().top > innerHeight) {
+      noteFirstScreen();
+      await new Promise((resume) => setTimeout(resume)); // Lets the browser paint and scroll.
+    }
     if (plot.closest("details:not([open])") || plot.firstChild) continue;
     const { data, layout } = JSON.parse(plot.previousElementSibling.textContent);
     await Plotly.newPlot(plot, data, { ...layout, template }, options);
   }
-  document.body.dataset.drawnAfterMs ??= Math.round(performance.now());
+  noteFirstScreen();
 }
 
 for (const section of document.querySelectorAll("details:not([open])")) {
