@@ -8,25 +8,27 @@ from podrace.config.values import Schedule
 
 _REACH = {
     "algorithm.learning_rate": (-2, 3),
-    "algorithm.gamma": (-1, 2),
+    "algorithm.gamma": (-1, 3),
     "algorithm.gae_lambda": (-1, 2),
     "algorithm.entropy_coef": (-4, 1),
     "algorithm.epochs": (-2, 1),
     "algorithm.minibatch_size": (-2, 2),
     "rollout.envs": (-2, 2),
     "rollout.length": (-3, 1),
+    "rollout.lag": (0, 1),
     "network.hidden": (-1, 1),
     "layout.workers": (-1, 0),
 }
-"""A doubling of `gamma` or `gae_lambda` is of its distance from 1. Below `auto` workers is none."""
+"""Discounts double their distance from 1. Lag 0 goes to 1, and `auto` workers to 0."""
 
+_BOLDER = {"algorithm.learning_rate": 1, "algorithm.entropy_coef": -4}
+_NEARER = {"algorithm.gamma": 1, "algorithm.gae_lambda": 1}
 _GUESSES = (
-    {"algorithm.learning_rate": 1, "rollout.length": -2, "algorithm.epochs": -1},
-    {"algorithm.learning_rate": 2, "algorithm.minibatch_size": 1, "algorithm.entropy_coef": -4},
-    {"algorithm.learning_rate": 1, "rollout.length": -2, "algorithm.gamma": 1}
-    | {"algorithm.gae_lambda": 1, "algorithm.entropy_coef": -4, "layout.workers": -1},
+    _BOLDER | {"rollout.envs": 2, "rollout.length": -2, "algorithm.minibatch_size": 1},
+    _BOLDER | _NEARER | {"rollout.envs": 2, "rollout.length": -3, "rollout.lag": 1},
+    _BOLDER | _NEARER | {"rollout.length": -2, "algorithm.epochs": -1, "layout.workers": -1},
 )
-"""Tried first: quicker updates, larger steps, and a shorter horizon."""
+"""Tried first: the same batch from more envs, half of it while learning, and a small one."""
 
 
 class Space:
@@ -54,7 +56,8 @@ def _value(config: Config, name: str) -> Any:
 def _moved(name: str, start: Any, factor: float) -> Any:
     if isinstance(start, Schedule):
         first, last = (float(f"{value * factor:.3g}") for value in (start.start, start.end))
-        return first if first == last else dict(start) | {"start": first, "end": last}
+        shape = start.model_dump(exclude_defaults=True) | {"start": first}
+        return first if first == last else shape | ({"end": last} if last else {})
     if isinstance(start, tuple):
         return [max(1, round(width * factor)) for width in start]
     if name.endswith(("gamma", "gae_lambda")):
