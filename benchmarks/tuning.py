@@ -11,10 +11,10 @@ from pathlib import Path
 import podrace
 from benchmarks.harness import print_machine, print_table, spread
 
-TARGETS = {"InvertedPendulum-v5": 950, "Reacher-v5": -8}
+TARGETS = {"InvertedPendulum-v5": 950, "Reacher-v5": -8, "Pusher-v5": -55}
 
 
-def main(budget: str = "10m", *envs: str) -> None:
+def main(budget: str = "8m", *envs: str) -> None:
     rows = []
     for env in envs or TARGETS:
         with tempfile.TemporaryDirectory() as folder:
