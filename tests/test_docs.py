@@ -44,5 +44,5 @@ def test_links_lead_to_files_and_headings():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.MULTILINE)
                 assert anchor in [
-                    heading.lower().replace(" ", "-").strip("`") for heading in headings
+                    heading.lower().replace(" ", "-").strip("`?") for heading in headings
                 ]

@@ -1,4 +1,5 @@
 import errno
+import importlib
 import multiprocessing
 import os
 import textwrap
@@ -55,6 +56,8 @@ def test_envs_get_one_thread_unless_the_user_chose(workers, chosen, monkeypatch)
         monkeypatch.delenv(name, raising=False)
     if chosen:
         monkeypatch.setenv("OMP_NUM_THREADS", str(chosen))
+    for library in ("jax", "tensorboardX"):  # These set variables of their own.
+        importlib.import_module(library)
     before = dict(os.environ)
 
     run = train(

@@ -11,7 +11,9 @@ from tests.support import env_with, train
 from tests.support.envs import Bandit
 
 
-@pytest.mark.parametrize("name", ["impala", "a2c", "pg"])
+@pytest.mark.parametrize(
+    "name", ["a2c", *(pytest.param(it, marks=pytest.mark.long) for it in ("impala", "pg"))]
+)
 def test_each_algorithm_solves_cartpole_and_not_without_learning(name):
     def run(**algorithm):
         stop = {"steps": 400_000 if not algorithm else 30_000, "mean_return": 475}
@@ -76,7 +78,10 @@ class Spots(Bandit):
         return self.obs, {}
 
 
-@pytest.mark.parametrize(("encoder", "side"), [("nature", 40), ("residual", 12), ("small", 8)])
+@pytest.mark.parametrize(
+    ("encoder", "side"),
+    [("nature", 40), pytest.param("residual", 12, marks=pytest.mark.long), ("small", 8)],
+)
 def test_each_encoder_learns_from_pixels(encoder, side):
     network = {"encoder": encoder, "hidden": [], "shared_critic": True}
     run = train(

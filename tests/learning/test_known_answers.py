@@ -68,7 +68,7 @@ def test_bounds_are_the_same_in_training_evaluation_and_use():
     assert run.summary["mean_return"] > -0.4
 
 
-@pytest.mark.parametrize("shared_critic", [False, True])
+@pytest.mark.parametrize("shared_critic", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_nested_observations_drive_masked_hybrid_actions(shared_critic):
     def make():
         observation = spaces.Dict(

@@ -38,6 +38,7 @@ def test_self_play_beats_random_from_both_seats_and_its_first_snapshot_does_not(
     assert second.wins - second.losses < 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "low", "high"), [("poca", 0.9, 1), ("ppo", 0, 0.2)])
 def test_only_poca_learns_to_die_for_the_team(name, low, high):
     algorithm = {"name": name, "epochs": 4, "minibatch_size": 512, "learning_rate": 3e-3}
@@ -69,6 +70,7 @@ def test_a_team_critic_with_no_team_draws_a_warning():
     assert (kind, message[:12]) == ("no_teammates", "Role 'guard'")
 
 
+@pytest.mark.long
 def test_the_magnet_stops_plain_self_play_from_circling():
     def distance(**magnet):
         """How far the policy strays from the equilibrium, late in the run."""

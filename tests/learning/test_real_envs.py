@@ -24,6 +24,7 @@ def test_cartpole_is_not_solved_without_learning():
     assert summary["mean_return"] < 40
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "inference", "gain"), [("LunarLander-v3", "central", 60), ("Hopper-v5", "local", 150)]
 )

@@ -20,6 +20,10 @@ class Alarm(NamedTuple):
     """The last env step at which all was well, as far as is known."""
 
 
+def _squarable(returns: Array) -> Array:
+    return returns.clip(-1e100, 1e100)
+
+
 class Sample(NamedTuple):
     """Of some returns."""
 
@@ -29,6 +33,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, returns: Array) -> "Sample":
+        returns = _squarable(returns)
         return cls(len(returns), float(returns.sum()), float(returns @ returns))
 
     @classmethod
@@ -141,7 +146,7 @@ class OddWorker:
     def add(self, episodes: Episodes, env_steps: int, updates: int) -> Alarm | None:
         workers = np.searchsorted(self._starts, episodes.env, "right") - 1
         for power, sums in enumerate(self._sums):
-            sums += np.bincount(workers, episodes.total_reward**power, len(sums))
+            sums += np.bincount(workers, _squarable(episodes.total_reward) ** power, len(sums))
         if self._sums[0].min() < self._EPISODES:
             return None
         samples = [Sample(*column) for column in self._sums.T.tolist()]

@@ -61,6 +61,8 @@ class Worker:
         self._pulse.enter(Phase.BUSY)
         self._hang: str | None = None
         self._reaping = threading.Lock()
+        self._last_status: int | None = None
+        """Set once the process is gone, and its handles are closed."""
         ours, theirs = zip(*(_SPAWN.Pipe() for _ in range(links)), strict=True)
         self.links = [Link(self, Channel(connection)) for connection in ours]
         self._process = _SPAWN.Process(
@@ -80,26 +82,28 @@ class Worker:
     def kill(self) -> None:
         """End the process and all that its envs started."""
         with self._reaping:
+            if self._last_status is not None:
+                return
             if sys.platform != "win32" and self._process.pid is not None:
                 with contextlib.suppress(OSError):
                     os.killpg(self._process.pid, signal.SIGKILL)
             self._process.kill()
             self._process.join()
+            self._last_status = self._process.exitcode
+            if self._last_status is not None:
+                self._process.close()
 
     def finish(self, deadline: float) -> None:
         """Wait until `deadline`, on the monotonic clock, for the process to leave by itself."""
         self._watchdog.stop()
         try:
-            with self._reaping:
-                self._process.join(max(0.0, deadline - time.monotonic()))
+            self._status(max(0.0, deadline - time.monotonic()))
         finally:
             self.kill()
 
     def failure(self) -> EnvError:
         """Explain a broken pipe."""
-        with self._reaping:
-            self._process.join(2.0)
-            code = self._process.exitcode
+        code = self._status(2.0)
         if self._hang is not None:
             what = self._hang
         elif code is None:
@@ -112,15 +116,20 @@ class Worker:
             what = f"was killed by signal {name} {self._pulse.where()}.{hint}"
         return EnvError(f"{self.name.capitalize()} {what}")
 
+    def _status(self, wait_s: float) -> int | None:
+        with self._reaping:
+            if self._last_status is not None:
+                return self._last_status
+            self._process.join(wait_s)
+            return self._process.exitcode
+
     def _on_hang(self, description: str) -> None:
         self._hang = description
         self.kill()
 
     def _on_look(self) -> bool:
         """A dead worker's pipe stays open for as long as a child that it forked lives."""
-        with self._reaping:
-            died = self._process.exitcode is not None
-        if died:
+        if self._status(0.0) is not None:
             self._pulse.cells[cells.BEAT] += 1
             self.kill()
         return any(link.listening for link in self.links)
