@@ -85,7 +85,7 @@ def start_run(
         if path is not None:
             folder.refuse_if_used(path)
         plan = launch.plan(resolved, checkpoint, resuming=False)
-        path = folder.create(path, plan.config.name or plan.config.env.label.rpartition("/")[2])
+        path = folder.create(path, plan.config.title)
         with folder.claimed(path):
             folder.refuse_if_used(path)
             recipe = f", with {resolved.recipe}" if resolved.recipe else ""

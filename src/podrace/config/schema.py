@@ -229,6 +229,11 @@ class Config(Section):
     metrics: MetricsConfig = Field(default_factory=MetricsConfig)
     alarms: AlarmsConfig = Field(default_factory=AlarmsConfig)
 
+    @property
+    def title(self) -> str:
+        """What folders and files are named after."""
+        return self.name or self.env.label.rpartition("/")[2]
+
     def role(self, name: str) -> RoleConfig:
         return self.roles.get(name) or RoleConfig()
 

@@ -23,6 +23,8 @@ from podrace.studies.trial import Trial, pack
 
 PathLike = str | os.PathLike[str]
 
+_NO_REPORT = python_layer("the study", {"metrics": {"report": False}})
+
 
 def scale(
     target: Any,
@@ -63,7 +65,7 @@ def run_grid(
     for cell in cells:
         resolve(cell.layers)
 
-    name = folder.slug(config.name or config.env.label.rpartition("/")[2])
+    name = folder.slug(config.title)
     path = Path("runs", f"scale-{name}") if run_dir is None else Path(run_dir).expanduser()
     if not (path / SCALE).exists():
         folder.refuse_if_used(path)
@@ -162,9 +164,6 @@ class _Study:
                 }
             )
         return results
-
-
-_NO_REPORT = python_layer("the study", {"metrics": {"report": False}})
 
 
 def _versus(first: list[tuple[float, ...]], own: list[tuple[float, ...]]) -> dict[str, Any]:

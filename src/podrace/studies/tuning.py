@@ -70,7 +70,7 @@ def run_tuning(
         raise InputError("Give the score to reach, with --target-return.")
     goal = Goal(statistic, read_number(score, "--target-return", Range()), config.stop.window)
     layers = [target, *held, goal.layer()]
-    file = _unused(out, slug(config.name or config.env.label.rpartition("/")[2]))
+    file = _unused(out, slug(config.title))
     optuna = import_extra("optuna", "tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
 
