@@ -10,7 +10,7 @@ def numbered(first, count, rng):
     number = np.arange(first, first + count)
     cut = np.append(rng.random(count - 1) < 0.3, True)
     plain = dict.fromkeys(
-        ("env", "slot", "tick", "version", "action", "log_prob", "reward"), number
+        ("env", "slot", "tick", "next_tick", "version", "action", "log_prob", "reward"), number
     )
     ends = {"terminated": cut & (number % 2 == 0), "truncated": cut & False, "cut": cut}
     return Transitions(**plain, **ends, obs={"": number}, cut_obs={"": -number[cut]})

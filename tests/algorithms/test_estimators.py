@@ -74,15 +74,16 @@ def learner(name, rows, **settings):
     return learner_class(config)(setup)
 
 
-def experience(envs, ends, rng):
+def experience(envs, ends, rng, first_tick=0):
     """`ends` flags terminations. Each env's last row is cut. Weights fall on both sides of 1."""
     env, ends, rows = np.array(envs), np.array(ends, bool), len(envs)
     cut = ends | np.append(np.diff(env) != 0, True)
+    tick = first_tick + np.arange(rows) - np.searchsorted(env, env)
     obs = rng.normal(size=(rows, 2)).astype(np.float32)
     action = rng.integers(3, size=(rows, 1)).astype(np.float32)
     log_prob = np.log(rng.uniform(0.1, 0.7, (rows, 1)), dtype=np.float32)
     columns = {"": obs}, action, log_prob, rng.normal(size=rows) * 2, ends, ends & False, cut
-    return Transitions(env, env * 0, env * 0, env * 0, *columns, {"": obs[cut]})
+    return Transitions(env, env * 0, tick, tick + 1, env * 0, *columns, {"": obs[cut]})
 
 
 @pytest.mark.parametrize("name", ["a2c", "impala", "pg"])
@@ -126,8 +127,8 @@ def test_plain_policy_gradient_holds_transitions_until_their_episodes_end(monkey
     monkeypatch.setattr(agent._batcher, "add", lambda batch: batches.append(batch) or [])
     rounds = [
         experience([0, 0, 1, 1], [0, 0, 0, 0], rng),
-        experience([0, 0, 1, 1], [0, 0, 1, 0], rng),
-        experience([0, 0, 1, 1], [0, 1, 0, 0], rng),
+        experience([0, 0, 1, 1], [0, 0, 1, 0], rng, 2),
+        experience([0, 0, 1, 1], [0, 1, 0, 0], rng, 4),
     ]
     by_env = [np.concatenate([r.reward[r.env == env] for r in rounds]) for env in (0, 1)]
 
@@ -145,9 +146,9 @@ def test_plain_policy_gradient_refuses_endless_episodes():
         train(env_with("Corridor", length=10**9), algorithm={"name": "pg", "batch_size": 2})
 
 
-def test_plain_policy_gradient_joins_no_episodes_across_a_change_of_turn(monkeypatch):
+def test_plain_policy_gradient_joins_no_episodes_across_a_gap(monkeypatch):
     agent, rng, batches = learner("pg", 2), np.random.default_rng(0), []
     monkeypatch.setattr(agent._batcher, "add", lambda batch: batches.append(batch) or [])
     agent.learn(experience([0, 0, 0], [0, 0, 0], rng), Clock(0, 0, 99))
-    agent.learn(experience([0, 0], [0, 1], rng), Clock(9, 0, 99, turn_began=9))
+    agent.learn(experience([0, 0], [0, 1], rng, 40), Clock(9, 0, 99))
     assert list(map(len, batches)) == [2]

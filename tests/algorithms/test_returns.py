@@ -8,7 +8,7 @@ import pytest
 from podrace.algorithms.returns import by_halves, explained_variance, gae, row_by_row, standardise
 from podrace.algorithms.value_scale import rescale
 from podrace.config.schema import NetworkConfig
-from podrace.nets.layers import Dense
+from podrace.nets.layers import Start
 from podrace.nets.model import Valuing
 from podrace.nets.networks import Critic
 from podrace.nets.observations import Features, Reader
@@ -74,8 +74,8 @@ def test_explained_variance():
 
 def test_rescaling_pools_the_statistics_and_changes_no_value():
     rng = np.random.default_rng(0)
-    critic = Critic(Reader(SPEC, NetworkConfig()), NetworkConfig(hidden=[8]), 8, rng)
-    object.__setattr__(critic, "head", Dense.create(8, 1, 1.0, rng))
+    critic = Critic(Reader(SPEC, NetworkConfig()), NetworkConfig(hidden=[8]), 8, Start(rng))
+    object.__setattr__(critic, "head", Start(rng).dense(8, 1, 1.0))
     valuing, features = (
         Valuing(critic, jnp.array([0.0, 1.0])),
         Features(jnp.asarray(rng.normal(size=(5, 4))), ()),

@@ -5,6 +5,7 @@ from scipy.special import expit
 import podrace
 from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import MEMORY
+from podrace.nets.layers import Start
 from podrace.nets.memory import Memory
 from podrace.runs.checkpoints import Shelf
 from tests.support import train
@@ -27,7 +28,7 @@ def textbook(kind, cell, x, state):
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_unrolling_follows_the_equations_and_restarts_from_stored_states(kind):
     rng, config = np.random.default_rng(0), NetworkConfig(memory=kind, memory_size=3)
-    cell = Memory(2, config, rng)
+    cell = Memory(2, config, Start(rng))
     x, stored = (rng.normal(size=(12, n)).astype(np.float32) for n in (2, config.state_size))
     restart, expected, state = np.isin(np.arange(12), [2, 3, 9]), [], None
     for t in range(12):

@@ -32,6 +32,15 @@ class Batcher:
         return [*batches, rest] if full else batches
 
 
+def pauses(cut: Array, horizon: int | None) -> Array:
+    """Mark the cuts, and every row that is a multiple of `horizon` after one."""
+    if horizon is None:
+        return cut
+    rows = np.arange(len(cut))
+    start = np.maximum.accumulate(np.where(np.roll(cut, 1), rows, 0))
+    return cut | ((rows - start + 1) % horizon == 0)
+
+
 class Minibatches(NamedTuple):
     """How a batch is dealt into minibatches, in the same way for any number of devices.
 

@@ -16,5 +16,6 @@ _BREAK_EVEN_S = 4.0
 def quick_is_better(blueprint: Blueprint, weights: int, steps: int, rows: int) -> bool:
     """For a run of that many gradient `steps`, each on a minibatch of `rows`, on the CPU."""
     network = blueprint.network
-    dense = not (blueprint.reader.images or blueprint.team or network.memory or network.custom)
+    reader = blueprint.reader
+    dense = not (reader.images or reader.sets or blueprint.team or network.memory or network.custom)
     return dense and steps * (_STEP_S + 6 * weights * rows / _FLOPS) < _BREAK_EVEN_S

@@ -37,8 +37,8 @@ class Objective(Protocol):
 
     def surrogate(
         self, log_prob: Array, log_ratio: Array, advantage: Array, knobs: Knobs
-    ) -> dict[str, Float[Array, " B"]]:
-        """Return each row's `policy_loss`, and any other metric.
+    ) -> dict[str, Float[Array, "B _"]]:
+        """Return each row's `policy_loss`, and any other metric. Columns are averaged.
 
         `log_ratio` is `log_prob` less what it was before the update.
         """

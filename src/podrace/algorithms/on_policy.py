@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from podrace.algorithms import update
-from podrace.algorithms.batching import Batcher, Minibatches
+from podrace.algorithms.batching import Batcher, Minibatches, pauses
 from podrace.algorithms.effort import quick_is_better
 from podrace.algorithms.noise import NoiseGauge
 from podrace.algorithms.objective import Estimate, Knobs, Trace
@@ -46,6 +46,7 @@ class OnPolicy(ABC):
     HAS_CRITIC: ClassVar[bool] = True
     STEP_METRICS: ClassVar[tuple[str, ...]] = (
         "policy_loss",
+        "policy_loss_size",
         "value_loss",
         "entropy",
         "kl",
@@ -70,12 +71,13 @@ class OnPolicy(ABC):
         self.settings, self._blueprint = setup.settings, setup.blueprint
         self._rng = setup.streams.generator("minibatches", self._blueprint.role)
         self._learners = Learners(setup.devices)
-        self._updates = self._batches_scaled = self._rounds = 0
+        self._updates = self._batches_scaled = self._rounds = self._transitions = 0
+        self._horizon = getattr(self.settings, "horizon", None)
         self._epochs = getattr(self.settings, "epochs", 1)
         agents = setup.envs * setup.agents
         self._usual_batch = agents * setup.rollout_length
         self._noise = NoiseGauge(setup.noise_scale_every, setup.envs)
-        self._planned_transitions = setup.env_steps * setup.agents
+        self._planned_transitions = self.settings.max_transitions or setup.env_steps * setup.agents
         self._value_rows = min(1024, agents * (1 if self._blueprint.reader.images else 2))
         pulled = self.settings.magnet_coef is not None
         self._step_metrics = (*self.STEP_METRICS, *["magnet_kl"] * pulled)
@@ -83,7 +85,9 @@ class OnPolicy(ABC):
         actor, self._moments = self._blueprint.acting
         valuing = self._blueprint.valuing if self.HAS_CRITIC else None
         networks = (actor, valuing.critic) if valuing else (actor,)
-        shapes = tuple(jax.eval_shape(update.optimiser(1.0).init, network) for network in networks)
+        shapes = tuple(
+            jax.eval_shape(update.optimiser(1.0, 1.0).init, network) for network in networks
+        )
         optimisers = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         self._set_state(actor, valuing, optimisers, actor if pulled else None)
         self._batcher = Batcher(0)
@@ -121,7 +125,10 @@ class OnPolicy(ABC):
         training |= to_arrays(self._state.magnet, "magnet")
         if not self.settings.batch_size and self.batch_size < self._usual_batch:
             training["small_batch"] = np.array(self.batch_size, np.int64)
-        return LearnerState(weights, training | {"updates": np.array(self._updates, np.int64)})
+        counts = {"updates": self._updates, "transitions": self._transitions}
+        return LearnerState(
+            weights, training | {k: np.array(v, np.int64) for k, v in counts.items()}
+        )
 
     def restore(self, state: LearnerState) -> None:
         actor, valuing, optimisers, magnet = self._state
@@ -134,6 +141,7 @@ class OnPolicy(ABC):
         if state.training:
             optimisers = from_arrays(optimisers, "optimisers", state.training)
             self._updates = int(state.training["updates"])
+            self._transitions = int(state.training["transitions"])
         if magnet is not None:
             stored = any(name.startswith("magnet.") for name in state.training)
             magnet = from_arrays(magnet, "magnet", state.training) if stored else actor
@@ -143,8 +151,10 @@ class OnPolicy(ABC):
 
     def rewards(self, transitions: Transitions) -> Array:
         """Return what the objective is to see as each transition's reward."""
-        limit = self.settings.clip_rewards
-        return transitions.reward if limit is None else transitions.reward.clip(-limit, limit)
+        limit, reward = self.settings.clip_rewards, transitions.reward
+        return self.settings.reward_scale * (
+            reward if limit is None else reward.clip(-limit, limit)
+        )
 
     def _set_state(self, *parts: Any) -> None:
         self._state: State = jax.device_put(State(*parts), self._learners.everywhere)
@@ -165,6 +175,7 @@ class OnPolicy(ABC):
         self._compile_in_background(quick)
 
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
+        transitions = transitions.mended() if self._horizon else transitions
         # The normaliser moves first, so the update trains the policy as it will be published.
         moments = self._moments and self._moments.including(self._blueprint.reader, transitions.obs)
         scaling = moments.scaling() if moments else None
@@ -175,7 +186,8 @@ class OnPolicy(ABC):
         with np.errstate(over="ignore"):
             reward = self.rewards(transitions).astype(np.float32)
         cut_values = self._cut_values(transitions, scaling)
-        outcomes = Outcomes(reward, transitions.terminated, transitions.cut, cut_values)
+        pause = pauses(transitions.cut, self._horizon)
+        outcomes = Outcomes(reward, transitions.terminated, transitions.cut, cut_values, pause)
         dealt, knobs = self._minibatches.deal(self._epochs, self._rng), self._knobs(clock)
         packed = np.array([*knobs.values()], np.float32)
 
@@ -187,6 +199,7 @@ class OnPolicy(ABC):
             raise NonFiniteError(self._explain_divergence(transitions, clock))
         self._state, self._moments = state, moments
         self._updates += 1
+        self._transitions += len(transitions)
         self._batches_scaled += knobs["return_share"] > 0
         lag = clock.version - transitions.version
         lags = {"lag": float(lag.mean()), "max_lag": int(lag.max())}
@@ -206,12 +219,13 @@ class OnPolicy(ABC):
 
     def _knobs(self, clock: Clock) -> dict[str, float]:
         """Every setting that is a real number or a schedule. A limit that is off is infinite."""
-        knobs = {}
+        knobs, own = {}, self.settings.max_transitions
+        done = (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
         for name, value in self.settings:
             if name == "critic_learning_rate" and value is None:
                 value = self.settings.learning_rate
             if isinstance(value, Schedule):
-                knobs[name] = value.at(clock.env_steps, clock.total_env_steps)
+                knobs[name] = value.at(*done)
             elif isinstance(value, float) or name in ("max_grad_norm", "kl_limit"):
                 knobs[name] = math.inf if value is None else value
         scaled = self.HAS_CRITIC and self.settings.normalize_rewards
@@ -224,7 +238,8 @@ class OnPolicy(ABC):
 
     @classmethod
     def _batch_metrics(cls) -> tuple[str, ...]:
-        critics = ("explained_variance",) if cls.HAS_CRITIC else ()
+        critics: tuple[str, ...] = ("explained_variance", "value") if cls.HAS_CRITIC else ()
+        critics += ("baseline",) * ("baseline_loss" in cls.STEP_METRICS)
         return (*critics, "gradient_steps", "behaviour_kl")
 
     def _compile_in_background(self, quick: bool) -> None:
@@ -234,7 +249,10 @@ class OnPolicy(ABC):
         pass_rows = _CPU_PASS_ROWS if learners.on_cpu else plan.padded_size
         if pixels:
             pass_rows = max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels)
-        pure = Update(self, blueprint.reader, plan, learners, pass_rows, self._step_metrics)
+        variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_values"))
+        pure = Update(
+            self, blueprint.reader, plan, learners, pass_rows, self._step_metrics, *variant
+        )
         knob_names = tuple(self._knobs(Clock(0, 0, 1)))
 
         def packed_update(*args: Any) -> tuple[State, jax.Array]:
@@ -261,7 +279,7 @@ class OnPolicy(ABC):
         dealt = shaped(steps, np.zeros((1, plan.blocks), np.int32), learners.by_columns)
         knobs = np.zeros(len(knob_names), np.float32)
         self._update.prepare(
-            None, state, scaling, rows, Outcomes(number, flag, flag, number), dealt, knobs
+            None, state, scaling, rows, Outcomes(number, flag, flag, number, flag), dealt, knobs
         )
         if state.valuing:
             chunk = jax.tree.map(partial(shaped, self._value_rows), obs)

@@ -31,15 +31,15 @@ class PolicyGradient(OnPolicy):
         self._unfinished: list[Transitions] = []
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
-        continued = [
-            held.take(np.flatnonzero(held.version >= clock.turn_began)) for held in self._unfinished
-        ]
-        held = Transitions.concatenate([*continued, transitions])
-        held = held.take(np.lexsort((held.slot, held.env)))
-        ends = held.terminated | held.truncated
-        last = ends | np.append((np.diff(held.env) != 0) | (np.diff(held.slot) != 0), True)
-        finished = np.repeat(ends[last], np.diff(np.flatnonzero(last), prepend=-1))
-        self._unfinished = [held.take(np.flatnonzero(~finished))]
+        held = Transitions.concatenate([*self._unfinished, transitions]).mended()
+        ends, sizes = (
+            held.terminated | held.truncated,
+            np.diff(np.flatnonzero(held.cut), prepend=-1),
+        )
+        newest = np.append((np.diff(held.env) != 0) | (np.diff(held.slot) != 0), True)
+        # A stretch that has no ending, and is not its agent's newest, was abandoned.
+        finished, going = (np.repeat(it[held.cut], sizes) for it in (ends, newest & ~ends))
+        self._unfinished = [held.take(np.flatnonzero(going))]
         if len(self._unfinished[0]) > MOST_BATCHES_HELD * self.batch_size:
             raise PodraceError(
                 f"Plain policy gradient learns from whole episodes, and {MOST_BATCHES_HELD} "

@@ -51,6 +51,8 @@ class Outcomes(NamedTuple):
     cut: Any
     cut_value: Any
     """Where `cut`, the value of the observation that the transition led to."""
+    pause: Any
+    """Where a return stops looking ahead: at every cut, and at the horizon."""
 
 
 class Inputs(NamedTuple):
@@ -67,17 +69,19 @@ class Samples(NamedTuple):
     inputs: Inputs
     real: Float[Array, " T"]
     """1, or 0 for padding."""
-    log_prob: Float[Array, " T"]
-    """Before the update."""
+    log_prob: Float[Array, "T _"]
+    """Before the update: of each dimension, or in one column of the whole action."""
     advantage: Float[Array, " T"]
     target: Float[Array, " T"]
     magnet: tuple[Array, Array, Array] | None
+    estimates: list[Float[Array, " T"]]
+    """The critic's, before the update, if they are to be clipped."""
 
 
-def optimiser(max_grad_norm: Any) -> Any:
+def optimiser(max_grad_norm: Any, epsilon: Any) -> Any:
     """Adam on one flat vector, which compiles in half the time of Adam on each layer."""
     return optax.flatten(
-        optax.chain(optax.clip_by_global_norm(max_grad_norm), optax.scale_by_adam(eps=1e-5))
+        optax.chain(optax.clip_by_global_norm(max_grad_norm), optax.scale_by_adam(eps=epsilon))
     )
 
 
@@ -90,6 +94,9 @@ class Update:
     pass_rows: int
     """About how many rows go through a network at once. Gradients are summed over such passes."""
     step_metrics: tuple[str, ...]
+    per_dimension: bool = False
+    """Whether each action dimension has a ratio of its own, as in ML-Agents."""
+    clip_values: bool = False
 
     def __call__(
         self,
@@ -106,7 +113,7 @@ class Update:
         The actor's and the critic's gradients are clipped separately.
         """
         valuing, samples, batch_metrics = self._prepare(state, scaling, rows, outcomes, knobs)
-        adam, names = optimiser(knobs["max_grad_norm"]), self.step_metrics
+        adam, names = optimiser(knobs["max_grad_norm"], knobs["adam_epsilon"]), self.step_metrics
         rates = knobs["learning_rate"], knobs.get("critic_learning_rate", 0.0)
 
         def descend(carry: Any) -> Any:
@@ -120,6 +127,7 @@ class Update:
                     moved[i], jnp.where(within_limit, -rates[i], 0), direction
                 )
             metrics["grad_norm"] = optax.tree.norm(gradients[0])
+            metrics["policy_loss_size"] = jnp.abs(metrics["policy_loss"])
             sums += jnp.stack([metrics[name] for name in names])
             return steps + 1, within_limit, tuple(moved), tuple(moments), sums
 
@@ -176,8 +184,9 @@ class Update:
 
         def judge(inputs: Inputs) -> tuple[Array, list[Array], Any]:
             hidden, distribution = self._forward(state.actor, inputs)
-            log_prob = total(distribution.log_prob(inputs.action))
-            estimates = valuing.estimates(inputs.features, hidden) if valuing else [0 * log_prob]
+            log_prob = self._log_prob(distribution, inputs.action)
+            nothing = [jnp.zeros(len(log_prob))]
+            estimates = valuing.estimates(inputs.features, hidden) if valuing else nothing
             magnet = state.magnet and self._forward(state.magnet, inputs)[1].per_row()
             return log_prob, estimates, magnet
 
@@ -191,22 +200,27 @@ class Update:
             else jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(judge, pieces))
         )
 
-        log_importance = jnp.minimum(log_prob - total(rows.log_prob), _LOG_LIMIT)
+        log_importance = jnp.minimum(total(log_prob) - total(rows.log_prob), _LOG_LIMIT)
         log_importance, value, *baseline = (
             self.learners.gather(column)[:size] for column in (log_importance, *estimates)
         )
         next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))
-        ends = outcomes.terminated, outcomes.cut
+        ends = outcomes.terminated, outcomes.pause
         trace = Trace(outcomes.reward, value, next_value, *ends, jnp.exp(log_importance), *baseline)
         advantage, weight, target = self.objective.estimate(trace, knobs)
 
         metrics = {"behaviour_kl": kl_estimate(log_importance).mean()}
         if valuing is not None:
             metrics["explained_variance"] = explained_variance(target, value)
+            metrics["value"] = value.mean()
+            metrics |= {"baseline": baseline[0].mean()} if baseline else {}
             valuing = rescale(valuing, target, knobs["return_share"])
-            target = (target - valuing.returns[0]) / valuing.returns[1]
+            mean, deviation = valuing.returns
+            target, *estimates = ((it - mean) / deviation for it in (target, *estimates))
         real, advantage = own(jnp.ones(size)), own(standardise(advantage) * weight)
-        return valuing, Samples(inputs, real, log_prob, advantage, own(target), magnet), metrics
+        before = estimates if self.clip_values else []
+        samples = Samples(inputs, real, log_prob, advantage, own(target), magnet, before)
+        return valuing, samples, metrics
 
     def _gradients(
         self, networks: Networks, samples: Samples, dealt: Int[Array, " blocks"], knobs: Knobs
@@ -251,13 +265,22 @@ class Update:
     ) -> tuple[Array, Metrics]:
         actor, critic = networks
         hidden, distribution = self._forward(actor, samples.inputs)
-        log_prob = total(distribution.log_prob(samples.inputs.action))
+        log_prob = self._log_prob(distribution, samples.inputs.action)
         log_ratio = jnp.minimum(log_prob - samples.log_prob, _LOG_LIMIT)
-        rows = self.objective.surrogate(log_prob, log_ratio, samples.advantage, knobs)
-        rows |= {"entropy": total(distribution.entropy()), "kl": kl_estimate(log_ratio)}
+        terms = self.objective.surrogate(log_prob, log_ratio, samples.advantage[:, None], knobs)
+        rows = {name: total(term) / term.shape[1] for name, term in terms.items()}
+        entropy, continuous = distribution.entropy(), distribution.mean.shape[1]
+        if self.per_dimension and continuous:
+            entropy = entropy.at[:, -continuous:].divide(continuous)
+        rows |= {"entropy": total(entropy), "kl": total(kl_estimate(log_ratio))}
         estimates = () if critic is None else critic.estimates(samples.inputs.features, hidden)
-        for name, estimate in zip(("value_loss", "baseline_loss"), estimates, strict=False):
-            rows[name] = (estimate - samples.target) ** 2
+        for i, estimate in enumerate(estimates):
+            error = (estimate - samples.target) ** 2
+            if self.clip_values:
+                before, reach = samples.estimates[i], knobs["clip_range"]
+                near = before + jnp.clip(estimate - before, -reach, reach)
+                error = jnp.maximum(error, (near - samples.target) ** 2)
+            rows["baseline_loss" if i else "value_loss"] = error
         if samples.magnet is not None:
             rows["magnet_kl"] = total(distribution.kl_to(*samples.magnet))
         means = {name: jnp.sum(column * share) for name, column in rows.items()}
@@ -267,6 +290,10 @@ class Update:
         if samples.magnet is not None:
             loss += knobs["magnet_coef"] * means["magnet_kl"]
         return loss, means
+
+    def _log_prob(self, distribution: Any, action: Array) -> Float[Array, "T _"]:
+        each = distribution.log_prob(action)
+        return each if self.per_dimension else total(each)[:, None]
 
     def _forward(self, actor: Actor, inputs: Inputs) -> Any:
         hidden = actor.unroll(

@@ -36,6 +36,7 @@ class Alarms:
         self._workers = split_evenly(units, workers) if workers else []
         teams = plan.probe.teams.values()
         self._rivals = sum(bool(roles.keys() - plan.fixed.keys()) for roles in teams) > 1
+        self._rivals |= plan.config.has_ghosts
         self._roles: dict[str, RoleWatch] = {}
         self._episodes = EpisodeWatch(plan.envs, plan.facts.first_step)
 
@@ -66,6 +67,11 @@ class Alarms:
                     self._tell(message)
         if fatal:
             raise PodraceError(fatal)
+
+    def forget(self) -> None:
+        """The task has changed, so what came before is no measure of what follows."""
+        for watch in self._roles.values():
+            watch.forget()
 
     def warn(self, alarms: Iterable[tuple[str, str]]) -> None:
         """Add some that have only a kind and a message."""

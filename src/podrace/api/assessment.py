@@ -92,7 +92,13 @@ def assess(
     standing = {FIXED: fixed} if fixed else {}
     if not opponents:
         lineup = Lineup.single([LIVE] * max(1, len(teams)), standing)
-        played = court.play(Version(0, weights, lineup), None if teams else lead)
+        version = Version(0, weights, lineup)
+        crowded = court.policies.roster.crowded
+        played = (
+            court.play_agents(version, lead)
+            if crowded
+            else court.play(version, None if teams else lead)
+        )
         return _evaluation([played], [[lead]], [])
     sessions, ours, contests = [], [], []
     for opponent in opponents:

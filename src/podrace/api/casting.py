@@ -7,7 +7,7 @@ from podrace.config.layers import merge
 from podrace.config.league import EVERY_TEAM, SelfPlayConfig
 from podrace.config.resolve import Resolved
 from podrace.config.schema import Config
-from podrace.core.errors import suggest
+from podrace.core.errors import InputError, suggest
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 
@@ -41,14 +41,20 @@ def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) 
     roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]
     for name, settings in config.roles.items():
         named = any(name in it.data.get("roles", ()) for it in resolved.layers if not it.inherited)
-        if named and name not in roles and not (settings.agents and len(teams) < 2):
+        may_come = config.env.is_unity or (settings.agents and len(teams) < 2)
+        if named and name not in roles and not may_come:
             problem = "no agent is in" if settings.agents else "the env has no"
             raise resolved.error(f"roles.{name}", _unknown(f"{problem} role", name, roles))
         if settings.fixed and settings.stop:
             raise resolved.error(
                 f"roles.{name}.stop", "a fixed role does not learn, so cannot stop."
             )
+    refuse_unlisted(config, roles)
+    roles += [name for name in config.roles if name not in roles and config.env.is_unity]
     learning = [role for role in roles if not config.role(role).fixed]
+    if config.has_ghosts and not config.env.is_unity:
+        raise resolved.error("ghosts", "ghosts are for Unity. For other envs, use self_play.")
+    _check_lessons(resolved, roles)
     if roles and not learning:
         raise resolved.error("roles", "every role is fixed, so there is nothing to train.")
     if config.teams and list(config.teams) != list(teams):
@@ -66,7 +72,11 @@ def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) 
                 "a critic that reads a team cannot share the actor's layers.",
             )
     if len(teams) < 2 and config.self_play != SelfPlayConfig():
-        hint = " Divide its agents under teams." if teams else ""
+        hint = (
+            " Divide its agents under teams."
+            if teams
+            else " For Unity, use ghosts." * config.env.is_unity
+        )
         raise resolved.error("self_play", f"self_play needs two teams, and the env has one.{hint}")
     if steps := config.self_play.turn_steps:
         setting = "self_play.turn_steps"
@@ -75,6 +85,28 @@ def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) 
         for name, cast in teams.items():
             if cast.keys() & learning and not steps.keys() & {name, EVERY_TEAM}:
                 raise resolved.error(setting, f"{setting} has no length for team {name!r}.")
+
+
+def refuse_unlisted(config: Config, roles: Collection[str]) -> None:
+    unlisted = [role for role in roles if role not in config.roles]
+    if config.only_listed_roles and unlisted:
+        raise InputError(
+            f"The settings have nothing for {unlisted[0]!r}.{suggest(unlisted[0], config.roles)} "
+            f"The env has {', '.join(roles)}, and the settings have {', '.join(config.roles)}. "
+            "Add it, or for Unity give default_settings."
+        )
+
+
+def _check_lessons(resolved: Resolved, roles: Collection[str]) -> None:
+    config = resolved.config
+    for name, parameter in config.parameters.items():
+        for lesson in parameter.lessons[:-1]:
+            may_come = config.env.is_unity and not config.only_listed_roles
+            if lesson.role and lesson.role not in roles and not may_come:
+                problem = _unknown("a lesson waits for", lesson.role, roles)
+                raise resolved.error(
+                    f"parameters.{name}", problem.replace("It has", "The roles are")
+                )
 
 
 def _unknown(problem: str, name: str, known: Collection[str]) -> str:

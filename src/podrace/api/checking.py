@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+from podrace.api.casting import refuse_unlisted
 from podrace.api.containment import contained
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import resolve
@@ -28,11 +29,19 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
         resolved = resolve(layers)
         config, source = resolved.config, EnvSource.find(resolved)
         try:
-            if config.layout.workers == 0:
+            if config.layout.workers == 0 or source.factory.outside:
                 with closing(InProcess(config.layout, reaper)) as host, host.running():
-                    return check_env(host.new_pulse(), source, steps, config.seed)
-            work = check_env, source.pack(), steps, config.seed
-            with in_worker("the env's process", config.layout, reaper, *work) as result:
-                return result()
+                    report = check_env(host.new_pulse(), source, steps, config.seed)
+            else:
+                work = check_env, source.pack(), steps, config.seed
+                with in_worker("the env's process", config.layout, reaper, *work) as result:
+                    report = result()
         except EnvError as error:
             return CheckReport(problems=[str(error)])
+    try:
+        refuse_unlisted(config, report.roles)
+    except InputError as error:
+        report.problems.append(str(error))
+    absent = (role for role in config.roles if report.roles and role not in report.roles)
+    report.notes += [f"No agent of {role!r} appeared." for role in absent]
+    return report

@@ -5,15 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from podrace.algorithms.setup import LearnerSetup, learner_class
+from podrace.api.casting import refuse_unlisted
 from podrace.api.planning import Plan
 from podrace.api.rules import still_resting
 from podrace.api.tally import Statistics
 from podrace.config.values import Rule
 from podrace.config.yaml_writer import section_data
+from podrace.core.errors import InputError
 from podrace.core.learner import Clock, Learner, LearnerState
 from podrace.core.lineup import Saved
 from podrace.core.spaces import RoleSpec
+from podrace.core.steps import SOLE_ROLE
+from podrace.envs.curriculum import Curriculum
 from podrace.league import reporting
+from podrace.league.ghosts import Ghosts
 from podrace.league.matchmaking import League, OneTeam
 from podrace.nets.model import Blueprint
 from podrace.runs import folder
@@ -35,11 +40,18 @@ class Ensemble:
     ) -> None:
         self._plan, self._config, self._job, self._run = plan, plan.config, job, run
         self._league: League | None = None
+        place = job.groups, job.streams, run
         if len(teams := plan.probe.teams) > 1:
-            place = job.groups, job.streams, run
             self._league = League(plan.config, teams, plan.fixed, *place, saved.get("league"))
-        matchmaker = self._league or OneTeam(plan.fixed)
-        self.rounds = Rounds(exchange, self._make_learner, matchmaker, clock)
+        self._ghosts: Ghosts | None = None
+        if plan.config.has_ghosts:
+            self._ghosts = Ghosts(
+                plan.config, plan.probe.seats, plan.fixed, *place, saved.get("ghosts")
+            )
+        matchmaker = self._league or self._ghosts or OneTeam(plan.fixed)
+        lead = next((role for role in plan.probe.roles if role not in plan.fixed), SOLE_ROLE)
+        self.curriculum = Curriculum(plan.config, lead, saved.get("lessons"))
+        self.rounds = Rounds(exchange, self._make_learner, matchmaker, self.curriculum, clock)
         self._resting = still_resting(plan.config, saved)
         self.rounds.resting.update(self._resting)
 
@@ -49,7 +61,10 @@ class Ensemble:
         return [*dict.fromkeys([*self.rounds.learners, *self.rounds.specs])]
 
     def start(self, checkpoint: Checkpoint | None, *, resuming: bool) -> None:
-        for role, (spec, state, _) in checkpoint.roles.items() if checkpoint else ():
+        saved = {**(checkpoint.roles if checkpoint else {}), **self._plan.starts}
+        for role, (spec, state, _) in saved.items():
+            if self._config.only_listed_roles and role not in self._config.roles:
+                continue
             absent = self._plan.probe.teams and role not in self._plan.probe.roles and not resuming
             if role not in self._plan.fixed and not absent:
                 self.rounds.add_roles({role: spec})
@@ -59,7 +74,10 @@ class Ensemble:
         self.rounds.publish()
 
     def add_statistics(self, roles: Mapping[str, Statistics]) -> None:
-        for role, row in (reporting.role_statistics(self._league) if self._league else {}).items():
+        rows = self._ghosts.role_statistics() if self._ghosts else {}
+        for role, row in (
+            reporting.role_statistics(self._league) if self._league else rows
+        ).items():
             if role in roles:
                 roles[role].values.update(row)
         for role in self._resting.keys() & roles.keys():
@@ -71,7 +89,7 @@ class Ensemble:
             role: str(rule)
             for role in self.rounds.learners
             if role not in self._resting
-            and (rule := roles[role].first_met(map(Rule.parse, self._config.role(role).stop)))
+            and (rule := roles[role].first_met(map(Rule.parse, self._config.stop_rules_of(role))))
         }
         self._resting |= met
         self.rounds.resting.update(met)
@@ -81,7 +99,23 @@ class Ensemble:
     def all_stopped(self) -> bool:
         return bool(self._resting) and self._resting.keys() >= self.rounds.learners.keys()
 
+    @property
+    def on_target(self) -> bool:
+        """Whether every role has stopped at a rule of its own, and none at its budget."""
+        own = (rule in self._config.role(role).stop for role, rule in self._resting.items())
+        return self.all_stopped and all(own)
+
+    def budget(self, roles: Mapping[str, Statistics]) -> tuple[int, int] | None:
+        """If every learner has `max_transitions`, return how many are taken, and of how many."""
+        limits = {
+            it: self._config.algorithm_of(it).max_transitions or 0 for it in self.rounds.learners
+        }
+        taken = (min(most, int(roles[role].values["transitions"])) for role, most in limits.items())
+        return (sum(taken), sum(limits.values())) if limits and all(limits.values()) else None
+
     def alarms(self) -> list[tuple[str, str]]:
+        if self._ghosts:
+            return self._ghosts.alarms()
         return reporting.alarms(self._league) if self._league else []
 
     def rate(self) -> str | None:
@@ -110,11 +144,16 @@ class Ensemble:
             "fixed": {name: section_data(choice) for name, choice in fixed.items() if choice},
             "resting": dict(self._resting),
             "league": self._league and self._league.to_json(),
+            "all_stopped": self.all_stopped,
+            "ghosts": self._ghosts and self._ghosts.to_json(),
+            "lessons": self.curriculum.to_json(),
         }
 
     def checkpointed(self) -> None:
         if self._league:
             self._league.pool.prune(self._league.bench.loaded)
+        if self._ghosts:
+            self._ghosts.checkpointed()
 
     def write_league(self) -> dict[str, Any] | None:
         """Write league.json, and return what the summary is to say."""
@@ -125,7 +164,12 @@ class Ensemble:
 
     def _make_learner(self, role: str, spec: RoleSpec) -> Learner | None:
         config, plan, job = self._config, self._plan, self._job
+        refuse_unlisted(config, [*self.rounds.specs, role])
         if role in plan.fixed:
+            if isinstance(it := plan.fixed[role], Saved) and (odd := spec.difference(it.spec)):
+                raise InputError(
+                    f"The saved weights cannot play role {role!r}: in this env, {odd}."
+                )
             return None
         team = job.roster.team_view(role, spec)
         setup = LearnerSetup(
@@ -135,7 +179,7 @@ class Ensemble:
             config.rollout.length,
             job.streams,
             plan.devices.learners,
-            config.stop.steps,
+            config.stop.last_step,
             plan.probe.crowds.get(role, 1),
             config.metrics.noise_scale_every,
         )

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
+from podrace.api import sizing
 from podrace.api.casting import check_cast, lonely_roles, without_strays
 from podrace.api.interrupts import Interrupts
-from podrace.api.players import Opponent, find_opponents, fixed_players
+from podrace.api.players import Opponent, find_opponents, fixed_players, starting_weights
 from podrace.config.resolve import Resolved
-from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
+from podrace.config.schema import Config
 from podrace.core import machine
-from podrace.core.errors import InputError, format_bytes
+from podrace.core.errors import InputError
 from podrace.core.lineup import Contestant, Saved, Scripted
 from podrace.core.references import in_running_script
 from podrace.core.seeding import Streams
 from podrace.diagnosis.cost import Layout, Machine, Name, Workload, choose
 from podrace.diagnosis.facts import Facts, from_settings
-from podrace.diagnosis.footprint import Footprint, footprint
+from podrace.diagnosis.footprint import footprint
 from podrace.envs.hosts import InProcess, in_worker
 from podrace.envs.probe import Probe, probe_env
 from podrace.envs.source import EnvSource
+from podrace.envs.unity.probe import probe_players
 from podrace.envs.workers.reaper import Reaper
-from podrace.runs.checkpoints import Checkpoint
+from podrace.runs.checkpoints import Checkpoint, SavedRole
 
 if TYPE_CHECKING:
     from podrace.runtime.devices import Devices
@@ -48,6 +51,8 @@ class Plan(NamedTuple):
     warnings: list[tuple[str, str]]
     """The kind and the message of each."""
     fixed: Contestant
+    starts: Mapping[str, SavedRole]
+    """The weights that roles of a new run start from, if they name their own."""
     opponents: list[Opponent]
     """Those of periodic evaluation."""
 
@@ -60,10 +65,11 @@ def make_plan(
     reaper: Reaper,
 ) -> Plan:
     steps_done = resumed.env_steps if resumed else 0
-    config, rollout, asked = resolved.config, resolved.config.rollout, resolved.config.layout
+    config, asked = resolved.config, resolved.config.layout
     may_compile = asked.inference in ("auto", "compiled") and asked.workers in ("auto", 0)
     packed, inline_because = _pack(config, source)
-    probe = _probe(resolved, source, packed, may_compile, interrupts, reaper)
+    streams = Streams(config.seed, len(resumed.progress["resumed_at"]) + 1 if resumed else 0)
+    probe = _probe(resolved, source, packed, may_compile, streams, interrupts, reaper)
     resolved = without_strays(resolved, probe.roles, probe.teams)
     config, cast = resolved.config, (probe.roles, probe.teams)
     check_cast(resolved, *cast)
@@ -73,12 +79,16 @@ def make_plan(
             "env", "a run keeps its teams, and this env has others. Use --init-from."
         )
     fixed = fixed_players(resolved, probe.roles, resumed)
+    starts = {} if resumed else starting_weights(resolved, probe.roles)
     learning = probe.roles.keys() - fixed.keys()
     opponents = find_opponents(resolved, *cast, learning) if config.eval.every_steps else []
-    envs, groups, instances = _sizes(resolved, source, probe)
+    envs, groups, instances = sizing.sizes(resolved, source, probe)
+    filled = {"envs": envs, "groups": groups, "length": sizing.round_length(config, envs, probe)}
+    rollout = config.rollout.model_copy(update=filled)
+    config = config.model_copy(update={"rollout": rollout})
     needs = footprint(config, envs, probe.roles, probe.crowds)
     envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > _NOISE_BYTES)
-    spare_bytes = _refuse_if_too_big(resolved, needs, envs_bytes)
+    spare_bytes = sizing.refuse_if_too_big(resolved, needs, envs_bytes)
 
     compiled = probe.compiled and may_compile
     heavy = compiled or needs.inference_flops * envs / groups >= _HEAVY_FLOPS
@@ -88,7 +98,9 @@ def make_plan(
         groups=groups,
         envs=envs,
         length=rollout.length,
-        rounds=max(1, -(-(config.stop.steps - steps_done) // (envs * rollout.length))),
+        rounds=max(
+            1, -(-(sizing.planned_steps(config, probe) - steps_done) // (envs * rollout.length))
+        ),
         lag=rollout.most_lag,
         step_cpu_s=probe.step_cpu_s,
         step_wait_s=probe.step_wait_s,
@@ -118,8 +130,8 @@ def make_plan(
         allowed = [name for name in possible if asked.inference in ("auto", name)]
         layout, reason = choose(work, here, workers, allowed)
 
-    filled = rollout.model_copy(update={"envs": envs, "groups": groups})
-    config = config.model_copy(update={"rollout": filled})
+    if layout.workers or groups > 1:
+        source.factory.close()
     warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
     facts = Facts(
         work,
@@ -132,7 +144,7 @@ def make_plan(
         **from_settings(config, probe.roles, probe.crowds),
     )
     placed = devices, layout, reason, facts, warnings
-    return Plan(config, source, probe, envs, groups, *placed, fixed, opponents)
+    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents)
 
 
 def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:
@@ -144,7 +156,8 @@ def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:
     except InputError:
         if config.layout.workers != "auto" or config.layout.inference in ("central", "local"):
             raise
-        return None, "the function that makes the env cannot be sent to a worker"
+        unsent = "the function that makes the env cannot be sent to a worker"
+        return None, source.factory.in_process_only or unsent
 
 
 def _probe(
@@ -152,13 +165,13 @@ def _probe(
     source: EnvSource,
     packed: bytes | None,
     may_compile: bool,
+    life: Streams,
     interrupts: Interrupts,
     reaper: Reaper,
 ) -> Probe:
-    config, rollout = resolved.config, resolved.config.rollout
-    envs = DEFAULT_ENVS if rollout.envs == "auto" else rollout.envs
-    _refuse_if_too_big(resolved, footprint(config, envs, {}, {}), 0)
-    groups = default_groups(envs) if rollout.groups == "auto" else rollout.groups
+    config = resolved.config
+    envs, groups = sizing.envs_and_groups(config)
+    sizing.refuse_if_too_big(resolved, footprint(config, envs, {}, {}), 0)
     arguments = -(-envs // groups), Streams(config.seed), may_compile
 
     def load_jax() -> None:
@@ -166,6 +179,10 @@ def _probe(
             importlib.import_module("podrace.algorithms.on_policy")
             importlib.import_module("podrace.runtime.devices").start_jax()
 
+    if config.env.is_unity:
+        with closing(InProcess(config.layout, reaper)) as host, host.running():
+            looking = arguments[0], life, config.roles, load_jax
+            return probe_players(host.new_pulse(), source, *looking)
     if packed is None or (source.factory.compiled and may_compile):
         load_jax()
         with closing(InProcess(config.layout, reaper)) as host, host.running():
@@ -173,26 +190,6 @@ def _probe(
     with in_worker("the probe", config.layout, reaper, probe_env, packed, *arguments) as result:
         load_jax()
         return result()
-
-
-def _sizes(resolved: Resolved, source: EnvSource, probe: Probe) -> tuple[int, int, int]:
-    """Return the numbers of envs, groups and instances."""
-    rollout, width = resolved.config.rollout, 1 if source.sized else probe.width
-    envs = (width if width > 1 else DEFAULT_ENVS) if rollout.envs == "auto" else rollout.envs
-    if envs % width:
-        raise resolved.error(
-            "rollout.envs",
-            f"rollout.envs must be a multiple of the {width} envs in each vector env; it is "
-            f"{envs}. Or give the function that makes it a num_envs parameter.",
-        )
-    most = envs // width
-    groups = min(default_groups(envs), most) if rollout.groups == "auto" else rollout.groups
-    if groups > most:
-        raise resolved.error(
-            "rollout.groups",
-            f"rollout.groups must be from 1 to the {most} env instances; it is {groups}.",
-        )
-    return envs, groups, groups if source.sized else most
 
 
 def _devices(resolved: Resolved, groups: int, heavy: bool) -> tuple[Devices, list[tuple[str, str]]]:
@@ -233,21 +230,3 @@ def _obstacle_to_local(config: Config, devices: Devices, fixed: Contestant) -> s
             "as file.py:name, or use central."
         )
     return None
-
-
-def _refuse_if_too_big(resolved: Resolved, needs: Footprint, envs_bytes: float) -> float:
-    """Return the memory that is left over."""
-    parts = {
-        "rollout.length": (needs.rollout_bytes, "the rollout", "rollout.envs or rollout.length"),
-        "rollout.envs": (envs_bytes, "the envs", "rollout.envs"),
-        "network.hidden": (needs.network_bytes, "the networks", "network.hidden"),
-    }
-    needed, free = sum(size for size, _, _ in parts.values()), machine.available_memory()
-    if needed > free:
-        setting = max(parts, key=lambda name: parts[name][0])
-        raise resolved.error(
-            setting,
-            f"this run needs about {format_bytes(needed)} of memory, mostly for "
-            f"{parts[setting][1]}, and {format_bytes(free)} is free. Lower {parts[setting][2]}.",
-        )
-    return free - needed

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from podrace.api.stored import open_checkpoint
+from podrace.api.stored import check_fit, open_checkpoint
 from podrace.config.league import RANDOM, PlayerConfig
 from podrace.config.resolve import Resolved
 from podrace.config.schema import NetworkConfig
@@ -43,6 +43,22 @@ def fixed_players(
         except InputError as error:
             raise resolved.error(f"roles.{role}.fixed", str(error)) from None
     return players
+
+
+def starting_weights(resolved: Resolved, specs: Mapping[str, RoleSpec]) -> dict[str, SavedRole]:
+    starts = {}
+    for role, settings in resolved.config.roles.items():
+        if (choice := settings.init_from) is None:
+            continue
+        try:
+            checkpoint, _ = open_checkpoint(str(choice.id), choice.checkpoint)
+            source = checkpoint.role(choice.role or (role if role in checkpoint.roles else None))
+            starts[role] = checkpoint.roles[source]
+            alone = Checkpoint(0, {role: starts[role]}, {})
+            check_fit(resolved, alone, {role: specs[role]} if role in specs else {})
+        except InputError as error:
+            raise resolved.error(f"roles.{role}.init_from", str(error)) from None
+    return starts
 
 
 def find_opponents(

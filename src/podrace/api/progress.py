@@ -1,6 +1,7 @@
 """What callbacks and displays are told during a run."""
 
 import contextlib
+import math
 import numbers
 import os
 import sys
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from podrace.core.errors import InputError
 from podrace.diagnosis.explanation import headline
@@ -33,6 +34,8 @@ class Progress:
     _profile: Profile | None = field(default=None, init=False, repr=False)
     _roles: Sequence[str] = field(default=(), init=False, repr=False)
     """All of them, where there are many agents."""
+    _budget: tuple[int, int] | None = field(default=None, init=False, repr=False)
+    """The transitions taken and allowed, where every role has a limit on its own."""
     _evaluation: Mapping[str, float] | None = field(default=None, init=False, repr=False)
 
     def log(self, name: str, value: float) -> None:
@@ -133,8 +136,27 @@ def verdict_of(progress: Progress) -> tuple[str | None, str]:
         return "unknown", f"Warning: there is no verdict, as working it out raised {error!r}."
 
 
+class Course(NamedTuple):
+    """How far a run is, in whichever unit it will run out of."""
+
+    done: int
+    total: int | None
+    per_second: float
+    unit: str
+
+
+def course(progress: Progress) -> Course:
+    metrics, steps = progress.metrics, progress.config["stop"]["steps"]
+    if progress._budget and (
+        not steps or progress._budget[0] * steps > progress.env_steps * progress._budget[1]
+    ):
+        return Course(*progress._budget, metrics["transitions_per_second"], "agent steps")
+    return Course(progress.env_steps, steps, metrics["steps_per_second"], "steps")
+
+
 def steps_text(progress: Progress) -> str:
-    return f"{progress.env_steps:,} of {progress.config['stop']['steps']:,} steps"
+    done, total, _, unit = course(progress)
+    return f"{done:,} of {total:,} {unit}" if total else f"{done:,} {unit}"
 
 
 def score_texts(progress: Progress) -> list[str]:
@@ -163,6 +185,8 @@ def role_lines(progress: Progress) -> list[list[str]]:
         line = [f"{role}, {'fixed' if fixed else state}", *_episode_texts(own)]
         if "rating" in own:
             line.append(f"rating {own['rating']:,.0f} +/- {own['rating_error']:,.0f}")
+        if "elo" in own:
+            line.append(f"ELO {own['elo']:,.1f}")
         if rate := own["decisions_per_step"]:
             often = f"decisions/step {rate:.3g}"
             line.append(f"decides every {1 / rate:,.0f} steps" if rate < 0.25 else often)
@@ -183,12 +207,15 @@ def _episode_texts(metrics: Mapping[str, float]) -> list[str]:
 
 def pace_texts(progress: Progress, *, over: bool) -> list[str]:
     stop, metrics = progress.config["stop"], progress.metrics
-    rate, gone = f"{metrics['steps_per_second']:,.0f} steps/s", duration(metrics["seconds"])
+    done, total, per_second, unit = course(progress)
+    rate, gone = f"{per_second:,.0f} {unit}/s", duration(metrics["seconds"])
     if over or not (progress._profile and progress._profile.warm):
         return [rate if over else "warming up", f"{gone} gone"]
-    left_s = (stop["steps"] - progress.env_steps) / max(metrics["steps_per_second"], 1e-9)
+    left_s = (total - done) / max(per_second, 1e-9) if total else math.inf
     if stop["minutes"]:
         left_s = min(left_s, stop["minutes"] * 60 - metrics["seconds"])
+    if left_s == math.inf:
+        return [rate, f"{gone} gone"]
     sooner = (
         "at most " if stop["mean_return"] is not None or stop["when"] or stop["episodes"] else ""
     )

@@ -12,10 +12,11 @@ from podrace.config.values import Rule
 from podrace.core.errors import suggest
 from podrace.runs.checkpoints import Checkpoint, Shelf
 
-_RUN = ("env_steps", "round", "seconds", "steps_per_second")
+_RUN = ("env_steps", "round", "seconds", "steps_per_second", "transitions_per_second", "restarts")
 _ROLE = ("episodes", "transitions", "max_return", "mean_return", "mean_length")
 _EVAL = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
 _GAME = ("decisions_per_step", "rating", "rating_error", "snapshots", "in_turn", "turn_env_steps")
+_GHOSTS = ("elo", "ghost_steps", "snapshots", "in_turn")
 _CONTEST = ("win_rate", "draw_rate", "loss_rate")
 _WRITE_BEST_EVERY_S = 5.0
 _GOOD_KEPT = 1000
@@ -39,14 +40,25 @@ def check_statistics(
     config = resolved.config
     info = [f"info/{key}" for key in config.metrics.info_keys]
     own = {
-        role: [*_ROLE, *_GAME * roles_known, *info, *(f"learn/{name}" for name in names)]
+        role: [
+            *_ROLE,
+            *_GAME * roles_known,
+            *_GHOSTS * config.has_ghosts,
+            *info,
+            *(f"learn/{name}" for name in names),
+        ]
         for role, names in learner_metrics.items()
     }
     evaluated = [f"eval/{name}" for name in (*_EVAL, *_CONTEST, *info)]
     evaluated += [f"eval/roles/{role}/mean_return" for role in own if role and len(own) > 2]
-    known = [*_RUN, *next(iter(own.values())), *evaluated]
+    known = [
+        *_RUN,
+        *(f"lesson/{name}" for name in config.parameters),
+        *next(iter(own.values())),
+        *evaluated,
+    ]
     known += [f"roles/{role}/{name}" for role in own if role and roles_known for name in own[role]]
-    free = ("user/", "time/", "queue/", "lag/", *["roles/"] * (not roles_known))
+    free = ("user/", "time/", "queue/", "lag/", "env/", *["roles/"] * (not roles_known))
     texts = {"stop.when": config.stop.when, "checkpoint.when": config.checkpoint.when}
     used = [(key, Rule.parse(text).statistic, known) for key in texts for text in texts[key]]
     used.append(("checkpoint.best", best_statistic(config), known))
@@ -74,7 +86,7 @@ def check_statistics(
 def still_resting(config: Config, progress: Mapping[str, Any]) -> dict[str, str]:
     """Return the rule at which each role of a checkpoint stopped, if the config still has it."""
     stopped = progress.get("resting", {})
-    return {role: rule for role, rule in stopped.items() if rule in config.role(role).stop}
+    return {role: rule for role, rule in stopped.items() if rule in config.stop_rules_of(role)}
 
 
 class Saver:
@@ -101,15 +113,18 @@ class Saver:
         self._saved_at = self._best_written_at = time.monotonic()
 
     def after_round(
-        self, metrics: Mapping[str, float], settled: Mapping[str, float], asked: bool
+        self, metrics: Mapping[str, float], settled: Mapping[str, float], asked: bool, *, due: bool
     ) -> bool:
-        """`settled` are the metrics that rules may use. Returns whether a regular save was made."""
+        """`settled` are the metrics that rules may use. Returns whether a regular save was made.
+
+        One is made if it is `due` for a reason of the caller's, too.
+        """
         env_steps, settings = int(metrics["env_steps"]), self._settings
         self._track_best(metrics.get(self._statistic), self._statistic in settled, env_steps)
         if asked or any(rule.holds(settled) for rule in self._rules):
             self._shelf.add("rule", self._snapshot(), settings.keep_when)
         every, minutes = settings.every_steps, settings.every_minutes
-        due = bool(every and env_steps // every > self._env_steps // every)
+        due |= bool(every and env_steps // every > self._env_steps // every)
         due |= bool(minutes and time.monotonic() - self._saved_at >= minutes * 60)
         self._env_steps = env_steps
         if due:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from podrace.api.alarms import Alarms
 from podrace.api.assessment import assess
+from podrace.api.companion import Companion, RoundNews
 from podrace.api.ensemble import Ensemble
 from podrace.api.explaining import write_report
 from podrace.api.interrupts import Interrupts
@@ -17,10 +18,12 @@ from podrace.api.rules import EVERY_ROLE, Saver
 from podrace.api.tally import Statistics, Tally
 from podrace.api.verdict import provenance, silent_failures
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import NonFiniteError
+from podrace.core.errors import EnvStopped, NonFiniteError
 from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
 from podrace.core.spans import Spans, by_thread, ledger, span, whole_span
+from podrace.core.steps import Statistic, configure
+from podrace.core.transitions import Episodes
 from podrace.diagnosis.profile import Profile
 from podrace.envs.workers.reaper import Reaper
 from podrace.runs.checkpoints import Checkpoint
@@ -57,6 +60,8 @@ class _Learned(NamedTuple):
     roles: Mapping[str, Mapping[str, float]]
     """Each learner's metrics."""
     threads: list[Spans]
+    episodes: Mapping[str, Episodes]
+    statistics: Sequence[Statistic]
 
 
 class Session:
@@ -69,14 +74,15 @@ class Session:
         display: Display,
         interrupts: Interrupts,
         reaper: Reaper,
+        companion: Companion | None,
     ) -> None:
         config = self._config = plan.config
         self._plan, self._origin, self._run = plan, origin, run
         self._callbacks, self._display, self._interrupts = callbacks, display, interrupts
-        self._config_data = to_data(config)
+        self._config_data, self._companion = to_data(config), companion
 
         saved = origin.checkpoint.progress if origin.checkpoint and origin.resuming else {}
-        clock = Clock(saved.get("rounds", 0), saved.get("env_steps", 0), config.stop.steps)
+        clock = Clock(saved.get("rounds", 0), saved.get("env_steps", 0), config.stop.last_step)
         self._resumed_at = [*saved["resumed_at"], clock.env_steps] if saved else []
         self._init_from = str(origin.init_from) if origin.init_from else saved.get("init_from")
         self._streams = Streams(config.seed, incarnation=len(self._resumed_at))
@@ -99,7 +105,10 @@ class Session:
         self._ensemble = Ensemble(plan, job, exchange, clock, run, saved)
         self._rounds = self._ensemble.rounds
 
-        self._profile, has_teams = Profile(plan.facts), bool(plan.probe.teams)
+        self._profile, has_teams = (
+            Profile(plan.facts),
+            bool(plan.probe.teams) or config.env.is_unity,
+        )
         self._tally = Tally(config.stop.window, self._profile, origin.started, saved, has_teams)
         self._saver = Saver(run, config, self._snapshot, clock.env_steps, saved.get("best"))
         self._logs = Logs(run, config.metrics, clock.env_steps)
@@ -125,6 +134,9 @@ class Session:
                 "interrupted", signal.Signals(getattr(interrupt, "signal", signal.SIGINT)).name
             )
             raise
+        except EnvStopped as stopped:
+            self._end("interrupted", str(stopped))
+            raise
         except BaseException as error:
             self._end("failed", str(error).partition("\n")[0] or type(error).__name__)
             raise
@@ -135,7 +147,7 @@ class Session:
         units = instances(plan.envs, 1 if plan.source.sized else plan.probe.width)
         groups = split_evenly(units, plan.groups)
         units = groups if plan.source.sized else units
-        roster = Roster(config, plan.probe.roles, plan.probe.teams)
+        roster = Roster(config, plan.probe.roles, plan.probe.teams, plan.probe.group_sizes)
         return Job(groups, units, config.rollout, roster, config.layout, self._streams)
 
     def _start(self) -> None:
@@ -162,10 +174,17 @@ class Session:
                 where = self._rounds.clock.env_steps, self._tally.seconds
                 earlier = {role: self._tally.board(role).episodes for role in self._ensemble.roles}
                 metrics = queues | self._tally.add(collected, before.version)
+                metrics |= self._ensemble.curriculum.metrics()
                 self._whole = True
                 for role, episodes in collected.episodes.items():
                     self._logs.episodes(role, episodes, earlier[role], *where)
-        return _Learned(before.env_steps, metrics, learning, [*actors, *env_workers])
+        for env, reason in collected.restarts:
+            self._display.note(f"Warning: env {env} was restarted. {reason}")
+        while self._ensemble.curriculum.news:
+            self._display.note(self._ensemble.curriculum.news.pop(0))
+            self._alarms.forget()
+        heard = collected.episodes, collected.statistics
+        return _Learned(before.env_steps, metrics, learning, [*actors, *env_workers], *heard)
 
     def _after_round(self, learned: _Learned) -> str | None:
         """Evaluate, report, save, and return the reason to stop, if there is one."""
@@ -179,6 +198,7 @@ class Session:
 
         progress = Progress(self._run, self._config_data, clock.env_steps, metrics, {})
         progress._roles = list(roles) if self._tally.many_agents else []
+        progress._budget = self._ensemble.budget(roles)
         stopped = self._ensemble.stop_roles(roles)
         try:
             if every := self._config.eval.every_steps:
@@ -189,7 +209,7 @@ class Session:
                 metrics |= self._evaluate() if due or last else {}
         finally:
             self._report(progress, learned)
-        for role, rule in stopped.items():
+        for role, rule in stopped.items() if not self._ensemble.all_stopped else ():
             self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
         with self._interrupts.held():
             known = list(self._alarms.raised)
@@ -198,14 +218,17 @@ class Session:
             if self._alarms.raised != known:
                 self._write_summary("running", None)
 
-        target = statistics.first_met(stop.targets) or (self._ensemble.all_stopped and EVERY_ROLE)
+        target = statistics.first_met(stop.targets) or (self._ensemble.on_target and EVERY_ROLE)
         self._target_reached = str(target) if target else None
         settled = {name: v for name, v in metrics.items() if name not in statistics.unsettled}
         with span("save"), self._interrupts.held():
-            if self._saver.after_round(metrics, settled, progress._save):
+            news = RoundNews(metrics, learned.episodes, learned.statistics, self._snapshot)
+            wanted = self._companion is not None and self._companion.after_round(news)
+            if self._saver.after_round(metrics, settled, progress._save, due=wanted):
                 self._ensemble.checkpointed()
                 self._write_summary("running", None)
         reason = target or statistics.first_met(stop.budgets)
+        reason = reason or (EVERY_ROLE if self._ensemble.all_stopped else None)
         return str(reason) if reason else "the callback" if progress._stop else None
 
     def _by_role(self) -> dict[str, Statistics]:
@@ -229,10 +252,11 @@ class Session:
 
     def _evaluate(self) -> dict[str, float]:
         settings, plan = self._config.eval, self._plan
-        count = min(settings.envs, settings.episodes)
+        count = 1 if self._config.env.is_unity else min(settings.envs, settings.episodes)
         width = count if plan.source.sized else plan.probe.width
         with whole_span("evaluate"), self._placement.separate_envs(instances(count, width)) as env:
             policies, weights = self._placement.policies, self._rounds.version.weights
+            configure(env, self._rounds.version.lesson.samplers)
             court = Court(env, policies, settings, self._config.seed, plan.devices.actors[0])
             cast = plan.probe.teams, plan.fixed, plan.opponents
             result = assess(court, weights, *cast) if weights else None
@@ -275,6 +299,7 @@ class Session:
         with ExitStack() as afterwards:
             afterwards.callback(close_envs)
             afterwards.callback(self._display.close)
+            afterwards.callback(self._close_companion)
             afterwards.callback(self._logs.close)
             afterwards.callback(self._write_summary, status, reason)
             with self._interrupts.held():
@@ -297,6 +322,11 @@ class Session:
             hint = "" if finished else f" Continue with: podrace resume {self._run}"
             self._display.note(f"Saved {saved}.{hint}")
 
+    def _close_companion(self) -> None:
+        if self._companion is not None:
+            final = self._snapshot() if self._whole else None
+            self._companion.close(final, self._tally.summary(self._by_role()))
+
     def _write_report(self) -> None:
         try:
             write_report(self._run)
@@ -316,10 +346,11 @@ class Session:
             "env_steps": self._rounds.clock.env_steps,
             **self._tally.summary(self._by_role()),
             "league": self._ensemble.write_league(),
+            "lessons": self._ensemble.curriculum.numbers,
             "evaluation": self._evaluation,
             "best": self._saver.best,
             "weights_sha256": self._snapshot().weights_sha256 if self._whole else None,
-            **provenance(self._plan, self._init_from, self._resumed_at),
+            **provenance(self._plan, self._init_from, self._resumed_at, self._tally.restarts),
             "workload": self._plan.facts.to_json(),
             "alarms": self._alarms.raised,
         }

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from podrace.config.layers import Layer, file_layer, merge
+from podrace.config.mlagents.translation import translated
 from podrace.config.resolve import Resolved
 from podrace.config.schema import NetworkConfig
 from podrace.config.yaml_writer import NOT_STORED, find_not_stored
@@ -25,6 +26,13 @@ _NOT_SHAPE = ("initial_std", "sequence_length", "custom")
 def open_checkpoint(path: str | os.PathLike[str], which: str | int) -> tuple[Checkpoint, Path]:
     """Read a checkpoint file, or one of a run folder's."""
     path = Path(path).expanduser()
+    theirs = not (path / checkpoints.FOLDER).is_dir() and any(path.glob("*/checkpoint.pt"))
+    if theirs or path.suffix.lower() in (".pt", ".pth", ".onnx", ".nn"):
+        raise InputError(
+            f"{path} is from another trainer, or is an exported model. podrace starts only from "
+            "its own runs and .safetensors checkpoints, as loading a .pt file can run code. Train "
+            "once with podrace, and start from that."
+        )
     if path.is_file():
         return checkpoints.read(path), path
     return Shelf(path if (path / checkpoints.FOLDER).is_dir() else Run(path).path).get(which)
@@ -44,10 +52,15 @@ def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:
     return [stored, *changes]
 
 
-def network_layer(checkpoint: Checkpoint, file: Path) -> Layer:
-    """Return the settings that its weights need, but for any code: only a user may name that."""
+def network_layer(checkpoint: Checkpoint, file: Path, given: Sequence[Layer]) -> Layer:
+    """Return the settings that its weights need, but for any code: only a user may name that.
+
+    A role's would beat what the user has `given` for every role, so those are left out.
+    """
+    theirs = merge(translated(given)).get("network")
+    left_out = {"custom", *(theirs if isinstance(theirs, dict) else ())}
     networks = {
-        role: {key: value for key, value in saved.network.items() if key != "custom"}
+        role: {key: value for key, value in saved.network.items() if key not in left_out}
         for role, saved in checkpoint.roles.items()
         if role not in checkpoint.progress.get("fixed", ())
     }

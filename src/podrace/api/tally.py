@@ -11,6 +11,7 @@ import numpy as np
 from podrace.config.values import Rule
 from podrace.core.learner import Clock
 from podrace.core.spans import Threads
+from podrace.core.steps import summarise
 from podrace.core.transitions import Round
 from podrace.diagnosis.profile import Profile
 from podrace.runtime.scores import Scoreboard
@@ -47,12 +48,18 @@ class Tally:
             role: Scoreboard(role, window, board) for role, board in saved.get("scores", {}).items()
         }
         self._lags: Counter[str] = Counter(saved.get("lags", {}))
-        self._since = started, saved.get("env_steps", 0)
+        self._since = started, saved.get("env_steps", 0), self._transitions
+        self.restarts: int = saved.get("restarts", 0)
+        self.transitions_per_second: float = saved.get("transitions_per_second", 0.0)
         self.steps_per_second: float = saved.get("steps_per_second", 0.0)
 
     @property
     def seconds(self) -> float:
         return perf_counter() - self._origin
+
+    @property
+    def _transitions(self) -> float:
+        return sum(board.counts()["transitions"] for board in self._boards.values())
 
     @property
     def many_agents(self) -> bool:
@@ -72,7 +79,10 @@ class Tally:
             counts = np.bincount(np.minimum(version - transitions.version, _MOST_LAG_COUNTED))
             lags.update({str(lag): count for lag, count in enumerate(counts.tolist()) if count})
         self._lags.update(lags)
-        return {f"lag/{lag}": count / lags.total() for lag, count in lags.items()}
+        self.restarts += len(collected.restarts)
+        metrics = {f"lag/{lag}": count / lags.total() for lag, count in lags.items()}
+        metrics |= {f"env/{name}": value for name, value in summarise(collected.statistics).items()}
+        return metrics | {"restarts": self.restarts}
 
     def by_role(self) -> dict[str, Statistics]:
         found = {}
@@ -95,10 +105,10 @@ class Tally:
         seconds = self._profile.add(threads, metrics)
         now, env_steps = perf_counter(), metrics["env_steps"]
         self.steps_per_second = (env_steps - self._since[1]) / (now - self._since[0])
+        self.transitions_per_second = (self._transitions - self._since[2]) / (now - self._since[0])
         if self._profile.rounds == self._profile.warm_up_rounds:
-            self._since = now, env_steps
-        pace = {"seconds": self.seconds, "steps_per_second": self.steps_per_second}
-        return pace | {f"time/{kind}": round(spent, 6) for kind, spent in seconds.items()}
+            self._since = now, env_steps, self._transitions
+        return self._pace() | {f"time/{kind}": round(spent, 6) for kind, spent in seconds.items()}
 
     def summary(self, by_role: Mapping[str, Statistics]) -> dict[str, Any]:
         roles = {
@@ -107,8 +117,8 @@ class Tally:
         }
         lead = next(iter(roles.values()), {})
         return {
-            "seconds": self.seconds,
-            "steps_per_second": self.steps_per_second,
+            **self._pace(),
+            "restarts": self.restarts,
             "episodes": 0,
             "mean_return": None,
             "mean_length": None,
@@ -123,8 +133,15 @@ class Tally:
     def to_json(self, env_steps: int) -> dict[str, Any]:
         return {
             "env_steps": env_steps,
-            "seconds": self.seconds,
-            "steps_per_second": self.steps_per_second,
+            **self._pace(),
+            "restarts": self.restarts,
             "lags": dict(self._lags),
             "scores": {role: board.to_json() for role, board in self._boards.items()},
+        }
+
+    def _pace(self) -> dict[str, float]:
+        return {
+            "seconds": self.seconds,
+            "steps_per_second": self.steps_per_second,
+            "transitions_per_second": self.transitions_per_second,
         }

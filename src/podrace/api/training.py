@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from podrace.api.casting import describe_teams
+from podrace.api.companion import Companion
 from podrace.api.containment import contained
 from podrace.api.planning import Plan, make_plan
 from podrace.api.progress import Callback, Display, PlainLines, Silent
@@ -30,6 +31,7 @@ PathLike = str | os.PathLike[str]
 Callbacks = Callback | Sequence[Callback] | None
 
 _TO_GO_ON = {"env_steps": "raise --steps", "mean_return": "raise --target-return"}
+_TO_GO_ON["every"] = "change those rules, or raise max_steps or algorithm.max_transitions"
 
 
 def train(
@@ -74,20 +76,23 @@ def start_run(
     init_from: PathLike | None,
     callback: Callbacks,
     display: Display,
+    companion: Companion | None = None,
 ) -> Run:
-    with _Launch(callback, display) as launch:
+    """A `companion` answers for whatever is in the folder already."""
+    with _Launch(callback, display, companion) as launch:
         checkpoint, file = None, None
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
-            layers = [network_layer(checkpoint, file), *layers]
+            layers = [network_layer(checkpoint, file, layers), *layers]
         resolved = resolve(layers)
         path = None if run_dir is None else Path(run_dir).expanduser()
-        if path is not None:
+        if path is not None and companion is None:
             folder.refuse_if_used(path)
         plan = launch.plan(resolved, checkpoint, resuming=False)
         path = folder.create(path, plan.config.title)
         with folder.claimed(path):
-            folder.refuse_if_used(path)
+            if companion is None:
+                folder.refuse_if_used(path)
             recipe = f", with {resolved.recipe}" if resolved.recipe else ""
             display.note(f"Training on {plan.config.env.label} in {path}{recipe}.")
             if file is not None:
@@ -96,11 +101,18 @@ def start_run(
 
 
 def resume_run(
-    path: PathLike, changes: Sequence[Layer], callback: Callbacks, display: Display
+    path: PathLike,
+    changes: Sequence[Layer],
+    callback: Callbacks,
+    display: Display,
+    companion: Companion | None = None,
+    *,
+    whole: bool = False,
 ) -> Run:
+    """If the `changes` are `whole`, they take the place of the stored settings."""
     run = Run(path)
-    with _Launch(callback, display) as launch, folder.claimed(run.path):
-        resolved = resolve(stored_layers(run, changes), use_recipe=False)
+    with _Launch(callback, display, companion) as launch, folder.claimed(run.path):
+        resolved = resolve(changes if whole else stored_layers(run, changes), use_recipe=False)
         before = resolve(stored_layers(run, []), use_recipe=False).config
         _refuse_changes(resolved, before)
         checkpoint, file = Shelf(run.path).get("latest")
@@ -143,7 +155,7 @@ def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:
     met = [str(rule) for rule in stop.budgets if rule.holds(counters)]
     met += [str(rule) for rule in stop.targets if str(rule) == progress["target_reached"]]
     rules_stand = still_resting(resolved.config, progress) == progress["resting"]
-    if progress["target_reached"] == EVERY_ROLE and rules_stand:
+    if progress["all_stopped"] and rules_stand:
         met.append(EVERY_ROLE)
     return met[0] if met else None
 
@@ -155,10 +167,10 @@ def _display(quiet: bool) -> Display:
 class _Launch(ExitStack):
     """The steps that a new run and a resumed one share."""
 
-    def __init__(self, callback: Callbacks, display: Display) -> None:
+    def __init__(self, callback: Callbacks, display: Display, companion: Companion | None) -> None:
         super().__init__()
         self._started = perf_counter()
-        self._display = display
+        self._display, self._companion = display, companion
         self._callbacks = [callback] if callable(callback) else list(callback or ())
         if not all(map(callable, self._callbacks)):
             raise InputError("callback must be a function of one argument, or a list of them.")
@@ -171,8 +183,9 @@ class _Launch(ExitStack):
     def plan(self, resolved: Resolved, checkpoint: Checkpoint | None, *, resuming: bool) -> Plan:
         config = resolved.config
         with span("start"):
-            source = EnvSource.find(resolved)
             resumed = checkpoint if resuming else None
+            source = EnvSource.find(resolved, resumed.progress["lessons"] if resumed else None)
+            self.callback(source.factory.close)
             plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper)
             from podrace.algorithms.setup import learner_class
             from podrace.nets.model import Blueprint
@@ -205,9 +218,11 @@ class _Launch(ExitStack):
                 self._display.note(describe_teams(plan.probe.teams, plan.config))
             for _, message in plan.warnings:
                 self._display.note(f"Warning: {message}")
+            if self._companion is not None:
+                self._companion.open(path, plan.config, None if init_from else checkpoint)
             write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())
             origin = Origin(self._started, checkpoint, init_from)
             parts = self._callbacks, self._display, self._interrupts, self._reaper
-            session = Session(plan, origin, path, *parts)
+            session = Session(plan, origin, path, *parts, self._companion)
         session.run()
         return Run(path)

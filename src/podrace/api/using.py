@@ -98,13 +98,13 @@ def evaluate_run(
         if (folder / CONFIG).is_file():
             layers = stored_layers(Run(folder), changes)
         elif any("env" in layer.data for layer in changes):
-            layers = [network_layer(checkpoint, file), *changes]
+            layers = [network_layer(checkpoint, file, changes), *changes]
         else:
             raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")
         resolved = resolve(layers, use_recipe=False)
         config = resolved.config
-        source = EnvSource.find(resolved)
-        count = min(config.eval.envs, config.eval.episodes)
+        source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
+        count = 1 if config.env.is_unity else min(config.eval.envs, config.eval.episodes)
         if render or video is not None:
             source = dataclasses.replace(source, render_mode="human" if render else "rgb_array")
             count = 1

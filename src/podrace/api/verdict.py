@@ -22,6 +22,8 @@ def silent_failures(
         idle = (r for r in roles if not any(it.startswith(f"roles/{r}/learn/") for it in seen))
         advice = "Train for longer, shorten the other turns, or lower its algorithm.batch_size."
         alarms += [("no_update", f"Role {r!r} never had a full batch. {advice}") for r in idle]
+    absent = (name for name, it in config.roles.items() if name not in roles and not it.fixed)
+    alarms += [("absent_role", f"No agent of {name!r} ever appeared.") for name in absent]
     rules = map(Rule.parse, (*config.stop.when, *config.checkpoint.when))
     asked = {f"info/{key}" for key in config.metrics.info_keys if key != "is_success"}
     asked |= {"mean_return", best_statistic(config), *(rule.statistic for rule in rules)}
@@ -32,7 +34,9 @@ def silent_failures(
     ]
 
 
-def provenance(plan: Plan, init_from: str | None, resumed_at: Sequence[int]) -> dict[str, Any]:
+def provenance(
+    plan: Plan, init_from: str | None, resumed_at: Sequence[int], restarts: int
+) -> dict[str, Any]:
     """Say where the run ran, and whether its config alone would give its weights again."""
     probe, rollout = plan.probe, plan.config.rollout
     on_gpu = any(device.platform == "gpu" for devices in plan.devices for device in devices)
@@ -43,6 +47,8 @@ def provenance(plan: Plan, init_from: str | None, resumed_at: Sequence[int]) -> 
         *["rollout.first_ready is on"] * rollout.first_ready,
         *["the env draws from a global random generator"] * probe.uses_global_generator,
         *["the env does not repeat itself given the same seed"] * probe.ignores_seed,
+        *["the env is a program of its own"] * plan.source.factory.outside,
+        *["an env was restarted"] * bool(restarts),
         *[f"its first weights came from {init_from}"] * (init_from is not None),
         *(f"it was resumed at step {step}" for step in resumed_at),
     ]

@@ -89,7 +89,7 @@ class LiveView:
     def _render(self, progress: Progress, *, over: bool) -> RenderableType:
         width, stop = min(self._console.width, _WIDEST), progress.config["stop"]
         targets = [] if stop["mean_return"] is None else [f"{stop['mean_return']:,.5g}"]
-        scores = words.score_texts(progress)
+        scores, (done, total, *_) = words.score_texts(progress), words.course(progress)
         scores += [f"target {target}" for target in (*targets, *stop["when"])]
         whose = f" of {progress._roles[0]}" if progress._roles else ""
         title = f"The mean return of the last {stop['window']:,} episodes{whose}, over the run"
@@ -98,7 +98,7 @@ class LiveView:
         lines = filter(None, [scores, *words.role_lines(progress)])
         return Group(
             Text(""),
-            ProgressBar(total=stop["steps"], completed=progress.env_steps, width=width),
+            ProgressBar(total=total, completed=done, width=width),
             Text(""),
             Text(" · ".join([words.steps_text(progress), *words.pace_texts(progress, over=over)])),
             *(Text(" · ".join(line), style="bold") for line in lines),

@@ -26,6 +26,8 @@ class AlgorithmConfig(Section):
     """Whether its learner is told of teammates. See `podrace.core.teammates`."""
 
     name: str
+    max_transitions: Count | None = None
+    """A role stops learning after this many of its own, and its schedules run over them."""
 
 
 class _Gradient(AlgorithmConfig):
@@ -34,7 +36,9 @@ class _Gradient(AlgorithmConfig):
     batch_size: Annotated[int, Range(2, whole=True)] | None = None
     entropy_coef: Scheduled = Schedule(start=0.01)
     max_grad_norm: Positive | None = 0.5
+    adam_epsilon: Positive = 1e-5
     clip_rewards: Positive | None = None
+    reward_scale: NonNegative = 1.0
     magnet_coef: Scheduled | None = None
     magnet_rate: Fraction = 0.01
 
@@ -44,6 +48,7 @@ class _ActorCritic(_Gradient):
     gae_lambda: Fraction = 0.95
     value_coef: NonNegative = 0.5
     normalize_rewards: bool = True
+    horizon: Count | None = None
 
 
 class PPOConfig(_ActorCritic):
@@ -52,6 +57,8 @@ class PPOConfig(_ActorCritic):
     minibatch_size: Count = 256
     clip_range: Scheduled = Schedule(start=0.2, end=0.2)
     kl_limit: Positive | None = 0.1
+    clip_values: bool = False
+    per_dimension: bool = False
 
 
 class MAPPOConfig(PPOConfig):

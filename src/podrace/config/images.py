@@ -5,14 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from podrace.config.schema import NetworkConfig
+from podrace.config.schema import Encoder, NetworkConfig
 from podrace.core.errors import InputError
 from podrace.core.spaces import Leaf, RoleSpec
 
-Encoder = Literal["nature", "residual", "small"]
-
 _SHORTEST_SIDE: dict[Encoder, int] = {"nature": 36, "residual": 3, "small": 3}
+_SHORTEST_SIDE |= {"simple": 20, "nature_cnn": 36, "match3": 5, "fully_connected": 1, "resnet": 15}
 _MULTIPLIES_PER_PIXEL: dict[Encoder, int] = {"nature": 1300, "residual": 7500, "small": 2000}
+_MULTIPLIES_PER_PIXEL |= {"simple": 400, "nature_cnn": 1300, "match3": 40_000, "resnet": 9000}
+_MULTIPLIES_PER_PIXEL |= {"fully_connected": 400}
 
 
 class Image(NamedTuple):
@@ -42,7 +43,9 @@ def find_images(spec: RoleSpec, network: NetworkConfig) -> tuple[Image, ...]:
         return ()
     images = []
     for leaf in spec.observation:
-        if leaf.kind != "box" or not 2 <= len(leaf.shape) <= 4:
+        if leaf.form == "image":
+            images.append(_declared(leaf, network.encoder))
+        if leaf.kind != "box" or leaf.form != "plain" or not 2 <= len(leaf.shape) <= 4:
             continue
         pairs = [(min(pair), pair[0] == pair[1]) for pair in pairwise(leaf.shape)]
         first = pairs.index(max(pairs))  # In a tie, such as 12 planes of 8 by 8, the square wins.
@@ -55,9 +58,22 @@ def find_images(spec: RoleSpec, network: NetworkConfig) -> tuple[Image, ...]:
                 images.append(Image(leaf, axes, "nature" if large else "small"))
         elif side >= _SHORTEST_SIDE[network.encoder]:
             images.append(Image(leaf, axes, network.encoder))
-    if not images and network.encoder != "auto":
+    if not images and network.encoder != "auto" and network.style != "mlagents":
         raise InputError(
             f"network.encoder {network.encoder} needs an image with sides of "
             f"{_SHORTEST_SIDE[network.encoder]} or more, but the observation is {spec.observation}."
         )
     return tuple(images)
+
+
+def _declared(leaf: Leaf, encoder: Encoder | Literal["auto"]) -> Image:
+    side = min(leaf.shape[1:])
+    if encoder == "auto":
+        fitting: tuple[Encoder, ...] = "nature", "small", "fully_connected"
+        encoder = next(it for it in fitting if side >= _SHORTEST_SIDE[it])
+    if side < _SHORTEST_SIDE[encoder]:
+        raise InputError(
+            f"The {encoder} encoder needs an image with sides of {_SHORTEST_SIDE[encoder]} or "
+            f"more, but the observation is {leaf}."
+        )
+    return Image(leaf, (1, 2, 0), encoder)

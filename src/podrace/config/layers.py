@@ -1,18 +1,27 @@
 """Sources of settings, and how a higher one overrides a lower."""
 
+import glob
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from podrace.config import yaml_reader
 from podrace.config.league import RANDOM
+from podrace.config.parameters import spelt_out
+from podrace.config.unity import UNITY
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError
 from podrace.core.references import anchor_reference
+
+MLAGENTS_KEYS = frozenset(
+    ["behaviors", "default_settings", "environment_parameters", "debug"]
+    + [f"{section}_settings" for section in ("env", "engine", "checkpoint", "torch")]
+)
+"""The top level of an ML-Agents file. Any layer may have them, beside podrace's own."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,9 @@ class Layer:
                 return depth
             value = value[part]
         return len(key)
+
+    def only(self, keys: Collection[str]) -> "Layer":
+        return replace(self, data={key: it for key, it in self.data.items() if key in keys})
 
     def place(self, key: Key) -> str:
         known = (self.lines.get(key[:depth]) for depth in range(len(key), 0, -1))
@@ -120,7 +132,7 @@ def _overlay(lower: Any, upper: Any) -> Any:
 
 
 _SECTIONS = {"algorithm", "network", "roles", "teams", "self_play", "rollout", "layout", "stop"}
-_SECTIONS |= {"checkpoint", "eval", "metrics", "alarms"}
+_SECTIONS |= {"checkpoint", "eval", "metrics", "alarms", "parameters"}
 
 
 def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -144,6 +156,8 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if isinstance(data.get("eval"), dict) and (against := data["eval"].get("against")):
         listed = against if isinstance(against, list | tuple) else [against]
         data["eval"]["against"] = [_anchored_player(player, folder) for player in listed]
+    if isinstance(data.get("parameters"), dict):
+        data["parameters"] = {name: spelt_out(it) for name, it in data["parameters"].items()}
     if isinstance(data.get("roles"), dict):
         data["roles"] = {name: _canonical_role(it, folder) for name, it in data["roles"].items()}
     return data
@@ -153,8 +167,9 @@ def _canonical_role(settings: Any, folder: Path) -> Any:
     if not isinstance(settings, Mapping):
         return {} if settings is None else settings
     data = _canonical(settings, folder)
-    if data.get("fixed") not in (None, "off"):
-        data["fixed"] = _anchored_player(data["fixed"], folder)
+    for key in ("fixed", "init_from"):
+        if data.get(key) not in (None, "off"):
+            data[key] = _anchored_player(data[key], folder)
     return data
 
 
@@ -168,6 +183,10 @@ def _anchored_player(value: Any, folder: Path) -> dict[str, Any]:
 
 def _anchored(value: Any, key: str, folder: Path) -> dict[str, Any]:
     mapping = dict(value) if isinstance(value, Mapping) else {key: value}
-    if isinstance(mapping.get(key), str):
+    if isinstance(name := mapping.get(key), str) and name.startswith(UNITY) and name != UNITY:
+        build = Path(name.removeprefix(UNITY)).expanduser()
+        near = any((folder / build).parent.glob(f"{glob.escape(build.stem)}*"))
+        mapping[key] = f"{UNITY}{((folder if near else Path.cwd()) / build).absolute()}"
+    elif isinstance(mapping.get(key), str):
         mapping[key] = anchor_reference(mapping[key], folder)
     return mapping

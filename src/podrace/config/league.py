@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PlainSerializer, model_validator
 
-from podrace.config.values import AutoCount, Count, Fraction, Range, Section
+from podrace.config.values import AutoCount, Count, Fraction, Range, Real, Section
 
 RANDOM = "random"
 EVERY_TEAM = "*"
@@ -68,3 +68,18 @@ class SelfPlayConfig(Section):
     active: Annotated[int, Range(1, 64, whole=True)] = 4
     streak: Annotated[int | Literal["auto"], Range(1, 65_536, whole=True, word="auto")] = "auto"
     turn_steps: ByTeam | None = None
+
+
+class GhostsConfig(Section):
+    """Self-play as ML-Agents has it. Steps are the role's own transitions, learning or frozen."""
+
+    save_steps: Count = 20_000
+    team_change: Count | None = None
+    swap_steps: Count = 2000
+    window: Annotated[int, Range(1, 10_000, whole=True)] = 10
+    latest_share: Fraction = 0.5
+    initial_elo: Real = 1200.0
+
+    @property
+    def turn_steps(self) -> int:
+        return self.team_change or 5 * self.save_steps

@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.devices import DeviceText
-from podrace.config.league import PlayerConfig, SelfPlayConfig
+from podrace.config.league import GhostsConfig, PlayerConfig, SelfPlayConfig
+from podrace.config.parameters import ParameterConfig
+from podrace.config.unity import UNITY
 from podrace.config.values import (
     AutoCount,
     Count,
@@ -26,6 +28,10 @@ from podrace.config.values import (
 
 FORMAT_VERSION = 1
 DEFAULT_ENVS = 16
+MLAGENTS_REACH = 3.0
+"""ML-Agents divides a continuous action by this, so it starts with a third of the deviation."""
+ENDLESS = 2**53
+"""The env steps of a run that has no limit on them."""
 
 
 def _code(value: Any) -> Any:
@@ -45,6 +51,11 @@ Code = Annotated[str | Callable[..., Any], BeforeValidator(_code)]
 Widths = Annotated[tuple[Annotated[int, Range(1, 65_536, whole=True)], ...], OneOrMore]
 Rules = Annotated[tuple[RuleText, ...], OneOrMore]
 Names = Annotated[tuple[Annotated[str, BeforeValidator(_name)], ...], OneOrMore]
+
+
+Encoder = Literal[
+    "nature", "residual", "small", "simple", "nature_cnn", "match3", "fully_connected", "resnet"
+]
 
 
 class Call(Section):
@@ -68,6 +79,10 @@ class EnvConfig(Call):
     max_episode_steps: Count | None = None
     atari_preprocessing: bool = True
 
+    @property
+    def is_unity(self) -> bool:
+        return isinstance(self.id, str) and self.id.startswith(UNITY)
+
 
 class NetworkConfig(Section):
     hidden: Widths = (64, 64)
@@ -76,7 +91,9 @@ class NetworkConfig(Section):
     shared_critic: bool = False
     normalize_observations: bool = True
     initial_std: Positive = 1.0
-    encoder: Literal["auto", "nature", "residual", "small", "flat"] = "auto"
+    encoder: Literal["auto", "flat", Encoder] = "auto"
+    style: Literal["podrace", "mlagents"] = "podrace"
+    hypernetwork: bool = False
     memory: Literal["gru", "lstm"] | None = None
     memory_size: Annotated[int, Range(1, 16_384, whole=True)] = 64
     sequence_length: Count = 16
@@ -135,12 +152,16 @@ class LayoutConfig(Section):
 
 
 class StopConfig(Section):
-    steps: Count = 1_000_000
+    steps: Count | None = 1_000_000
     mean_return: Real | None = None
     window: Annotated[int, Range(1, 100_000, whole=True)] = 100
     episodes: Count | None = None
     minutes: Positive | None = None
     when: Rules = ()
+
+    @property
+    def last_step(self) -> int:
+        return self.steps or ENDLESS
 
     @property
     def targets(self) -> list[Rule]:
@@ -206,7 +227,9 @@ class RoleConfig(Section):
     algorithm: SerializeAsAny[AlgorithmConfig] | None = None
     """This and `network` are whole: the role's own settings over the top level's."""
     network: NetworkConfig | None = None
+    ghosts: GhostsConfig | None = None
     fixed: PlayerConfig | None = None
+    init_from: PlayerConfig | None = None
     stop: Rules = ()
 
 
@@ -219,8 +242,11 @@ class Config(Section):
     algorithm: SerializeAsAny[AlgorithmConfig]
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     roles: dict[str, RoleConfig] = Field(default_factory=dict)
+    only_listed_roles: bool = False
     teams: dict[str, Names] = Field(default_factory=dict)
     self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
+    ghosts: GhostsConfig | None = None
+    parameters: dict[str, ParameterConfig] = Field(default_factory=dict)
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
     layout: LayoutConfig = Field(default_factory=LayoutConfig)
     stop: StopConfig = Field(default_factory=StopConfig)
@@ -239,6 +265,19 @@ class Config(Section):
 
     def algorithm_of(self, role: str) -> AlgorithmConfig:
         return self.role(role).algorithm or self.algorithm
+
+    def stop_rules_of(self, role: str) -> tuple[str, ...]:
+        """Return the role's own targets, and then its budget if it has one."""
+        most = self.algorithm_of(role).max_transitions
+        return *self.role(role).stop, *[f"transitions >= {most}"] * bool(most)
+
+    def ghosts_of(self, role: str) -> GhostsConfig | None:
+        own = self.roles.get(role)
+        return self.ghosts if own is None else None if own.fixed else own.ghosts
+
+    @property
+    def has_ghosts(self) -> bool:
+        return any(map(self.ghosts_of, ("", *self.roles)))
 
     def network_of(self, role: str) -> NetworkConfig:
         return self.role(role).network or self.network

@@ -125,7 +125,7 @@ class Schedule(Section):
     end: NonNegative = 0.0
     shape: Literal["linear", "cosine"] = "linear"
     steps: Count | None = None
-    """When `end` is reached, in env steps. By default, at `stop.steps`."""
+    """When `end` is reached, if before the run's end. Under `max_transitions` it counts those."""
 
     @model_validator(mode="before")
     @classmethod
@@ -138,8 +138,8 @@ class Schedule(Section):
             raise ValueError(f"{error}, or a schedule such as {{start: 1e-3, end: 0}}") from None
         return {"start": number, "end": number}
 
-    def at(self, env_steps: int, total_env_steps: int) -> float:
-        done = min(1.0, env_steps / (self.steps or total_env_steps))
+    def at(self, steps: int, total_steps: int) -> float:
+        done = min(1.0, steps / (self.steps or total_steps))
         if self.shape == "cosine":
             done = (1 - math.cos(math.pi * done)) / 2
         return self.start + (self.end - self.start) * done

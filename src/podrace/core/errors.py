@@ -18,6 +18,10 @@ class EnvError(PodraceError):
     """An env raised, crashed, hung or broke its contract."""
 
 
+class EnvStopped(EnvError):
+    """The user stopped a simulator that they had started themselves."""
+
+
 class NonFiniteError(PodraceError):
     """A NaN or an infinity appeared. It reached no weight, statistic or env."""
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from podrace.core.lessons import Lesson
 from podrace.core.lineup import EVERYONE_LEARNS, Lineup
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.transitions import Round, Transitions
@@ -19,6 +20,7 @@ class Version(NamedTuple):
     weights: dict[str, Arrays]
     """Each role's acting state. A role that is not here yet acts with its initial weights."""
     lineup: Lineup = EVERYONE_LEARNS
+    lesson: Lesson = Lesson()
 
 
 class Clock(NamedTuple):
@@ -29,8 +31,6 @@ class Clock(NamedTuple):
     env_steps: int
     """Taken before this round."""
     total_env_steps: int
-    turn_began: int = 0
-    """Where teams alternate, an episode that was recorded before this version is not continued."""
 
 
 class LearnerState(NamedTuple):
@@ -74,6 +74,12 @@ class Standing(NamedTuple):
 class Matchmaker(Protocol):
     def next_lineup(self, played: Round | None, clock: Clock, roles: Standing) -> Lineup:
         """Return the lineup of version `clock.version`, given the round just learned from."""
+        ...
+
+
+class Teacher(Protocol):
+    def next_lesson(self, played: Round | None, clock: Clock) -> Lesson:
+        """Return the lesson of version `clock.version`, given the round just learned from."""
         ...
 
 

@@ -31,6 +31,10 @@ Contestant = Mapping[str, Player]
 """A player for each of some roles."""
 
 
+Seat = tuple[str, int]
+"""A role and a team."""
+
+
 class Lineup(NamedTuple):
     """A match is given one seating as it begins, and keeps it to its end."""
 
@@ -43,10 +47,15 @@ class Lineup(NamedTuple):
     """The teams whose live agents are recorded. This may change in the middle of a match."""
     resting: frozenset[str] = frozenset()
     """The roles that have finished learning."""
-    turn_began: int = 0
-    """The first version with these teams `learning`."""
     streak: int | None = None
     """How many matches in a row a group gives one seating. By default, one for each of its envs."""
+    ghosts: Mapping[Seat, int] | None = None
+    """For an env that does not say who meets whom, this takes the place of the seatings.
+
+    An agent that begins an episode in one of these seats is played to its end by that contestant.
+    """
+    reset_at: int = 0
+    """The last version that was to begin with new episodes in every env."""
 
     @classmethod
     def single(
@@ -89,6 +98,18 @@ class Effort(NamedTuple):
         return Effort(self.decisions + decisions, self.seconds + seconds)
 
 
+class Verdicts(NamedTuple):
+    """How the episodes of some agents of one seat ended, where there are ghosts."""
+
+    seat: Seat
+    controller: Array
+    """`LIVE`, or a ghost's number."""
+    rival: Array
+    """The ghost on another team as the episode began, or `LIVE` if there was none."""
+    score: Array
+    """1, 0.5 or 0, by the sign of the last reward, which is how a Unity game tells its winner."""
+
+
 class Play(NamedTuple):
     """What one group of envs has to say of a round, beside its transitions and episodes."""
 
@@ -100,3 +121,5 @@ class Play(NamedTuple):
     team_decisions: Array
     effort: Mapping[tuple[str, bool], Effort]
     """The inference for each role's agents, by whether they were learning."""
+    seat_decisions: Mapping[Seat, int] = {}
+    verdicts: tuple[Verdicts, ...] = ()

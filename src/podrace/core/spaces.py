@@ -25,6 +25,7 @@ MEMORY = "memory"
 
 Path = tuple[str | int, ...]
 Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
+Form = Literal["plain", "image", "entities"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,10 @@ class Leaf:
     dtype: np.dtype[Any]
     low: Array
     high: Array
+    form: Form = "plain"
+    """What the env says that a Box is: an image with channels first, or a row for each entity."""
+    goal: bool = False
+    """Whether it says which task is being asked for."""
 
     @cached_property
     def name(self) -> str:
@@ -80,7 +85,9 @@ class Leaf:
         sizes: Any = ", ".join(map(str, self.shape))
         if self.kind in ("discrete", "multi_discrete"):
             sizes = np.reshape(self.choices, self.shape)
-        return f"{self.name} {self.kind.title().replace('_', '')}({sizes})".strip()
+        marks = [f" {self.form}"] * (self.form != "plain") + [" goal"] * self.goal
+        kind = self.kind.title().replace("_", "")
+        return f"{self.name} {kind}({sizes}){''.join(marks)}".strip()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -90,6 +97,8 @@ class Leaf:
             "shape": list(self.shape),
             "low": _bound_to_json(self.low),
             "high": _bound_to_json(self.high),
+            "form": self.form,
+            "goal": self.goal,
         }
 
     @classmethod
@@ -101,12 +110,13 @@ class Leaf:
             .copy()
             for side in ("low", "high")
         )
-        return cls(tuple(data["path"]), data["kind"], dtype, low, high)
+        marks = data.get("form", "plain"), data.get("goal", False)
+        return cls(tuple(data["path"]), data["kind"], dtype, low, high, *marks)
 
 
 def _bound_to_json(bound: Array) -> list[Any]:
     flat = bound.ravel()
-    values = (flat[:1] if (flat == flat[0]).all() else flat).tolist()
+    values = (flat[:1] if (flat == flat[:1]).all() else flat).tolist()
     return [value if math.isfinite(value) else str(value) for value in values]
 
 

@@ -1,14 +1,17 @@
 """What an env reports at each step, and the protocol that every adapter follows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from podrace.core.lessons import Samplers
 from podrace.core.spaces import Array, Arrays, RoleSpec
 
 SOLE_ROLE = "agent"
 """The name of the one role in a single-agent env."""
+PLAYERS_CPU = "podrace/players_cpu_s"
+"""The statistic in which an adapter tells the CPU time of its simulators' own processes."""
 
 
 class Deciding(NamedTuple):
@@ -23,6 +26,8 @@ class Deciding(NamedTuple):
     """Its place in the env's `teams`. Needed if there are several."""
     group_reward: Array | None = None
     """The part of `reward` that each of its teammates was given too."""
+    group: Array | None = None
+    """Where an env holds many matches, a small number that only its teammates share."""
 
 
 class Ended(NamedTuple):
@@ -38,6 +43,7 @@ class Ended(NamedTuple):
     """The user's own statistics, NaN where an episode gave none."""
     team: Array | None = None
     group_reward: Array | None = None
+    group: Array | None = None
 
 
 Agents = TypeVar("Agents", Deciding, Ended)
@@ -60,11 +66,40 @@ class Matches(NamedTuple):
     """The env's own verdict, from 0 for a loss to 1 for a win. NaN where it gave none."""
 
 
+class Restart(NamedTuple):
+    """An env failed and was made anew. Its episodes are abandoned, and the reports begin more."""
+
+    env: int
+    reason: str
+
+
+class Statistic(NamedTuple):
+    """A number that an env sends for the logs."""
+
+    name: str
+    value: float
+    summary: Literal["mean", "latest", "sum", "histogram"] = "mean"
+
+
+def summarise(statistics: Iterable[Statistic]) -> dict[str, float]:
+    by_name: dict[str, list[Statistic]] = {}
+    for statistic in statistics:
+        by_name.setdefault(statistic.name, []).append(statistic)
+    return {
+        name: sent[-1].value
+        if sent[-1].summary == "latest"
+        else sum(it.value for it in sent) / (1 if sent[-1].summary == "sum" else len(sent))
+        for name, sent in by_name.items()
+    }
+
+
 class Step(NamedTuple):
     reports: dict[str, Report]
     env_steps: int
     """How many envs really advanced. One that only reset itself did not."""
     matches: Matches | None = None
+    restarts: tuple[Restart, ...] = ()
+    statistics: tuple[Statistic, ...] = ()
 
 
 Actions = dict[str, Arrays]
@@ -80,6 +115,7 @@ class Env(Protocol):
 
     The caller keeps the arrays of a `Step`, so the env must not write to them again. An env whose
     agents play in teams also has `teams`, which is fixed by its first reset, and reports `matches`.
+    One that takes parameters has `configure(samplers)`, for the episodes that begin after it.
     """
 
     @property
@@ -101,6 +137,11 @@ class Env(Protocol):
 
 def teams_of(env: Env) -> Teams:
     return getattr(env, "teams", {})
+
+
+def configure(env: Env, samplers: Samplers) -> None:
+    if samplers:
+        env.configure(samplers)  # type: ignore[attr-defined]
 
 
 def concatenate_arrays(parts: Sequence[Arrays]) -> Arrays:

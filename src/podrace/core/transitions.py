@@ -11,7 +11,7 @@ import numpy as np
 from podrace.core.bulk import move_together
 from podrace.core.lineup import Play
 from podrace.core.spaces import Array, Arrays, RoleSpec
-from podrace.core.steps import concatenate_arrays, concatenate_info, take
+from podrace.core.steps import Restart, Statistic, concatenate_arrays, concatenate_info, take
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Transitions:
     slot: Array
     tick: Array
     """The steps that the env had taken when the agent decided, since the run started or resumed."""
+    next_tick: Array
+    """And when it was next reported. A later transition that continues this one has that `tick`."""
     version: Array
     """The version of the weights that chose the action."""
     obs: Arrays
@@ -75,6 +77,16 @@ class Transitions:
             head["cut_obs"] = concatenate_arrays([head["cut_obs"], following])
         rest = self._columns(slice(rows, None), slice(cuts, None))
         return Transitions(**head), Transitions(**rest)
+
+    def mended(self) -> Transitions:
+        """Sort the rows of several rounds by agent, and remove the cuts that are then needless."""
+        order = np.lexsort((self.tick, self.slot, self.env))
+        env, slot, tick = self.env[order], self.slot[order], self.tick[order]
+        same_agent = (env[:-1] == env[1:]) & (slot[:-1] == slot[1:])
+        followed = np.append(same_agent & (self.next_tick[order[:-1]] == tick[1:]), False)
+        cut = ~followed | (self.terminated | self.truncated)[order]
+        columns = self._columns(order, (np.cumsum(self.cut) - 1)[order[cut]])
+        return Transitions(**columns | {"cut": cut})
 
     def next_obs(self) -> Arrays:
         """Return the observation that each transition led to, as a copy."""
@@ -128,6 +140,8 @@ class Round:
     episodes: dict[str, Episodes]
     """Those that a role played with its current weights, or as a fixed role."""
     plays: tuple[Play, ...] = ()
+    restarts: tuple[Restart, ...] = ()
+    statistics: tuple[Statistic, ...] = ()
 
     @classmethod
     def merge(cls, parts: Sequence[Round]) -> Round:
@@ -147,4 +161,6 @@ class Round:
             {role: Transitions.concatenate(found) for role, found in transitions.items()},
             {role: Episodes.merge(found) for role, found in episodes.items()},
             tuple(play for part in parts for play in part.plays),
+            tuple(restart for part in parts for restart in part.restarts),
+            tuple(statistic for part in parts for statistic in part.statistics),
         )

@@ -14,6 +14,9 @@ _ENCODED_IMAGE = 512
 """The most features that an image becomes."""
 
 
+_ENTITY_MULTIPLIES = 5 * 128**2
+
+
 class Footprint(NamedTuple):
     inference_flops: float
     learning_flops: float
@@ -40,10 +43,11 @@ def network_size(network: NetworkConfig, spec: RoleSpec, seen: int) -> NetworkSi
     images = find_images(spec, network)
     vector = sum(leaf.width for leaf in spec.observation) - sum(i.leaf.width for i in images)
     inputs, outputs = vector + _ENCODED_IMAGE * len(images), sum(spec.choices) + spec.continuous
+    entities = sum(leaf.shape[0] for leaf in spec.observation if leaf.form == "entities")
     memory = [4 * network.memory_size, network.memory_size] if network.memory else []
     own_actor = _weights(inputs, *network.hidden, *memory, outputs)
     own_critic = 0 if network.shared_critic else _weights(inputs, *critic_hidden, 1)
-    convolutions = sum(image.multiplies for image in images)
+    convolutions = sum(image.multiplies for image in images) + entities * _ENTITY_MULTIPLIES
     actor, critic = own_actor + convolutions, own_critic and (own_critic + convolutions) * seen
     widest = 0 if images else max([0, *network.hidden, *critic_hidden, *memory])
     return NetworkSize(

@@ -67,7 +67,7 @@ class RoleWatch:
         self._kls: deque[float] = deque(maxlen=20)
         self._updates = self._rounds = self._last_step = self._flat_episodes = 0
         self._first_update: float | None = None
-        self._enough_episodes = 3 * envs
+        self._envs, self._enough_episodes = envs, 3 * envs
 
     def played(
         self, transitions: Transitions | None, episodes: Episodes | None, env_steps: int
@@ -119,6 +119,12 @@ class RoleWatch:
                 "Lower rollout.lag or rollout.max_lag, or algorithm.learning_rate.",
                 self._stale.since,
             )
+
+    def forget(self) -> None:
+        self._collapse = Collapse(self._envs, None)
+        watches = (it for it in self._of_episodes if not isinstance(it, SuspectReset))
+        self._of_episodes = [self._collapse if isinstance(it, Collapse) else it for it in watches]
+        self._best = -math.inf
 
     def to_json(self) -> Any:
         return self._collapse.to_json()

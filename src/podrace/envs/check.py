@@ -33,6 +33,7 @@ class CheckReport:
     notes: list[str] = field(default_factory=list)
     """What is allowed, but worth knowing."""
     spaces: list[str] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
     teams: dict[str, dict[str, int]] = field(default_factory=dict)
     """Each team's roles, and how many agents it has of each."""
     steps: int = 0
@@ -49,7 +50,8 @@ class CheckReport:
 
 def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckReport:
     report, inspector, streams = CheckReport(), Inspector(), Streams(seed)
-    envs = range(_SIZED_ENVS if source.sized else 1)
+    outside = source.factory.outside
+    envs = range(_SIZED_ENVS if source.sized and not outside else 1)
     try:
         seed_global_generators(seed)
         generators = global_generator_state()
@@ -63,7 +65,11 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
                 "It draws from a global random generator, so results will depend on the number of "
                 "workers. Use self.np_random."
             )
-        if not report.problems:
+        if outside:
+            report.notes.append(
+                "It is a program of its own, so its seed and its reset are not tested."
+            )
+        elif not report.problems:
             with closing(source.open(pulse, envs, seed + 1)) as env:
                 _replay(env, streams, first, report)
                 varies = trace(env, streams, _SHORT) != first[:_SHORT]
@@ -75,11 +81,11 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
                 report.notes.append("Two different seeds gave the same episodes.")
             if not report.problems:
                 _check_reset(pulse, source, envs, seed, report)
-            if not report.episodes:
-                report.notes.append(
-                    f"No episode ended in {report.steps:,} steps. If none ever does there is no "
-                    "return to report: set env.max_episode_steps."
-                )
+        if not (report.episodes or report.problems):
+            report.notes.append(
+                f"No episode ended in {report.steps:,} steps. If none ever does there is no "
+                f"return to report: set {'Max Step' if outside else 'env.max_episode_steps'}."
+            )
     except EnvError as error:
         report.problems.append(str(error))
     report.problems[:0] = inspector.breaches.values()
@@ -88,10 +94,13 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
 
 def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> list[str]:
     """Check every step, and return their fingerprints."""
-    fingerprints, deadline = [], perf_counter() + _PASS_S
+    fingerprints, deadline, spent = [], np.inf, np.zeros(2)
     for tick, played in enumerate(islice(play_randomly(env, streams), steps + 1)):
         fingerprints.append(fingerprint(played.step))
-        report.steps = tick
+        report.steps, deadline = tick, min(deadline, perf_counter() + _PASS_S)
+        report.roles, spent = list(env.roles), spent + played[1:]
+        if tick:
+            report.step_s, report.step_cpu_s = (spent / tick / env.num_envs).tolist()
         report.episodes += sum(len(r.ended.env) for r in played.step.reports.values() if r.ended)
         report.spaces = [
             f"{role} observes {spec.observation} and chooses {spec.action}"

@@ -26,6 +26,7 @@ from podrace.core.references import (
 from podrace.envs import pool
 from podrace.envs.games import dicts, spiel
 from podrace.envs.games.game import Game
+from podrace.envs.pulse import Pulse
 
 _JAX_PREFIX = "jax:"
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
@@ -34,6 +35,11 @@ _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "a
 class Request(NamedTuple):
     envs: int
     render_mode: str | None
+    first: int
+    """The run's number for the first of them."""
+    pulse: Pulse
+    spare: bool
+    """Whether they are for evaluation, beside a run's own."""
 
     def render(self) -> dict[str, Any]:
         return {"render_mode": self.render_mode} if self.render_mode else {}
@@ -44,6 +50,10 @@ class Factory:
 
     compiled = False
     """Whether it is known beforehand to make an env written in JAX."""
+    outside = False
+    """Whether its envs are programs of their own, which no seed is known to control."""
+    in_process_only: str | None = None
+    """Why workers cannot make its envs, if they cannot."""
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config
@@ -76,6 +86,9 @@ class Factory:
                 "env.max_episode_steps cannot reach inside a vector env; set it there."
             )
         return gymnasium.wrappers.TimeLimit(env, limit)
+
+    def close(self) -> None:
+        """Let go of whatever it holds for the run."""
 
     def _keywords(self, request: Request) -> dict[str, Any]:
         limit = self.config.max_episode_steps

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from podrace.core.errors import ContractError, EnvError, PodraceError
+from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
-from podrace.core.steps import Actions, Env, Step, Teams, teams_of
+from podrace.core.steps import Actions, Env, Step, Teams, configure, teams_of
 from podrace.envs.pulse import CANCELLED, Phase, Pulse
 
 _T = TypeVar("_T")
@@ -48,8 +49,9 @@ def users_traceback(error: BaseException) -> str:
 class Guarded:
     """`first` is the run's number for the first of these envs. `width` of them step as one."""
 
-    def __init__(self, env: Env, pulse: Pulse, first: int, width: int) -> None:
-        self._env = env
+    def __init__(self, env: Env, pulse: Pulse, first: int, width: int, dials: Any = None) -> None:
+        """`dials` is what to `configure`, if that is not the env itself."""
+        self._env, self._dials = env, dials or env
         self.num_envs = env.num_envs
         self._pulse, self._first, self._width = pulse, first, width
         self._tick = 0
@@ -75,6 +77,9 @@ class Guarded:
             raise Cancelled
         self._tick += 1
         return self._call(Phase.STEP, self._env.step, actions)
+
+    def configure(self, samplers: Samplers) -> None:
+        self._call(Phase.RESET, configure, self._dials, samplers)
 
     def render(self) -> Any:
         """Return the first env's frame, or None if it draws none."""

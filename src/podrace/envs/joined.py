@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import (
     Actions,
@@ -19,6 +20,7 @@ from podrace.core.steps import (
     Teams,
     concatenate_arrays,
     concatenate_info,
+    configure,
     take,
     teams_of,
 )
@@ -66,7 +68,13 @@ class Stitcher:
             if step.matches is not None
         ]
         matches = Matches(*map(np.concatenate, zip(*ended, strict=True))) if ended else None
-        return Step(reports, sum(step.env_steps for step in steps), matches)
+        restarts = tuple(
+            restart._replace(env=restart.env + start)
+            for start, step in zip(self._starts, steps, strict=False)
+            for restart in step.restarts
+        )
+        statistics = tuple(statistic for step in steps for statistic in step.statistics)
+        return Step(reports, sum(step.env_steps for step in steps), matches, restarts, statistics)
 
     def _join(self, parts: Sequence[Agents | None]) -> Agents | None:
         starts = [start for start, part in zip(self._starts, parts, strict=False) if _any(part)]
@@ -118,6 +126,10 @@ class Joined:
     def step(self, actions: Actions) -> Step:
         dealt = zip(self._parts, self._stitcher.deal_actions(actions), strict=True)
         return self._stitcher.join([part.step(own) for part, own in dealt])
+
+    def configure(self, samplers: Samplers) -> None:
+        for part in self._parts:
+            configure(part, samplers)
 
     def close(self) -> None:
         for part in self._parts:

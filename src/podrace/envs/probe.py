@@ -13,6 +13,7 @@ import psutil
 
 from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.learner import digest
+from podrace.core.lineup import Seat
 from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Env, Step, Teams, teams_of
@@ -59,6 +60,9 @@ class Probe(NamedTuple):
     teams: Teams = {}  # noqa: RUF012
     crowds: Mapping[str, int] = {}
     """The most agents of each role that were seen to decide at once in an env."""
+    seats: tuple[Seat, ...] = ()
+    group_sizes: Mapping[str, int] | None = None
+    """This and `seats` are for Unity, whose players each hold many matches and name no teams."""
 
 
 class Played(NamedTuple):

@@ -2,7 +2,7 @@
 
 import contextlib
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +12,11 @@ import gymnasium
 from podrace.config.resolve import Resolved
 from podrace.config.yaml_writer import find_not_stored
 from podrace.core.errors import InputError
+from podrace.core.lessons import Samplers
 from podrace.core.seeding import seed_global_generators
-from podrace.core.steps import Env
+from podrace.core.steps import Env, configure
 from podrace.envs import factories
+from podrace.envs.curriculum import samplers_at
 from podrace.envs.factories import Factory, Request, is_jax_env, is_single
 from podrace.envs.games.adapter import Games
 from podrace.envs.games.factories import find_game_factory
@@ -24,7 +26,9 @@ from podrace.envs.guard import Guarded, guarded
 from podrace.envs.gym_single import SingleEnvs
 from podrace.envs.gym_vector import VectorEnvs
 from podrace.envs.joined import Joined
+from podrace.envs.parameters import Dials
 from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.unity.factory import Unity
 
 
 @dataclass(frozen=True)
@@ -37,23 +41,30 @@ class EnvSource:
     render_mode: str | None = None
     outermost: Callable[[Any], Any] | None = None
     """Is shown each instance after the user's own wrappers, and may wrap it."""
+    samplers: Samplers = field(default_factory=dict)
+    spare: bool = False
 
     @classmethod
-    def find(cls, resolved: Resolved) -> "EnvSource":
-        """Check that the env, its wrappers and their arguments exist, without making one."""
+    def find(cls, resolved: Resolved, lessons: Mapping[str, Any] | None = None) -> "EnvSource":
+        """Check that the env, its wrappers and their arguments exist, without making one.
+
+        `lessons` are a checkpoint's, whose parameters the envs are to begin with.
+        """
         config = resolved.config.env
         if setting := find_not_stored(config.model_dump(), "env"):
             raise InputError(
                 f"This run's {setting} was something that no file can hold, such as a lambda. Give "
                 "it again: from Python, pass env=; on the command line, use --set."
             )
-        factory = find_game_factory(config) or factories.find_factory(config)
+        factory = Unity(resolved) if config.is_unity else find_game_factory(config)
+        factory = factory or factories.find_factory(config)
         if problem := factory.unknown_argument():
             raise resolved.error("env.kwargs", problem)
         for wrapper in config.wrappers:
             if problem := factories.unknown_argument(factories.find_wrapper(wrapper), wrapper):
                 raise resolved.error("env.wrappers", problem)
-        return cls(factory, resolved.config.metrics.info_keys, Naming.of(resolved.config))
+        whole, samplers = resolved.config, samplers_at(resolved.config, lessons)
+        return cls(factory, whole.metrics.info_keys, Naming.of(whole), samplers=samplers)
 
     @property
     def sized(self) -> bool:
@@ -61,6 +72,8 @@ class EnvSource:
 
     def pack(self) -> bytes:
         """Serialise for a worker, with any envs that the user's own code registered."""
+        if self.factory.in_process_only:
+            raise InputError(f"There can be no workers: {self.factory.in_process_only}.")
         registered = []
         for spec in gymnasium.registry.values() if type(self.factory) is Factory else ():
             if not str(spec.entry_point).startswith("gymnasium."):
@@ -87,11 +100,11 @@ class EnvSource:
         """Make enough instances to hold `envs`."""
         seed_global_generators(global_seed)
         parts: list[Any] = []
-        first = envs.start
+        first, dials = envs.start, Dials(self.samplers)
         try:
             while first < envs.stop:
                 pulse.enter(Phase.CONSTRUCTION, first, len(envs) if self.sized else 1)
-                parts.append(guarded(pulse, self._make, len(envs)))
+                parts.append(guarded(pulse, self._make, pulse, first, len(envs), dials))
                 alone = is_single(parts[-1]) or isinstance(parts[-1], Game)
                 first += 1 if alone else parts[-1].num_envs
         except BaseException:
@@ -104,10 +117,10 @@ class EnvSource:
         if isinstance(parts[0], Game):
             limit = self.factory.config.max_episode_steps
             games = Games(parts, self.naming, self.info_keys, limit, pulse, envs.start)
-            return Guarded(games, pulse, envs.start, 1)
+            return Guarded(games, pulse, envs.start, 1, dials)
         if is_single(parts[0]):
             return Guarded(
-                SingleEnvs(parts, self.info_keys, pulse, envs.start), pulse, envs.start, 1
+                SingleEnvs(parts, self.info_keys, pulse, envs.start), pulse, envs.start, 1, dials
             )
         batches = [
             Guarded(self._adapt(part), pulse, envs.start + i * part.num_envs, part.num_envs)
@@ -118,16 +131,16 @@ class EnvSource:
     def open_compiled(self, pulse: Pulse, envs: range) -> Any:
         """Return the `JaxEnvs` of a source that the probe found to make them."""
         pulse.enter(Phase.CONSTRUCTION, envs.start, len(envs))
-        return guarded(pulse, self._make, len(envs))
+        return guarded(pulse, self._make, pulse, envs.start, len(envs), Dials({}))
 
     def _adapt(self, batch: Any) -> Env:
         is_vector = isinstance(batch, gymnasium.vector.VectorEnv)
         return VectorEnvs(batch, self.info_keys) if is_vector else batch
 
-    def _make(self, count: int) -> Any:
+    def _make(self, pulse: Pulse, first: int, count: int, dials: Dials) -> Any:
         config = self.factory.config
         with factories.missing_extras_named():
-            env = self.factory.make(Request(count, self.render_mode))
+            env = self.factory.make(Request(count, self.render_mode, first, pulse, self.spare))
             for wrapper in config.wrappers if env is not None else ():
                 env = factories.wrap(env, wrapper)
         env = factories.find_game(env) or env
@@ -141,4 +154,14 @@ class EnvSource:
                 "a PettingZoo env, an OpenSpiel game, an env of dicts by agent, an env in gymnax's "
                 "convention or a podrace.core.steps.Env."
             )
+        if is_single(env) or isinstance(env, Game):
+            env = dials.attach(env)
+        elif self.samplers and not hasattr(env, "configure"):
+            env.close()
+            raise InputError(
+                f"parameters are set before each episode, and {config.label} resets its own. Use "
+                "a single Gymnasium or PettingZoo env."
+            )
+        elif isinstance(env, Env):
+            configure(env, self.samplers)
         return self.outermost(env) if self.outermost else env

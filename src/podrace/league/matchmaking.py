@@ -83,7 +83,7 @@ class League:
             seatings = self.bench.seatings(self.learning, self._settings.latest_share, priority)
             frozen = self.bench.loaded | ({FIXED: self._fixed} if self._fixed else {})
             streak = None if self._settings.streak == "auto" else self._settings.streak
-            return Lineup(*seatings, frozen, self.learning, roles.resting, self.turns.began, streak)
+            return Lineup(*seatings, frozen, self.learning, roles.resting, streak)
 
     def to_json(self) -> dict[str, Any]:
         return {

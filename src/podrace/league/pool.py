@@ -1,7 +1,7 @@
 """Snapshots. They live in files, so only those that are playing take up memory."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,6 +18,30 @@ from podrace.runs.files import writing
 FOLDER = "snapshots"
 
 
+def write(path: Path, config: Config, cast: Iterable[str], env_steps: int, roles: Standing) -> None:
+    saved = {
+        role: SavedRole(
+            roles.specs[role],
+            LearnerState(roles.weights[role], {}),
+            section_data(config.network_of(role)),
+        )
+        for role in cast
+    }
+    with writing(path.parent):
+        path.parent.mkdir(exist_ok=True)
+    checkpoints.write(path, Checkpoint(env_steps, saved, {}))
+
+
+def read(path: Path, config: Config) -> Contestant | None:
+    """A snapshot whose file is lost or damaged is to leave the pool, with a warning."""
+    try:
+        roles = checkpoints.read(path).roles
+    except checkpoints.Damaged as error:
+        warnings.warn(f"{error} It is left out of the pool.", stacklevel=2)
+        return None
+    return {r: Saved(it.spec, config.network_of(r), it.state.weights) for r, it in roles.items()}
+
+
 class Pool:
     """Each side keeps its first snapshot, and its newest ones."""
 
@@ -31,32 +55,16 @@ class Pool:
 
     def add(self, number: int, env_steps: int, roles: Standing) -> None:
         side, config = self._sides.side_of(number), self._config
-        saved = {
-            role: SavedRole(
-                roles.specs[role],
-                LearnerState(roles.weights[role], {}),
-                section_data(config.network_of(role)),
-            )
-            for role in self._sides[side].roles
-        }
-        with writing(self._folder):
-            self._folder.mkdir(exist_ok=True)
-        checkpoints.write(self.path(number), Checkpoint(env_steps, saved, {}))
+        write(self.path(number), config, self._sides[side].roles, env_steps, roles)
         line = self.members[side]
         line.append(number)
         del line[1 : max(1, len(line) + 1 - config.self_play.pool)]
 
     def read(self, number: int) -> Contestant | None:
-        """A snapshot whose file is lost or damaged leaves the pool, with a warning."""
-        try:
-            roles = checkpoints.read(self.path(number)).roles
-        except checkpoints.Damaged as error:
-            warnings.warn(f"{error} It is left out of the pool.", stacklevel=2)
+        if (contestant := read(self.path(number), self._config)) is None:
             line = self.members[self._sides.side_of(number)]
             line[:] = [member for member in line if member != number]
-            return None
-        network: Any = self._config.network_of
-        return {r: Saved(it.spec, network(r), it.state.weights) for r, it in roles.items()}
+        return contestant
 
     def prune(self, playing: Collection[int]) -> None:
         """Call after each checkpoint. Files stay until the one before it needs them no more."""

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from podrace.nets.layers import HIDDEN_GAIN, no_bias, orthogonal
+from podrace.nets.layers import HIDDEN_GAIN, Start, no_bias
 
 Images = Float[Array, "B H W C"]
 Kernel = Float[Array, "K K C O"]
@@ -66,13 +66,13 @@ class Conv(eqx.Module):
         inputs: int,
         outputs: int,
         size: int,
-        rng: np.random.Generator,
+        start: Start,
         *,
         stride: int = 1,
         padding: int = 0,
         gain: float = HIDDEN_GAIN,
     ) -> None:
-        flat = orthogonal(size * size * inputs, outputs, gain, rng)
+        flat = start.weights(size * size * inputs, outputs, gain, mlagents=3**-0.5)
         self.kernel, self.bias = flat.reshape(size, size, inputs, outputs), no_bias(outputs)
         self.stride, self.padding = stride, padding
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -37,13 +37,30 @@ def no_bias(size: int) -> Any:
     return np.zeros(size, np.float32)
 
 
+class Start(NamedTuple):
+    """How initial weights are drawn. A layer asks for one gain for each of the two styles."""
+
+    rng: np.random.Generator
+    style: str = "podrace"
+
+    def weights(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Any:
+        if self.style == "podrace":
+            return orthogonal(inputs, outputs, gain, self.rng)
+        deviation = mlagents / math.sqrt(max(inputs, 1))
+        return self.rng.normal(0, deviation, (inputs, outputs)).astype(np.float32)
+
+    def dense(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> "Dense":
+        return Dense(self.weights(inputs, outputs, gain, mlagents), no_bias(outputs))
+
+
+def layer_norm(x: Float[Array, "B H"]) -> Float[Array, "B H"]:
+    centred = x - x.mean(1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.mean(centred**2, 1, keepdims=True) + 1e-5)
+
+
 class Dense(eqx.Module):
     weight: Float[Array, "in out"]
     bias: Float[Array, " out"]
-
-    @classmethod
-    def create(cls, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> "Dense":
-        return cls(orthogonal(inputs, outputs, gain, rng), no_bias(outputs))
 
     def __call__(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
         return x @ self.weight + self.bias[None]
@@ -58,8 +75,8 @@ class MLP(eqx.Module):
     activation: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, widths: Sequence[int], activation: str, rng: np.random.Generator) -> None:
-        self.layers = tuple(Dense.create(a, b, HIDDEN_GAIN, rng) for a, b in pairwise(widths))
+    def __init__(self, widths: Sequence[int], activation: str, start: Start) -> None:
+        self.layers = tuple(start.dense(a, b, HIDDEN_GAIN) for a, b in pairwise(widths))
         self.activation, self.width = activation, widths[-1]
 
     def __call__(self, x: Float[Array, "B F"]) -> Float[Array, "B H"]:

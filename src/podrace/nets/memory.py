@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from podrace.config.schema import NetworkConfig
-from podrace.nets.layers import Dense, orthogonal
+from podrace.nets.layers import Dense, Start
 
 
 class Memory(eqx.Module):
@@ -18,14 +18,15 @@ class Memory(eqx.Module):
     from_input: Dense
     from_output: Float[Array, "H gates"]
     kind: Literal["gru", "lstm"] = eqx.field(static=True)
+    forget_bias: float = eqx.field(static=True)
 
-    def __init__(self, inputs: int, config: NetworkConfig, rng: np.random.Generator) -> None:
+    def __init__(self, inputs: int, config: NetworkConfig, start: Start) -> None:
         assert config.memory is not None
         size, gates = config.memory_size, 4 if config.memory == "lstm" else 3
-        self.from_input = Dense.create(inputs, gates * size, 1.0, rng)
-        blocks: Any = np.hstack([orthogonal(size, size, 1.0, rng) for _ in range(gates)])
+        self.from_input = start.dense(inputs, gates * size, 1.0)
+        blocks: Any = np.hstack([start.weights(size, size, 1.0) for _ in range(gates)])
         self.from_output = blocks
-        self.kind = config.memory
+        self.kind, self.forget_bias = config.memory, 2.0 if start.style == "mlagents" else 1.0
 
     def __call__(self, x: Float[Array, "B F"], state: Float[Array, "B M"]) -> tuple[Array, Array]:
         """Return the output and the next state."""
@@ -62,7 +63,7 @@ class Memory(eqx.Module):
         recurrent = state[:, :size] @ self.from_output
         if self.kind == "lstm":
             admit, forget, candidate, show = jnp.split(gates + recurrent, 4, axis=1)
-            kept = jax.nn.sigmoid(forget + 1.0) * state[:, size:]
+            kept = jax.nn.sigmoid(forget + self.forget_bias) * state[:, size:]
             cell = kept + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
             output = jax.nn.sigmoid(show) * jnp.tanh(cell)
             return output, jnp.concatenate([output, cell], axis=1)

@@ -12,7 +12,7 @@ from podrace.core import spaces
 from podrace.core.seeding import Streams
 from podrace.core.spaces import MEMORY, Arrays, RoleSpec
 from podrace.core.teammates import TeamView
-from podrace.nets.layers import from_arrays, to_arrays
+from podrace.nets.layers import Start, from_arrays, to_arrays
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, Moments, Reader
 from podrace.nets.team_critic import TeamCritic
@@ -74,13 +74,14 @@ class Blueprint:
     def acting(self) -> Acting:
         rng = Streams(self.seed).generator("actor", self.role)
         moments = Moments.initial(self.reader) if self.network.normalize_observations else None
-        return Acting(Actor(self.reader, self.network, rng), moments)
+        return Acting(Actor(self.reader, self.network, Start(rng, self.network.style)), moments)
 
     @cached_property
     def valuing(self) -> Valuing:
         rng = Streams(self.seed).generator("critic", self.role)
         kind = Critic if self.team is None else TeamCritic
-        critic = kind(self.reader, self.network, len(self.acting.actor.head.weight), rng)
+        start = Start(rng, self.network.style)
+        critic = kind(self.reader, self.network, len(self.acting.actor.head.weight), start)
         return Valuing(critic, np.array([0, 1], np.float32))
 
     def empty(self, rows: int) -> Arrays:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from podrace.config.schema import NetworkConfig
+from podrace.config.schema import MLAGENTS_REACH, NetworkConfig
 from podrace.nets.distributions import ActionDistribution
-from podrace.nets.layers import MLP, Dense
+from podrace.nets.layers import MLP, Dense, Start
 from podrace.nets.memory import Memory
 from podrace.nets.observations import Features, Reader
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
@@ -22,15 +22,19 @@ class Actor(eqx.Module):
     head: Dense
     log_std: Float[Array, " C"]
     choices: tuple[int, ...] = eqx.field(static=True)
+    reach: float = eqx.field(static=True)
+    """The output of the head that puts a continuous action at its bound."""
 
-    def __init__(self, reader: Reader, config: NetworkConfig, rng: np.random.Generator) -> None:
+    def __init__(self, reader: Reader, config: NetworkConfig, start: Start) -> None:
         spec = reader.spec
         log_std: Any = np.full(spec.continuous, math.log(config.initial_std), np.float32)
-        self.torso = make_torso(reader, config, config.hidden, rng)
-        self.memory = Memory(self.torso.width, config, rng) if config.memory else None
+        self.torso = make_torso(reader, config, config.hidden, start)
+        self.memory = Memory(self.torso.width, config, start) if config.memory else None
         width = config.memory_size if config.memory else self.torso.width
-        self.head = Dense.create(width, sum(spec.choices) + spec.continuous, 0.01, rng)
+        gains = np.repeat([0.1, 0.2], [sum(spec.choices), spec.continuous])
+        self.head = start.dense(width, len(gains), 0.01, mlagents=gains)
         self.log_std, self.choices = log_std, spec.choices
+        self.reach = MLAGENTS_REACH if config.style == "mlagents" else 1.0
 
     def step(self, features: Features, state: Array | None) -> tuple[Float[Array, "B H"], Any]:
         """Return the hidden units, and the memory's next state if there is a memory."""
@@ -51,9 +55,11 @@ class Actor(eqx.Module):
     def distribution(
         self, hidden: Float[Array, "B H"], mask: Bool[Array, "B _"] | None
     ) -> ActionDistribution:
-        return ActionDistribution.create(
-            self.choices, self.head.after_mlp(hidden), self.log_std, mask
-        )
+        output = self.head.after_mlp(hidden)
+        distribution = ActionDistribution.create(self.choices, output, self.log_std, mask)
+        if self.reach == 1:
+            return distribution
+        return distribution._replace(mean=distribution.mean / self.reach)
 
 
 class Critic(eqx.Module):
@@ -67,17 +73,17 @@ class Critic(eqx.Module):
     head: Dense
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, actors_width: int, rng: np.random.Generator
+        self, reader: Reader, config: NetworkConfig, actors_width: int, start: Start
     ) -> None:
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
         if config.shared_critic:
             self.torso = None
         elif config.memory:
-            self.torso = MLP((reader.width + actors_width, *hidden), config.activation, rng)
+            self.torso = MLP((reader.width + actors_width, *hidden), config.activation, start)
         else:
-            self.torso = make_torso(reader, config, hidden, rng)
+            self.torso = make_torso(reader, config, hidden, start)
         # Starting at zero makes learning independent of the unit in which rewards are given.
-        self.head = Dense.create(self.torso.width if self.torso else actors_width, 1, 0.0, rng)
+        self.head = start.dense(self.torso.width if self.torso else actors_width, 1, 0.0)
 
     def estimates(self, features: Features, actors: Float[Array, "B H"]) -> tuple[Array, ...]:
         """Return the value alone. A team's critic may have more."""

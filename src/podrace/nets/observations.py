@@ -13,8 +13,8 @@ from podrace.core import spaces
 from podrace.core.spaces import Arrays, Leaf, RoleSpec
 from podrace.core.teammates import SELF, Mates, TeamView
 
-CLIP = 10.0
-"""Normalised observations are clipped to this many standard deviations."""
+CLIPS = {"podrace": 10.0, "mlagents": 5.0}
+"""By style, the standard deviations at which a normalised observation is clipped."""
 
 
 class Teammates(NamedTuple):
@@ -29,13 +29,15 @@ class Features(NamedTuple):
     vector: Float[Array, "B F"]
     images: tuple[Array, ...]
     """As they were stored, usually bytes. They become floats only as a network reads them."""
+    sets: tuple[Float[Array, "B N _"], ...] = ()
+    """Of entities, one to a row."""
     mates: tuple[Teammates, ...] = ()
     present: Bool[Array, " B"] | None = None
     """Whether the agent itself counts among its team."""
 
 
 class Reader:
-    """Sorts a role's observation into images, and a vector of everything else."""
+    """Sorts a role's observation into images, sets of entities, and a vector of everything else."""
 
     def __init__(
         self, spec: RoleSpec, network: NetworkConfig, team: TeamView | None = None
@@ -47,10 +49,14 @@ class Reader:
             for mates in (team.mates if team else ())
         ]
         self.images = find_images(spec, network)
-        rest = [leaf for leaf in spec.observation if all(leaf is not i.leaf for i in self.images)]
+        self.sets = [leaf for leaf in spec.observation if leaf.form == "entities" and leaf.size]
+        apart = [*(image.leaf for image in self.images), *self.sets]
+        rest = [leaf for leaf in spec.observation if leaf.size and leaf not in apart]
         self.boxes = [leaf for leaf in rest if leaf.kind == "box"]
-        self._others = [leaf for leaf in rest if leaf.kind != "box"]
-        self.width = sum(leaf.width for leaf in rest)
+        self.others = [leaf for leaf in rest if leaf.kind != "box"]
+        self.width, self.clip = sum(leaf.width for leaf in rest), CLIPS[network.style]
+        goals = [leaf.goal for leaf in self.boxes + self.others for _ in range(leaf.width)]
+        self.goal_columns = np.flatnonzero(goals)
 
     def encode(self, obs: dict[str, Any], scaling: Float[Array, "2 _"] | None) -> Features:
         features = self._encode_own(obs, scaling)
@@ -64,7 +70,7 @@ class Reader:
     ) -> Teammates:
         """Another role has a normaliser of its own, so here its values are only squashed."""
         leaves = mates.spec.observation
-        flat = {leaf.name: obs[mates.entry(leaf.name)].reshape(-1, *leaf.shape) for leaf in leaves}
+        flat = {leaf.name: jax.lax.collapse(obs[mates.entry(leaf.name)], 0, 2) for leaf in leaves}
         features = reader._encode_own(flat, scaling if reader is self else None)
         if reader is not self:
             features = features._replace(vector=jnp.arcsinh(features.vector))
@@ -77,15 +83,21 @@ class Reader:
         rows = len(obs[self.spec.observation.leaves[0].name])
         parts = [obs[leaf.name].reshape(rows, -1).astype(jnp.float32) for leaf in self.boxes]
         if parts and scaling is not None:
-            parts = [jnp.clip((jnp.concatenate(parts, 1) - scaling[:1]) * scaling[1:], -CLIP, CLIP)]
-        parts += [_one_hot(leaf, obs[leaf.name].reshape(rows, -1)) for leaf in self._others]
+            standard = (jnp.concatenate(parts, 1) - scaling[:1]) * scaling[1:]
+            parts = [jnp.clip(standard, -self.clip, self.clip)]
+        parts += [_one_hot(leaf, obs[leaf.name].reshape(rows, -1)) for leaf in self.others]
         vector = jnp.concatenate(parts, axis=1) if parts else jnp.zeros((rows, 0))
-        return Features(vector, tuple(obs[image.leaf.name] for image in self.images))
+        images = tuple(obs[image.leaf.name] for image in self.images)
+        return Features(vector, images, tuple(obs[leaf.name] for leaf in self.sets))
 
     def nested(self, features: Features) -> Any:
         """Return float features in the observation's own nesting, images with channels first."""
-        parts, start = {}, 0
-        for leaf in self.boxes + self._others:
+        rows, start = len(features.vector), 0
+        parts = {
+            it.name: jnp.zeros((rows, *it.shape)) for it in self.spec.observation if not it.size
+        }
+        parts |= {leaf.name: it for leaf, it in zip(self.sets, features.sets, strict=True)}
+        for leaf in self.boxes + self.others:
             shape = leaf.shape if leaf.kind in ("box", "multi_binary") else (leaf.width,)
             parts[leaf.name] = features.vector[:, start : start + leaf.width].reshape(-1, *shape)
             start += leaf.width

@@ -1,46 +1,20 @@
 """A critic that reads a whole team, as a set that agents may join and leave."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import RoleSpec
-from podrace.nets.layers import MLP, Dense
+from podrace.nets.attention import Attention
+from podrace.nets.layers import MLP, Dense, Start
 from podrace.nets.observations import Features, Reader
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
-_HEADS = 4
 _USUAL_WIDTH = 64
-
-
-class Attention(eqx.Module):
-    """One residual block of self-attention, and then the mean over the members present."""
-
-    mix: Dense
-    out: Dense
-
-    def __init__(self, width: int, rng: np.random.Generator) -> None:
-        self.mix, self.out = (Dense.create(width, n * width, 0.5, rng) for n in (3, 1))
-
-    def __call__(
-        self, members: Float[Array, "B N H"], present: Bool[Array, "B N"]
-    ) -> Float[Array, "B H"]:
-        rows, count, width = members.shape
-        heads, flat = math.gcd(width, _HEADS), _layer_norm(members.reshape(-1, width))
-        query, key, value = jnp.unstack(self.mix(flat).reshape(rows, count, 3, heads, -1), axis=2)
-        logits = jnp.einsum("bqhd,bkhd->bhqk", query, key) * (width // heads) ** -0.5
-        weights = jax.nn.softmax(jnp.where(present[:, None, None], logits, -1e9))
-        heard = jnp.einsum("bhqk,bkhd->bqhd", weights, value).reshape(-1, width)
-        mixed = _layer_norm(flat + self.out(heard)).reshape(members.shape)
-        share = present / jnp.maximum(present.sum(1, keepdims=True), 1)
-        return (mixed * share[..., None]).sum(1)
 
 
 class Embedding(eqx.Module):
@@ -52,12 +26,12 @@ class Embedding(eqx.Module):
     spec: RoleSpec = eqx.field(static=True)
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, width: int, acts: bool, rng: Any
+        self, reader: Reader, config: NetworkConfig, width: int, acts: bool, start: Start
     ) -> None:
-        self.spec, self.encoder = reader.spec, make_torso(reader, config, (), rng)
+        self.spec, self.encoder = reader.spec, make_torso(reader, config, (), start)
         with_action = self.encoder.width + sum(self.spec.choices) + self.spec.continuous
-        self.observing = MLP((self.encoder.width, width), config.activation, rng)
-        self.acting = MLP((with_action, width), config.activation, rng) if acts else None
+        self.observing = MLP((self.encoder.width, width), config.activation, start)
+        self.acting = MLP((with_action, width), config.activation, start) if acts else None
 
     def __call__(self, features: Features, action: Array | None) -> tuple[Array, Array]:
         encoded = self.encoder(features)
@@ -89,21 +63,21 @@ class TeamCritic(eqx.Module):
     recurrent: bool = eqx.field(static=True)
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, actors_width: int, rng: np.random.Generator
+        self, reader: Reader, config: NetworkConfig, actors_width: int, start: Start
     ) -> None:
         assert reader.team is not None
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
         width, plain = (hidden or [_USUAL_WIDTH])[0], config.model_copy(update={"custom": None})
         self.pooled, self.recurrent = reader.team.pooled, config.memory is not None
-        self.own = Embedding(reader, config, width, self.pooled, rng)
+        self.own = Embedding(reader, config, width, self.pooled, start)
         self.others = tuple(
-            None if theirs is reader else Embedding(theirs, plain, width, self.pooled, rng)
+            None if theirs is reader else Embedding(theirs, plain, width, self.pooled, start)
             for _, theirs in reader.mates
         )
-        self.attention = Attention(width, rng)
+        self.attention = Attention(width, start)
         inputs = width * (1 if self.pooled else 2) + 1 + actors_width * self.recurrent
-        self.torso = MLP((inputs, *hidden), config.activation, rng)
-        self.head = Dense.create(self.torso.width, 1, 0.0, rng)
+        self.torso = MLP((inputs, *hidden), config.activation, start)
+        self.head = start.dense(self.torso.width, 1, 0.0)
 
     def estimates(self, features: Features, actors: Float[Array, "B H"]) -> tuple[Array, ...]:
         """Return the value, and where rewards are pooled the baseline."""
@@ -126,8 +100,3 @@ class TeamCritic(eqx.Module):
             return self.head.after_mlp(self.torso(jnp.concatenate([team, *beside], axis=1)))[:, 0]
 
         return (estimate(observing), estimate(acting)) if self.pooled else (estimate(observing),)
-
-
-def _layer_norm(x: Float[Array, "B H"]) -> Float[Array, "B H"]:
-    centred = x - x.mean(1, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.mean(centred**2, 1, keepdims=True) + 1e-5)

@@ -12,33 +12,73 @@ from jaxtyping import Array, Float
 from podrace.config.schema import Call, NetworkConfig
 from podrace.core.errors import InputError
 from podrace.core.references import in_running_script, load_reference
+from podrace.nets.attention import ENTITY_WIDTH, EntityEncoder
 from podrace.nets.encoders import image_encoder
-from podrace.nets.layers import MLP
+from podrace.nets.layers import MLP, Dense, Start, layer_norm
 from podrace.nets.observations import Features, Reader, pixels
+
+_USUAL_WIDTH = 128
+
+
+class Hypernetwork(eqx.Module):
+    """A linear layer whose weights are computed from a goal (Ha et al. 2016, arXiv:1609.09106)."""
+
+    mlp: MLP
+    weights: Float[Array, "G in out"]
+    shared: Dense
+
+    def __init__(self, inputs: int, outputs: int, goal: int, start: Start) -> None:
+        self.mlp = MLP((goal, outputs, outputs), "silu", start)
+        flat = start.rng.normal(0, (3 * outputs * inputs) ** -0.5, (outputs, inputs, outputs))
+        weights: Any = flat.astype(np.float32)
+        self.weights, self.shared = weights, start.dense(inputs, outputs, 0.0, mlagents=0.0)
+
+    def __call__(self, x: Float[Array, "B in"], goal: Float[Array, "B _"]) -> Array:
+        pairs = layer_norm(self.mlp(goal))[:, :, None] * x[:, None]
+        return pairs.reshape(len(x), -1) @ jax.lax.collapse(self.weights, 0, 2) + self.shared(x)
 
 
 class Torso(eqx.Module):
-    """An encoder for each image, and then an MLP over their features and the vector."""
+    """Encoders for the images and the entities, and then an MLP over those and the vector.
+
+    With a hypernetwork, that takes the place of the last layer.
+    """
 
     encoders: tuple[Any, ...]
+    entities: EntityEncoder | None
     mlp: MLP
+    hyper: Hypernetwork | None
     reader: Reader = eqx.field(static=True)
+    width: int = eqx.field(static=True)
 
     def __init__(
-        self, reader: Reader, hidden: Sequence[int], activation: str, rng: np.random.Generator
+        self, reader: Reader, config: NetworkConfig, hidden: Sequence[int], start: Start
     ) -> None:
-        self.encoders = tuple(image_encoder(image, rng) for image in reader.images)
-        inputs = reader.width + sum(len(encoder.dense.bias) for encoder in self.encoders)
-        self.mlp, self.reader = MLP((inputs, *hidden), activation, rng), reader
-
-    @property
-    def width(self) -> int:
-        return self.mlp.width
+        usual = (config.hidden or [_USUAL_WIDTH])[0]
+        self.encoders = tuple(image_encoder(image, usual, start) for image in reader.images)
+        widths = [len(encoder.dense.bias) for encoder in self.encoders]
+        inputs, features = reader.width + sum(widths), [leaf.shape[1] for leaf in reader.sets]
+        self.entities = EntityEncoder(inputs, features, start) if features else None
+        inputs += ENTITY_WIDTH * bool(features)
+        goal = len(reader.goal_columns)
+        goal += sum(n for n, image in zip(widths, reader.images, strict=True) if image.leaf.goal)
+        hyper = bool(config.hypernetwork and goal and hidden)
+        self.mlp = MLP((inputs, *hidden[: len(hidden) - hyper]), config.activation, start)
+        self.hyper = Hypernetwork(self.mlp.width, hidden[-1], goal, start) if hyper else None
+        self.reader, self.width = reader, (inputs, *hidden)[-1]
 
     def __call__(self, features: Features) -> Float[Array, "B H"]:
-        parts = zip(self.encoders, self.reader.images, features.images, strict=True)
+        reader = self.reader
+        parts = zip(self.encoders, reader.images, features.images, strict=True)
         encoded = [encoder(pixels(image, stored)) for encoder, image, stored in parts]
-        return self.mlp(jnp.concatenate([features.vector, *encoded], axis=1))
+        x = jnp.concatenate([features.vector, *encoded], axis=1)
+        if self.entities is not None:
+            x = jnp.concatenate([x, self.entities(x, features.sets)], axis=1)
+        if self.hyper is None:
+            return self.mlp(x)
+        seen = [it for it, image in zip(encoded, reader.images, strict=True) if image.leaf.goal]
+        goal = jnp.concatenate([features.vector[:, reader.goal_columns], *seen], axis=1)
+        return self.hyper(self.mlp(x), goal)
 
 
 class CustomTorso(eqx.Module):
@@ -78,8 +118,8 @@ class CustomTorso(eqx.Module):
 
 
 def make_torso(
-    reader: Reader, config: NetworkConfig, hidden: Sequence[int], rng: np.random.Generator
+    reader: Reader, config: NetworkConfig, hidden: Sequence[int], start: Start
 ) -> Torso | CustomTorso:
     if config.custom is not None:
-        return CustomTorso(reader, config.custom, rng)
-    return Torso(reader, hidden, config.activation, rng)
+        return CustomTorso(reader, config.custom, start.rng)
+    return Torso(reader, config, hidden, start)

@@ -7,13 +7,14 @@ import numpy as np
 
 from podrace.core.errors import EnvError, NonFiniteError
 from podrace.core.learner import Version
-from podrace.core.lineup import Play
+from podrace.core.lessons import Samplers
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.spans import span
-from podrace.core.steps import Actions, Agents, Env, Report, Step
+from podrace.core.steps import Actions, Agents, Env, Report, Restart, Statistic, Step, configure
 from podrace.core.transitions import Episodes, Round
 from podrace.core.validation import Fault, find_non_finite, find_reported_fault
 from podrace.runtime.cast import Cast, Stage
+from podrace.runtime.ghost_seating import GhostSeating
 from podrace.runtime.huddle import Huddle
 from podrace.runtime.policies import Policies
 from podrace.runtime.seating import Seating
@@ -40,7 +41,9 @@ class Actor:
     ) -> None:
         """Reset the envs. If `greedy`, networks take their most likely actions."""
         self.env = env
-        self._seating = Seating(env.num_envs, first_env, rng.spawn(1)[0])
+        draws, self._later_seeds = rng.spawn(2)
+        seating = GhostSeating if policies.roster.has_ghosts else Seating
+        self._seating = seating(env.num_envs, first_env, draws)
         self._huddle = Huddle(env.num_envs) if policies.roster.watches_teams else None
         self._stage = Stage(
             first_env, env.num_envs, policies, device, rng, greedy, self._seating, self._huddle
@@ -48,7 +51,10 @@ class Actor:
         self._casts: dict[str, Cast] = {}
         self._waiting: list[Cast] = []
         self._new_roles: dict[str, RoleSpec] = {}
-        self._tick = self._steps_ahead = 0
+        self._tick = self._steps_ahead = self._reset_at = 0
+        self._samplers: Samplers = {}
+        self._restarts: list[Restart] = []
+        self._statistics: list[Statistic] = []
         with span("env"):
             self._reset: Step | None = env.reset(seeds)
 
@@ -59,6 +65,7 @@ class Actor:
         """
         with span("record") as phase:
             self._seating.begin(version.lineup)
+            self._follow(version)
             for cast in self._casts.values():
                 cast.begin(version, self._tick)
             if self._reset is not None:  # Until now, nobody knew who would control its agents.
@@ -82,6 +89,26 @@ class Actor:
         running = {role: cast.books.running() for role, cast in self._casts.items()}
         return {role: episodes for role, episodes in running.items() if episodes}
 
+    def _follow(self, version: Version) -> None:
+        """Pass on a new lesson, and reset every env if the version asks for that."""
+        if version.lesson.samplers != self._samplers:
+            self._samplers = version.lesson.samplers
+            with span("env"):
+                configure(self.env, self._samplers)
+        reset_at = max(version.lesson.reset_at, version.lineup.reset_at)
+        if reset_at > self._reset_at and self._reset is None:
+            self._abandon(np.arange(self.env.num_envs))
+            self._tick += 1
+            seeds = self._later_seeds.integers(2**31, size=self.env.num_envs).tolist()
+            with span("env"):
+                self._reset = self.env.reset(seeds)
+        self._reset_at = reset_at
+
+    def _abandon(self, envs: Array) -> None:
+        for part in (self._seating, self._huddle, *self._casts.values()):
+            if part is not None:
+                part.abandon(envs)
+
     def _act(self) -> Actions:
         actions: Actions = {}
         for cast in self._waiting:
@@ -98,6 +125,11 @@ class Actor:
         return actions
 
     def _record(self, step: Step, version: Version) -> None:
+        if step.restarts:
+            self._abandon(np.array([restart.env for restart in step.restarts]))
+            first = self._stage.first_env
+            self._restarts += [it._replace(env=it.env + first) for it in step.restarts]
+        self._statistics += step.statistics
         reports = {}
         for role, (ended, deciding) in sorted(step.reports.items()):
             if role not in self._casts:
@@ -135,10 +167,10 @@ class Actor:
 
     def _flush(self, env_steps: int, version: Version) -> Round:
         effort = {key: e for cast in self._casts.values() for key, e in cast.effort.items()}
-        seating, first_env = self._seating, self._stage.first_env
-        play = Play(first_env, version.number, *seating.flush(), seating.decisions, effort)
-        collected = Round(env_steps, self._new_roles, {}, {}, (play,))
-        self._new_roles = {}
+        play = self._seating.flush(version.number, effort)
+        news = tuple(self._restarts), tuple(self._statistics)
+        collected = Round(env_steps, self._new_roles, {}, {}, (play,), *news)
+        self._new_roles, self._restarts, self._statistics = {}, [], []
         for role, cast in self._casts.items():
             if transitions := cast.recorder.flush():
                 collected.transitions[role] = transitions

@@ -25,6 +25,7 @@ class Bookkeeper:
     def __init__(self, first_env: int) -> None:
         self._first_env = first_env
         self._log: list[_Entry] = []
+        self._finished: list[Episodes] = []
         self._earlier = np.zeros(0, int)
         """The lengths so far of the episodes that the log's first entry carries on."""
 
@@ -34,8 +35,21 @@ class Bookkeeper:
     def ended(self, rows: Ended, tick: int, counted: Array) -> None:
         self._log.append(_Entry(rows.env, rows.slot, rows.reward, tick, rows.info, counted))
 
+    def abandon(self, envs: Array) -> None:
+        """Forget the episodes that are in progress in these envs."""
+        self._finished += filter(None, [self._settle()])
+        if self._log:
+            env, slot, total, tick, *_ = self._log[0]
+            kept = ~np.isin(env, envs)
+            self._log = [_Entry(env[kept], slot[kept], total[kept], tick)] * bool(kept.any())
+            self._earlier = self._earlier[kept]
+
     def flush(self) -> Episodes | None:
         """Return the finished episodes that were to be `counted`."""
+        earlier, self._finished, latest = self._finished, [], self._settle()
+        return Episodes.merge([*earlier, *filter(None, [latest])]) if earlier else latest
+
+    def _settle(self) -> Episodes | None:
         log = self._log
         if not log:
             return None

@@ -61,8 +61,16 @@ class Cast:
             if self.waiting is not None:
                 self._sort(self.waiting, tick)
 
+    def abandon(self, envs: Array) -> None:
+        self.waiting = None
+        self.recorder.abandon(envs)
+        self.books.abandon(envs)
+        for recall in self._recalls.values():
+            recall.abandon(envs)
+
     def ended(self, rows: Ended, tick: int) -> None:
         parts = self._stage.seating.split(self.role, rows)
+        self._stage.seating.leave(self.role, rows)
         counted = np.zeros(len(rows.env), bool)
         for controller, which in parts.items():
             counted[slice(None) if which is None else which] = controller < 0
@@ -75,7 +83,7 @@ class Cast:
 
     def asked(self, rows: Deciding, tick: int) -> None:
         self.books.asked(rows, tick)
-        self._stage.seating.count(rows)
+        self._stage.seating.enter(self.role, rows)
         self._usual_rows = self._usual_rows or len(rows.env)
         self._sort(rows, tick)
 

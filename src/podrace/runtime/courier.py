@@ -26,4 +26,4 @@ def _combine(version: Version, last: Version, pick: Any) -> Version:
         return {key: pick(value, old.get(key)) for key, value in new.items()}
 
     lineup = version.lineup._replace(frozen=each(version.lineup.frozen, last.lineup.frozen))
-    return Version(version.number, each(version.weights, last.weights), lineup)
+    return version._replace(weights=each(version.weights, last.weights), lineup=lineup)

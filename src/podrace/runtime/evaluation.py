@@ -79,3 +79,42 @@ class Court(NamedTuple):
             keep(actor.running_episodes())
         merged = {role: Episodes.merge(parts) for role, parts in episodes.items()}
         return Played(merged, Results.join(results) if results else None, unfinished)
+
+    def play_agents(self, version: Version, role: str) -> Played:
+        """Where one env holds many matches, an episode is one agent's first after a reset."""
+        env, settings, streams = self.env, self.settings, Streams(self.seed)
+        found: list[Episodes] = []
+        unfinished = 0
+        while (first := sum(map(len, found))) < settings.episodes:
+            seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
+            rng = streams.generator("evaluation actions", first)
+            actor = Actor(env, 0, seeds, self.policies, rng, self.device, not settings.stochastic)
+            waiting: set[tuple[int, int]] | None = None
+            for _ in range(settings.max_episode_steps):
+                ended = actor.collect(version, 1).episodes.get(role)
+                running = actor.running_episodes().get(role)
+                if waiting is None and (ended or running):
+                    agents = sorted({*_agents(ended), *_agents(running)})
+                    waiting = set(agents[: settings.episodes - first])
+                if waiting and ended:
+                    found.append(_taken_from(waiting, ended))
+                if waiting == set():
+                    break
+            if waiting is None:
+                return Played({}, None, 0)
+            if waiting and running:
+                unfinished += len(waiting)
+                found.append(_taken_from(waiting, running))
+        played = Episodes.merge(found)
+        return Played({role: replace(played, env=np.arange(len(played)))}, None, unfinished)
+
+
+def _agents(episodes: Episodes | None) -> list[tuple[int, int]]:
+    return [*zip(episodes.env.tolist(), episodes.slot.tolist(), strict=True)] if episodes else []
+
+
+def _taken_from(waiting: set[tuple[int, int]], episodes: Episodes) -> Episodes:
+    agents = _agents(episodes)
+    rows = np.flatnonzero([agent in waiting for agent in agents])
+    waiting.difference_update(agents)
+    return episodes.take(rows)

@@ -62,6 +62,9 @@ class Huddle:
             fresh = np.zeros(len(deciding.env), bool)
             if matches is not None:
                 fresh |= np.isin(deciding.env, matches.env)
+            if deciding.group is not None:
+                known = with_room(self._benches[role].team, deciding.slot, _NOBODY)
+                fresh |= known[deciding.env, deciding.slot] == _NOBODY
             if ended is not None:
                 fresh |= np.isin(self._keys(deciding), self._keys(ended))
             if fresh.any():
@@ -81,6 +84,10 @@ class Huddle:
             self._benches[role].action[rows.env, rows.slot] = 0
         self._take_in([*self._newcomers])
         self._leavers, self._newcomers = [], []
+
+    def abandon(self, envs: Array) -> None:
+        for bench in self._benches.values():
+            bench.team[envs], bench.action[envs] = _NOBODY, 0
 
     def acted(self, role: str, rows: Deciding, action: Array) -> None:
         self._benches[role].action[rows.env, rows.slot] = action
@@ -148,6 +155,8 @@ class Huddle:
 
 
 def _teams(rows: Deciding | Ended) -> Array:
+    if rows.group is not None:
+        return rows.group
     return np.zeros_like(rows.env) if rows.team is None else rows.team
 
 

@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -114,7 +115,8 @@ class Inline(Placement):
             if self._separate is None:
                 envs = range(instance_envs[-1].stop)
                 seed = self._job.global_seed(envs, "evaluation global")
-                self._separate = self._site.source.open(self._host.new_pulse(), envs, seed)
+                spare = replace(self._site.source, spare=True)
+                self._separate = spare.open(self._host.new_pulse(), envs, seed)
             yield self._separate
 
     def close(self, grace_s: float) -> list[str]:
@@ -163,7 +165,9 @@ class _WithWorkers(Placement):
                 for i, envs in enumerate(shares)
             ]
             seeds = [self._job.global_seed(envs, "evaluation global") for envs in shares]
-            self._separate = RemoteEnvs(self._source, shards, seeds)
+            self._separate = RemoteEnvs(
+                replace(self._site.source, spare=True).pack(), shards, seeds
+            )
         yield self._separate
 
     def close(self, grace_s: float) -> list[str]:

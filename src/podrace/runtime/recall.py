@@ -26,6 +26,9 @@ class Recall:
     def remember(self, rows: Deciding, states: Array) -> None:
         self._states[rows.env, rows.slot] = states
 
+    def abandon(self, envs: Array) -> None:
+        self._states[envs] = 0
+
     def wipe(self, rows: Ended) -> None:
         self._states = with_room(self._states, rows.slot)
         self._states[rows.env, rows.slot] = 0

@@ -40,6 +40,7 @@ class Recorder:
     def __init__(self, first_env: int, action_dims: int) -> None:
         self._first_env, self._action_dims = first_env, action_dims
         self._log: list[_Events] = []
+        self._abandoned: list[tuple[int, Array]] = []
 
     def ended(self, rows: Ended, tick: int) -> None:
         kind = np.where(rows.terminated, _TERMINATED, _TRUNCATED)
@@ -58,11 +59,16 @@ class Recorder:
         """Fill in entries of the last `asked`'s observations that were blank then."""
         self._log[-1].obs |= obs
 
+    def abandon(self, envs: Array) -> None:
+        """Drop the open transitions of these envs. Those before them are truncated there."""
+        self._abandoned.append((sum(len(events.env) for events in self._log), envs))
+
     def flush(self) -> Transitions | None:
         """Hand over all that is complete, and keep the rest."""
+        abandoned, self._abandoned = self._abandoned, []
         if not self._log:
             return None
-        table = _Table(self._log, self._action_dims)
+        table = _Table(self._log, self._action_dims, abandoned)
         self._log = table.unfinished()
         return table.transitions(self._first_env) or None
 
@@ -84,7 +90,9 @@ def _own(obs: Arrays) -> Arrays:
 class _Table:
     """A round's events in env, slot, time order. `order` gives each one's place in the log."""
 
-    def __init__(self, log: list[_Events], action_dims: int) -> None:
+    def __init__(
+        self, log: list[_Events], action_dims: int, abandoned: list[tuple[int, Array]]
+    ) -> None:
         self._log, self._action_dims = log, action_dims
         self._sizes = [len(events.env) for events in log]
         env = np.concatenate([events.env for events in log])
@@ -97,6 +105,10 @@ class _Table:
         self.action, self.log_prob = self._decisions("action"), self._decisions("log_prob")
 
         followed = np.append((np.diff(self.env) == 0) & (np.diff(self.slot) == 0), False)
+        for place, envs in abandoned:
+            before = self.order < place
+            final = before & np.isin(self.env, envs) & ~(followed & np.roll(before, -1))
+            self.kind[final & (self.kind < _TERMINATED)] = _TRUNCATED
         self.closed = followed & (self.kind == _ACTED)
         self._refuse_repeats(followed)
 
@@ -117,6 +129,7 @@ class _Table:
             env=self.env[rows] + first_env,
             slot=self.slot[rows],
             tick=self.tick[rows],
+            next_tick=self.tick[following],
             version=self.version[rows],
             obs=self._obs,
             action=self.action.take(source, axis=0),

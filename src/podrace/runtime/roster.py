@@ -8,6 +8,8 @@ from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 from podrace.core.teammates import Mates, TeamView
 
+_UNSEEN_GROUP = 8
+
 
 class _Wishes(NamedTuple):
     network: NetworkConfig
@@ -16,14 +18,25 @@ class _Wishes(NamedTuple):
 
 
 class Roster:
-    def __init__(self, config: Config, specs: Mapping[str, RoleSpec], teams: Teams) -> None:
+    def __init__(
+        self,
+        config: Config,
+        specs: Mapping[str, RoleSpec],
+        teams: Teams,
+        group_sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        """`group_sizes` are the largest seen of each role, if the env has groups and no teams."""
+
         def wishes(role: str) -> _Wishes:
             algorithm = config.algorithm_of(role)
             team = None if config.role(role).fixed else algorithm.TEAM
             return _Wishes(config.network_of(role), team, getattr(algorithm, "max_teammates", None))
 
         self._wishes = {role: wishes(role) for role in ("", *config.roles)}
-        self._specs, self._teams = specs, teams
+        self._specs, self._teams, self._group_sizes = specs, teams, group_sizes
+        self.has_ghosts = config.has_ghosts
+        self.crowded = config.env.is_unity
+        """Whether one env holds many matches."""
         self.watches_teams = any(wishes.team for wishes in self._wishes.values())
 
     def network(self, role: str) -> NetworkConfig:
@@ -34,7 +47,8 @@ class Roster:
         _, kind, most = self._of(role)
         if kind is None:
             return None
-        seats = {role: 0}
+        sizes = self._group_sizes
+        seats = {role: 0 if sizes is None else sizes.get(role, _UNSEEN_GROUP) - 1}
         for team in (team for team in self._teams.values() if role in team):
             for other, count in team.items():
                 seats[other] = max(seats.get(other, 0), count - (other == role))

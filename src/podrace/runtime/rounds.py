@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from podrace.core.errors import InputError
-from podrace.core.learner import Clock, Learner, Matchmaker, Standing, Version
+from podrace.core.learner import Clock, Learner, Matchmaker, Standing, Teacher, Version
 from podrace.core.spaces import RoleSpec
 from podrace.core.spans import span
 from podrace.core.transitions import Round
@@ -16,6 +16,7 @@ class Rounds:
         exchange: Exchange,
         make_learner: Callable[[str, RoleSpec], Learner | None],
         matchmaker: Matchmaker,
+        teacher: Teacher,
         clock: Clock,
     ) -> None:
         """`make_learner` returns None for a role that is fixed."""
@@ -26,6 +27,7 @@ class Rounds:
         """The roles that are to learn no more."""
         self.version = Version(clock.version, {})
         self._exchange, self._make_learner, self._matchmaker = exchange, make_learner, matchmaker
+        self._teacher = teacher
 
     def add_roles(self, specs: Mapping[str, RoleSpec]) -> None:
         for role, spec in specs.items():
@@ -60,6 +62,6 @@ class Rounds:
                     weights[role] = learner.acting_state()
             standing = Standing(self.specs, weights, frozenset(self.resting))
             lineup = self._matchmaker.next_lineup(played, self.clock, standing)
-            self.clock = self.clock._replace(turn_began=lineup.turn_began)
-            self.version = Version(self.clock.version, weights, lineup)
+            lesson = self._teacher.next_lesson(played, self.clock)
+            self.version = Version(self.clock.version, weights, lineup, lesson)
             self._exchange.publish(self.version)

@@ -126,6 +126,7 @@ class ScannedActor:
             env=env,
             slot=slot,
             tick=tick,
+            next_tick=tick + 1,
             version=np.full(len(env), version),
             obs=obs,
             action=action,

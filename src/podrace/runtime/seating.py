@@ -1,9 +1,11 @@
 """Who controls each team in each of a group's envs."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from podrace.core.errors import EnvError
-from podrace.core.lineup import FIXED, LIVE, Lineup, Results
+from podrace.core.lineup import FIXED, LIVE, Effort, Lineup, Play, Results
 from podrace.core.spaces import Array
 from podrace.core.steps import Deciding, Ended, Matches
 
@@ -12,6 +14,11 @@ LEARNING = -3
 
 Parts = dict[int, Array | None]
 """Each controller's rows. None stands for all of them."""
+
+
+def by_controller(who: Array) -> Parts:
+    found = sorted(set(who.tolist()))
+    return {found[0]: None} if len(found) == 1 else {c: (who == c).nonzero()[0] for c in found}
 
 
 class Seating:
@@ -53,12 +60,18 @@ class Seating:
             who[~np.isin(who, replacing)] = FIXED
         elif self.learning_teams(role):
             who[(who == LIVE) & self._learns[rows.team]] = LEARNING
-        found = sorted(set(who.tolist()))
-        return {found[0]: None} if len(found) == 1 else {c: (who == c).nonzero()[0] for c in found}
+        return by_controller(who)
 
-    def count(self, rows: Deciding) -> None:
+    def enter(self, role: str, rows: Deciding) -> None:
         if self.teams > 1 and rows.team is not None:
             self.decisions += np.bincount(rows.team, minlength=self.teams)
+
+    def leave(self, role: str, rows: Ended) -> None:
+        """A seat outlasts its agents."""
+
+    def abandon(self, envs: Array) -> None:
+        assert self._seats is not None
+        self._seats[envs] = self._draw(len(envs))
 
     def finish(self, matches: Matches, tick: int) -> None:
         """Note the results, and seat the matches that now begin."""
@@ -67,11 +80,11 @@ class Seating:
         self._results.append(Results(env + self._first_env, ticks, self._seats[env], *matches[1:]))
         self._seats[env] = self._draw(len(env))
 
-    def flush(self) -> tuple[frozenset[int], Results | None]:
-        """Return who is still playing, and the results since the last call."""
+    def flush(self, version: int, effort: Mapping[tuple[str, bool], Effort]) -> Play:
         assert self._seats is not None
         results, self._results = self._results, []
-        return frozenset(self._seats.ravel().tolist()), Results.join(results) if results else None
+        seated, joined = frozenset(self._seats.ravel().tolist()), results and Results.join(results)
+        return Play(self._first_env, version, seated, joined or None, self.decisions, effort)
 
     def _draw(self, matches: int) -> Array:
         owed, streak = self._owed[:matches], self.lineup.streak or self._envs

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
+from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
 from podrace.core.spans import Spans, ledger, span
-from podrace.core.steps import Actions, Step
+from podrace.core.steps import Actions, Step, configure
 from podrace.envs.joined import Stitcher
 from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
@@ -30,6 +31,9 @@ class EnvHost:
     def step(self, actions: Actions) -> _Answer:
         with span("env"):
             return self._announce(self._env.step(actions))
+
+    def configure(self, samplers: Samplers) -> None:
+        configure(self._env, samplers)
 
     def spans(self) -> Spans:
         return ledger().drain()
@@ -63,6 +67,10 @@ class RemoteEnvs:
 
     def step(self, actions: Actions) -> Step:
         return self._exchange("step", self._stitcher.deal_actions(actions))
+
+    def configure(self, samplers: Samplers) -> None:
+        for link in self._links:
+            link.call("configure", samplers)
 
     def spans(self) -> list[Spans]:
         """Return what the workers have done since they were last asked."""

@@ -1,0 +1,1 @@
+"""ML-Agents' trainer files, read as podrace's settings."""

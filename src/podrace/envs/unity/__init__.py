@@ -1,0 +1,1 @@
+"""Unity players as envs, over the protocol of ML-Agents."""
