@@ -9,6 +9,8 @@ from pathlib import Path
 import podrace
 
 ROOT = Path(__file__).parents[2]
+SHARED = Path(os.environ.get("PODRACE_SHARED", ROOT.parent / "shared"))
+"""Where Unity's own example files are, if they are at hand."""
 ENVS = "tests.support.envs"
 
 
@@ -41,7 +43,8 @@ def env_with(name, **kwargs):
 
 def python(*args, **options):
     """Start Python where it can import this package."""
-    variables = os.environ | {"PYTHONPATH": str(ROOT)} | options.pop("env", {})
+    paths = os.pathsep.join(map(str, (ROOT / "src", ROOT)))
+    variables = os.environ | {"PYTHONPATH": paths} | options.pop("env", {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, args)], env=variables, **pipes | options)
 
