@@ -15,6 +15,7 @@ _BUILT_IN = {
     "impala": "podrace.algorithms.impala:Impala",
     "a2c": "podrace.algorithms.a2c:A2C",
     "pg": "podrace.algorithms.pg:PolicyGradient",
+    "sac": "podrace.algorithms.sac.learner:SAC",
 }
 
 

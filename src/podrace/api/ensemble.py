@@ -12,7 +12,7 @@ from podrace.api.tally import Statistics
 from podrace.config.values import Rule
 from podrace.config.yaml_writer import section_data
 from podrace.core.errors import InputError
-from podrace.core.learner import Clock, Learner, LearnerState
+from podrace.core.learner import Clock, Learner, LearnerState, Replaying
 from podrace.core.lineup import Saved
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import SOLE_ROLE
@@ -21,7 +21,7 @@ from podrace.league import reporting
 from podrace.league.ghosts import Ghosts
 from podrace.league.matchmaking import League, OneTeam
 from podrace.nets.model import Blueprint
-from podrace.runs import folder
+from podrace.runs import folder, replays
 from podrace.runs.checkpoints import Checkpoint, SavedRole
 from podrace.runtime.exchange import Exchange
 from podrace.runtime.job import Job
@@ -60,6 +60,10 @@ class Ensemble:
         """Those that learn come first."""
         return [*dict.fromkeys([*self.rounds.learners, *self.rounds.specs])]
 
+    @property
+    def _replaying(self) -> dict[str, Replaying]:
+        return {role: it for role, it in self.rounds.learners.items() if isinstance(it, Replaying)}
+
     def start(self, checkpoint: Checkpoint | None, *, resuming: bool) -> None:
         saved = {**(checkpoint.roles if checkpoint else {}), **self._plan.starts}
         for role, (spec, state, _) in saved.items():
@@ -71,6 +75,10 @@ class Ensemble:
                 wanted = state if resuming else LearnerState(state.weights, {})
                 self.rounds.learners[role].restore(wanted)
         self.rounds.add_roles(self._plan.probe.roles)
+        if resuming and self._replaying:
+            with replays.opened(self._run) as stored:
+                for role in stored.keys() & self._replaying.keys():
+                    self._replaying[role].restore_replay(stored[role])
         self.rounds.publish()
 
     def add_statistics(self, roles: Mapping[str, Statistics]) -> None:
@@ -154,6 +162,8 @@ class Ensemble:
             self._league.pool.prune(self._league.bench.loaded)
         if self._ghosts:
             self._ghosts.checkpointed()
+        if kept := {role: held for role, it in self._replaying.items() if (held := it.replay())}:
+            replays.write(self._run, kept)
 
     def write_league(self) -> dict[str, Any] | None:
         """Write league.json, and return what the summary is to say."""

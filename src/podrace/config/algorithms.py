@@ -9,6 +9,7 @@ from podrace.config.values import (
     NonNegative,
     Positive,
     Range,
+    Real,
     Schedule,
     Scheduled,
     Section,
@@ -22,6 +23,8 @@ class AlgorithmConfig(Section):
 
     ROLLOUT: ClassVar[dict[str, Any]] = {}
     """Defaults for the `rollout` section that suit this algorithm."""
+    NETWORK: ClassVar[dict[str, Any]] = {}
+    """And for the `network` section."""
     TEAM: ClassVar[_Team] = None
     """Whether its learner is told of teammates. See `podrace.core.teammates`."""
 
@@ -95,6 +98,29 @@ class PGConfig(_Gradient):
     learning_rate: Scheduled = Schedule(start=3e-3)
 
 
+class SACConfig(AlgorithmConfig):
+    ROLLOUT: ClassVar = {"length": 8}
+    NETWORK: ClassVar = {"squash": True, "hidden": [256, 256], "activation": "relu"}
+
+    name: str = "sac"
+    learning_rate: Scheduled = Schedule(start=1e-3, end=1e-3)
+    critic_learning_rate: Scheduled | None = None
+    temperature_learning_rate: Scheduled | None = None
+    gamma: Fraction = 0.99
+    clip_rewards: Positive | None = None
+    reward_scale: NonNegative = 1.0
+    minibatch_size: Count = 256
+    updates_per_transition: Annotated[float, Range(0, 1000, above=True)] = 1.0
+    actor_every: Annotated[int, Range(1, 1000, whole=True)] = 1
+    target_rate: Fraction = 0.005
+    warmup: Natural = 1000
+    replay_size: Annotated[int, Range(2, 2**31 - 1, whole=True)] = 1_000_000
+    save_replay: bool = False
+    temperature: Positive = 0.2
+    continuous_entropy: Real = -1.0
+    discrete_entropy: Fraction = 0.2
+
+
 BUILT_IN: dict[str, type[AlgorithmConfig]] = {
     "ppo": PPOConfig,
     "mappo": MAPPOConfig,
@@ -102,4 +128,5 @@ BUILT_IN: dict[str, type[AlgorithmConfig]] = {
     "impala": ImpalaConfig,
     "a2c": A2CConfig,
     "pg": PGConfig,
+    "sac": SACConfig,
 }

@@ -101,17 +101,22 @@ def is_atari(env_id: str) -> bool:
     return re.fullmatch(r"(ale_py:)?(ALE/\w+|\w+NoFrameskip)(-v\d+)?", env_id) is not None
 
 
-def recipe_layer(env_id: Any) -> Layer | None:
-    """Return the settings tuned for an env id, if podrace ships any."""
+def recipe_layer(env_id: Any, algorithm: str) -> Layer | None:
+    """Return the settings tuned for an env id, if podrace ships any.
+
+    Those in a folder named after the algorithm come before the others.
+    """
     if not isinstance(env_id, str):
         return None
     name = re.sub(r"^(envpool|jax|openspiel):", "", env_id)
     if name.startswith("pettingzoo:"):
         name = re.sub(r"_v(\d+)$", r"-v\1", re.split("[:/]", name)[-1])
     name = "Atari" if is_atari(name) else name
-    for file in (resources.files("podrace.config") / "recipes").iterdir():
+    shipped = list((resources.files("podrace.config") / "recipes").iterdir())
+    own = [file for folder in shipped if folder.name == algorithm for file in folder.iterdir()]
+    for file in (*own, *shipped):
         found = file.name.removesuffix(".yaml")
-        if name in (found, re.sub(r"-v\d+$", "", found)):
+        if file.is_file() and name in (found, re.sub(r"-v\d+$", "", found)):
             source = f"the recipe for {found}"
             return Layer(source, *yaml_reader.read_text(file.read_text("utf-8"), source))
     return None

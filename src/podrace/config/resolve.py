@@ -40,7 +40,8 @@ def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> Resolved:
     """Validate layers, lowest first, over the env's recipe and the defaults."""
     layers = translated(layers)
     config = _validate_all(layers)
-    recipe = recipe_layer(config.env.id) if use_recipe and config.recipe else None
+    wanted = use_recipe and config.recipe
+    recipe = recipe_layer(config.env.id, config.algorithm.name) if wanted else None
     if recipe is None:
         return Resolved(config, layers, None)
     if recipe.data["algorithm"]["name"] != config.algorithm.name:
@@ -61,7 +62,8 @@ def _validate_all(layers: Sequence[Layer]) -> Config:
     data = merge(layers)
     settings = {"name": "ppo"} | data.get("algorithm", {})
     algorithm = _validate_algorithm(settings, {}, layers, "algorithm")
-    data = merge([Layer("the algorithm", {"rollout": algorithm.ROLLOUT}), *layers])
+    suited = {"rollout": algorithm.ROLLOUT, "network": algorithm.NETWORK}
+    data = merge([Layer("the algorithm", suited), *layers])
     roles = data.pop("roles") if isinstance(data.get("roles"), dict) else {}
     config = validate(Config, data | {"algorithm": algorithm}, layers)
     whole = {str(name): _validate_role(name, role, config, layers) for name, role in roles.items()}
@@ -75,8 +77,13 @@ def _validate_role(name: str, data: Any, config: Config, layers: Sequence[Layer]
         if isinstance(own := data.get("algorithm"), dict):
             key = "roles", name, "algorithm"
             data["algorithm"] = _validate_algorithm(own, inherited, layers, *key)
+        network, suited = dict(config.network), getattr(data.get("algorithm"), "NETWORK", None)
+        if suited not in (None, config.algorithm.NETWORK):
+            given = merge(layers).get("network", {})
+            network = suited | {key: value for key, value in network.items() if key in given}
+            data["network"] = {} if data.get("network") is None else data["network"]
         if isinstance(own := data.get("network"), dict):
-            data["network"] = dict(config.network) | own
+            data["network"] = network | own
         if isinstance(own := data.setdefault("ghosts", config.ghosts), dict):
             data["ghosts"] = dict(config.ghosts or {}) | own
     return validate(RoleConfig, data, layers, "roles", name)

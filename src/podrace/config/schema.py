@@ -91,6 +91,7 @@ class NetworkConfig(Section):
     shared_critic: bool = False
     normalize_observations: bool = True
     initial_std: Positive = 1.0
+    squash: bool = False
     encoder: Literal["auto", "flat", Encoder] = "auto"
     style: Literal["podrace", "mlagents"] = "podrace"
     hypernetwork: bool = False

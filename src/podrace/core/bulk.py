@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _BULK_BYTES = 1 << 20
-_PIECE_BYTES = 1 << 22
+PIECE_BYTES = 1 << 22
 
 
 class Pages(mmap.mmap):
@@ -37,9 +37,9 @@ def move(source: Any, target: Any) -> None:
     pages = source
     while not isinstance(pages, mmap.mmap | None):
         pages = pages.obj if isinstance(pages, memoryview) else getattr(pages, "base", None)
-    for start in range(0, len(source), _PIECE_BYTES):
-        piece = source[start : start + _PIECE_BYTES]
-        target[start : start + _PIECE_BYTES] = piece
+    for start in range(0, len(source), PIECE_BYTES):
+        piece = source[start : start + PIECE_BYTES]
+        target[start : start + PIECE_BYTES] = piece
         if sys.platform == "linux" and isinstance(pages, Pages):
             offset = _address(piece) - _address(pages)
             first = offset + -offset % mmap.PAGESIZE

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from podrace.core.lessons import Lesson
 from podrace.core.lineup import EVERYONE_LEARNS, Lineup
-from podrace.core.spaces import Arrays, RoleSpec
+from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.transitions import Round, Transitions
 
 
@@ -60,6 +60,27 @@ class Learner(Protocol):
 
     def restore(self, state: LearnerState) -> None:
         """Undo `save`. An empty `training` means a new run that starts from these weights."""
+        ...
+
+
+class Column(Protocol):
+    """An array, or one on disk that is read some rows at a time."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+@runtime_checkable
+class Replaying(Protocol):
+    """A learner with more than a checkpoint should hold. A run keeps only the newest copy."""
+
+    def replay(self) -> Arrays:
+        """Return what is to be kept, if anything. The arrays need last only until `learn`."""
+        ...
+
+    def restore_replay(self, stored: dict[str, Column]) -> None:
+        """Follows `restore` on a resume. The copy may be older or newer than the checkpoint."""
         ...
 
 

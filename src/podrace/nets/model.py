@@ -15,7 +15,11 @@ from podrace.core.teammates import TeamView
 from podrace.nets.layers import Start, from_arrays, to_arrays
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, Moments, Reader
+from podrace.nets.q_critic import QCritic
 from podrace.nets.team_critic import TeamCritic
+
+Q_CRITIC = "q_critic"
+"""The prefix of its arrays."""
 
 
 class Acting(NamedTuple):
@@ -83,6 +87,18 @@ class Blueprint:
         start = Start(rng, self.network.style)
         critic = kind(self.reader, self.network, len(self.acting.actor.head.weight), start)
         return Valuing(critic, np.array([0, 1], np.float32))
+
+    def q_critic(self, rewards: int) -> QCritic:
+        start = Start(Streams(self.seed).generator("critic", self.role), self.network.style)
+        width = len(self.acting.actor.head.weight)
+        return QCritic(self.reader, self.network, width, rewards, start)
+
+    def saved_critic(self, arrays: Arrays) -> Valuing | QCritic | None:
+        if (outputs := arrays.get(f"{Q_CRITIC}.twins.0.1.bias")) is not None:
+            like = self.q_critic(len(outputs) // (1 + sum(self.spec.choices)))
+            return from_arrays(like, Q_CRITIC, arrays)
+        saved = any(name.startswith("valuing.") for name in arrays)
+        return self.valuing.with_arrays(arrays) if saved else None
 
     def empty(self, rows: int) -> Arrays:
         """Return a batch of all that the network reads: observations, masks, memory, team."""

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from podrace.config.schema import MLAGENTS_REACH, NetworkConfig
-from podrace.nets.distributions import ActionDistribution
+from podrace.nets.distributions import LOG_STD_RANGE, ActionDistribution, Squashed
 from podrace.nets.layers import MLP, Dense, Start
 from podrace.nets.memory import Memory
 from podrace.nets.observations import Features, Reader
@@ -24,6 +24,9 @@ class Actor(eqx.Module):
     choices: tuple[int, ...] = eqx.field(static=True)
     reach: float = eqx.field(static=True)
     """The output of the head that puts a continuous action at its bound."""
+    squashed: int = eqx.field(static=True)
+    """The continuous values that go through tanh: all or none. The head's last outputs are their
+    log deviations, to which `log_std` is added."""
 
     def __init__(self, reader: Reader, config: NetworkConfig, start: Start) -> None:
         spec = reader.spec
@@ -31,10 +34,11 @@ class Actor(eqx.Module):
         self.torso = make_torso(reader, config, config.hidden, start)
         self.memory = Memory(self.torso.width, config, start) if config.memory else None
         width = config.memory_size if config.memory else self.torso.width
-        gains = np.repeat([0.1, 0.2], [sum(spec.choices), spec.continuous])
+        self.squashed = spec.continuous * config.squash
+        gains = np.repeat([0.1, 0.2], [sum(spec.choices), spec.continuous + self.squashed])
         self.head = start.dense(width, len(gains), 0.01, mlagents=gains)
         self.log_std, self.choices = log_std, spec.choices
-        self.reach = MLAGENTS_REACH if config.style == "mlagents" else 1.0
+        self.reach = MLAGENTS_REACH if config.style == "mlagents" and not config.squash else 1.0
 
     def step(self, features: Features, state: Array | None) -> tuple[Float[Array, "B H"], Any]:
         """Return the hidden units, and the memory's next state if there is a memory."""
@@ -56,6 +60,10 @@ class Actor(eqx.Module):
         self, hidden: Float[Array, "B H"], mask: Bool[Array, "B _"] | None
     ) -> ActionDistribution:
         output = self.head.after_mlp(hidden)
+        if self.squashed:
+            output, spread = jnp.split(output, [output.shape[1] - self.squashed], axis=1)
+            log_std = jnp.clip(spread + self.log_std[None], *LOG_STD_RANGE)
+            return Squashed.create(self.choices, output, log_std, mask)
         distribution = ActionDistribution.create(self.choices, output, self.log_std, mask)
         if self.reach == 1:
             return distribution

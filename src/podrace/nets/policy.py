@@ -17,6 +17,7 @@ from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import ActionDistribution, draw_noise
 from podrace.nets.model import Blueprint, Valuing
 from podrace.nets.observations import Features
+from podrace.nets.q_critic import QCritic
 
 _FEWEST_PADDED_ROWS = 4
 """A smaller batch would run no faster, and would cost one more compile."""
@@ -43,11 +44,11 @@ class Policy:
         self.decode = ActionDecoder(self.spec)
         self._blueprint = blueprint
         self._rng = np.random.default_rng()
-        self._valuing: Valuing | None = None
+        self._valuing: Valuing | QCritic | None = None
         self._decide = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args), axis=1))
         self._choose = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args)[::2], 1))
         self._probabilities = Compiled(lambda *args: self._trace(*args)[0].probabilities())
-        self._value = Compiled(lambda valuing, *args: valuing.value(*self._trace(*args)[2:]))
+        self._value = Compiled(self._trace_value)
         self._structure = jax.tree.structure((blueprint.acting.actor, blueprint.acting.scaling()))
         self._set_weights(blueprint.acting.to_arrays() if weights is None else weights, None)
 
@@ -78,11 +79,11 @@ class Policy:
     def value(self, obs: Any, state: Any = None) -> Any:
         """Return the critic's estimate of the discounted return, in the env's own reward units."""
         if self._valuing is None:
-            if not any(name.startswith("valuing.") for name in self._weights):
-                raise InputError("This policy was saved without a critic, so it has no values.")
             if any(name.startswith("valuing.critic.attention.") for name in self._weights):
                 raise InputError("This policy's critic reads a whole team, not one observation.")
-            self._valuing = self._blueprint.valuing.with_arrays(self._weights)
+            self._valuing = self._blueprint.saved_critic(self._weights)
+            if self._valuing is None:
+                raise InputError("This policy was saved without a critic, so it has no values.")
         batch, select = self._read(obs, None, state, needs_mask=False)
         _, size, batch = self._pad(batch)
         values = np.array(self._value(size, self._valuing, self.leaves, batch))[select]
@@ -152,6 +153,13 @@ class Policy:
         features = self._blueprint.reader.encode(obs, scaling)
         hidden, state = actor.step(features, obs.get(MEMORY))
         return actor.distribution(hidden, obs.get(MASK)), state, features, hidden
+
+    def _trace_value(self, critic: Valuing | QCritic, leaves: Any, obs: Any) -> jax.Array:
+        policy, _, features, hidden = self._trace(leaves, obs)
+        if isinstance(critic, Valuing):
+            return critic.value(features, hidden)
+        likeliest, _ = policy.reparameterised(jnp.zeros_like(policy.mean))
+        return critic.of_policy(critic.read(features, hidden), policy, likeliest)[:, 0]
 
     def _pad(self, obs: Arrays, usual_rows: int = 0) -> tuple[int, int, Arrays]:
         rows = len(next(iter(obs.values())))
