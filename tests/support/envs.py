@@ -338,3 +338,21 @@ class NoisyBandit(gym.Env):
     def step(self, action):
         reward = self.obs[0] * (2 * action - 1) + self.noise * self.np_random.normal()
         return self.obs, float(reward), True, False, {}
+
+
+class Dial(gymnasium.Env):
+    """Pays 1 a step, for as many steps as its parameter `length` was at the reset."""
+
+    observation_space, action_space = box(4), spaces.Discrete(2)
+
+    def set_parameters(self, values):
+        self.length = values["length"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = self.length
+        return np.zeros(4, np.float32), {}
+
+    def step(self, action):
+        self.left -= 1
+        return np.zeros(4, np.float32), 1.0, self.left == 0, False, {}

@@ -1,10 +1,8 @@
 """The `podrace` command. Heavy modules load inside the commands, so that `--help` is instant."""
 
 import json
-import sys
-import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -21,8 +19,7 @@ from podrace.cli.options import (
     Workers,
     flag_layers,
 )
-from podrace.core.errors import InputError, PodraceError
-from podrace.core.machine import collect_garbage_rarely
+from podrace.cli.process import as_a_command
 
 app = typer.Typer(
     add_completion=False,
@@ -95,9 +92,11 @@ def resume(
     """Continue a run from its latest checkpoint."""
     from podrace.api.training import resume_run
     from podrace.cli.view import choose_display
+    from podrace.mlagents.results import Results
 
     flags = flag_layers(assignments, steps=steps, target_return=target_return, workers=workers)
-    resume_run(run, flags, None, choose_display())
+    display = choose_display()
+    resume_run(run, flags, None, display, Results.of(run, display.note))
 
 
 @app.command("eval")
@@ -165,18 +164,6 @@ for _command in (analysis.explain, analysis.report, analysis.scale, analysis.tun
     app.command()(_command)
 
 
-def _format_warning(message: Any, category: type[Warning], *place: Any, **more: Any) -> str:
-    return f"Warning: {message}\n"
-
-
 def main() -> None:
-    collect_garbage_rarely()
-    warnings.formatwarning = _format_warning
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
-    try:
+    with as_a_command():
         app(prog_name="podrace")
-    except PodraceError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)

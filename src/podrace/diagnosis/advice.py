@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from podrace.diagnosis import cost, learning_cost
+from podrace.diagnosis import cost, learning_cost, unity
 from podrace.diagnosis.cost import Layout, Workload
 from podrace.diagnosis.facts import RoleWork
 from podrace.diagnosis.measured import Measured
@@ -29,7 +29,14 @@ class Change(NamedTuple):
 def advise(run: Measured) -> list[Change]:
     """Return the best first, and bounds last."""
     sources = _layouts, _overlap, _stragglers, _devices, _learning, _batching, _evaluation, _bounds
-    changes = [it for source in sources for it in source(run) if it.speedup >= WORTHWHILE]
+    changes = [it for source in sources for it in source(run)]
+    if players := run.facts.unity:
+        changes = [it._replace(flags=unity.reworded(it.flags, players)) for it in changes]
+        changes += [
+            Change(what, flags, gain, "bound" if bound else "alters_learning")
+            for what, flags, gain, bound in unity.suggestions(run, players)
+        ]
+    changes = [it for it in changes if it.speedup >= WORTHWHILE]
     return sorted(
         changes,
         key=lambda it: (it.effect == "bound", -it.speedup * (_RISK ** (it.effect == "moves_work"))),
@@ -164,7 +171,7 @@ def _learning(run: Measured) -> Iterator[Change]:
 def _batching(run: Measured) -> Iterator[Change]:
     """Vector envs are left alone, as their cost for another number of envs is not known."""
     work, costs, cores = run.facts.work, run.costs, int(run.facts.machine.cpus)
-    if work.instances < work.envs or not run.facts.placements:
+    if work.instances < work.envs or not run.facts.placements or run.facts.unity:
         return
     if work.groups < (groups := min(cores, work.envs)):
         what, more = "Make a group for each core", work._replace(groups=groups)
@@ -194,7 +201,7 @@ def _evaluation(run: Measured) -> Iterator[Change]:
 
 def _bounds(run: Measured) -> Iterator[Change]:
     facts, costs, work = run.facts, run.costs, run.facts.work
-    if facts.placements:
+    if facts.placements and not facts.unity:
         cpus = _MORE * facts.machine.cpus
         learn_s = costs.learn_s / _MORE if facts.devices.learners_on_cpu else costs.learn_s
         spread = work._replace(groups=max(work.groups, min(work.instances, int(cpus))))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from podrace.core.errors import format_bytes
-from podrace.diagnosis import learning_cost
+from podrace.diagnosis import learning_cost, unity
 from podrace.diagnosis.advice import best_layout
 from podrace.diagnosis.measured import Measured
 
@@ -74,6 +74,13 @@ def _stage(run: Measured) -> Finding:
         if run.facts.layout.placement == "compiled":
             text = f"The compiled env and its inference together limit the run ({env:.0%}): {each}."
             return Finding("busy_env", text, env)
+        if run.facts.unity and costs.step_cpu_s < costs.step_s / 2:
+            wait = unity.waiting(run)
+            each = f"{format_seconds(costs.step_s)} a step"
+            if wait.idle > wait.total / 2:
+                text = f"The Unity players limit the run ({env:.0%}), and they mostly idle: {each}."
+                return Finding("waiting_env", text, env)
+            return Finding("busy_env", f"The Unity players limit the run ({env:.0%}): {each}.", env)
         if costs.step_cpu_s < costs.step_s / 2:
             text = f"The env limits the run ({env:.0%}), and it mostly waits: {each}."
             return Finding("waiting_env", text, env)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from podrace.config.schema import Config, NetworkConfig
+from podrace.config.unity import UNITY, UnityOptions
 from podrace.core.spaces import RoleSpec
 from podrace.diagnosis.cost import Layout, Machine, Name, Workload
 from podrace.diagnosis.footprint import NetworkSize, network_size
@@ -40,6 +41,16 @@ class RoleWork(NamedTuple):
     batch_size: int
 
 
+class UnityFacts(NamedTuple):
+    editor: bool
+    time_scale: float
+    num_areas: int
+    from_ml_agents: bool
+    """Whether the run's settings came from an ML-Agents file, in whose terms to advise."""
+    behaviors: list[str]
+    """Those that it lists. Others have its `default_settings`."""
+
+
 class Facts(NamedTuple):
     work: Workload
     machine: Machine
@@ -57,6 +68,7 @@ class Facts(NamedTuple):
     max_lag: int
     eval_every_steps: int | None
     native_env: str | None
+    unity: UnityFacts | None = None
 
     def to_json(self) -> dict[str, Any]:
         return _plain(self)
@@ -93,7 +105,19 @@ def from_settings(
         "max_lag": rollout.max_lag,
         "eval_every_steps": config.eval.every_steps,
         "native_env": twin and f"{twin}:{env.label}",
+        "unity": _unity(config) if env.is_unity else None,
     }
+
+
+def _unity(config: Config) -> UnityFacts:
+    given = {
+        key: config.env.kwargs[key]
+        for key in config.env.kwargs.keys() & {"time_scale", "num_areas"}
+    }
+    options, theirs = UnityOptions(**given), config.network.style == "mlagents"
+    return UnityFacts(
+        config.env.id == UNITY, options.time_scale, options.num_areas, theirs, [*config.roles]
+    )
 
 
 def _narrower(network: NetworkConfig) -> NetworkConfig | None:

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from podrace.core.spans import Spans, Threads
+from podrace.core.steps import PLAYERS_CPU
 from podrace.diagnosis import shares
 from podrace.diagnosis.facts import Facts
 
-_OF_ROLES = ("decision_us", "frozen_decision_us")
+_SUMMED = ("decision_us", "frozen_decision_us", PLAYERS_CPU)
 
 
 class Sums:
@@ -90,7 +91,7 @@ class Profile:
             earlier, spans = sums.threads.get(name), spans._replace(raw=[])
             sums.threads[name] = earlier.plus(spans) if earlier else spans
         for name, value in metrics.items():
-            if name.endswith(_OF_ROLES):
+            if name.endswith(_SUMMED):
                 sums.metrics[name] += value
                 sums.counts[name] += 1
         return seconds

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from podrace.config.schema import MetricsConfig
 from podrace.core.spans import Spans, Threads
 from podrace.core.transitions import Episodes
+from podrace.runs.events import EventFile
 from podrace.runs.files import json_line, writing
 
 METRICS, EPISODES, SPANS = "metrics.jsonl", "episodes.jsonl", "spans.jsonl"
@@ -106,41 +106,24 @@ class Logs:
 
 
 class _Events:
-    """TensorBoard's file. Events are slow to write, so it gets two a second, of the newest."""
+    """Events are slow to write, so TensorBoard gets two a second, of the newest."""
 
     def __init__(self, run: Path, env_steps: int) -> None:
-        from tensorboardX.proto import event_pb2
-        from tensorboardX.record_writer import RecordWriter
-
-        self._event = event_pb2.Event
-        name = f"events.out.tfevents.{int(time.time())}.{os.getpid()}.{env_steps}"
-        self._writer = RecordWriter(os.fspath(run.resolve() / name))
+        self._file = EventFile(run, env_steps)
         self._newest: dict[str, float] = {}
         self._flushed_at = 0.0
-        self._write(self._event(file_version="brain.Event:2"))
-        # This makes TensorBoard drop what an earlier life of the run wrote past this step.
-        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
-        self._write(self._event(step=env_steps + 1, session_log=restart))
 
     def add(self, row: Mapping[str, float]) -> None:
         self._newest.update(row)
         if "eval/episodes" in row or time.monotonic() - self._flushed_at > _EVENT_EVERY_S:
             self._flush()
 
-    def _flush(self) -> None:
-        self._flushed_at = time.monotonic()
-        if self._newest:
-            event = self._event(step=int(self._newest.pop("env_steps")))
-            for name, value in self._newest.items():
-                event.summary.value.add(tag=name, simple_value=value)
-            self._newest = {}
-            self._write(event)
-        self._writer.flush()
-
     def close(self) -> None:
         self._flush()
-        self._writer.close()
+        self._file.close()
 
-    def _write(self, event: Any) -> None:
-        event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())
+    def _flush(self) -> None:
+        self._flushed_at = time.monotonic()
+        newest, self._newest = self._newest, {}
+        if newest:
+            self._file.write(int(newest.pop("env_steps")), newest)

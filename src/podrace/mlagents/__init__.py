@@ -1,0 +1,1 @@
+"""`podrace-learn`: the flags, the results folder and the tags of `mlagents-learn`."""

@@ -1,0 +1,93 @@
+"""The command line of `mlagents-learn`. Each flag stands for a setting of its YAML file."""
+
+import argparse
+
+_VALUES = {
+    "env_settings": {
+        "env_path": "The Unity build to launch. With none, podrace waits for the Editor.",
+        "num_envs": "How many copies of the build to run.",
+        "num_areas": "Training areas in each, for a scene that has a TrainingAreaReplicator.",
+        "base_port": "The first build's port. By default, free ports are found.",
+        "seed": "The seed of every random stream. By default, one is drawn.",
+        "timeout_wait": "Seconds to wait for a player to start, and for each of its steps.",
+        "max_lifetime_restarts": "How often each player may be restarted. -1 for no limit.",
+        "restarts_rate_limit_n": "How often within the period. -1 for no limit.",
+        "restarts_rate_limit_period_s": "That period, in seconds.",
+    },
+    "engine_settings": {
+        "width": "Of a player's window.",
+        "height": "Of a player's window.",
+        "quality_level": "Unity's quality level.",
+        "time_scale": "Unity's Time.timeScale.",
+        "target_frame_rate": "Unity's Application.targetFrameRate.",
+        "capture_frame_rate": "Unity's Time.captureFramerate.",
+    },
+    "checkpoint_settings": {
+        "run_id": "Names the run's folder.",
+        "results_dir": "Holds the runs' folders.",
+        "initialize_from": "The run whose weights a new one starts from.",
+    },
+    "torch_settings": {"device": "cpu, cuda or cuda:N."},
+}
+_SWITCHES = {
+    "engine_settings": {
+        "no_graphics": "Run without rendering, and so without cameras.",
+        "no_graphics_monitor": "Render only in the first player.",
+    },
+    "checkpoint_settings": {
+        "resume": "Continue the run.",
+        "force": "Replace the run, if there is one.",
+        "inference": "Play the run's agents until stopped, and learn nothing.",
+        "load_model": argparse.SUPPRESS,
+        "train_model": argparse.SUPPRESS,
+    },
+}
+_RENAMED = {
+    "env_path": "env",
+    "device": "torch_device",
+    "load_model": "load",
+    "train_model": "train",
+}
+_OWN = {
+    "layout.workers": "podrace's worker processes, or auto.",
+    "layout.devices": "podrace's actor and learner devices, such as a0_l1.",
+}
+
+
+def flag_of(setting: str) -> str:
+    key = setting.rpartition(".")[2]
+    return "--" + _RENAMED.get(key, key).replace("_", "-")
+
+
+def parser() -> argparse.ArgumentParser:
+    """A flag that was given is stored under its setting's dotted name, as text."""
+    parser = argparse.ArgumentParser(
+        "podrace-learn",
+        description="Train Unity ML-Agents behaviors, from the files and flags of mlagents-learn.",
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.add_argument("config", nargs="?", default=None, help="An ML-Agents YAML file.")
+    values = {f"{name}.{key}": text for name, it in _VALUES.items() for key, text in it.items()}
+    switches = {f"{name}.{key}": text for name, it in _SWITCHES.items() for key, text in it.items()}
+    for setting, text in (values | _OWN).items():
+        parser.add_argument(flag_of(setting), dest=setting, metavar="X", help=text)
+    for setting, text in (switches | {"debug": "Show the players' output."}).items():
+        parser.add_argument(flag_of(setting), dest=setting, action="store_true", help=text)
+    parser.add_argument(
+        "--deterministic", action="store_true", help="With --inference, take the likeliest actions."
+    )
+    for framework in ("--torch", "--tensorflow"):
+        parser.add_argument(framework, action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--set",
+        action="append",
+        metavar="KEY=VALUE",
+        help="Any setting of ML-Agents or of podrace, such as behaviors.Ball.max_steps=1e6.",
+    )
+    parser.add_argument(
+        "--env-args",
+        dest="env_settings.env_args",
+        nargs=argparse.REMAINDER,
+        help="All that follows goes to the build.",
+    )
+    return parser

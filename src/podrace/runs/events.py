@@ -1,0 +1,58 @@
+"""TensorBoard's event files."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+PATTERN = "events.out.tfevents.*"
+_BUCKETS = 30
+
+
+class EventFile:
+    def __init__(self, folder: Path, step: int) -> None:
+        """TensorBoard drops what an earlier life of the run wrote past `step`."""
+        from tensorboardX.proto import event_pb2
+        from tensorboardX.record_writer import RecordWriter
+
+        self._event = event_pb2.Event
+        name = PATTERN.replace("*", f"{int(time.time())}.{os.getpid()}.{step}")
+        self._writer = RecordWriter(os.fspath(folder.resolve() / name))
+        self._write(self._event(file_version="brain.Event:2"))
+        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._write(self._event(step=step + 1, session_log=restart))
+
+    def write(self, step: int, values: Mapping[str, float | str | Sequence[float]]) -> None:
+        """A number is a scalar, a text is Markdown, and a list is a histogram."""
+        event = self._event(step=step)
+        for tag, value in values.items():
+            entry = event.summary.value.add(tag=tag)
+            if isinstance(value, str):
+                entry.metadata.plugin_data.plugin_name = "text"
+                entry.tensor.dtype = "DT_STRING"
+                entry.tensor.string_val.append(value.encode(errors="replace"))
+            elif isinstance(value, Sequence):
+                _fill_histogram(entry.histo, np.array(value, float))
+            else:
+                entry.simple_value = value
+        self._write(event)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, event: Any) -> None:
+        event.wall_time = time.time()
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()
+
+
+def _fill_histogram(histogram: Any, values: Any) -> None:
+    low, high = values.min(), values.max()
+    limits = np.unique(np.linspace(low, high, _BUCKETS + 1)[1:])
+    histogram.min, histogram.max, histogram.num = low, high, len(values)
+    histogram.sum, histogram.sum_squares = values.sum(), values @ values
+    histogram.bucket_limit.extend(limits)
+    histogram.bucket.extend(np.bincount(limits.searchsorted(values), minlength=len(limits)))

@@ -1,0 +1,147 @@
+import codecs
+from pathlib import Path
+
+import pytest
+
+import podrace
+from podrace.config.layers import assignment_layers, file_layer
+from podrace.config.resolve import resolve
+from podrace.config.yaml_writer import to_yaml
+from podrace.core.lessons import Sampler
+from tests.support import SHARED
+
+FILE = """\
+default_settings:
+  trainer_type: ppo
+  max_steps: 5.0e5  # Größe
+  hyperparameters: {learning_rate: 1e-4, learning_rate_schedule: constant, epsilon: 0.3}
+  self_play: {save_steps: 100}
+behaviors:
+  Walker:
+    hyperparameters: {batch_size: 32, buffer_size: 640, learning_rate_schedule: linear}
+    network_settings:
+      hidden_units: 48
+      num_layers: 0
+      memory: {memory_size: 16, sequence_length: 8}
+    self_play: {save_steps: 7}
+  1e5:
+    trainer_type: poca
+    self_play: null
+environment_parameters:
+  mass: {sampler_type: gaussian, sampler_parameters: {mean: 2, seed: 5}}
+  height:
+    curriculum:
+      - name: Low
+        value: 1
+        completion_criteria: {behavior: Walker, threshold: 0.5, min_lesson_length: 9}
+      - name: High
+        value: {sampler_type: multirangeuniform, sampler_parameters: {intervals: [[1, 2], [4, 5]]}}
+env_settings: {num_envs: 3, env_args: [--level, 2]}
+engine_settings: {time_scale: 5}
+"""
+
+
+def read(text, *assignments):
+    Path("trainer.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return resolve([file_layer(Path("trainer.yaml")), *assignment_layers(assignments)]).config
+
+
+def test_each_setting_keeps_its_meaning():
+    config = read(FILE)
+    walker, network = config.algorithm_of("Walker"), config.network_of("Walker")
+    assert (walker.batch_size, walker.minibatch_size, walker.max_transitions) == (640, 32, 500_000)
+    assert walker.learning_rate.at(1, 2) == pytest.approx(0.5e-4)
+    assert config.algorithm_of("Unlisted").learning_rate.at(1, 2) == 1e-4
+    assert (network.hidden, network.state_size, network.sequence_length) == ((48,), 16, 8)
+    assert (config.algorithm_of("1e5").name, config.network_of("1e5").hidden) == (
+        "poca",
+        (128, 128),
+    )
+    assert (config.rollout.envs, config.stop.steps, config.only_listed_roles) == (3, None, False)
+    assert config.env.kwargs == {"time_scale": 5, "args": ["--level", "2"]}
+    assert config.parameters["mass"].lessons[0].value.sampler == Sampler("normal", (2, 1), 5)
+    low, high = config.parameters["height"].lessons
+    assert (low.role, low.threshold, low.episodes, low.smoothing) == ("Walker", 0.5, 9, True)
+    assert high.value.sampler == Sampler("ranges", (1, 2, 4, 5))
+
+
+def test_what_the_default_block_derives_is_not_derived_again():
+    config = read(FILE)
+    assert config.algorithm_of("Walker").clip_range.at(1, 1) == 0.3
+    assert (config.ghosts_of("Walker").save_steps, config.ghosts_of("Walker").turn_steps) == (
+        7,
+        500,
+    )
+    assert config.ghosts_of("1e5") is None and config.ghosts_of("Unlisted").save_steps == 100
+
+
+def test_a_linear_schedule_ends_at_its_floor():
+    algorithm = read("behaviors: {A: {hyperparameters: {epsilon: 0.05}}}").algorithm
+    schedules = algorithm.learning_rate, algorithm.entropy_coef, algorithm.clip_range
+    assert [it.at(9, 9) for it in schedules] == pytest.approx([1e-10, 1e-5, 0.1], rel=1e-3)
+
+
+def test_set_takes_the_keys_of_either_trainer_and_the_stored_config_is_the_same():
+    config = read(FILE, "behaviors.Walker.hyperparameters.num_epoch=9", "algorithm.gamma=0.5")
+    assert [config.algorithm_of(it).epochs for it in ("Walker", "1e5")] == [9, 3]
+    assert [config.algorithm_of(it).gamma for it in ("Walker", "1e5")] == [0.5, 0.5]
+    assert to_yaml(read(to_yaml(config))) == to_yaml(config)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + FILE.replace("\n", "\r\n").encode(),
+        FILE.replace("\n", "\r\n").encode("utf-16"),
+        FILE.encode("cp1252"),
+    ],
+    ids=["bom", "utf-16", "cp1252"],
+)
+def test_a_file_from_a_windows_editor_is_the_same_run(saved):
+    assert read(saved) == read(FILE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  Walker:", "\tWalker:", "line 7: YAML does not allow a tab"),
+        (
+            "batch_size",
+            "batchsize",
+            "line 8: .*hyperparameters.batchsize'. Did you mean 'batch_size'",
+        ),
+        ("5.0e5", "0.5", "line 3: default_settings.max_steps must be a whole number"),
+        ("behaviors:", "behaviours:", "line 6: .* Did you mean 'behaviors'"),
+        ("type: poca", "type: dqn", "line 15: behaviors.1e5.trainer_type must be 'ppo', 'poca'"),
+        (
+            "num_layers: 0",
+            "deterministic: true",
+            "line 11: .*deterministic is only for --inference",
+        ),
+        ("memory_size: 16", "memory_size: 15", "line 12: .* has to be even"),
+        ("sequence_length: 8", "sequence_length: 33", "line 12: .* cannot be above batch_size"),
+        ("mean: 2", "low: 2", "line 18: there is no setting .*sampler_parameters.low"),
+        ("completion_criteria", "#", "line 21: lesson 'Low' .* needs completion_criteria"),
+        ("[1, 2]", "[2, 1]", "line 19: .* a range's lower bound comes first"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(old, new, message):
+    with pytest.raises(podrace.InputError, match=message):
+        read(FILE.replace(old, new, 1))
+
+
+def test_a_key_that_ml_agents_passes_over_is_warned_of():
+    with pytest.warns(UserWarning, match="line 10: .*hiden_units is no setting.*'hidden_units'"):
+        assert read(FILE.replace("hidden_units", "hiden_units")).network_of("Walker").hidden == (
+            128,
+        )
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="Unity's example files are not at hand")
+@pytest.mark.filterwarnings("error")
+def test_all_of_unitys_examples_are_read():
+    files = sorted(SHARED.glob("mlagents/configs/*/*.yaml"))
+    for file in files:
+        if file.parent.name in ("ppo", "poca") and "Pyramids" not in file.name:
+            assert resolve([file_layer(file)]).config.roles
+    assert len(files) == 39

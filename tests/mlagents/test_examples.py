@@ -1,0 +1,52 @@
+"""Unity's own trainer files, unchanged, each on a stand-in of about its game's shape."""
+
+import pytest
+import yaml
+
+from tests.support import SHARED
+from tests.support.unity import build, learn
+
+CAMERA, GRID = {"image": [3, 36, 36]}, {"image": [5, 20, 20]}
+SHAPES = {
+    "Visual3DBall": {"observations": [CAMERA], "continuous": 2},
+    "VisualFoodCollector": {
+        "observations": [CAMERA, {"vector": 0}],
+        "continuous": 3,
+        "branches": [2],
+    },
+    "GridFoodCollector": {"observations": [GRID], "continuous": 3, "branches": [2]},
+    "GridWorld": {"observations": [CAMERA, {"vector": 2, "goal": True}], "branches": [5]},
+    "Sorter": {"observations": [{"entities": [6, 23]}, {"vector": 10}], "branches": [3, 3, 3]},
+    "Match3SimpleHeuristic": {
+        "observations": [{"image": [4, 8, 9], "png": False}],
+        "branches": [127],
+    },
+    "SoccerTwos": {"teams": [0, 1], "group_size": 2},
+    "Striker": {"group_size": 2},
+    "Goalie": {"teams": [1], "group_size": 1},
+    "DungeonEscape": {"group_size": 3, "agents": 66},
+    "PushBlockCollab": {"group_size": 3, "agents": 66},
+}
+CONTINUOUS = ("3DBall", "3DBallHard", "Crawler", "Walker", "Worm")
+FILES = sorted(SHARED.glob("mlagents/configs/*/*.yaml"))
+FILES = [it for it in FILES if it.parent.name in ("ppo", "poca") and "Pyramids" not in it.name]
+
+
+def shape(name):
+    usual = {"continuous": 2} if name in CONTINUOUS else {"branches": [3, 2]}
+    own = SHAPES.get(name, {})
+    return (
+        {"name": name, "agents": 64}
+        | ({} if {"continuous", "branches"} & set(own) else usual)
+        | own
+    )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("file", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_the_file_trains(file):
+    names = sorted(yaml.safe_load(file.read_text())["behaviors"], key=lambda name: name == "Goalie")
+    player = build(game="shaped", behaviors=[*map(shape, names)])
+    run, _ = learn(file, "--env", player, "--set", f"stop.when=roles/{names[0]}/learn/updates >= 1")
+    assert run.summary["reached_target"]
+    assert sorted(path.stem for path in run.path.glob("*.onnx")) == sorted(names)

@@ -1,0 +1,260 @@
+import json
+import os
+import signal
+import socket
+import threading
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import yaml
+
+import podrace
+from podrace.core.errors import EnvStopped
+from tests.support import command, finish, python, wait_until
+from tests.support.unity import CONFIGS, build, journal, learn, scalars
+
+SMALL = {
+    "max_steps": 3000,
+    "summary_freq": 1000,
+    "checkpoint_interval": 700,
+    "keep_checkpoints": 2,
+    "hyperparameters": {"batch_size": 64, "buffer_size": 256, "learning_rate": 0.02, "beta": 1e-3},
+    "network_settings": {"hidden_units": 32, "num_layers": 1},
+    "reward_signals": {"extrinsic": {"gamma": 0.1}},
+}
+LESSONS = [
+    {
+        "name": "A",
+        "value": 1,
+        "completion_criteria": {"behavior": "Masked", "measure": "progress", "threshold": 0.5},
+    },
+    {"name": "B", "value": 2},
+]
+MASKED = {
+    "behaviors": {"Masked": SMALL},
+    "environment_parameters": {"level": {"curriculum": LESSONS}},
+}
+
+
+def test_a_run_learns_and_writes_ml_agents_results_then_resumes_plays_and_is_explained():
+    player = build(game="masked", hybrid=True)
+    run, notes = learn(MASKED, "--env", player, "--num-envs", 2, "--seed", 0, "--run-id", "1e5")
+
+    tags = scalars(run.path / "Masked")
+    rewards = tags["Environment/Cumulative Reward"]
+    assert list(rewards) == [1000, 2000, 3000] and rewards[3000] > 1.25 * rewards[1000]
+    assert tags["Environment/Lesson Number/level"] == {1000: 0, 2000: 1, 3000: 1}
+    assert tags["Policy/Epsilon"][3000] == pytest.approx(0.1)
+    histogram = tags["Environment/Cumulative Reward_hist"][2000]
+    assert histogram.sum / sum(histogram.bucket) == pytest.approx(rewards[2000])
+    assert {"Losses/Policy Loss", "Policy/Extrinsic Value Estimate", "Hyperparameters"} < set(tags)
+    assert any(note.startswith("[INFO] Masked. Step: 2000. Time Elapsed") for note in notes)
+    status = json.loads((run.path / "run_logs/training_status.json").read_text())
+    kept = [it["file_path"] for it in status["Masked"]["checkpoints"]]
+    assert sorted(map(str, run.path.glob("Masked/*.onnx"))) == kept and len(kept) == 2
+    assert status["level"] == {"lesson_num": 1}
+    assert {"Player-0.log", "Player-1.log", "timers.json"} < set(os.listdir(run.path / "run_logs"))
+    assert not run.summary["reproducible"] and not run.summary["reached_target"]
+    assert len(journal("handshake")) == 2
+
+    obs, mask = np.random.default_rng(0).random((5, 11), np.float32), np.ones((5, 10), np.float32)
+    model = onnxruntime.InferenceSession(run.path / "Masked.onnx")
+    (values,) = model.run(
+        ["deterministic_continuous_actions"], {"obs_0": obs, "action_masks": mask}
+    )
+    np.testing.assert_allclose(
+        values, podrace.load(run).act((obs,), mask=mask)["continuous"], atol=1e-5
+    )
+
+    with pytest.raises(podrace.InputError, match=r"already holds a run.* --force"):
+        learn(MASKED, "--env", player, "--run-id", "1e5")
+    more = "--resume", "--set", "behaviors.Masked.max_steps=5000", "--run-id", "1e5"
+    learn(run.path / "configuration.yaml", *more)
+    again = scalars(run.path / "Masked")
+    assert list(again["Environment/Cumulative Reward"]) == [1000, 2000, 3000, 4000, 5000]
+    assert again["Environment/Cumulative Reward"][4000] > 1.25 * rewards[1000]
+    assert again["Environment/Lesson Number/level"][4000] == 1
+    assert len({it["seed"] for it in journal("handshake")}) == 4
+
+    assert podrace.evaluate(run, episodes=11).episodes == 11
+    assert "--num-areas" in str(podrace.explain(run)["changes"])
+    assert "Masked" in podrace.write_report(run).read_text()
+
+    fresh = "--env", player, "--run-id", "next", "--set", "behaviors.Masked.max_steps=1000"
+    started, _ = learn(MASKED, *fresh, "--initialize-from", "1e5")
+    assert (
+        scalars(started.path / "Masked")["Environment/Cumulative Reward"][1000]
+        > 1.25 * rewards[1000]
+    )
+    (started.path / "notes.txt").touch()
+    learn(MASKED, *fresh, "--force", "--set", "behaviors.Masked.hyperparameters.learning_rate=0")
+    assert (
+        scalars(started.path / "Masked")["Environment/Cumulative Reward"][1000]
+        < 1.1 * rewards[1000]
+    )
+    assert (started.path / "notes.txt").exists() and len(
+        [*started.path.glob("Masked/events*")]
+    ) == 1
+
+    playing = python(
+        "-m", "podrace.cli.learn", run.path / "configuration.yaml", "--inference", "--deterministic"
+    )
+    try:
+        assert "Playing" in playing.stdout.readline()
+        assert float(playing.stdout.readline().split()[3]) > 1.25 * rewards[1000]
+    finally:
+        playing.send_signal(signal.SIGINT)
+    assert finish(playing).returncode == 130
+
+
+def test_teams_take_turns_with_poca_and_then_one_is_served_frozen():
+    player = build(game="teams")
+    run, _ = learn(CONFIGS / "teams.yaml", "--env", player, "--seed", 0)
+    rows = run.metrics
+    turns = [row["roles/Goalie/in_turn"] for row in rows]
+    assert np.abs(np.diff(turns)).sum() >= 4
+    assert len(journal("reset")) - 2 in (
+        np.abs(np.diff(turns)).sum(),
+        np.abs(np.diff(turns)).sum() - 1,
+    )
+    for role in ("Striker", "Goalie"):
+        tags = scalars(run.path / role)
+        assert set(tags["Self-play/ELO"].values()) != {1200}
+        assert {"Environment/Group Cumulative Reward", "Losses/Baseline Loss"} < set(tags)
+        entropy = [*tags["Policy/Entropy"].values()]
+        assert entropy[-1] < entropy[0] / 2
+    learned = np.diff([row["roles/Goalie/transitions"] for row in rows])
+    assert not learned[~np.array(turns[:-1], bool)].any()
+
+    striker = yaml.safe_load((CONFIGS / "teams.yaml").read_text())["behaviors"]["Striker"]
+    frozen = "--set", f"roles.Goalie.fixed={run.path}", "--run-id", "alone"
+    alone, _ = learn(
+        {"behaviors": {"Striker": striker | {"max_steps": 1000}}}, "--env", player, *frozen
+    )
+    goalie = alone.summary["roles"]["Goalie"]
+    assert goalie["transitions"] == 0 and goalie["episodes"] > 0
+    assert (
+        alone.episodes
+        and np.mean([it["return"] for it in alone.episodes if it["role"] == "Goalie"]) > 0.5
+    )
+    assert [path.name for path in alone.path.glob("*.onnx")] == ["Striker.onnx"]
+
+
+def late(name):
+    shape = {"observations": [{"vector": 11}], "continuous": 1, "branches": [3, 5, 2], "agents": 8}
+    return build(
+        game="shaped",
+        behaviors=[shape | {"name": "Early"}, shape | {"name": name, "first_step": 220}],
+    )
+
+
+def test_a_late_behavior_takes_the_default_settings_and_its_name_stays_text():
+    run, _ = learn(
+        {"default_settings": SMALL | {"max_steps": 2500}}, "--env", late("../checkpoints")
+    )
+    assert {path.name for path in run.path.glob("*.onnx")} == {
+        "Early.onnx",
+        "..%2Fcheckpoints.onnx",
+    }
+    assert run.summary["roles"]["../checkpoints"]["transitions"] >= 2500
+    assert os.listdir("results") == ["ppo"]
+
+
+def test_a_late_behavior_that_the_file_lacks_ends_the_run_with_its_model_saved():
+    with pytest.raises(
+        podrace.InputError, match="env has Early, Late, and the settings have Early, Lame"
+    ):
+        learn({"behaviors": {"Early": SMALL, "Lame": SMALL}}, "--env", late("Late"))
+    assert Path("results/ppo/Early.onnx").exists() and podrace.load("results/ppo")
+
+
+def test_the_editor_connects_once_and_stopping_it_saves_the_run():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    game = "--game", "masked", "--hybrid", "true", "--fault", "quit", "--fault-at", 200
+    editor = python("-m", "standin", "--mlagents-port", port, "--connect-wait-s", 120, *game)
+    with pytest.raises(EnvStopped, match="The Unity Editor was stopped"):
+        learn(MASKED, "--set", f"env.kwargs.editor_port={port}")
+    finish(editor)
+    assert podrace.Run("results/ppo").summary["status"] == "interrupted"
+    assert Path("results/ppo/Masked.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--num-envs", "2"], "The Editor is one player"),
+        (["--num-envs", "many"], "--num-envs: env_settings.num_envs must be a whole number"),
+        (["--resume"], "no run to resume"),
+        (["--env", "Nothing"], "no Unity build"),
+        (["--initialize-from", "theirs"], "podrace starts only from its own runs"),
+        (["--resume", "--run-id", "theirs"], "podrace starts only from its own runs"),
+        (
+            ["--env", "Player", "--set", "behaviors.Masked.init_path=model.pt"],
+            r"a \.pt file can run code",
+        ),
+        (
+            ["--env", "Player", "--set", "behaviors.Masked=null", "--torch-device", "mps"],
+            "cpu, cuda or cuda:N",
+        ),
+    ],
+)
+def test_bad_flags_are_refused_and_make_no_run(flags, message):
+    build(game="masked")
+    Path("results/theirs/Masked").mkdir(parents=True)
+    Path("results/theirs/Masked/checkpoint.pt").touch()
+    with pytest.raises(podrace.InputError, match=message):
+        learn(MASKED, *flags)
+    assert not [*Path("results").glob("*/config*")]
+
+
+@pytest.mark.long
+def test_ctrl_c_exports_and_podrace_resume_keeps_the_results_up_to_date():
+    Path("trainer.yaml").write_text(
+        yaml.safe_dump({"default_settings": SMALL | {"max_steps": 10**9}})
+    )
+    arguments = "trainer.yaml", "--env", build(game="masked"), "--num-envs", 2, "--workers", 2
+    process = python("-m", "podrace.cli.learn", *arguments, "--set", "rollout.groups=2")
+    wait_until(lambda: any(Path("results").glob("ppo/Masked/*.onnx")))
+    threading.Thread(target=process.send_signal, args=[signal.SIGINT]).start()
+    assert finish(process).returncode == 130
+    model, steps = (
+        Path("results/ppo/Masked.onnx").read_bytes(),
+        podrace.Run("results/ppo").summary["env_steps"],
+    )
+    assert command("resume", "results/ppo", "--steps", steps + 200).returncode == 0
+    assert Path("results/ppo/Masked.onnx").read_bytes() != model
+
+
+@pytest.mark.long
+def test_two_behaviors_that_decide_at_500_to_1_take_turns_and_both_learn():
+    config = yaml.safe_load((CONFIGS / "paced.yaml").read_text())
+    config["behaviors"]["Fast"]["self_play"] = {"save_steps": 2000, "team_change": 5000}
+    config["behaviors"]["Slow"]["self_play"] = {
+        "save_steps": 16,
+        "team_change": 32,
+        "swap_steps": 8,
+    }
+    config["behaviors"]["Slow"]["max_steps"] = 160
+    run, _ = learn(config, "--env", build(game="paced", areas=8), "--seed", 0)
+    roles = run.summary["roles"]
+    assert roles["Fast"]["decisions_per_step"] > 200 * roles["Slow"]["decisions_per_step"]
+    assert min(role["ghost_steps"] for role in roles.values()) > 0
+    cues, free = np.eye(3, dtype=np.float32), np.ones((3, 3))
+    for role in roles:
+        assert podrace.load(run, role=role).act((cues,), mask=free)[
+            "discrete"
+        ].ravel().tolist() == [0, 1, 2]
+
+
+@pytest.mark.long
+def test_scale_varies_an_ml_agents_setting_of_an_ml_agents_file():
+    config = MASKED | {"env_settings": {"env_path": str(build(game="masked"))}}
+    Path("trainer.yaml").write_text(yaml.safe_dump(config))
+    vary = {"behaviors.Masked.hyperparameters.learning_rate": [0.02, 0]}
+    study = podrace.scale(
+        "trainer.yaml", vary=vary, scores=[6], seeds=1, stop={"window": 16}, quiet=True
+    )
+    assert [cell["scores"][0]["reached"] for cell in study["cells"]] == [1, 0]

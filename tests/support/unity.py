@@ -1,0 +1,68 @@
+"""The stand-in player, as an env and under `podrace-learn`."""
+
+from contextlib import closing
+from pathlib import Path
+
+import standin
+import yaml
+
+from podrace.api.progress import Silent
+from podrace.config.layers import python_layer
+from podrace.config.resolve import resolve
+from podrace.envs.pulse import Pulse
+from podrace.envs.source import EnvSource
+from podrace.mlagents.flags import parser
+from podrace.mlagents.learn import learn as start
+from podrace.runs.folder import Run
+from tests.support import ROOT
+
+CONFIGS = ROOT / "standin" / "configs"
+
+
+def build(name="Player", **options):
+    return standin.install(Path.cwd(), name, journal=str(Path("journal").absolute()), **options)
+
+
+def journal(event):
+    return standin.read_journal(Path("journal"), event)
+
+
+def resolved(player, kwargs=(), **settings):
+    env = {"id": f"unity:{player}", "kwargs": dict(kwargs)}
+    return resolve([python_layer("the test", {"env": env, **settings})])
+
+
+def players(player, count=1, kwargs=(), **settings):
+    source = EnvSource.find(resolved(player, kwargs, **settings))
+    return closing(source.open(Pulse(), range(count), 0))
+
+
+class Notes(Silent, list):
+    note = list.append
+
+
+def learn(config, *flags):
+    """Run `podrace-learn` in this process. Returns the run and what it said."""
+    if isinstance(config, dict):
+        Path("trainer.yaml").write_text(yaml.safe_dump(config))
+        config = "trainer.yaml"
+    notes, quiet = Notes(), ["--set", "metrics.report=false"]
+    given = vars(parser().parse_args([*quiet, *map(str, (config, *flags))]))
+    start(given, notes)
+    return Run(Path("results", given.get("checkpoint_settings.run_id", "ppo"))), notes
+
+
+def scalars(folder):
+    """Read TensorBoard's files by their record format: each tag's values, by step."""
+    from tensorboardX.proto.event_pb2 import Event
+
+    found = {}
+    for path in sorted(Path(folder).glob("events.out.tfevents.*")):
+        data = path.read_bytes()
+        while data:
+            size = int.from_bytes(data[:8], "little")
+            event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+            for value in event.summary.value:
+                kind = value.WhichOneof("value")
+                found.setdefault(value.tag, {})[event.step] = getattr(value, kind)
+    return found
