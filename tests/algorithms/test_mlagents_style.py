@@ -138,8 +138,8 @@ def test_entities_are_a_set_and_a_goal_changes_the_weights():
     entities = rng.normal(size=(4, 3)) * [[1], [0], [1], [0]]
     others = [
         entities[[3, 2, 1, 0]],
-        entities + [[0], [0.05], [0], [0]],
-        entities + [[0], [1], [0], [0]],
+        entities + 0.05 * np.eye(4, 1, -1),
+        entities + np.eye(4, 1, -1),
     ]
     obs = np.array([entities, *others]), np.ones((4, 2)), np.zeros((4, 0))
     actions = Policy(blueprint).act(obs)["continuous"]

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import socket
 import threading
@@ -55,7 +54,9 @@ def test_a_run_learns_and_writes_ml_agents_results_then_resumes_plays_and_is_exp
     kept = [it["file_path"] for it in status["Masked"]["checkpoints"]]
     assert sorted(map(str, run.path.glob("Masked/*.onnx"))) == kept and len(kept) == 2
     assert status["level"] == {"lesson_num": 1}
-    assert {"Player-0.log", "Player-1.log", "timers.json"} < set(os.listdir(run.path / "run_logs"))
+    assert {"Player-0.log", "Player-1.log", "timers.json"} < {
+        it.name for it in run.path.glob("run_logs/*")
+    }
     assert not run.summary["reproducible"] and not run.summary["reached_target"]
     assert len(journal("handshake")) == 2
 
@@ -159,7 +160,7 @@ def test_a_late_behavior_takes_the_default_settings_and_its_name_stays_text():
         "..%2Fcheckpoints.onnx",
     }
     assert run.summary["roles"]["../checkpoints"]["transitions"] >= 2500
-    assert os.listdir("results") == ["ppo"]
+    assert [*Path("results").iterdir()] == [run.path]
 
 
 def test_a_late_behavior_that_the_file_lacks_ends_the_run_with_its_model_saved():
