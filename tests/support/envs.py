@@ -340,7 +340,7 @@ class NoisyBandit(gym.Env):
         return self.obs, float(reward), True, False, {}
 
 
-class Dial(gymnasium.Env):
+class Dial(gym.Env):
     """Pays 1 a step, for as many steps as its parameter `length` was at the reset."""
 
     observation_space, action_space = box(4), spaces.Discrete(2)
