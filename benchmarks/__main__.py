@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.harness import ROOT
 
-TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play"
+TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play", "unity"
 ADVICE = "predictions", "watching", "guides", "tuning"
 
 for name in (*TIMED, *ADVICE, "scores", "games"):

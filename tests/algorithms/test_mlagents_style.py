@@ -79,13 +79,11 @@ def test_the_update_is_ml_agents_ppo():
 
     w = flat()
     old, _, old_value = forward(w)
-    target = np.array(
-        [
-            reward[t : t // 5 * 5 + 5] @ (0.99 * 0.95) ** np.arange(len(reward[t : t // 5 * 5 + 5]))
-            for t in ticks
-        ]
-    )
-    advantage = ((target - target.mean()) / target.std())[:, None]
+    values = obs @ w[15:17] + w[17]
+    surprise = reward + 0.99 * values[1:] - values[:-1]
+    ahead = (surprise[t : t // 5 * 5 + 5] for t in ticks)
+    gae = np.array([it @ (0.99 * 0.95) ** np.arange(len(it)) for it in ahead])
+    target, advantage = gae + old_value, ((gae - gae.mean()) / gae.std())[:, None]
 
     def loss(w):
         log_prob, entropy, value = forward(w)

@@ -95,8 +95,15 @@ def test_the_side_channels_carry_settings_and_parameters_out_and_statistics_back
         env.configure({"wind": Sampler("constant", (4.0,))})
         play(env, 1)
 
-    said = str(journal(None))
-    print(said)
+    argv = journal("start")[0]["argv"]
+    assert (argv[:3], argv[-1]) == (["-nographics", "-batchmode", "--mlagents-port"], "a b")
+    engine = {key: value for said in journal("engine") for key, value in said.items()}
+    assert (engine["time_scale"], engine["width"], engine["capture_frame_rate"]) == (7, 300, 60)
+    mass, scale, gaps, *wind = journal("parameter")
+    assert (mass["seed"], mass["min_value"], mass["max_value"]) == (7, 0.5, 2)
+    assert (scale["mean"], scale["st_dev"], gaps["intervals"]) == (1, 0.25, [[0, 1], [4, 6]])
+    assert [said["value"] for said in wind] == [3, 4] and scale["seed"] != gaps["seed"]
+    assert journal("end")[0]["reason"] == "status 400"
     assert len(steps[0].reports["3DBall"].deciding.env) == 24
     assert any(not it.name.startswith("podrace/") for step in steps for it in step.statistics)
 
@@ -182,4 +189,4 @@ def test_check_plays_a_build_and_holds_its_behaviors_against_the_file():
     report = podrace.check("trainer.yaml", steps=100)
     assert report.episodes and report.step_s and report.roles == ["3DBall"]
     assert "The env has 3DBall, and the settings have Ball" in report.problems[0]
-    assert "Unity" not in str(podrace.check(f"unity:{build(fault='nan')}", steps=50).notes)
+    assert "is nan" in podrace.check(f"unity:{build(fault='nan')}", steps=50).problems[0]

@@ -72,5 +72,7 @@ class GhostSeating(Seating):
         census, verdicts, self._census, self._verdicts = self._census, self._verdicts, Counter(), []
         play = super().flush(version, effort)
         return play._replace(
-            seated=frozenset(seated), seat_decisions=dict(census), verdicts=tuple(verdicts)
+            seated=frozenset(seated - {_VACANT, LIVE}),
+            seat_decisions=dict(census),
+            verdicts=tuple(verdicts),
         )

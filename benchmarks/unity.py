@@ -1,0 +1,93 @@
+"""podrace-learn beside the official mlagents-learn, on the same stand-in player and YAML file.
+
+PODRACE_MLAGENTS_PYTHON names the Python of an environment that has mlagents 1.1.0. That trainer
+listens on every interface.
+"""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import standin
+import yaml
+
+from benchmarks.harness import ROOT, print_machine, print_table, spread
+
+SEEDS, SCORE, WIDTHS = range(3), 80.0, (64, 256)
+_LINE = re.compile(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s\. (?:Mean Reward: (-?\d+\.\d+))?")
+
+
+class Summary(NamedTuple):
+    step: int
+    seconds: float
+    reward: float | None
+
+
+def learn(
+    command: list[str], width: int, seed: int, players: int, **changes: object
+) -> list[Summary]:
+    config = yaml.safe_load((ROOT / "standin/configs/ball.yaml").read_text())
+    trainer = config["behaviors"]["3DBall"]
+    trainer["network_settings"]["hidden_units"] = width
+    trainer |= changes
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "trainer.yaml").write_text(yaml.safe_dump(config))
+        flags = ["--env", str(standin.install(Path(folder))), "--num-envs", str(players)]
+        arguments = [*command, "trainer.yaml", "--seed", str(seed), *flags]
+        done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
+    found = _LINE.findall(done.stdout + done.stderr)
+    return [Summary(int(step), float(s), float(r) if r else None) for step, s, r in found]
+
+
+def rate(run: list[Summary]) -> float:
+    """From the second summary, by which both have warmed up."""
+    return (run[-1].step - run[1].step) / (run[-1].seconds - run[1].seconds)
+
+
+def steps_to_score(run: list[Summary]) -> float:
+    return next((it.step for it in run if (it.reward or 0) >= SCORE), float("inf"))
+
+
+def last_reward(run: list[Summary]) -> float:
+    return statistics.fmean([it.reward for it in run if it.reward is not None][-3:])
+
+
+def main() -> None:
+    official = os.environ.get("PODRACE_MLAGENTS_PYTHON")
+    if not official:
+        sys.exit(__doc__)
+    trainers = {
+        "mlagents-learn": [official, "-m", "mlagents.trainers.learn"],
+        "podrace-learn": [sys.executable, "-m", "podrace.cli.learn"],
+    }
+    print_machine()
+    trials, rows = [], []
+    for width in WIDTHS:
+        runs: dict[str, list[list[Summary]]] = {name: [] for name in trainers}
+        for seed in SEEDS:
+            for name, command in trainers.items():
+                runs[name].append(learn(command, width, seed, 1))
+        for name, own in runs.items():
+            ratios = (rate(a) / rate(b) for a, b in zip(own, runs["mlagents-learn"], strict=True))
+            learning = spread(map(steps_to_score, own)), spread(map(last_reward, own), 1)
+            rows.append(
+                [f"2 x {width}", name, spread(map(rate, own)), spread(ratios, 2), *learning]
+            )
+            others = ((2, False), (4, False), (1, True))
+            short = [
+                learn(trainers[name], width, 0, n, threaded=t, max_steps=28_000) for n, t in others
+            ]
+            trials.append([f"2 x {width}", name, *(f"{rate(run):,.0f}" for run in short)])
+    header = ["Network", "Trainer", "Steps/s", "Ratio", f"Steps to {SCORE:g}", "Last reward"]
+    print_table("One player of 12 agents", header, rows)
+    header = ["Network", "Trainer", "2 players", "4 players", "1 player, threaded"]
+    print_table("Steps/s in other layouts, one short run each", header, trials)
+
+
+if __name__ == "__main__":
+    main()
