@@ -1,0 +1,14 @@
+"""The ways in which a player stops."""
+
+
+class Stop(Exception):
+    """The conversation is over, and the process exits with `status`."""
+
+    def __init__(self, reason: str, status: int = 0) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.status = status
+
+
+class ProtocolError(Exception):
+    """The trainer sent something that Unity would refuse or misread."""
