@@ -13,9 +13,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-import standin
 import yaml
 
+import standin
 from benchmarks.harness import ROOT, print_machine, print_table, spread
 
 SEEDS, SCORE, WIDTHS = range(3), 80.0, (64, 256)

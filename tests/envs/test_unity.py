@@ -131,6 +131,7 @@ def test_a_faulty_player_is_named_and_leaves_no_process(options, kwargs, message
     assert not [it for it in psutil.Process().children() if str(Path.cwd()) in str(it.cmdline())]
 
 
+@pytest.mark.long
 def test_a_player_that_hangs_is_replaced_on_another_seed():
     with players(build(fault="hang", fault_once="hung"), kwargs={"timeout_wait": 8}) as env:
         restarts = [restart for step in play(env, 15) for restart in step.restarts]

@@ -114,6 +114,8 @@ def make_plan(
     here = Machine(machine.usable_cpus(), 0.8 * spare_bytes)
     obstacle = _obstacle_to_local(config, devices, fixed)
     possible: list[Name] = ["inline", "central"] if obstacle else ["inline", "central", "local"]
+    if config.env.is_unity and groups == 1 and asked.inference == asked.workers == "auto":
+        packed, inline_because = None, "the players are processes of their own"
     if compiled:
         layout, reason, possible = Layout("compiled", 0), "the env is written in JAX", []
     elif asked.inference == "compiled":

@@ -60,6 +60,12 @@ def suggestions(run: Measured, unity: UnityFacts) -> Iterator[tuple[str, list[st
     else:
         more = flags("num_envs", "rollout.envs", envs * times)
         yield f"Run {envs * times} players", more, with_players(times), False
+    free = min(envs, int(run.facts.machine.cpus - wait.players_cpu))
+    if free > max(1, run.facts.layout.workers):
+        own = shares.get("env", 0.0) - wait.total + shares.get("record", 0.0)
+        gain = 1 / (1 - own * (1 - max(1, run.facts.layout.workers) / free))
+        spread = ["--workers", str(free), "--set", f"rollout.groups={free}"]
+        yield f"Serve the players from {free} workers", spread, gain, False
     each = sum(shares.get(kind, 0.0) for kind in ("learn", "record"))
     areas = flags("num_areas", "env.kwargs.num_areas", 4 * unity.num_areas)
     what = "Four times the training areas in the scene, or from its TrainingAreaReplicator"

@@ -88,7 +88,7 @@ class Players:
         for seat in seats:
             seat.player.dismiss()
         for seat in seats:
-            seat.player.close(politely=True)
+            seat.player.close()
 
     def _launch(self, env: int) -> _Seat:
         return _Seat(Player(self.envs[env], self._build, self._options, self._waiting), Agents(env))

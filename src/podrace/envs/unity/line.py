@@ -1,18 +1,21 @@
-"""The gRPC server that one player calls. It listens on loopback only."""
+"""The gRPC server that one player calls. It listens on loopback only.
+
+It drives grpcio's own binding to the gRPC core, in the thread that steps the env. `grpc.server`
+hands each call between three threads, which costs four times the CPU and five times the wait. That
+binding is not a public API, so the `unity` extra names the versions that it is known in.
+"""
 
 import errno
 import os
 import socket
 import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from queue import Empty, SimpleQueue
+import time
 from typing import Any
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # Starting a player is no fork of ours.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-import grpc
+from grpc._cython import cygrpc
 
 from podrace.core.errors import InputError
 from podrace.envs.unity.messages import METHOD, QUIT, Message
@@ -21,7 +24,10 @@ UNREADABLE = b"\xff"
 """Stands for a call whose message never came whole."""
 _GOODBYE = Message(header={"status": QUIT}).SerializeToString()
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
+_OPTIONS = ("grpc.so_reuseport", 0), ("grpc.http2.bdp_probe", 0), ("grpc.enable_channelz", 0)
+_WINDOW_BYTES = 2**24
 _TRIES = 20
+_CALL, _MESSAGE, _SENT, _STOPPED = "call", "message", "sent", "stopped"
 
 
 class Line:
@@ -29,59 +35,96 @@ class Line:
 
     def __init__(self, port: int | None, max_bytes: int) -> None:
         """With no `port`, the system finds a free one."""
-        self._requests: SimpleQueue[bytes] = SimpleQueue()
-        self._answers: SimpleQueue[bytes] = SimpleQueue()
-        self._peer: str | None = None
-        self._closed = False
-        self._pool = ThreadPoolExecutor(2, "unity")
-        # As a stream, the call reaches the handler even if its message is refused for its size.
-        method = {METHOD[1]: grpc.stream_unary_rpc_method_handler(self._exchange)}
-        handlers = [grpc.method_handlers_generic_handler(METHOD[0], method)]
-        options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", max_bytes)]
+        self._queue = cygrpc.CompletionQueue()
+        self._call: Any = None
+        self._peer: bytes | None = None
+        self._unsent = 0
+        sizes = (
+            ("grpc.max_receive_message_length", max_bytes),
+            ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+        )
         for _ in range(1 if port else _TRIES):
-            self._server = grpc.server(self._pool, handlers, options=options)
             try:
                 self.port, hosts = _find_port(port or 0)
-                for host in hosts:
-                    self._server.add_insecure_port(f"{host}:{self.port}")
-            except (OSError, RuntimeError) as error:
-                problem = getattr(error, "strerror", None) or "Address already in use"
+            except OSError as error:
+                problem = error.strerror
                 continue
+            self._server = cygrpc.Server((*_OPTIONS, *sizes), False)
+            self._server.register_completion_queue(self._queue)
+            bound = [self._server.add_http2_port(f"{it}:{self.port}".encode()) for it in hosts]
             self._server.start()
-            return
+            if all(bound):
+                self._server.request_call(self._queue, self._queue, _CALL)
+                return
+            self._stop()
+            problem = os.strerror(errno.EADDRINUSE)
         raise InputError(
             f"Port {port} cannot be listened on: {problem}. Stop the other trainer. For a build, "
             "choose another --base-port, or give none and free ports are found."
         )
 
     def receive(self, timeout_s: float) -> bytes | None:
-        try:
-            return self._requests.get(timeout=timeout_s)
-        except Empty:
-            return None
+        while (event := self._next_event(timeout_s)) is not None:
+            if event.tag == _CALL and event.success:
+                self._server.request_call(self._queue, self._queue, _CALL)
+                self._accept(event.call, event.call_details.method)
+            elif event.tag == _MESSAGE:
+                message = event.batch_operations[0].message()
+                return UNREADABLE if message is None else message
+        return None
 
     def send(self, answer: bytes) -> None:
-        self._answers.put(answer)
+        call, self._call = self._call, None
+        self._answer(call, answer)
 
-    def say_goodbye(self) -> None:
-        """Answer the call that is waiting, and any later one, by telling the player to quit."""
-        self._closed = True
-        self._answers.put(_GOODBYE)
+    def say_goodbye(self, timeout_s: float) -> bool:
+        """Tell the player to quit, if its call comes in time. Returns whether it did."""
+        if self._call is None and self._peer is not None:
+            self.receive(timeout_s)
+        if self._call is None:
+            return False
+        self.send(_GOODBYE)
+        while self._unsent and self._next_event(timeout_s):
+            pass
+        return True
 
     def close(self) -> None:
-        self.say_goodbye()
-        self._server.stop(grace=0.5).wait(2.0)
-        self._pool.shutdown(wait=False)
+        if self._server is not None:
+            self._stop()
 
-    def _exchange(self, requests: Iterator[bytes], context: Any) -> bytes:
-        self._peer = self._peer or context.peer()
-        if self._closed or context.peer() != self._peer:
-            return _GOODBYE
-        try:
-            self._requests.put(next(requests, UNREADABLE))
-        except grpc.RpcError:
-            self._requests.put(UNREADABLE)
-        return self._answers.get()
+    def _accept(self, call: Any, method: bytes) -> None:
+        """The first to call keeps the line."""
+        self._peer = self._peer or (call.peer() if method == METHOD else None)
+        if call.peer() != self._peer or self._call is not None:
+            self._answer(call, _GOODBYE)
+        else:
+            self._call = call
+            call.start_server_batch((cygrpc.ReceiveMessageOperation(0),), _MESSAGE)
+
+    def _answer(self, call: Any, answer: bytes) -> None:
+        operations = (
+            cygrpc.SendInitialMetadataOperation(None, 0),
+            cygrpc.SendMessageOperation(answer, 0),
+            cygrpc.SendStatusFromServerOperation(None, cygrpc.StatusCode.ok, b"", 0),
+            cygrpc.ReceiveCloseOnServerOperation(0),
+        )
+        self._unsent += call.start_server_batch(operations, _SENT) == cygrpc.CallError.ok
+
+    def _next_event(self, timeout_s: float) -> Any:
+        event = self._queue.poll(time.time() + timeout_s)
+        if event.completion_type != cygrpc.CompletionType.operation_complete:
+            return None
+        self._unsent -= event.tag == _SENT
+        return event
+
+    def _stop(self) -> None:
+        server, self._server, self._call = self._server, None, None
+        server.shutdown(self._queue, _STOPPED)
+        server.cancel_all_calls()
+        while (event := self._next_event(5.0)) is not None and event.tag != _STOPPED:
+            event = None  # The server stops only once no call is held.
+        while self._next_event(0.0):
+            pass
 
 
 def _find_port(port: int) -> tuple[int, list[str]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
+METHOD = b"/communicator_objects.UnityToExternalProto/Exchange"
 VERSION = "1.5.0"
 OK, QUIT = 200, 400
 """A header's status."""

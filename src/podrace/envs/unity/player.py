@@ -21,7 +21,7 @@ from podrace.envs.unity.line import UNREADABLE, Line
 from podrace.envs.unity.messages import Message
 
 _NAP_S = 0.1
-_QUIT_S = 10.0
+_GOODBYE_S, _QUIT_S = 1.0, 10.0
 _LOG_TAIL_BYTES = 1500
 
 
@@ -44,7 +44,7 @@ class Player:
         self._line = Line(port, options.max_message_mb * 10**6)
         self._process: psutil.Popen | None = None
         self._scratch = contextlib.ExitStack()
-        self._greeted = False
+        self._greeted = self._dismissed = False
         try:
             if build is None:
                 print(f"Listening on port {port}. Press Play in the Unity Editor.", file=sys.stderr)
@@ -112,13 +112,16 @@ class Player:
         return 0.0
 
     def dismiss(self) -> None:
-        self._line.say_goodbye()
+        """Tell it to quit, so that `close` can wait for that in place of killing it."""
+        if self._dismissed:
+            return
+        alive = self._process is None or self._process.poll() is None
+        self._dismissed = alive and self._line.say_goodbye(_GOODBYE_S)
 
-    def close(self, *, politely: bool = False) -> None:
-        self.dismiss()
+    def close(self) -> None:
         process, self._process = self._process, None
         try:
-            if process is not None and politely and self._greeted:
+            if process is not None and self._dismissed:
                 with contextlib.suppress(psutil.TimeoutExpired):
                     process.wait(min(_QUIT_S, self._options.timeout_wait))
         finally:
@@ -129,6 +132,7 @@ class Player:
                     process.kill()
                 process.wait()
             self._line.close()
+            self._dismissed = True
             self._scratch.close()
 
     def _launch(self, number: int, build: Path) -> None:
