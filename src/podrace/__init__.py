@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from podrace.api.assessment import Evaluation
     from podrace.api.checking import check
     from podrace.api.explaining import explain, write_report
+    from podrace.api.exporting import export_onnx
     from podrace.api.progress import Progress
     from podrace.api.training import resume, train
     from podrace.api.using import evaluate, load
@@ -34,6 +35,7 @@ __all__ = [
     "check",
     "evaluate",
     "explain",
+    "export_onnx",
     "load",
     "resume",
     "scale",
@@ -46,6 +48,7 @@ _HOMES = {
     "api.assessment": ("Evaluation",),
     "api.checking": ("check",),
     "api.explaining": ("explain", "write_report"),
+    "api.exporting": ("export_onnx",),
     "api.progress": ("Progress",),
     "api.training": ("resume", "train"),
     "api.using": ("evaluate", "load"),

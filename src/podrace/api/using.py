@@ -14,9 +14,8 @@ from podrace.api.players import find_opponents, fixed_players
 from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.config.layers import Layer, python_layer
 from podrace.config.resolve import resolve
-from podrace.config.schema import NetworkConfig
+from podrace.config.stored import stored_network
 from podrace.core.errors import InputError
-from podrace.core.references import is_loaded
 from podrace.core.seeding import Streams
 from podrace.core.steps import teams_of
 from podrace.envs.hosts import InProcess
@@ -50,16 +49,9 @@ def load(
     saved, _ = open_checkpoint(path, checkpoint)
     role = saved.role(role)
     spec, state, settings = saved.roles[role]
-    if (custom := settings["custom"]) is not None:
-        if network is None and not is_loaded(custom["id"]):
-            raise InputError(
-                f"This policy uses the network {custom['id']}, and loading runs no code unasked. "
-                "Pass network=, with that reference or the class."
-            )
-        given = {} if network is None else network if isinstance(network, dict) else {"id": network}
-        settings = settings | {"custom": custom | given}
+    config = stored_network(settings, network)
     start_jax()
-    return Policy(Blueprint(role, spec, NetworkConfig.model_validate(settings), 0), state.weights)
+    return Policy(Blueprint(role, spec, config, 0), state.weights)
 
 
 def evaluate(

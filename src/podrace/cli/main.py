@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import podrace
-from podrace.cli import analysis
+from podrace.cli import analysis, exporting
 from podrace.cli.options import (
     Assignments,
     Json,
@@ -161,6 +161,7 @@ def check(
     raise typer.Exit(0 if report.ok else 1)
 
 
+app.command()(exporting.export)
 for _command in (analysis.explain, analysis.report, analysis.scale, analysis.tune):
     app.command()(_command)
 

@@ -24,7 +24,7 @@ class ActionDecoder:
                     slice(continuous, continuous + leaf.size),
                     continuous + leaf.size,
                 )
-                self._leaves.append((leaf, columns, _centre_and_scale(leaf)))
+                self._leaves.append((leaf, columns, centre_and_scale(leaf)))
             else:
                 columns, discrete = slice(discrete, discrete + leaf.size), discrete + leaf.size
                 self._leaves.append((leaf, columns, None))
@@ -54,7 +54,7 @@ class ActionDecoder:
         return sampled
 
 
-def _centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
+def centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
     unbounded = 1e30 if leaf.dtype.kind == "f" else 2**31 - 1  # A type's own limit is no bound.
     has_low, has_high = (np.abs(bound.astype(float)) < unbounded for bound in (leaf.low, leaf.high))
     low, high = np.where(has_low, leaf.low, 0).astype(float), np.where(has_high, leaf.high, 0)

@@ -108,9 +108,14 @@ class Reader:
 
 def pixels(image: Image, stored: Array) -> Float[Array, "B H W C"]:
     """Put the channels last, and scale by the space's upper bound."""
-    high = float(image.leaf.high.max())
     ordered = stored.transpose(0, *(axis + 1 for axis in image.axes)).reshape(-1, *image.shape)
-    return ordered.astype(jnp.float32) * (1 / high if 0 < high < 1e30 else 1.0)
+    return ordered.astype(jnp.float32) * (1 / pixel_range(image.leaf))
+
+
+def pixel_range(leaf: Leaf) -> float:
+    """Return the value that stands for a full pixel."""
+    high = float(leaf.high.max())
+    return high if 0 < high < 1e30 else 1.0
 
 
 def _one_hot(leaf: Leaf, values: Array) -> Float[Array, "B _"]:

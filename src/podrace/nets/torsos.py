@@ -85,7 +85,9 @@ class CustomTorso(eqx.Module):
     """A user's Equinox module, which maps one observation to one row of features."""
 
     weights: Any
-    apply: Callable[[Any, Features], Array] = eqx.field(static=True)
+    module: Callable[[Any], Any] = eqx.field(static=True)
+    """Puts the module together again from weights."""
+    reader: Reader = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
     def __init__(self, reader: Reader, custom: Call, rng: np.random.Generator) -> None:
@@ -106,15 +108,12 @@ class CustomTorso(eqx.Module):
                 f"network.custom: {custom.label} must make an Equinox module with weights, which "
                 f"maps one observation to a 1-D array of features. It gave {output}."
             )
-
-        def apply(weights: Any, features: Features) -> Array:
-            return jax.vmap(eqx.combine(weights, rest))(reader.nested(features))
-
-        self.weights, self.apply = jax.tree.map(np.asarray, weights), apply
+        self.weights, self.reader = jax.tree.map(np.asarray, weights), reader
+        self.module = lambda weights: eqx.combine(weights, rest)
         self.width = output.shape[0]  # type: ignore[union-attr]
 
     def __call__(self, features: Features) -> Float[Array, "B H"]:
-        return self.apply(self.weights, features)
+        return jax.vmap(self.module(self.weights))(self.reader.nested(features))
 
 
 def make_torso(
