@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import podrace
-from podrace.cli import analysis
+from podrace.cli import analysis, exporting
 from podrace.cli.options import (
     Assignments,
     Json,
@@ -160,6 +160,7 @@ def check(
     raise typer.Exit(0 if report.ok else 1)
 
 
+app.command()(exporting.export)
 for _command in (analysis.explain, analysis.report, analysis.scale, analysis.tune):
     app.command()(_command)
 
