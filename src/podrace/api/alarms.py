@@ -45,7 +45,12 @@ class Alarms:
         for role, spec in collected.roles.items():
             if role not in self._roles and role not in self._plan.fixed:
                 setting = self._plan.envs, self._workers, self._rivals
-                self._roles[role] = RoleWatch(spec, *setting, self._saved["roles"].get(role))
+                saved, algorithm = (
+                    self._saved["roles"].get(role),
+                    self._plan.config.algorithm_of(role),
+                )
+                replays = hasattr(algorithm, "replay_size")
+                self._roles[role] = RoleWatch(spec, *setting, saved, replays=replays)
         for role, watch in self._roles.items():
             played = collected.transitions.get(role), collected.episodes.get(role)
             self._found += [(role, alarm) for alarm in watch.played(*played, env_steps)]

@@ -10,6 +10,7 @@ from podrace.envs.source import EnvSource
 
 _PLAYERS_IN_A_GROUP = 8
 _SHORTEST_ROUND = 4
+_REPLAY_SETTINGS = "algorithm.replay_size, which ML-Agents' files call buffer_size"
 
 
 def envs_and_groups(config: Config, width: int = 1) -> tuple[int, int]:
@@ -71,6 +72,7 @@ def refuse_if_too_big(resolved: Resolved, needs: Footprint, envs_bytes: float) -
         "rollout.length": (needs.rollout_bytes, "the rollout", "rollout.envs or rollout.length"),
         "rollout.envs": (envs_bytes, "the envs", "rollout.envs"),
         "network.hidden": (needs.network_bytes, "the networks", "network.hidden"),
+        "algorithm.replay_size": (needs.replay_bytes, "the replay", _REPLAY_SETTINGS),
     }
     needed, free = sum(size for size, _, _ in parts.values()), machine.available_memory()
     if needed > free:

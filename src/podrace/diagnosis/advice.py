@@ -162,7 +162,13 @@ def _learning(run: Measured) -> Iterator[Change]:
         if epochs := work.epochs // 2:
             to = work._replace(epochs=epochs)
             yield change("Halve the epochs", role, to, f"algorithm.epochs={epochs}")
-        if 0 < work.minibatch_size < work.batch_size:
+        if ratio := work.updates_per_transition / 2:
+            to = work._replace(updates_per_transition=ratio)
+            yield change("Halve the updates", role, to, f"algorithm.updates_per_transition={ratio}")
+            if work.actor_every == 1:
+                to = work._replace(actor_every=2)
+                yield change("Train the actor half as often", role, to, "algorithm.actor_every=2")
+        elif 0 < work.minibatch_size < work.batch_size:
             size = min(work.batch_size, max(256, _MORE * work.minibatch_size))
             to = work._replace(minibatch_size=size)
             yield change("Use larger minibatches", role, to, f"algorithm.minibatch_size={size}")

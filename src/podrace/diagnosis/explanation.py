@@ -8,6 +8,7 @@ from podrace.diagnosis import causes, shares
 from podrace.diagnosis.advice import WORTHWHILE, Change, advise
 from podrace.diagnosis.measured import Measured
 from podrace.diagnosis.profile import Profile
+from podrace.diagnosis.samples import suggest_sac
 
 _FEW_ROUNDS, _FEW_SECONDS = 5, 1.0
 NOTHING_HELPS = f"No setting would gain {WORTHWHILE - 1:.0%} on this machine."
@@ -55,7 +56,12 @@ def explain(profile: Profile | None, unknown: Sequence[str]) -> dict[str, Any]:
         "steps_per_second": sums.env_steps / sums.seconds,
         "time_shares": profile.time_shares,
         "roles": _decisions(run),
-        "findings": [*(it.text for it in others), *_start_up(profile), *_batches(profile)],
+        "findings": [
+            *(it.text for it in others),
+            *suggest_sac(run),
+            *_start_up(profile),
+            *_batches(profile),
+        ],
         "changes": [it._asdict() for it in changes],
     }
 
@@ -101,6 +107,8 @@ def _start_up(profile: Profile) -> Iterator[str]:
 def _batches(profile: Profile) -> Iterator[str]:
     """Updates to a score go as 1 + noise / batch, and samples as 1 + batch / noise."""
     for role, work in profile.facts.roles.items():
+        if work.updates_per_transition:
+            continue
         batch, noise = work.batch_size, profile.of_role(role, "learn/noise_scale")
         whose = f" of {role}" * (len(profile.facts.roles) > 1)
         if not noise:

@@ -39,6 +39,9 @@ class RoleWork(NamedTuple):
     minibatch_size: int
     """0 where the algorithm has none."""
     batch_size: int
+    updates_per_transition: float = 0.0
+    """0 where the algorithm has no replay."""
+    actor_every: int = 1
 
 
 class UnityFacts(NamedTuple):
@@ -95,6 +98,8 @@ def from_settings(
             getattr(algorithm, "epochs", None) or 1,
             getattr(algorithm, "minibatch_size", None) or 0,
             getattr(algorithm, "batch_size", None) or usual_batch,
+            getattr(algorithm, "updates_per_transition", 0.0),
+            getattr(algorithm, "actor_every", 1),
         )
     plain = isinstance(env.id, str) and not (env.kwargs or env.wrappers or env.max_episode_steps)
     twin = NATIVE_TWINS.get(env.label) if plain else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+from podrace.config.algorithms import SACConfig
 from podrace.config.images import find_images
 from podrace.config.schema import Config, NetworkConfig
 from podrace.core.spaces import RoleSpec
@@ -22,6 +23,7 @@ class Footprint(NamedTuple):
     learning_flops: float
     rollout_bytes: float
     network_bytes: float
+    replay_bytes: float = 0
 
 
 class NetworkSize(NamedTuple):
@@ -66,7 +68,7 @@ def footprint(
 ) -> Footprint:
     """Estimate for each role's crowd deciding in each env step. No roles give a lower bound."""
     in_flight, round_steps = config.rollout.most_lag + 1, envs * config.rollout.length
-    weights = inference = learning = 0
+    weights = inference = learning = replay_bytes = 0
     rollout_bytes = 0 if specs else round_steps * _BOOKKEEPING_BYTES
     for role, spec in specs.items():
         network, algorithm = config.network_of(role), config.algorithm_of(role)
@@ -77,12 +79,28 @@ def footprint(
         inference += crowd * size.acting_flops
         if config.role(role).fixed:
             continue
-        learning += crowd * size.judging_flops * (1 + 3 * getattr(algorithm, "epochs", 1))
+        passes = 1 + 3 * getattr(algorithm, "epochs", 1)
+        if isinstance(algorithm, SACConfig):
+            rows = algorithm.updates_per_transition * algorithm.minibatch_size
+            passes = rows * replayed_passes(algorithm.actor_every)
+            replay_bytes += algorithm.replay_size * replay_row_bytes(network, spec)
+            weights += size.weights
+        learning += crowd * size.judging_flops * passes
         transition_bytes = in_flight * (seen * spec.observation_bytes + 4 * network.state_size)
         transition_bytes += _BOOKKEEPING_BYTES + size.working_bytes
         batch_size = getattr(algorithm, "batch_size", None) or 0
         rollout_bytes += max(crowd * round_steps, batch_size) * transition_bytes
-    return Footprint(inference, learning, rollout_bytes, 40 * weights)
+    return Footprint(inference, learning, rollout_bytes, 40 * weights, replay_bytes)
+
+
+def replayed_passes(actor_every: int) -> float:
+    """Return SAC's arithmetic on one row, in forward passes through the actor and one critic."""
+    return (9 + 7 / actor_every) / 2
+
+
+def replay_row_bytes(network: NetworkConfig, spec: RoleSpec) -> int:
+    """An observation, its memory and action, a reward, a link and two flags."""
+    return spec.observation_bytes + 4 * (network.state_size + spec.action_dims) + 10
 
 
 def _weights(*widths: int) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from podrace.diagnosis.facts import RoleWork
+from podrace.diagnosis.footprint import replayed_passes
 from podrace.diagnosis.profile import Profile
 
 
@@ -33,17 +34,27 @@ class Split(NamedTuple):
 
 def split(profile: Profile, changed: Mapping[str, RoleWork] | None = None) -> Split:
     """Return the parts of all roles' learning, in proportion to what each has learned from."""
-    rates = _CPU if profile.facts.devices.learners_on_cpu else _ACCELERATOR
     arithmetic = steps = rows = 0.0
     for role, work in (profile.facts.roles | dict(changed or {})).items():
-        count, network = profile.of_role(role, "transitions") or 1, work.network
-        one_pass = network.judging_flops * rates.flop_s + network.units * rates.unit_s
-        per_epoch = max(1, work.batch_size // (work.minibatch_size or work.batch_size))
-        step_s = rates.step_s + network.weights * rates.weight_s
-        arithmetic += count * one_pass * (1 + 3 * work.epochs)
-        steps += count * step_s * work.epochs * per_epoch / work.batch_size
-        rows += count * rates.row_s
+        count, each = profile.of_role(role, "transitions") or 1, of_transition(profile, work)
+        arithmetic += count * each.arithmetic
+        steps += count * each.steps
+        rows += count * each.rows
     return Split(arithmetic, steps, rows)
+
+
+def of_transition(profile: Profile, work: RoleWork) -> Split:
+    """Return about the seconds that learning from one transition takes."""
+    rates, network = _CPU if profile.facts.devices.learners_on_cpu else _ACCELERATOR, work.network
+    one_pass = network.judging_flops * rates.flop_s + network.units * rates.unit_s
+    step_s = rates.step_s + network.weights * rates.weight_s
+    if ratio := work.updates_per_transition:
+        rows = ratio * work.minibatch_size
+        arithmetic = rows * one_pass * replayed_passes(work.actor_every)
+        return Split(arithmetic, ratio * step_s * (1 + 1 / work.actor_every), rows * rates.row_s)
+    per_epoch = max(1, work.batch_size // (work.minibatch_size or work.batch_size))
+    steps = step_s * work.epochs * per_epoch / work.batch_size
+    return Split(one_pass * (1 + 3 * work.epochs), steps, rates.row_s)
 
 
 def share_left(profile: Profile, role: str, changed: RoleWork) -> float:

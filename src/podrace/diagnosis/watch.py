@@ -14,6 +14,8 @@ from podrace.core.transitions import Episodes, Transitions
 from podrace.diagnosis.watch_returns import Alarm, Collapse, OddWorker, SuspectReset
 
 _QUIET_STEPS = 5000
+_REPLAYED_UPDATE = 2048
+"""A learner with a replay updates all the time, so this many transitions count as one update."""
 _STALEST_UPDATES = 8
 """The decoupled objective is known to hold up to about here (arXiv:2110.00641)."""
 _NARROW_NORMAL = 0.5 * math.log(2 * math.pi * math.e * 0.01**2)
@@ -53,8 +55,16 @@ class RoleWatch:
     """Against `rivals` that learn too, a falling return is no fault."""
 
     def __init__(
-        self, spec: RoleSpec, envs: int, workers: Sequence[range], rivals: bool, saved: Any
+        self,
+        spec: RoleSpec,
+        envs: int,
+        workers: Sequence[range],
+        rivals: bool,
+        saved: Any,
+        *,
+        replays: bool = False,
     ) -> None:
+        self._replays, self._unjudged = replays, 0
         self._decode, self._collapse = ActionDecoder(spec), Collapse(envs, saved)
         self._of_episodes: list[Collapse | SuspectReset | OddWorker] = [SuspectReset(envs)]
         self._of_episodes += [] if rivals else [self._collapse]
@@ -75,6 +85,7 @@ class RoleWatch:
         """`env_steps` are those learned from by the weights that played."""
         if transitions:
             self._rounds += 1
+            self._unjudged += len(transitions)
             self._rewards.add(transitions.reward)
             some = self._decode(transitions.action[:: 1 + len(transitions) // 256])
             self._actions.add(np.hstack([it.reshape(len(it), -1) for it in some.values()]))
@@ -86,14 +97,17 @@ class RoleWatch:
             yield from filter(None, found)
 
     def learned(self, metrics: Mapping[str, float], env_steps: int) -> Iterator[Alarm]:
-        self._updates += 1
+        if self._replays and self._unjudged < _REPLAYED_UPDATE:
+            return
+        self._updates, self._unjudged = self._updates + 1, 0
         yield from self._constants(env_steps)
         entropy, kl = metrics.get("entropy", math.inf), metrics.get("kl", 0.0)
         if self._certain.add(entropy < self._no_entropy, env_steps):
+            setting = "discrete_entropy or continuous_entropy" if self._replays else "entropy_coef"
             yield Alarm(
                 "entropy_gone",
                 f"The policy has stopped exploring: its entropy is {entropy:.2g}.",
-                "Unless the task is solved, raise algorithm.entropy_coef.",
+                f"Unless the task is solved, raise algorithm.{setting}.",
                 self._certain.since,
             )
         usual = statistics.median(self._kls or [0.0])

@@ -13,6 +13,8 @@ _REACH = {
     "algorithm.entropy_coef": (-4, 1),
     "algorithm.epochs": (-2, 1),
     "algorithm.minibatch_size": (-2, 2),
+    "algorithm.updates_per_transition": (-3, 1),
+    "algorithm.target_rate": (0, 3),
     "rollout.envs": (-2, 2),
     "rollout.length": (-3, 1),
     "rollout.lag": (0, 1),
@@ -22,6 +24,7 @@ _REACH = {
 """Discounts double their distance from 1. Lag 0 goes to 1, and `auto` workers to 0."""
 
 _BOLDER = {"algorithm.learning_rate": 1, "algorithm.entropy_coef": -4}
+_BOLDER |= {"algorithm.updates_per_transition": -1, "algorithm.target_rate": 2}
 _NEARER = {"algorithm.gamma": 1, "algorithm.gae_lambda": 1}
 _GUESSES = (
     _BOLDER | {"rollout.envs": 2, "rollout.length": -2, "algorithm.minibatch_size": 1},
@@ -63,5 +66,5 @@ def _moved(name: str, start: Any, factor: float) -> Any:
     if name.endswith(("gamma", "gae_lambda")):
         return round(max(0.0, 1 - (1 - start) * factor), 6)
     if isinstance(start, float):
-        return start * factor
+        return min(start * factor, 1.0) if name.endswith("target_rate") else start * factor
     return 0 if name == "layout.workers" else max(1, round(start * factor))

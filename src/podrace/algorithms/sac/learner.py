@@ -15,7 +15,8 @@ from podrace.algorithms.sac.update import ADAM, Batch, State, Update
 from podrace.algorithms.setup import LearnerSetup
 from podrace.algorithms.sharding import Learners
 from podrace.config.algorithms import SACConfig
-from podrace.core.errors import NonFiniteError
+from podrace.core import machine
+from podrace.core.errors import InputError, NonFiniteError, format_bytes
 from podrace.core.learner import Clock, Column, LearnerState
 from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.transitions import Transitions
@@ -120,7 +121,15 @@ class SAC:
 
     def _new_replay(self) -> Replay:
         like, dims = self._blueprint.empty(1), self._blueprint.spec.action_dims
-        return Replay(self.settings.replay_size, like, dims, self._length)
+        rows = self.settings.replay_size
+        # The plan has checked this already, unless the role appeared after the start.
+        needed = rows * (sum(it.nbytes for it in like.values()) + 4 * dims)
+        if needed > (free := machine.available_memory()):
+            raise InputError(
+                f"The replay of role {self._blueprint.role!r} needs {format_bytes(needed)}, and "
+                f"{format_bytes(free)} is free. Lower its algorithm.replay_size."
+            )
+        return Replay(rows, like, dims, self._length)
 
     def _set_state(self, state: State) -> None:
         self._state: State = jax.device_put(state, self._learners.everywhere)
