@@ -107,8 +107,9 @@ def speed(options: argparse.Namespace) -> None:
 
 def _swing_up(name: str, candidate: int, seed: int, step_s: float) -> Any:
     """Train on the FMU until the last two episodes of every env average -200."""
-    from benchmarks import fmu
     from examples.fmu.build import build
+
+    from benchmarks import fmu
 
     algorithm, length, lag = CANDIDATES[name][candidate]
     with tempfile.TemporaryDirectory() as folder:
@@ -141,7 +142,7 @@ def simulator(options: argparse.Namespace) -> None:
 
 
 def tuning(options: argparse.Namespace) -> None:
-    """Try every candidate with a step that costs nothing, on seeds that `simulator` does not use."""
+    """Try every candidate with steps that cost nothing, on seeds that `simulator` does not use."""
     rows = []
     for name, candidates in CANDIDATES.items():
         for index in range(len(candidates)) if options.only in name else ():

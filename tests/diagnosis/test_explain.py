@@ -200,3 +200,19 @@ def test_every_native_twin_exists():
 
     known = {"envpool": envpool.list_all_envs(), "jax": _OWN}
     assert all(env in known[kind] and gymnasium.spec(env) for env, kind in NATIVE_TWINS.items())
+
+
+def test_sac_is_suggested_where_a_slow_env_dominates_and_has_advice_of_its_own():
+    def suggestions(*threads, **settings):
+        return [it for it in explained(*threads, **settings)["findings"] if "SAC" in it]
+
+    slow = thread("main", env=2.0, learn=0.01)
+    assert "updates_per_transition=1 " in suggestions(slow)[0]
+    assert not suggestions(slow, algorithm="sac")
+    assert not suggestions(thread("main", env=0.002, learn=0.0005))
+    assert not suggestions(thread("main", env=0.5, learn=2.0))
+
+    learning = explained(thread("main", env=0.01, learn=2.0), algorithm="sac")
+    assert change_with(learning, "updates_per_transition=0.5")["speedup"] == pytest.approx(2, 0.05)
+    assert not any("minibatch" in str(it["flags"]) for it in learning["changes"])
+    assert not any("gradient noise" in it for it in learning["findings"])

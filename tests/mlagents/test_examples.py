@@ -29,7 +29,9 @@ SHAPES = {
 }
 CONTINUOUS = ("3DBall", "3DBallHard", "Crawler", "Walker", "Worm")
 FILES = sorted(SHARED.glob("mlagents/configs/*/*.yaml"))
-FILES = [it for it in FILES if it.parent.name in ("ppo", "poca") and "Pyramids" not in it.name]
+FILES = [
+    it for it in FILES if it.parent.name in ("ppo", "poca", "sac") and "Pyramids" not in it.name
+]
 
 
 def shape(name):

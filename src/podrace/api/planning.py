@@ -14,10 +14,12 @@ from podrace.api.players import Opponent, find_opponents, fixed_players, startin
 from podrace.config.resolve import Resolved
 from podrace.config.schema import Config
 from podrace.core import machine
+from podrace.core.actions import known_bounds
 from podrace.core.errors import InputError
 from podrace.core.lineup import Contestant, Saved, Scripted
 from podrace.core.references import in_running_script
 from podrace.core.seeding import Streams
+from podrace.core.spaces import RoleSpec
 from podrace.diagnosis.cost import Layout, Machine, Name, Workload, choose
 from podrace.diagnosis.facts import Facts, from_settings
 from podrace.diagnosis.footprint import footprint
@@ -81,6 +83,7 @@ def make_plan(
     fixed = fixed_players(resolved, probe.roles, resumed)
     starts = {} if resumed else starting_weights(resolved, probe.roles)
     learning = probe.roles.keys() - fixed.keys()
+    _refuse_squashing_without_bounds(resolved, {role: probe.roles[role] for role in learning})
     opponents = find_opponents(resolved, *cast, learning) if config.eval.every_steps else []
     envs, groups, instances = sizing.sizes(resolved, source, probe)
     filled = {"envs": envs, "groups": groups, "length": sizing.round_length(config, envs, probe)}
@@ -147,6 +150,19 @@ def make_plan(
     )
     placed = devices, layout, reason, facts, warnings
     return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents)
+
+
+def _refuse_squashing_without_bounds(resolved: Resolved, specs: Mapping[str, RoleSpec]) -> None:
+    for role, spec in specs.items():
+        open_ended = [
+            leaf for leaf in spec.action if not all(it.all() for it in known_bounds(leaf))
+        ]
+        if open_ended and resolved.config.network_of(role).squash:
+            raise resolved.error(
+                "algorithm.name",
+                f"action{open_ended[0].name} lacks a bound, and network.squash keeps actions between "
+                "two. Give its space both, or set network.squash to false.",
+            )
 
 
 def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:

@@ -54,9 +54,15 @@ class ActionDecoder:
         return sampled
 
 
-def centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
+def known_bounds(leaf: Leaf) -> tuple[Array, Array]:
+    """Return where it has a lower bound, and where an upper one."""
     unbounded = 1e30 if leaf.dtype.kind == "f" else 2**31 - 1  # A type's own limit is no bound.
     has_low, has_high = (np.abs(bound.astype(float)) < unbounded for bound in (leaf.low, leaf.high))
+    return has_low, has_high
+
+
+def centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
+    has_low, has_high = known_bounds(leaf)
     low, high = np.where(has_low, leaf.low, 0).astype(float), np.where(has_high, leaf.high, 0)
     centre = np.select(
         [has_low & has_high, has_low, has_high], [(low + high) / 2, low + 1, high - 1.0]

@@ -8,6 +8,7 @@ from podrace.core.actions import centre_and_scale
 from podrace.core.spaces import Leaf
 from podrace.export.graph import Rows, join
 from podrace.export.layers import dense
+from podrace.nets.distributions import LOG_STD_RANGE
 from podrace.nets.networks import Actor
 
 _ILLEGAL = -1e30
@@ -31,13 +32,20 @@ def action_head(actor: Actor, hidden: Rows, mask: Rows | None) -> tuple[Actions,
     if logits:
         choices = _categorical(actor.choices, output.slice(0, logits), mask)
     if output.shape[0] > logits:
-        values = _gaussian(actor, output.slice(logits, output.shape[0]))
+        continuous = _squashed if actor.squashed else _gaussian
+        values = continuous(actor, output.slice(logits, output.shape[0]))
     return Actions(choices[0], values[0]), Actions(choices[1], values[1])
 
 
 def _gaussian(actor: Actor, output: Rows) -> tuple[Rows, Rows]:
     mean = output if actor.reach == 1 else output / actor.reach
     return mean, mean + mean.op("RandomNormalLike") * np.exp(actor.log_std)
+
+
+def _squashed(actor: Actor, output: Rows) -> tuple[Rows, Rows]:
+    mean, spread = output.split((actor.squashed, actor.squashed))
+    deviation = (spread + actor.log_std).clip(*LOG_STD_RANGE).op("Exp")
+    return mean.op("Tanh"), (mean + mean.op("RandomNormalLike") * deviation).op("Tanh")
 
 
 def _categorical(sizes: tuple[int, ...], logits: Rows, mask: Rows | None) -> tuple[Rows, Rows]:

@@ -28,6 +28,14 @@ _LEARNER_TAGS = {
     "value": "Policy/Extrinsic Value Estimate",
     "baseline": "Policy/Extrinsic Baseline Estimate",
 }
+_SAC_TAGS = _LEARNER_TAGS | {
+    "policy_loss": "Losses/Policy Loss",
+    "q1_loss": "Losses/Q1 Loss",
+    "q2_loss": "Losses/Q2 Loss",
+    "value": "Policy/Extrinsic Value",
+    "discrete_temperature": "Policy/Discrete Entropy Coeff",
+    "continuous_temperature": "Policy/Continuous Entropy Coeff",
+}
 _SCHEDULE_TAGS = {"clip_range": "Policy/Epsilon", "entropy_coef": "Policy/Beta"}
 
 Values = dict[str, float | Sequence[float]]
@@ -36,7 +44,9 @@ Values = dict[str, float | Sequence[float]]
 class Summary:
     def __init__(self, role: str, spec: RoleSpec, algorithm: Any) -> None:
         self._role, self._algorithm = role, algorithm
-        self._entropy_offset = math.log(MLAGENTS_REACH) * bool(spec.continuous)
+        sac = algorithm.name == "sac"
+        self._tags = _SAC_TAGS if sac else _LEARNER_TAGS
+        self._entropy_offset = math.log(MLAGENTS_REACH) * bool(spec.continuous and not sac)
         """ML-Agents measures a continuous action before it scales it."""
         self._gathered: dict[str, list[float]] = defaultdict(list)
         self._latest: dict[str, float] = {}
@@ -44,7 +54,7 @@ class Summary:
 
     def add(self, news: RoundNews) -> None:
         gathered, prefix = self._gathered, f"roles/{self._role}/"
-        for name, tag in _LEARNER_TAGS.items():
+        for name, tag in self._tags.items():
             if (value := news.metrics.get(f"{prefix}learn/{name}")) is not None:
                 gathered[tag].append(value + self._entropy_offset * (name == "entropy"))
         if episodes := news.episodes.get(self._role):

@@ -76,15 +76,18 @@ class Policy:
         action = self.spec.action.nest(parts)
         return (action, state[select].copy()) if self.recurrent else action
 
-    def value(self, obs: Any, state: Any = None) -> Any:
-        """Return the critic's estimate of the discounted return, in the env's own reward units."""
+    def value(self, obs: Any, state: Any = None, mask: Any = None) -> Any:
+        """Return the critic's estimate of the discounted return, in the env's own reward units.
+
+        SAC's includes its later entropy bonuses, and needs the `mask` if `act` does.
+        """
         if self._valuing is None:
             if any(name.startswith("valuing.critic.attention.") for name in self._weights):
                 raise InputError("This policy's critic reads a whole team, not one observation.")
             self._valuing = self._blueprint.saved_critic(self._weights)
             if self._valuing is None:
                 raise InputError("This policy was saved without a critic, so it has no values.")
-        batch, select = self._read(obs, None, state, needs_mask=False)
+        batch, select = self._read(obs, mask, state, needs_mask=isinstance(self._valuing, QCritic))
         _, size, batch = self._pad(batch)
         values = np.array(self._value(size, self._valuing, self.leaves, batch))[select]
         return values if values.ndim else float(values)

@@ -94,6 +94,8 @@ class _Translation:
             ghosts = play.model_dump()
             ghosts["latest_share"] = min(1, max(0, ghosts.pop("play_against_latest_model_ratio")))
         shared = {"shared_critic": getattr(hyper, "shared_critic", False)}
+        sac = trainer.trainer_type == "sac"
+        shared |= {"squash": sac} | ({"initial_std": 1.0} if sac else {})
         algorithm = self._algorithm(trainer, key)
         return {"algorithm": algorithm, "network": _network(network) | shared, "ghosts": ghosts}
 
@@ -104,18 +106,21 @@ class _Translation:
                 raise self._refuse((*key, "reward_signals", name), "is not supported")
         if trainer.behavioral_cloning:
             raise self._refuse((*key, "behavioral_cloning"), "is not supported")
-        if not isinstance(hyper, schema.POCAHyperparameters):
-            raise self._refuse((*key, "trainer_type"), "cannot be sac")
         if extrinsic is None:
             raise self._refuse((*key, "reward_signals"), "needs at least one signal")
-        return {
+        common = {
             "name": trainer.trainer_type,
             "max_transitions": trainer.max_steps,
             "learning_rate": _schedule(hyper, "learning_rate"),
             "gamma": extrinsic.gamma,
             "reward_scale": extrinsic.strength,
-            "batch_size": hyper.buffer_size,
             "minibatch_size": hyper.batch_size,
+        }
+        if isinstance(hyper, schema.SACHyperparameters):
+            return common | _sac(hyper)
+        assert isinstance(hyper, schema.POCAHyperparameters)
+        return common | {
+            "batch_size": hyper.buffer_size,
             "epochs": hyper.num_epoch,
             "entropy_coef": _schedule(hyper, "beta"),
             "clip_range": _schedule(hyper, "epsilon"),
@@ -159,6 +164,17 @@ def _differences(own: Any, top: Any) -> Any:
 def _schedule(hyper: Any, name: str) -> dict[str, float]:
     start, falls = getattr(hyper, name), getattr(hyper, f"{name}_schedule") == "linear"
     return {"start": start, "end": _FLOORS[name] if falls else start}
+
+
+def _sac(hyper: schema.SACHyperparameters) -> dict[str, Any]:
+    return {
+        "replay_size": hyper.buffer_size,
+        "warmup": hyper.buffer_init_steps,
+        "updates_per_transition": 1 / hyper.steps_per_update,
+        "target_rate": hyper.tau,
+        "temperature": hyper.init_entcoef,
+        "save_replay": hyper.save_replay_buffer,
+    }
 
 
 def _network(network: Network) -> dict[str, Any]:
