@@ -39,9 +39,8 @@ class Rounds:
                 raise InputError(f"The env does not fit the weights of {role!r}: {difference}.")
 
     def learn(self, collected: Round) -> dict[str, Mapping[str, float]]:
-        """Return each role's metrics. The actors are at work again before this returns."""
+        """Its new roles must have been added. The actors are at work again before this returns."""
         with span("learn"):
-            self.add_roles(collected.roles)
             metrics = {
                 role: self.learners[role].learn(transitions, self.clock)
                 for role, transitions in sorted(collected.transitions.items())
