@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
+from podrace.config.signals import Guided
 from podrace.config.values import (
     Count,
     Fraction,
@@ -43,7 +44,7 @@ class _Gradient(AlgorithmConfig):
     magnet_rate: Fraction = 0.01
 
 
-class _ActorCritic(_Gradient):
+class _ActorCritic(Guided, _Gradient):
     critic_learning_rate: Scheduled | None = None
     gae_lambda: Fraction = 0.95
     value_coef: NonNegative = 0.5

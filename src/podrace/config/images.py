@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from podrace.config.schema import Encoder, NetworkConfig
+from podrace.config.schema import NetworkConfig
+from podrace.config.values import Encoder
 from podrace.core.errors import InputError
 from podrace.core.spaces import Leaf, RoleSpec
 

@@ -12,8 +12,10 @@ from podrace.config.league import GhostsConfig, PlayerConfig, SelfPlayConfig
 from podrace.config.parameters import ParameterConfig
 from podrace.config.unity import UNITY
 from podrace.config.values import (
+    Activation,
     AutoCount,
     Count,
+    Encoder,
     Keywords,
     Natural,
     NonNegative,
@@ -24,6 +26,7 @@ from podrace.config.values import (
     Rule,
     RuleText,
     Section,
+    Widths,
 )
 
 FORMAT_VERSION = 1
@@ -48,14 +51,8 @@ def _name(value: Any) -> Any:
 
 
 Code = Annotated[str | Callable[..., Any], BeforeValidator(_code)]
-Widths = Annotated[tuple[Annotated[int, Range(1, 65_536, whole=True)], ...], OneOrMore]
 Rules = Annotated[tuple[RuleText, ...], OneOrMore]
 Names = Annotated[tuple[Annotated[str, BeforeValidator(_name)], ...], OneOrMore]
-
-
-Encoder = Literal[
-    "nature", "residual", "small", "simple", "nature_cnn", "match3", "fully_connected", "resnet"
-]
 
 
 class Call(Section):
@@ -87,7 +84,7 @@ class EnvConfig(Call):
 class NetworkConfig(Section):
     hidden: Widths = (64, 64)
     critic_hidden: Widths | None = None
-    activation: Literal["tanh", "relu", "silu", "elu"] = "tanh"
+    activation: Activation = "tanh"
     shared_critic: bool = False
     normalize_observations: bool = True
     initial_std: Positive = 1.0

@@ -116,6 +116,11 @@ def _listed(value: Any) -> Any:
 
 Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: untyped(value or {}))]
 OneOrMore = BeforeValidator(_listed)
+Widths = Annotated[tuple[Annotated[int, Range(1, 65_536, whole=True)], ...], OneOrMore]
+Activation = Literal["tanh", "relu", "silu", "elu"]
+Encoder = Literal[
+    "nature", "residual", "small", "simple", "nature_cnn", "match3", "fully_connected", "resnet"
+]
 
 
 class Schedule(Section):

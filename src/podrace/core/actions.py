@@ -64,6 +64,15 @@ def centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
     return centre, np.where(has_low & has_high, (high - low) / 2, 1.0)
 
 
+def action_limits(spec: RoleSpec) -> tuple[Array, Array]:
+    """Return the sampled values past which the env's action no longer changes."""
+    lowest, highest = (
+        ActionDecoder(spec).encode({it.name: getattr(it, side)[None] for it in spec.action})[0]
+        for side in ("low", "high")
+    )
+    return lowest.clip(-1e38).astype(np.float32), highest.clip(max=1e38).astype(np.float32)
+
+
 def random_actions(spec: RoleSpec, obs: Arrays, rng: np.random.Generator) -> Array:
     """Sample uniformly among the legal choices, and between the bounds."""
     rows = len(next(iter(obs.values())))

@@ -1,0 +1,1 @@
+"""Rewards beside the env's own, and cloning: parts that any learner can use."""
