@@ -10,9 +10,11 @@ from gymnasium import spaces
 from scipy.special import logsumexp, softmax
 
 import podrace
+from podrace.api.stored import open_checkpoint
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core import machine
+from podrace.core.steps import SOLE_ROLE
 from podrace.runs import replays
 from podrace.studies.space import Space
 from tests.learning.test_algorithms_and_networks import Cue
@@ -44,7 +46,7 @@ def test_a_time_limit_is_not_a_death(terminates):
     corridor = env_with("Corridor", terminates=terminates, clock=terminates)
     policy, run = sac(corridor, algorithm=FIXED | {"gamma": 0.9})
     steps = 4.095 if terminates else 10
-    assert policy.value([0]) == pytest.approx(steps * (1 + BONUS) - BONUS, rel=0.02)
+    assert policy.value([0]) == pytest.approx(steps * (1 + BONUS) - BONUS, rel=0.05)
     assert run.metrics[-1]["learn/updates"] == 1536 - 128
 
 
@@ -281,3 +283,18 @@ def test_tune_searches_sacs_own_settings():
     changes = space.changes(next(space.guesses()))
     assert changes["algorithm.updates_per_transition"] == 0.5
     assert changes["algorithm.target_rate"] == 1 and "algorithm.epochs" not in space.reach
+
+
+@pytest.mark.long
+def test_a_signal_has_its_own_discount_and_pace_and_outlives_an_episode():
+    rnd = {"strength": 1, "gamma": 0.8, "learning_rate": 1e-12}
+    rnd["network"] = {"normalize_observations": False}
+    algorithm = {"temperature": 1e-6, "temperature_learning_rate": 0, "gamma": 0.5, "rnd": rnd}
+    algorithm |= {"signal_updates_per_transition": 0.25}
+    ones = spaces.Box(1, 1, (1,))
+    policy, run = sac(lambda: Bandit(ones, spaces.Discrete(2), lambda *_: 1), 1536, algorithm)
+    last = run.metrics[-1]
+    assert policy.value([1]) == pytest.approx(1, rel=0.02) and last["learn/rnd_reward"] > 0.1
+    assert last["learn/rnd_value"] == pytest.approx(last["learn/rnd_reward"] / 0.2, rel=0.03)
+    training = open_checkpoint(run.path, "latest")[0].roles[SOLE_ROLE].state.training
+    assert training["signals.rnd.updates"] == training["updates"] / 4

@@ -160,8 +160,8 @@ def _refuse_squashing_without_bounds(resolved: Resolved, specs: Mapping[str, Rol
         if open_ended and resolved.config.network_of(role).squash:
             raise resolved.error(
                 "algorithm.name",
-                f"action{open_ended[0].name} lacks a bound, and network.squash keeps actions between "
-                "two. Give its space both, or set network.squash to false.",
+                f"action{open_ended[0].name} lacks a bound, and network.squash keeps actions "
+                "between two. Give its space both, or set network.squash to false.",
             )
 
 

@@ -99,7 +99,7 @@ class PGConfig(_Gradient):
     learning_rate: Scheduled = Schedule(start=3e-3)
 
 
-class SACConfig(AlgorithmConfig):
+class SACConfig(Guided, AlgorithmConfig):
     ROLLOUT: ClassVar = {"length": 8}
     NETWORK: ClassVar = {"squash": True, "hidden": [256, 256], "activation": "relu"}
 
@@ -112,6 +112,7 @@ class SACConfig(AlgorithmConfig):
     reward_scale: NonNegative = 1.0
     minibatch_size: Count = 256
     updates_per_transition: Annotated[float, Range(0, 1000, above=True)] = 1.0
+    signal_updates_per_transition: Annotated[float, Range(0, 1000, above=True)] | None = None
     actor_every: Annotated[int, Range(1, 1000, whole=True)] = 1
     target_rate: Fraction = 0.005
     warmup: Natural = 1000

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from podrace.algorithms.effort import quick_is_better
+from podrace.algorithms.sac import guide
 from podrace.algorithms.sac.replay import Replay, Windows
 from podrace.algorithms.sac.update import ADAM, Batch, State, Update
 from podrace.algorithms.setup import LearnerSetup
@@ -39,7 +40,15 @@ class SAC:
         losses = "policy_loss", "value_loss", "q1_loss", "q2_loss"
         temperatures = "continuous_temperature", "discrete_temperature"
         counts = "gradient_steps", "updates", "replay_size"
-        return (*losses, *temperatures, *counts, "value", "entropy", "learning_rate")
+        return (
+            *losses,
+            *temperatures,
+            *counts,
+            "value",
+            "entropy",
+            "learning_rate",
+            *guide.METRICS,
+        )
 
     def __init__(self, setup: LearnerSetup) -> None:
         self.settings: SACConfig = setup.settings
@@ -48,15 +57,17 @@ class SAC:
         self._rng = setup.streams.generator("minibatches", blueprint.role)
         self._learners = Learners(setup.devices)
         self._steps = self._transitions = 0
-        self._owed = 0.0
+        self._owed = np.zeros(2)
+        """Gradient steps: SAC's own, and the signals'."""
 
         devices, size = self._learners.count, settings.minibatch_size
         self._length = min(network.sequence_length, size) if network.memory else 1
         self._windows = -(-(size // self._length) // devices) * devices
         self._replay = self._new_replay()
+        self._guide = guide.Guide(setup, self._learners, self._windows, self._length)
 
         actor, self._moments = blueprint.acting
-        critic = blueprint.q_critic(1)
+        critic = blueprint.q_critic(1 + len(self._guide.signals.names))
         temperatures = len(spec.choices) + bool(spec.continuous)
         log_temperature = np.full(temperatures, math.log(settings.temperature), np.float32)
         state = State(actor, critic, critic, log_temperature, None, None)
@@ -72,18 +83,27 @@ class SAC:
         moments = moments and moments.including(self._blueprint.reader, transitions.obs)
         replay.add(self._with_a_legal_end(transitions))
         earning = min(len(transitions), max(0, replay.received - settings.warmup))
-        owed = self._owed + earning * settings.updates_per_transition
-        ready = replay.can_sample and replay.received >= settings.minibatch_size
-        steps, metrics = int(owed + 1e-9) * ready, {}
-        if steps:
+        ratio = settings.updates_per_transition
+        ratios = np.array([ratio, settings.signal_updates_per_transition or ratio])
+        owed, paid, metrics = self._owed + earning * ratios, np.zeros(2, int), {}
+        judged = self._guide.follow(transitions)
+        if replay.can_sample and replay.received >= settings.minibatch_size and owed[0] >= 1 - 1e-9:
+            paid = (owed + 1e-9).astype(int)
+            (steps, signal_steps), scaling = paid.tolist(), moments.scaling() if moments else None
             knobs = self._knobs(clock)
-            state, metrics = self._descend(steps, moments.scaling() if moments else None, knobs)
+            state, metrics = self._descend(steps, scaling, knobs)
+            learned, actor, guided = self._guide.improve(
+                replay, signal_steps, state.actor, scaling, self._done(clock)
+            )
+            metrics |= guided | judged
             if metrics.pop("fault") or not all(map(math.isfinite, metrics.values())):
                 raise NonFiniteError(self._explain_divergence(transitions, clock))
-            self._state, self._steps = state, self._steps + steps
-            metrics |= self._temperatures() | {"learning_rate": knobs["learning_rate"]}
-            metrics |= {"gradient_steps": steps, "updates": self._steps, "replay_size": len(replay)}
-        self._moments, self._owed = moments, owed - steps
+            self._state, self._guide.learned = state._replace(actor=actor), learned
+            self._steps += steps
+            metrics |= self._temperatures() | self._guide.report()
+            metrics |= {"learning_rate": knobs["learning_rate"], "replay_size": len(replay)}
+            metrics |= {"gradient_steps": steps, "updates": self._steps}
+        self._moments, self._owed = moments, owed - paid
         self._transitions += len(transitions)
         return metrics
 
@@ -95,6 +115,7 @@ class SAC:
         weights = self.acting_state() | to_arrays(state.critic, Q_CRITIC)
         weights["log_temperature"] = np.asarray(state.log_temperature)
         training = to_arrays(state.target, "target") | to_arrays(state[4:], "optimisers")
+        training |= self._guide.save()
         counts = {"updates": self._steps, "transitions": self._transitions, "owed": self._owed}
         return LearnerState(weights, training | {k: np.array(v) for k, v in counts.items()})
 
@@ -110,7 +131,8 @@ class SAC:
         if training:
             adams = from_arrays(adams, "optimisers", training)
             self._steps, self._transitions = int(training["updates"]), int(training["transitions"])
-            self._owed = float(training["owed"])
+            self._owed = training["owed"]
+            self._guide.restore(training)
         self._set_state(State(actor, critic, target, log_temperature, *adams))
 
     def replay(self) -> Arrays:
@@ -161,7 +183,10 @@ class SAC:
             for name, summed in zip(self._summed, sums.tolist(), strict=True)
             if (count := counts.get(name, steps))
         }
-        means["value"] = means.pop("value_0")
+        for head, name in enumerate(
+            ["value", *(f"{it}_value" for it in self._guide.signals.names)]
+        ):
+            means[name] = means.pop(f"value_{head}")
         return state, means | {"value_loss": (means["q1_loss"] + means["q2_loss"]) / 2}
 
     def _batches(self, windows: Windows) -> Batch:
@@ -182,15 +207,23 @@ class SAC:
             padded[: len(dealt)] = dealt
             return padded
 
-        return jax.tree.map(deal, Batch(windows._replace(reward=reward[..., None]), share, noise))
+        rewards = np.dstack([reward, self._guide.rewards(windows)]).astype(np.float32)
+        return jax.tree.map(deal, Batch(windows._replace(reward=rewards), share, noise))
+
+    def _done(self, clock: Clock) -> tuple[int, int]:
+        """Return how far the schedules have come, and of how far."""
+        own = self.settings.max_transitions
+        return (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
 
     def _knobs(self, clock: Clock) -> dict[str, float]:
-        settings, own = self.settings, self.settings.max_transitions
-        done = (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
+        settings, signals, done = self.settings, self._guide.signals, self._done(clock)
         rates = "learning_rate", "critic_learning_rate", "temperature_learning_rate"
         knobs = {it: (getattr(settings, it) or settings.learning_rate).at(*done) for it in rates}
+        if settings.cloning and not (signals.names or settings.reward_scale):
+            knobs = dict.fromkeys(rates, 0.0)  # With no reward, SAC would only undo the cloning.
+        knobs |= {f"gamma_{i}": it for i, it in enumerate((settings.gamma, *signals.gammas))}
         numbers = "target_rate", "continuous_entropy", "discrete_entropy"
-        return knobs | {it: getattr(settings, it) for it in numbers} | {"gamma_0": settings.gamma}
+        return knobs | {it: getattr(settings, it) for it in numbers}
 
     def _temperatures(self) -> dict[str, float]:
         each = np.exp(np.asarray(self._state.log_temperature))
@@ -210,7 +243,9 @@ class SAC:
         own = self._windows // learners.count
         wanted = max(1, own * self._length * pixels // _CPU_PASS_PIXELS * learners.on_cpu)
         passes = next(n for n in range(wanted, 0, -1) if own % n == 0)
-        pure = self._pure = Update(blueprint.reader, learners, passes, settings.actor_every)
+        endless = False, *self._guide.signals.endless
+        pure = Update(blueprint.reader, learners, passes, settings.actor_every, endless)
+        self._pure = pure
         self._summed = [*pure.metric_names[0], *pure.metric_names[1], "fault"]
         names = tuple(self._knobs(Clock(0, 0, 1)))
 

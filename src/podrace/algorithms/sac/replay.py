@@ -147,13 +147,16 @@ class Replay:
         self._open = _Open(*known[:, np.unique(known[0], return_index=True)[1]])
 
     def _continued(self, new: Transitions, heads: Array, agents: Array) -> tuple[Array, Array]:
-        """Return which `heads` start from an open row that will outlast them, and from which."""
+        """Return which `heads` start from an open row, and from which.
+
+        A row in the older half of the ring would take its new step away with it too soon.
+        """
         known = self._open
         if not len(known.agent):
             return heads[:0], heads[:0]
         found = np.searchsorted(known.agent, agents).clip(max=len(known.agent) - 1)
         same = (known.agent[found] == agents) & (known.tick[found] == new.tick[heads])
-        same &= known.row[found] >= self._written + len(new) + len(heads) - self.capacity
+        same &= known.row[found] >= self._written + len(new) + len(heads) - self.capacity // 2
         # An env that was reset between rounds shows another observation at the same tick.
         for name, values in self._obs.items():
             equal = values[known.row[found] % self.capacity] == new.obs[name][heads]

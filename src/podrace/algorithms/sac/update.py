@@ -68,7 +68,7 @@ class Update:
     passes: int
     """A device's windows go through the networks in this many parts."""
     actor_every: int
-    endless: tuple[bool, ...] = (False,)
+    endless: tuple[bool, ...]
     """For each reward, whether its return goes on past the end of an episode."""
 
     def __call__(

@@ -167,10 +167,12 @@ def _schedule(hyper: Any, name: str) -> dict[str, float]:
 
 
 def _sac(hyper: schema.SACHyperparameters) -> dict[str, Any]:
+    signal_steps = hyper.reward_signal_steps_per_update or hyper.steps_per_update
     return {
         "replay_size": hyper.buffer_size,
         "warmup": hyper.buffer_init_steps,
         "updates_per_transition": 1 / hyper.steps_per_update,
+        "signal_updates_per_transition": 1 / signal_steps,
         "target_rate": hyper.tau,
         "temperature": hyper.init_entcoef,
         "save_replay": hyper.save_replay_buffer,
