@@ -79,7 +79,7 @@ def footprint(
         inference += crowd * size.acting_flops
         if config.role(role).fixed:
             continue
-        passes = 1 + 3 * getattr(algorithm, "epochs", 1)
+        passes: float = 1 + 3 * getattr(algorithm, "epochs", 1)
         if isinstance(algorithm, SACConfig):
             rows = algorithm.updates_per_transition * algorithm.minibatch_size
             passes = rows * replayed_passes(algorithm.actor_every)

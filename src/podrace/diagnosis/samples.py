@@ -17,11 +17,10 @@ def suggest_sac(run: Measured) -> Iterator[str]:
     sums, share = profile.sums, profile.time_shares["env"]
     crowds = {name: profile.of_role(name, "decisions_per_step") or 1 for name in run.facts.roles}
     for ratio in _RATIOS:
-        replayed = {"updates_per_transition": ratio, "minibatch_size": _MINIBATCH}
-        learning_s = sum(
-            crowds[name] * sum(learning_cost.of_transition(profile, work._replace(**replayed)))  # type: ignore[arg-type]
-            for name, work in run.facts.roles.items()
-        )
+        learning_s = 0.0
+        for name, work in run.facts.roles.items():
+            replayed = work._replace(updates_per_transition=ratio, minibatch_size=_MINIBATCH)
+            learning_s += crowds[name] * sum(learning_cost.of_transition(profile, replayed))
         if (slower := learning_s * sums.env_steps / sums.seconds) <= share:
             hidden = ",".join(map(str, next(iter(roles)).network.hidden))
             how = (

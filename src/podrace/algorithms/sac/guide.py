@@ -72,7 +72,7 @@ class Guide:
             return {}
         obs, following = self._own(transitions.obs), self._own(transitions.next_obs())
         action, share = transitions.action.astype(np.float32), np.zeros(len(transitions), "f")
-        found = self._rewards(Steps(obs, action, following, transitions.terminated, share))
+        found = self._rewards(Steps._make([obs, action, following, transitions.terminated, share]))
         self._returns.add(transitions, found)
         means = zip(self.signals.names, found.mean(axis=0).tolist(), strict=True)
         return {f"{name}_reward": mean for name, mean in means}
@@ -106,7 +106,7 @@ class Guide:
             for part in (slice(-1), slice(1, None))
         )
         share = flat(windows.real) / windows.real.sum(dtype=np.float32)
-        return Steps(obs, flat(windows.action), following, flat(windows.terminated), share)
+        return Steps._make([obs, flat(windows.action), following, flat(windows.terminated), share])
 
     def _one_step(self, states: Any, given: Any, steps: Steps) -> tuple[Any, jax.Array]:
         states, metrics = self.signals.learn(states, given, steps)

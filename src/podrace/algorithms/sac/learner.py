@@ -85,7 +85,8 @@ class SAC:
         earning = min(len(transitions), max(0, replay.received - settings.warmup))
         ratio = settings.updates_per_transition
         ratios = np.array([ratio, settings.signal_updates_per_transition or ratio])
-        owed, paid, metrics = self._owed + earning * ratios, np.zeros(2, int), {}
+        owed, paid = self._owed + earning * ratios, np.zeros(2, int)
+        metrics: dict[str, float] = {}
         judged = self._guide.follow(transitions)
         if replay.can_sample and replay.received >= settings.minibatch_size and owed[0] >= 1 - 1e-9:
             paid = (owed + 1e-9).astype(int)
@@ -98,8 +99,8 @@ class SAC:
             metrics |= guided | judged
             if metrics.pop("fault") or not all(map(math.isfinite, metrics.values())):
                 raise NonFiniteError(self._explain_divergence(transitions, clock))
-            self._state, self._guide.learned = state._replace(actor=actor), learned
-            self._steps += steps
+            self._state: State = state._replace(actor=actor)
+            self._guide.learned, self._steps = learned, self._steps + steps
             metrics |= self._temperatures() | self._guide.report()
             metrics |= {"learning_rate": knobs["learning_rate"], "replay_size": len(replay)}
             metrics |= {"gradient_steps": steps, "updates": self._steps}
@@ -154,7 +155,7 @@ class SAC:
         return Replay(rows, like, dims, self._length)
 
     def _set_state(self, state: State) -> None:
-        self._state: State = jax.device_put(state, self._learners.everywhere)
+        self._state = jax.device_put(state, self._learners.everywhere)
 
     def _with_a_legal_end(self, transitions: Transitions) -> Transitions:
         """An episode's last observation may allow no action, and then is taken to allow all."""
@@ -197,7 +198,7 @@ class SAC:
         real = windows.real.reshape(-1, self._windows * self._length)
         share = (real / real.sum(1, np.float32, keepdims=True)).reshape(reward.shape)
         noise_shape = (*reward.shape, 2, self._blueprint.spec.continuous)
-        noise = self._rng.standard_normal(noise_shape, np.float32)
+        noise: Any = self._rng.standard_normal(noise_shape, np.float32)
 
         def deal(rows: Array) -> Array:
             dealt = rows.reshape(len(real), self._windows, *rows.shape[1:])
