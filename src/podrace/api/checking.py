@@ -6,9 +6,10 @@ from typing import Any
 
 from podrace.api.casting import refuse_unlisted
 from podrace.api.containment import contained
+from podrace.config.fmu import is_fmu
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import resolve
-from podrace.core.errors import EnvError, InputError
+from podrace.core.errors import EnvError, InputError, import_extra
 from podrace.envs.check import CheckReport, check_env
 from podrace.envs.hosts import InProcess, in_worker
 from podrace.envs.source import EnvSource
@@ -27,6 +28,9 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
         raise InputError(f"steps must be a whole number of 1 or more; it is {steps!r}.")
     with contained() as (_, reaper):
         resolved = resolve(layers)
+        if is_fmu(resolved.config.env.id) and {*resolved.config.env.kwargs} <= {"max_unpacked_mb"}:
+            variables, text = import_extra("podrace.envs.fmu.starter", "fmu").survey(resolved)
+            return CheckReport(variables=variables, starting_config=text)
         config, source = resolved.config, EnvSource.find(resolved)
         try:
             if config.layout.workers == 0 or source.factory.outside:
@@ -38,6 +42,9 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
                     report = result()
         except EnvError as error:
             return CheckReport(problems=[str(error)])
+        finally:
+            source.factory.close()
+    report.notes += [message for _, message in source.factory.warnings]
     try:
         refuse_unlisted(config, report.roles)
     except InputError as error:

@@ -133,6 +133,7 @@ def make_plan(
     if layout.workers or groups > 1:
         source.factory.close()
     warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
+    warnings += source.factory.warnings
     facts = Facts(
         work,
         here,

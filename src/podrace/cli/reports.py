@@ -57,6 +57,8 @@ def describe_evaluation(result: Evaluation, video: Path | None) -> str:
 
 
 def describe_check(report: CheckReport) -> str:
+    if report.starting_config:
+        return report.starting_config
     lines = [f"The {text}." for text in report.spaces]
     for team, roles in report.teams.items():
         lines.append(f"Team {team} has {', '.join(f'{n} {role}' for role, n in roles.items())}.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from podrace.config import yaml_reader
+from podrace.config.fmu import anchor_fmu
 from podrace.config.league import RANDOM
 from podrace.config.parameters import spelt_out
 from podrace.config.unity import UNITY
@@ -144,6 +145,7 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     }
     if "env" in data:
         env = data["env"] = _anchored(data["env"], "id", folder)
+        anchor_fmu(env, folder)
         wrappers = env.get("wrappers")
         if isinstance(wrappers, str | dict) or callable(wrappers):
             wrappers = [wrappers]

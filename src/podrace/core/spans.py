@@ -99,6 +99,7 @@ class Ledger:
         self._spans = Spans(thread, {}, {}, [])
         self._wall, self._cpu = perf_counter(), thread_time()
         self._totals = _queued_s(), process_time()
+        self.lent_s = 0.0
         _current.ledger = self
 
     def charge(self) -> None:
@@ -117,6 +118,11 @@ class Ledger:
         seconds = max(0.0, min(seconds, wall.get(source, 0.0)))
         wall[source] = wall.get(source, 0.0) - seconds
         wall[target] = wall.get(target, 0.0) + seconds
+
+    def lend(self, cpu_s: float) -> None:
+        """Count as its own the CPU time of another process, for which this thread just waited."""
+        self._cpu, self.lent_s = self._cpu - cpu_s, self.lent_s + cpu_s
+        self._totals = self._totals[0], self._totals[1] - cpu_s
 
     def drain(self) -> Spans:
         self.charge()

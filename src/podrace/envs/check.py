@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,9 @@ class CheckReport:
     """The mean wall time of one env's step, with its share of the resets."""
     step_cpu_s: float | None = None
     construction_s: float | None = None
+    variables: list[dict[str, Any]] = field(default_factory=list)
+    starting_config: str | None = None
+    """These two are all that is reported of an FMU that has no settings yet."""
 
     @property
     def ok(self) -> bool:

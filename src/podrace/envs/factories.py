@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -54,6 +54,8 @@ class Factory:
     """Whether its envs are programs of their own, which no seed is known to control."""
     in_process_only: str | None = None
     """Why workers cannot make its envs, if they cannot."""
+    warnings: Sequence[tuple[str, str]] = ()
+    """The kind and the message of each."""
 
     def __init__(self, config: EnvConfig) -> None:
         self.config = config

@@ -16,6 +16,7 @@ from podrace.core.learner import digest
 from podrace.core.lineup import Seat
 from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
 from podrace.core.spaces import RoleSpec
+from podrace.core.spans import ledger
 from podrace.core.steps import Env, Step, Teams, teams_of
 from podrace.core.validation import find_fault
 from podrace.envs.pulse import Pulse
@@ -90,9 +91,9 @@ def play_randomly(env: Env, streams: Streams, purpose: str = "probe") -> Iterato
                 if role not in decoders:
                     decoders[role] = ActionDecoder(spec)
                 actions[role] = decoders[role](random_actions(spec, deciding.obs, rng))
-        wall, cpu = perf_counter(), process_time()
+        wall, cpu = perf_counter(), process_time() + ledger().lent_s
         step = env.step(actions)
-        yield Played(step, perf_counter() - wall, process_time() - cpu)
+        yield Played(step, perf_counter() - wall, process_time() + ledger().lent_s - cpu)
 
 
 def fingerprint(step: Step) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
+from podrace.config.fmu import is_fmu
 from podrace.config.resolve import Resolved
 from podrace.config.yaml_writer import find_not_stored
-from podrace.core.errors import InputError
+from podrace.core.errors import InputError, import_extra
 from podrace.core.lessons import Samplers
 from podrace.core.seeding import seed_global_generators
 from podrace.core.steps import Env, configure
@@ -56,7 +57,11 @@ class EnvSource:
                 f"This run's {setting} was something that no file can hold, such as a lambda. Give "
                 "it again: from Python, pass env=; on the command line, use --set."
             )
-        factory = Unity(resolved) if config.is_unity else find_game_factory(config)
+        factory: Factory | None
+        if is_fmu(config.id):
+            factory = import_extra("podrace.envs.fmu.factory", "fmu").Fmu(resolved)
+        else:
+            factory = Unity(resolved) if config.is_unity else find_game_factory(config)
         factory = factory or factories.find_factory(config)
         if problem := factory.unknown_argument():
             raise resolved.error("env.kwargs", problem)

@@ -1,0 +1,112 @@
+"""The `env.kwargs` of an FMU, and how a target names one."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from podrace.config.values import Count, OneOrMore, Positive, Range, Real, Section
+from podrace.core.references import anchor_reference, reference_to
+
+FMU = "fmu:"
+"""Before a path. One that ends in .fmu needs none."""
+
+Reset = Literal["reset", "instance", "process"]
+Failure = Literal["restart", "end"]
+
+
+def is_fmu(name: Any) -> bool:
+    return isinstance(name, str) and (name.startswith(FMU) or name.lower().endswith(".fmu"))
+
+
+def anchor_fmu(env: dict[str, Any], folder: Path) -> None:
+    """Make the FMU's path absolute, and those of the functions among its arguments."""
+    name = os.fspath(env["id"]) if isinstance(env.get("id"), os.PathLike) else env.get("id")
+    if is_fmu(name):
+        path = Path(str(name).removeprefix(FMU)).expanduser()
+        here = not os.path.lexists(folder / path) and os.path.lexists(path)
+        whole = str(((Path.cwd() if here else folder) / path).absolute())
+        env["id"] = whole if is_fmu(whole) else FMU + whole
+    if (is_fmu(name) or name is None) and isinstance(env.get("kwargs"), Mapping):
+        kwargs = env["kwargs"] = dict(env["kwargs"])
+        for key in kwargs.keys() & {"reward", "terminated"}:
+            if isinstance(kwargs[key], str):
+                kwargs[key] = anchor_reference(kwargs[key], folder)
+            elif callable(kwargs[key]) and name is not None:
+                kwargs[key] = reference_to(kwargs[key]) or kwargs[key]
+
+
+def _number(value: Any) -> Any:
+    return int(value) if isinstance(value, bool) else value
+
+
+class InputConfig(Section):
+    """Neither is set where the FMU's own declaration is to be used."""
+
+    bounds: tuple[Real, Real] | None = None
+    values: tuple[Annotated[Real, BeforeValidator(_number)], ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) and len(value) == 2:
+            return {"bounds": value}
+        if value is not None and not isinstance(value, Mapping):
+            raise ValueError("must be [low, high], or {values: [...]} for a choice")
+        return value or {}
+
+    @model_validator(mode="after")
+    def _leaves_a_choice(self) -> "InputConfig":
+        if self.bounds and self.values is not None:
+            raise ValueError("give bounds or values, not both")
+        if self.bounds and self.bounds[0] >= self.bounds[1]:
+            raise ValueError("the lower bound comes first, and is below the upper")
+        if self.values is not None and len(set(self.values)) < 2:
+            raise ValueError("give two values or more; a constant goes under start")
+        return self
+
+
+def _by_name(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    listed = isinstance(names, list | tuple) and all(isinstance(it, str) for it in names)
+    return dict.fromkeys(names) if listed else value
+
+
+def _reward(value: Any) -> Any:
+    if isinstance(value, Mapping) and value:
+        return {str(name): Range().convert(weight) for name, weight in value.items()}
+    if isinstance(value, str) or callable(value):
+        return value
+    raise ValueError("must be an output, outputs with their weights, or file.py:function")
+
+
+def _ending(value: Any) -> Any:
+    if isinstance(value, str) or callable(value):
+        return value
+    if value is None or value is False:
+        return None
+    raise ValueError("must be an output or file.py:function")
+
+
+Function = Callable[[dict[str, Any]], Any]
+
+
+class FmuOptions(Section):
+    inputs: Annotated[dict[str, InputConfig] | None, BeforeValidator(_by_name)] = None
+    outputs: Annotated[tuple[str, ...], OneOrMore] = ()
+    reward: Annotated[str | dict[str, float] | Function | None, BeforeValidator(_reward)] = None
+    terminated: Annotated[str | Function | None, BeforeValidator(_ending)] = None
+    control_period: Positive | None = None
+    solver_step: Positive | None = None
+    stop_time: Real | None = None
+    start: Annotated[dict[str, Any], BeforeValidator(lambda it: it or {})] = Field(
+        default_factory=dict
+    )
+    on_error: Failure = "restart"
+    on_discard: Failure = "restart"
+    failure_reward: Real = 0.0
+    reset: Literal["auto", Reset] = "auto"
+    isolation: Literal["auto", "library", "process"] = "auto"
+    max_unpacked_mb: Count = 1000

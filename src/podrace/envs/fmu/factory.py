@@ -1,0 +1,55 @@
+"""The target `model.fmu`, or `fmu:PATH`."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from podrace.config.complaints import validate
+from podrace.config.fmu import FMU, FmuOptions
+from podrace.config.resolve import Resolved
+from podrace.core.errors import InputError
+from podrace.envs.factories import Factory, Request
+from podrace.envs.fmu.adapter import FmuEnv
+from podrace.envs.fmu.archive import Archive
+from podrace.envs.fmu.description import Description, describe
+from podrace.envs.fmu.folders import sweep
+from podrace.envs.fmu.task import make_task
+from podrace.envs.fmu.trial import try_out
+
+_sweep_once = functools.cache(sweep)
+"""A new worker may be the successor of one that was killed."""
+
+
+def read_fmu(resolved: Resolved) -> tuple[FmuOptions, Archive, Description]:
+    """This runs none of the FMU's code."""
+    config = resolved.config.env
+    # Typed by their look, as they are stored: so what starts a run also resumes it.
+    options = validate(FmuOptions, config.kwargs, resolved.layers, "env", "kwargs")
+    archive = Archive(Path(str(config.id).removeprefix(FMU)), options.max_unpacked_mb)
+    return options, archive, describe(archive)
+
+
+class Fmu(Factory):
+    sized = False
+
+    def __init__(self, resolved: Resolved) -> None:
+        self.config = resolved.config.env
+        self._options, self._archive, description = read_fmu(resolved)
+        self._task = make_task(resolved, self._options, description)
+        try:
+            self.verdict = try_out(resolved, self._options, self._archive, self._task)
+        except OSError as error:
+            raise InputError(f"{self._archive.path} could not be unpacked: {error}.") from None
+        self.warnings = [("fmu_fallback", finding) for finding in self.verdict.findings]
+
+    def unknown_argument(self) -> str | None:
+        """They have been checked."""
+
+    def make(self, request: Request) -> Any:
+        if request.render_mode:
+            raise InputError("An FMU does not render.")
+        _sweep_once()
+        return FmuEnv(self._archive, self._task, self._options, self.verdict)
+
+    def close(self) -> None:
+        sweep()
