@@ -1,0 +1,49 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import podrace
+from tests.support import ROOT, train
+from tests.support.fmus import Quirk
+
+
+def test_workers_change_nothing_with_global_state_and_the_run_resumes_elsewhere(fmus, monkeypatch):
+    Path("project").mkdir()
+    shutil.copy(fmus.three, "project/model.fmu")
+    Path("project/rules.py").write_text("def reward(values):\n    return -abs(values['x'])\n")
+    kwargs = {"inputs": {"u": [-1, 1]}, "outputs": "x", "reward": "rules.py:reward"}
+    kwargs["start"] = {"quirk": int(Quirk.GLOBAL)}
+    config = {"env": {"id": "model.fmu", "kwargs": kwargs}, "parameters": {"x0": {"normal": [0, 1]}}}
+    Path("project/model.yaml").write_text(yaml.safe_dump(config))
+
+    inline = train("project/model.yaml", metrics={"info_keys": ["gain"]})
+    central = train("project/model.yaml", layout={"workers": 2, "inference": "central"})
+    assert inline.summary["weights_sha256"] == central.summary["weights_sha256"]
+    assert inline.summary["reproducible"] and inline.metrics[-1]["info/gain"] == 1
+
+    path = inline.path.absolute()
+    monkeypatch.chdir("scratch")
+    changes = {"stop": {"steps": 640}, "env": {"kwargs": {"start": {"quirk": int(Quirk.STALE)}}}}
+    resumed = podrace.resume(path, quiet=True, **changes)
+    assert resumed.summary["env_steps"] == 640
+    assert "fmu_fallback" in [alarm["kind"] for alarm in resumed.summary["alarms"]]
+    assert podrace.evaluate(path, episodes=2).lengths == [20, 20]
+
+
+@pytest.mark.long
+def test_evaluation_beside_training_has_processes_of_its_own(fmus):
+    kwargs = {"inputs": ["u"], "outputs": "x", "reward": "pid", "stop_time": 0.1}
+    run = train({"id": str(fmus.once), "kwargs": kwargs}, eval={"every_steps": 256, "envs": 1})
+    trained_in = {episode["return"] for episode in run.episodes}
+    assert len(trained_in) == 8 and run.metrics[-1]["eval/mean_return"] not in trained_in
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("learns", [True, False])
+def test_the_example_is_learned_unless_the_agent_is_blind(fmus, learns):
+    env = {"id": str(fmus.pendulum), "kwargs": {} if learns else {"outputs": ["mass"]}}
+    changes = {"env": env, "stop": {"steps": 120_000}, "layout": {"workers": 0}}
+    run = podrace.train(ROOT / "examples/fmu/pendulum.yaml", quiet=True, **changes)
+    assert run.summary["reached_target"] == learns
