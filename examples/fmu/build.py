@@ -70,7 +70,7 @@ def build(path: Path, model: Model = PENDULUM, fmi: int = 2, **flags: bool) -> P
         # An FMU must export every function of the standard, even those that only refuse.
         standard = (headers / f"fmi{fmi}Functions.h").read_text()
         missing = set(re.findall(r"TYPE\s+(fmi\w+);", standard))
-        missing -= set(re.findall(r"\w+", wrapper.read_text()))
+        missing -= set(re.findall(r"\w+", wrapper.read_text() + model.source.read_text()))
         stubs = Path(folder, "stubs.c")
         stubs.write_text("".join(f"int {name}(void) {{ return 3; }}\n" for name in sorted(missing)))
         options = f"-DFMI={fmi}", f'-DMODEL="{model.source.resolve()}"', "-I", headers, "-I", folder

@@ -53,3 +53,9 @@ static int advance(double *v, double time, double step) {
     for (int i = 0; i < 2; i++) v[echo + i] = v[pair + i];
     return failure == NOT_A_NUMBER ? OK : failure;
 }
+
+/* Any string sets x0 to its length in bytes. An instance begins with its variables. */
+unsigned fmi2SetString(void *c, const unsigned vr[], size_t n, const char *const values[]) {
+    ((double *)c)[x0] = strlen(values[0]);
+    return OK;
+}

@@ -1,5 +1,6 @@
 import os
 from contextlib import closing
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -10,7 +11,7 @@ from podrace.core.errors import InputError
 from podrace.core.spans import ledger
 from podrace.envs.fmu.simulation import FmuError
 from podrace.envs.pulse import Pulse
-from tests.support.fmus import Failure, Quirk
+from tests.support.fmus import Failure, Quirk, altered
 
 PENDULUM = {"inputs": ["torque"], "outputs": [], "reward": "reward"}
 
@@ -32,7 +33,8 @@ def test_an_integrator_reads_k_periods_after_k_steps_and_is_cut_off_in_time(fmus
 
 
 def test_the_pendulum_is_gymnasiums(fmus, maker):
-    ours, theirs = maker(fmus.pendulum, **PENDULUM)(), gymnasium.make("Pendulum-v1")
+    config = {"parameters": {"start_angle": 0, "start_speed": 0}}
+    ours, theirs = maker(fmus.pendulum, config, **PENDULUM)(), gymnasium.make("Pendulum-v1")
     theirs.reset(seed=0)
     angle, speed = theirs.unwrapped.state
     ours.set_parameters({"start_angle": angle, "start_speed": speed})
@@ -106,7 +108,7 @@ def test_two_envs_match_their_solo_runs_in_every_episode(
         assert [first.reset()[0], second.reset()[0]] == [0, 0]
         seen = [(first.step([1.0])[1], second.step([-3.0])[1]) for _ in range(4)]
         np.testing.assert_allclose(seen, np.outer([1, 2, 3, 4], [0.1, -0.3]))
-    assert not os.path.exists("state.txt")  # noqa: PTH110
+    assert not Path("state.txt").exists()
 
 
 @pytest.mark.long
@@ -187,3 +189,20 @@ def test_5000_episodes_leave_memory_flat_with_one_extraction(fmus, maker, scratc
         assert integrate(env, [10.0]) == [0, 1]
     assert process.memory_info().rss - resident < 500_000 and process.num_fds() <= files
     assert [it.stat().st_mtime_ns for it in scratch.glob("*/model/binaries/*/*")] == [unpacked]
+
+
+def test_an_enumeration_is_a_choice_and_a_string_takes_a_start_value(fmus, maker):
+    items = '<Item name="low" value="2"/><Item name="high" value="7"/>'
+    gears = f'<SimpleType name="Gear"><Enumeration>{items}</Enumeration></SimpleType>'
+    text = 'name="label" valueReference="0" causality="parameter" variability="fixed"'
+    path = altered(
+        fmus.two,
+        "typed.fmu",
+        ("<DefaultExperiment", f"<TypeDefinitions>{gears}</TypeDefinitions><DefaultExperiment"),
+        ('<Integer min="1" max="5"', '<Enumeration declaredType="Gear"'),
+        ("</ModelV", f'<ScalarVariable {text}><String start=""/></ScalarVariable></ModelV'),
+    )
+    env = maker(path, inputs="gear", outputs=["gear_seen", "x"], start={"label": "é b"})()
+    assert env.action_space == gymnasium.spaces.Discrete(2)
+    env.reset()
+    assert [env.step(action)[0].tolist() for action in (1, 0)] == [[7, 4], [2, 4]]

@@ -15,7 +15,10 @@ def test_workers_change_nothing_with_global_state_and_the_run_resumes_elsewhere(
     Path("project/rules.py").write_text("def reward(values):\n    return -abs(values['x'])\n")
     kwargs = {"inputs": {"u": [-1, 1]}, "outputs": "x", "reward": "rules.py:reward"}
     kwargs["start"] = {"quirk": int(Quirk.GLOBAL)}
-    config = {"env": {"id": "model.fmu", "kwargs": kwargs}, "parameters": {"x0": {"normal": [0, 1]}}}
+    config = {
+        "env": {"id": "model.fmu", "kwargs": kwargs},
+        "parameters": {"x0": {"normal": [0, 1]}},
+    }
     Path("project/model.yaml").write_text(yaml.safe_dump(config))
 
     inline = train("project/model.yaml", metrics={"info_keys": ["gain"]})

@@ -25,7 +25,7 @@ class Controls:
             parts["continuous"] = spaces.Box(*np.array(self._bounds, np.float32).T)
         if counts := [len(values) for values in self._choices]:
             parts["discrete"] = (
-                spaces.MultiDiscrete(counts) if counts[1:] else spaces.Discrete(*counts)
+                spaces.MultiDiscrete(counts) if counts[1:] else spaces.Discrete(counts[0])
             )
         return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
 

@@ -1,10 +1,12 @@
 """What an FMU says of itself, and the refusal of one that cannot run here."""
 
 import math
+import zipfile
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 import fmpy
+from lxml import etree
 
 from podrace.core.errors import InputError
 from podrace.envs.fmu.archive import Archive
@@ -67,13 +69,19 @@ def describe(archive: Archive) -> Description:
         hint = " Zip the contents of the FMU's folder, not the folder." * nested
         raise InputError(f"{path} is not an FMU: it has no {_DESCRIPTION} at its top.{hint}")
     try:
+        with zipfile.ZipFile(archive.open()) as files, files.open(str(_DESCRIPTION)) as file:
+            if (
+                next(etree.iterparse(file, ["start"], resolve_entities=False))[1].get("fmiVersion")
+                == "1.0"
+            ):
+                raise InputError(f"{path} is for FMI 1. {_EXPORT}")
         # Exporters often stray from the schema in ways that do no harm.
         model = fmpy.read_model_description(archive.open(), validate=False)
         description = _read(model) if model.coSimulation else None
+    except InputError:
+        raise
     except Exception as error:  # FMPy raises plain Exceptions, and whatever a gap leads to.
         raise InputError(f"{path}: its {_DESCRIPTION} cannot be read ({error}).") from None
-    if model.fmiVersion == "1.0":
-        raise InputError(f"{path} is for FMI 1. {_EXPORT}")
     if description is None:
         kind = "model exchange" if model.modelExchange else "scheduled execution"
         raise InputError(f"{path} is for {kind} only, so it has no solver. {_EXPORT}")

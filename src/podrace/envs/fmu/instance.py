@@ -50,7 +50,7 @@ class Instance:
                 unzipDirectory=str(folder),
             )
         self._flags = [ctypes.c_bool() for _ in range(3)]
-        self._results = [ctypes.byref(it) for it in (*self._flags, ctypes.c_double())]
+        self._results = [*map(ctypes.byref, self._flags), ctypes.byref(ctypes.c_double())]
 
     def instantiate(self) -> None:
         if self.fmi == 2:

@@ -24,6 +24,7 @@ class Host:
 
     def __init__(self, work: Path) -> None:
         self._work = work
+        self._process: subprocess.Popen[bytes]
         self._start()
 
     def call(self, verb: Any, *args: Any) -> Any:

@@ -49,12 +49,12 @@ def survey(resolved: Resolved) -> tuple[list[dict[str, Any]], str]:
 def _table(model: Description) -> list[str]:
     main = [it for kind in _ORDER for it in model.variables.values() if it.causality == kind]
     others = [it for it in model.variables.values() if it.causality not in _ORDER]
-    rows = [("name", "causality", "type", "start", "range", "")]
+    rows: list[tuple[str, ...]] = [("name", "causality", "type", "start", "range", "")]
     for it in main + others[:_MOST_LOCALS]:
         kind = f"{it.type}[{it.size}]" if it.size > 1 else it.type
         bounds = f"{it.low:g} to {it.high:g}" if it.bounded else ""
         cells = it.name, it.causality, kind, (it.start or "")[:20], bounds, it.remark
-        rows.append(tuple("".join(c if c.isprintable() else " " for c in it) for it in cells))  # type: ignore[arg-type]
+        rows.append(tuple("".join(c if c.isprintable() else " " for c in it) for it in cells))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         f"FMI {model.fmi} co-simulation{', one instance in a process' * model.once_per_process}.",
