@@ -21,13 +21,15 @@ from podrace.config.yaml_writer import to_data
 
 EXAMPLE = ROOT / "examples/fmu/pendulum.yaml"
 STEP_S, WARM_UP_EPISODES = 0.002, 1000
+RESETS = {"reset": 1, "instance": 1, "process": 5}
+"""Each plays this fraction of the episodes, as a new process for each is slow."""
 
 
 def settings(fmu: Path, kwargs: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
     changes["env"] = {"id": fmu, "kwargs": dict(kwargs)}
     layers = [file_layer(EXAMPLE), python_layer("the benchmark", changes)]
     whole = to_data(resolve(layers).config)
-    return {section: whole[section] for section in merge(layers)}
+    return {section: it for section, it in whole.items() if section in merge(layers)}
 
 
 def learning(fmu: Path, seeds: int) -> None:
@@ -74,7 +76,7 @@ def memory(fmu: Path, reset: str, episodes: int) -> list[str]:
         podrace.train(env, run_dir=folder, callback=sample, quiet=True, **config)
     (before, files), (after, files_after) = samples[0], samples[-1]
     sizes = f"{before:,.1f}", f"{after:,.1f}", f"{after / before - 1:+.1%}"
-    return [reset, *sizes, f"{files}, {files_after}", f"{time.perf_counter() - began:.0f}"]
+    return [reset, f"{episodes:,}", *sizes, f"{files}, {files_after}", f"{time.perf_counter() - began:.0f}"]
 
 
 if __name__ == "__main__":
@@ -91,7 +93,7 @@ if __name__ == "__main__":
         if arguments.seconds:
             scaling(pendulum, arguments.seconds)
         print_table(
-            f"Resident MB of all processes, over {arguments.episodes:,} episodes after warm-up",
-            ["Reset", "Before", "After", "Change", "Open files", "Seconds"],
-            [memory(pendulum, it, arguments.episodes) for it in ("reset", "instance", "process")],
+            "Resident MB of all processes, after warm-up and at the end",
+            ["Reset", "Episodes", "Before", "After", "Change", "Open files", "Seconds"],
+            [memory(pendulum, it, arguments.episodes // share) for it, share in RESETS.items()],
         )

@@ -69,7 +69,8 @@ def test_a_mangled_file_gives_only_input_errors(fmus):
             data[-rng.randint(1, rng.choice([250, 1500, len(data)]))] = rng.randrange(256)
         Path("mangled.fmu").write_bytes(data)
         with contextlib.suppress(InputError):
-            assert describe(archive := Archive(Path("mangled.fmu"), 10)).fmi == 3
+            archive = Archive(Path("mangled.fmu"), 10)
+            assert describe(archive).fmi == 3
             Folder(archive).close()
 
 
