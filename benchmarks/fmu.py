@@ -76,7 +76,13 @@ def memory(fmu: Path, reset: str, episodes: int) -> list[str]:
         podrace.train(env, run_dir=folder, callback=sample, quiet=True, **config)
     (before, files), (after, files_after) = samples[0], samples[-1]
     sizes = f"{before:,.1f}", f"{after:,.1f}", f"{after / before - 1:+.1%}"
-    return [reset, f"{episodes:,}", *sizes, f"{files}, {files_after}", f"{time.perf_counter() - began:.0f}"]
+    return [
+        reset,
+        f"{episodes:,}",
+        *sizes,
+        f"{files}, {files_after}",
+        f"{time.perf_counter() - began:.0f}",
+    ]
 
 
 if __name__ == "__main__":

@@ -38,8 +38,7 @@ static int initialize(double *v) {
     if (v[episodes]++ && v[quirk] == RESET_CRASHES) raise(SIGSEGV);
     while (v[episodes] > 1 && v[quirk] == RESET_HANGS) sleep(1);
     store(v, v[quirk] == STALE ? v[x] : v[quirk] == STALE_GLOBAL ? shared : v[x0]);
-    v[pid] = getpid();
-    v[done] = v[gear_seen] = v[echo] = v[echo + 1] = 0;
+    v[pid] = v[done] = v[gear_seen] = v[echo] = v[echo + 1] = 0;
     return OK;
 }
 
@@ -48,6 +47,7 @@ static int advance(double *v, double time, double step) {
     if (failure == CRASH) raise(SIGSEGV);
     double rate = v[brake] ? 0 : v[gain] * v[u] + (v[quirk] == NOISY) * getpid();
     store(v, failure == NOT_A_NUMBER ? NAN : load(v) + rate * step);
+    v[pid] = time > 5.5 ? getpid() : 0; /* Later than the start-up trial looks. */
     v[done] = v[x] > 10;
     v[gear_seen] = v[gear];
     for (int i = 0; i < 2; i++) v[echo + i] = v[pair + i];

@@ -131,9 +131,10 @@ def test_a_chosen_level_that_does_not_work_is_refused(fmus, maker):
 
 
 def test_one_instance_in_a_process_is_honoured_and_its_cpu_time_is_counted(fmus, maker):
-    make, lent_s = maker(fmus.once, outputs=["pid"]), ledger().lent_s
+    make, lent_s = maker(fmus.once, outputs=["pid"], stop_time=6), ledger().lent_s
     envs = make(), make()
-    pids = [int(env.reset()[0][0]) for env in envs]
+    pids = [int(integrate(env, [0.0] * 60)[-1]) for env in envs]
+    assert not make.said
     assert len({*pids, os.getpid()}) == 3 and ledger().lent_s > lent_s
     assert len({psutil.Process(pid).cwd() for pid in (*pids, os.getpid())}) == 3
     for env in envs:

@@ -37,7 +37,7 @@ def test_workers_change_nothing_with_global_state_and_the_run_resumes_elsewhere(
 
 @pytest.mark.long
 def test_evaluation_beside_training_has_processes_of_its_own(fmus):
-    kwargs = {"inputs": ["u"], "outputs": "x", "reward": "pid", "stop_time": 0.1}
+    kwargs = {"inputs": ["u"], "outputs": "x", "reward": "pid", "stop_time": 6}
     run = train({"id": str(fmus.once), "kwargs": kwargs}, eval={"every_steps": 256, "envs": 1})
     trained_in = {episode["return"] for episode in run.episodes}
     assert len(trained_in) == 8 and run.metrics[-1]["eval/mean_return"] not in trained_in
