@@ -11,8 +11,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from benchmarks import fmu
 from benchmarks.harness import ROOT, print_machine, print_table, run_podrace, spread, steady_rate
 from benchmarks.peers import PEERS, python_of
+from examples.fmu.build import build
 
 SCORES = {
     "Pendulum-v1": (-200, 10_000, {"every_steps": 1000, "episodes": 100, "envs": 50}),
@@ -107,10 +109,6 @@ def speed(options: argparse.Namespace) -> None:
 
 def _swing_up(name: str, candidate: int, seed: int, step_s: float) -> Any:
     """Train on the FMU until the last two episodes of every env average -200."""
-    from examples.fmu.build import build
-
-    from benchmarks import fmu
-
     algorithm, length, lag = CANDIDATES[name][candidate]
     with tempfile.TemporaryDirectory() as folder:
         example = fmu.settings(build(Path(folder, "pendulum.fmu")), {"start": {"sleep_s": step_s}})
