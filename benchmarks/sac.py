@@ -54,7 +54,7 @@ CANDIDATES = {
     ],
 }
 """Each is the algorithm, the round's length and the lag. Both have 2 x 64 networks."""
-CHOSEN = {"ppo": 0, "sac": 1}
+CHOSEN = {"ppo": 4, "sac": 2}
 """The best of each, by `tuning`."""
 
 
