@@ -17,7 +17,8 @@ from podrace.algorithms.noise import NoiseGauge
 from podrace.algorithms.objective import Estimate, Knobs, Trace
 from podrace.algorithms.setup import LearnerSetup
 from podrace.algorithms.sharding import Learners
-from podrace.algorithms.update import Outcomes, Rows, State, Update
+from podrace.algorithms.signals import guide
+from podrace.algorithms.update import Outcomes, Rows, State
 from podrace.algorithms.value_scale import SMALLEST_SHARE
 from podrace.config.values import Schedule
 from podrace.core.errors import NonFiniteError
@@ -65,7 +66,7 @@ class OnPolicy(ABC):
     @classmethod
     def metric_names(cls) -> tuple[str, ...]:
         others = "magnet_kl", "learning_rate", "lag", "max_lag", "updates", "noise_scale"
-        return (*cls.STEP_METRICS, *cls._batch_metrics(), *others)
+        return (*cls.STEP_METRICS, *cls._batch_metrics(), *others, *guide.METRICS * cls.HAS_CRITIC)
 
     def __init__(self, setup: LearnerSetup) -> None:
         self.settings, self._blueprint = setup.settings, setup.blueprint
@@ -83,7 +84,8 @@ class OnPolicy(ABC):
         self._step_metrics = (*self.STEP_METRICS, *["magnet_kl"] * pulled)
 
         actor, self._moments = self._blueprint.acting
-        valuing = self._blueprint.valuing if self.HAS_CRITIC else None
+        self._guide = guide.Guide(setup, self._learners, self._planned_transitions)
+        valuing = self._guide.widened(self._blueprint.valuing, {}) if self.HAS_CRITIC else None
         networks = (actor, valuing.critic) if valuing else (actor,)
         shapes = tuple(
             jax.eval_shape(update.optimiser(1.0, 1.0).init, network) for network in networks
@@ -111,7 +113,7 @@ class OnPolicy(ABC):
         jax.device_put(np.zeros(1), self._learners.everywhere)
         means = {name: sum(r[name] for r in reports) / len(reports) for name in reports[0]}
         means |= {"max_lag": max(r["max_lag"] for r in reports), "updates": self._updates}
-        return means | self._noise.report()
+        return means | self._noise.report() | self._guide.report()
 
     def acting_state(self) -> Arrays:
         return Acting(self._state.actor, self._moments).to_arrays()
@@ -119,10 +121,10 @@ class OnPolicy(ABC):
     def save(self) -> LearnerState:
         weights = self.acting_state()
         if self._state.valuing:
-            weights |= self._state.valuing.to_arrays()
+            weights |= self._guide.narrowed(self._state.valuing).to_arrays()
             weights["batches_scaled"] = np.array(self._batches_scaled, np.int64)
         training = to_arrays(self._state.optimisers, "optimisers")
-        training |= to_arrays(self._state.magnet, "magnet")
+        training |= to_arrays(self._state.magnet, "magnet") | self._guide.save(self._state.valuing)
         if not self.settings.batch_size and self.batch_size < self._usual_batch:
             training["small_batch"] = np.array(self.batch_size, np.int64)
         counts = {"updates": self._updates, "transitions": self._transitions}
@@ -136,10 +138,12 @@ class OnPolicy(ABC):
         critics = {name for name in state.weights if name.startswith("valuing.")}
         # A new run keeps its new critic if the weights have none, or one of another kind.
         if valuing and (state.training or critics == valuing.to_arrays().keys()):
-            valuing = valuing.with_arrays(state.weights)
+            valuing = self._blueprint.valuing.with_arrays(state.weights)
+            valuing = self._guide.widened(valuing, state.training)
             self._batches_scaled = int(state.weights["batches_scaled"])
         if state.training:
             optimisers = from_arrays(optimisers, "optimisers", state.training)
+            self._guide.restore(state.training)
             self._updates = int(state.training["updates"])
             self._transitions = int(state.training["transitions"])
         if magnet is not None:
@@ -173,6 +177,7 @@ class OnPolicy(ABC):
         steps = self._planned_transitions * self._epochs // rows
         quick = self._learners.on_cpu and quick_is_better(self._blueprint, weights, steps, rows)
         self._compile_in_background(quick)
+        self._guide.prepare(self._minibatches)
 
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
         transitions = transitions.mended() if self._horizon else transitions
@@ -185,6 +190,7 @@ class OnPolicy(ABC):
             rows = jax.block_until_ready(jax.tree.map(put, wide))
         with np.errstate(over="ignore"):
             reward = self.rewards(transitions).astype(np.float32)
+        reward = self._guide.rewards(transitions, reward)
         cut_values = self._cut_values(transitions, scaling)
         pause = pauses(transitions.cut, self._horizon)
         outcomes = Outcomes(reward, transitions.terminated, transitions.cut, cut_values, pause)
@@ -195,8 +201,10 @@ class OnPolicy(ABC):
         state, packed = self._update(None, self._state, scaling, rows, outcomes, dealt, packed)
 
         metrics = dict(zip(self._compiled_metrics(), np.asarray(packed).tolist(), strict=True))
-        if not all(map(math.isfinite, metrics.values())):
+        state, guided = self._guide.follow(state, scaling, self._done(clock))
+        if not all(map(math.isfinite, (metrics := metrics | guided).values())):
             raise NonFiniteError(self._explain_divergence(transitions, clock))
+        self._guide.commit(transitions)
         self._state, self._moments = state, moments
         self._updates += 1
         self._transitions += len(transitions)
@@ -207,9 +215,9 @@ class OnPolicy(ABC):
 
     def _cut_values(self, transitions: Transitions, scaling: Array | None) -> Array:
         """Cuts vary in number, so they are valued in fixed chunks, outside the update's program."""
-        values, (actor, valuing, *_) = np.zeros(len(transitions), np.float32), self._state
-        rows = np.flatnonzero(transitions.cut)
-        needed = np.flatnonzero(~transitions.terminated[rows])
+        values = np.zeros((len(transitions), *self._guide.columns), np.float32)
+        rows, (actor, valuing, *_) = np.flatnonzero(transitions.cut), self._state
+        needed = np.flatnonzero(~transitions.terminated[rows] | self._guide.endless)
         for start in range(0, len(needed) if valuing else 0, self._value_rows):
             chunk = needed[start : start + self._value_rows]
             obs = take(transitions.cut_obs, np.resize(chunk, self._value_rows))
@@ -217,10 +225,14 @@ class OnPolicy(ABC):
             values[rows[chunk]] = np.asarray(found)[: len(chunk)]
         return values
 
+    def _done(self, clock: Clock) -> tuple[int, int]:
+        """How far the schedules have come, and of how far."""
+        own = self.settings.max_transitions
+        return (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
+
     def _knobs(self, clock: Clock) -> dict[str, float]:
         """Every setting that is a real number or a schedule. A limit that is off is infinite."""
-        knobs, own = {}, self.settings.max_transitions
-        done = (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
+        knobs, done = {}, self._done(clock)
         for name, value in self.settings:
             if name == "critic_learning_rate" and value is None:
                 value = self.settings.learning_rate
@@ -228,13 +240,16 @@ class OnPolicy(ABC):
                 knobs[name] = value.at(*done)
             elif isinstance(value, float) or name in ("max_grad_norm", "kl_limit"):
                 knobs[name] = math.inf if value is None else value
+        knobs |= self._guide.knobs()
         scaled = self.HAS_CRITIC and self.settings.normalize_rewards
         return knobs | {
             "return_share": scaled * max(SMALLEST_SHARE, 1 / (self._batches_scaled + 1))
         }
 
     def _compiled_metrics(self) -> tuple[str, ...]:
-        return (*self._step_metrics, *self._batch_metrics())
+        estimates = [name for name in self._batch_metrics() if name in ("value", "baseline")]
+        signals = (f"{signal}_{name}" for signal in self._guide.names for name in estimates)
+        return (*self._step_metrics, *self._batch_metrics(), *signals)
 
     @classmethod
     def _batch_metrics(cls) -> tuple[str, ...]:
@@ -250,7 +265,7 @@ class OnPolicy(ABC):
         if pixels:
             pass_rows = max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels)
         variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_values"))
-        pure = Update(
+        pure = self._guide.update_class(
             self, blueprint.reader, plan, learners, pass_rows, self._step_metrics, *variant
         )
         knob_names = tuple(self._knobs(Clock(0, 0, 1)))
@@ -274,7 +289,8 @@ class OnPolicy(ABC):
         rows = jax.tree.map(
             partial(shaped, plan.padded_size, sharding=learners.by_rows), Rows(obs, action, action)
         )
-        number, flag = (shaped(plan.size, np.zeros(1, dtype)) for dtype in (np.float32, bool))
+        number = shaped(plan.size, np.zeros((1, *self._guide.columns), np.float32))
+        flag = shaped(plan.size, np.zeros(1, bool))
         steps = self._epochs * plan.per_epoch
         dealt = shaped(steps, np.zeros((1, plan.blocks), np.int32), learners.by_columns)
         knobs = np.zeros(len(knob_names), np.float32)

@@ -1,9 +1,10 @@
 """What a learner is given when it is made, and how one is found by name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from podrace.config.algorithms import AlgorithmConfig
+from podrace.core.demonstrations import Demonstrations
 from podrace.core.references import load_reference
 from podrace.core.seeding import Streams
 from podrace.nets.model import Blueprint
@@ -32,6 +33,8 @@ class LearnerSetup(NamedTuple):
     agents: int = 1
     """How many of the role's agents decide at once in an env."""
     noise_scale_every: int | Literal["auto"] | None = None
+    demos: Mapping[str, Demonstrations] = {}
+    """What `gail` and `cloning` name, already fitted to the role's spaces."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:

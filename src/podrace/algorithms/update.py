@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from podrace.algorithms.batching import Minibatches
-from podrace.algorithms.objective import Knobs, Objective, Trace, kl_estimate
+from podrace.algorithms.objective import Estimate, Knobs, Objective, Trace, kl_estimate
 from podrace.algorithms.returns import explained_variance, standardise
 from podrace.algorithms.sharding import Learners
 from podrace.algorithms.value_scale import rescale
@@ -201,26 +201,45 @@ class Update:
         )
 
         log_importance = jnp.minimum(total(log_prob) - total(rows.log_prob), _LOG_LIMIT)
-        log_importance, value, *baseline = (
+        log_importance, *whole = (
             self.learners.gather(column)[:size] for column in (log_importance, *estimates)
         )
-        next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))
-        ends = outcomes.terminated, outcomes.pause
-        trace = Trace(outcomes.reward, value, next_value, *ends, jnp.exp(log_importance), *baseline)
-        advantage, weight, target = self.objective.estimate(trace, knobs)
-
-        metrics = {"behaviour_kl": kl_estimate(log_importance).mean()}
+        valuing, (advantage, weight, target), metrics = self._estimate(
+            valuing, outcomes, log_importance, whole, knobs
+        )
         if valuing is not None:
-            metrics["explained_variance"] = explained_variance(target, value)
-            metrics["value"] = value.mean()
-            metrics |= {"baseline": baseline[0].mean()} if baseline else {}
-            valuing = rescale(valuing, target, knobs["return_share"])
             mean, deviation = valuing.returns
             target, *estimates = ((it - mean) / deviation for it in (target, *estimates))
         real, advantage = own(jnp.ones(size)), own(standardise(advantage) * weight)
-        before = estimates if self.clip_values else []
-        samples = Samples(inputs, real, log_prob, advantage, own(target), magnet, before)
-        return valuing, samples, metrics
+        before, target = estimates if self.clip_values else [], jnp.apply_along_axis(own, 0, target)
+        return valuing, Samples(inputs, real, log_prob, advantage, target, magnet, before), metrics
+
+    def _estimate(
+        self,
+        valuing: Valuing | None,
+        outcomes: Outcomes,
+        log_importance: Array,
+        estimates: list[Array],
+        knobs: Knobs,
+    ) -> tuple[Valuing | None, Estimate, Metrics]:
+        """Also move the critic's scale toward that of the targets."""
+        value, *baseline = estimates
+        next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))
+        ends = outcomes.terminated, outcomes.pause
+        trace = Trace(outcomes.reward, value, next_value, *ends, jnp.exp(log_importance), *baseline)
+        estimate = self.objective.estimate(trace, knobs)
+
+        metrics = {"behaviour_kl": kl_estimate(log_importance).mean()}
+        if valuing is not None:
+            metrics["explained_variance"] = explained_variance(estimate.target, value)
+            metrics["value"] = value.mean()
+            metrics |= {"baseline": baseline[0].mean()} if baseline else {}
+            valuing = rescale(valuing, estimate.target, knobs["return_share"])
+        return valuing, estimate, metrics
+
+    def _per_row(self, values: Array) -> Array:
+        """A critic with several heads averages over them here."""
+        return values
 
     def _gradients(
         self, networks: Networks, samples: Samples, dealt: Int[Array, " blocks"], knobs: Knobs
@@ -280,7 +299,7 @@ class Update:
                 before, reach = samples.estimates[i], knobs["clip_range"]
                 near = before + jnp.clip(estimate - before, -reach, reach)
                 error = jnp.maximum(error, (near - samples.target) ** 2)
-            rows["baseline_loss" if i else "value_loss"] = error
+            rows["baseline_loss" if i else "value_loss"] = self._per_row(error)
         if samples.magnet is not None:
             rows["magnet_kl"] = total(distribution.kl_to(*samples.magnet))
         means = {name: jnp.sum(column * share) for name, column in rows.items()}

@@ -69,6 +69,11 @@ class Dense(eqx.Module):
         """The same, but the gradient keeps the layout that an MLP's has."""
         return dense_layers([self], lambda output: output, x)
 
+    def values(self, x: Float[Array, "B in"]) -> Array:
+        """As a critic's head: a number for each row, or with several outputs a row of them."""
+        output = self.after_mlp(x)
+        return output[:, 0] if len(self.bias) == 1 else output
+
 
 class MLP(eqx.Module):
     layers: tuple[Dense, ...]

@@ -91,4 +91,4 @@ class Critic(eqx.Module):
             hidden = self.torso(jnp.concatenate([features.vector, actors], axis=1))
         else:
             hidden = actors if self.torso is None else self.torso(features)
-        return (self.head.after_mlp(hidden)[:, 0],)
+        return (self.head.values(hidden),)

@@ -97,6 +97,6 @@ class TeamCritic(eqx.Module):
 
         def estimate(members: Sequence[Array]) -> Array:
             team = self.attention(jnp.concatenate(members, axis=1), present)
-            return self.head.after_mlp(self.torso(jnp.concatenate([team, *beside], axis=1)))[:, 0]
+            return self.head.values(self.torso(jnp.concatenate([team, *beside], axis=1)))
 
         return (estimate(observing), estimate(acting)) if self.pooled else (estimate(observing),)

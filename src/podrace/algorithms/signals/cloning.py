@@ -49,7 +49,7 @@ def cloning_loss(
 
 
 class Cloning:
-    """The learner keeps Adam's state, which starts as `initial`, and calls `improve` on the host."""
+    """The learner keeps Adam's state, which starts as `initial`, and calls `improve`."""
 
     def __init__(self, setup: LearnerSetup, learners: Learners, calls: int) -> None:
         """`calls` is about how often the run will call it."""

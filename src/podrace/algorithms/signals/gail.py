@@ -11,7 +11,7 @@ from podrace.algorithms.signals.base import Given, Metrics, Signal, SignalState,
 from podrace.core.spaces import Leaf, RoleSpec, Space
 from podrace.nets.distributions import total
 from podrace.nets.layers import Dense, Start
-from podrace.nets.observations import Features, brightest
+from podrace.nets.observations import Features, pixel_range
 from podrace.nets.torsos import Torso
 
 _EPSILON = 1e-7
@@ -147,7 +147,7 @@ class GAIL(Signal):
         self, weights: Discriminator, features: Features, mix: Array, noise: Array | None
     ) -> Float[Array, " B"]:
         """The gradient is by what the network reads, with pixels from 0 to 1."""
-        units = [brightest(image) for image in self.reader.images]
+        units = [pixel_range(image.leaf) for image in self.reader.images]
 
         def between(both: Array) -> Array:
             ours, theirs = jnp.split(jnp.float32(both), 2)

@@ -70,7 +70,7 @@ class Guide:
         if not self.names:
             return valuing
         blank = self._setup.blueprint.valuing
-        each = {name: (blank.critic.head, blank.returns) for name in self.names}
+        each = dict.fromkeys(self.names, (blank.critic.head, blank.returns))
         each = from_arrays(each, "heads", training) if training else each
         heads = (Valuing(with_head(blank, each[name][0]), each[name][1]) for name in self.names)
         return joined([valuing, *heads])
