@@ -11,6 +11,7 @@ from podrace.api.assessment import assess
 from podrace.api.companion import Companion, RoundNews
 from podrace.api.ensemble import Ensemble
 from podrace.api.explaining import write_report
+from podrace.api.faults import Faults, allowance
 from podrace.api.interrupts import Interrupts
 from podrace.api.planning import Plan
 from podrace.api.progress import Callback, Display, Progress
@@ -92,6 +93,12 @@ class Session:
             config.rollout, round_steps, range(clock.version, clock.version + rounds_left)
         )
         job = self._job()
+        self._profile, has_teams = (
+            Profile(plan.facts),
+            bool(plan.probe.teams) or config.env.is_unity,
+        )
+        self._tally = Tally(config.stop.window, self._profile, origin.started, saved, has_teams)
+        self._faults = Faults(plan, run, self._tally, display.note)
         site = Site(
             plan.layout,
             job,
@@ -100,16 +107,12 @@ class Session:
             exchange,
             reaper,
             self._last_words,
+            self._faults.budget,
         )
         self._placement = PLACEMENTS[plan.layout.placement](site)
         self._ensemble = Ensemble(plan, job, exchange, clock, run, saved)
         self._rounds = self._ensemble.rounds
 
-        self._profile, has_teams = (
-            Profile(plan.facts),
-            bool(plan.probe.teams) or config.env.is_unity,
-        )
-        self._tally = Tally(config.stop.window, self._profile, origin.started, saved, has_teams)
         self._saver = Saver(run, config, self._snapshot, clock.env_steps, saved.get("best"))
         self._logs = Logs(run, config.metrics, clock.env_steps)
         self._evaluation: dict[str, float] | None = saved.get("evaluation")
@@ -148,7 +151,8 @@ class Session:
         groups = split_evenly(units, plan.groups)
         units = groups if plan.source.sized else units
         roster = Roster(config, plan.probe.roles, plan.probe.teams, plan.probe.group_sizes)
-        return Job(groups, units, config.rollout, roster, config.layout, self._streams)
+        settings = config.rollout, roster, config.layout
+        return Job(groups, units, *settings, self._streams, allowance(plan))
 
     def _start(self) -> None:
         with span("start"):
@@ -162,6 +166,7 @@ class Session:
         (collected, actors, env_workers), queues = self._placement.collect()
         before = self._rounds.clock
         with span("log"):
+            self._faults.hear(collected.restarts)
             self._alarms.watch(collected, before.env_steps)
         with self._interrupts.held():
             self._whole = False
@@ -178,8 +183,6 @@ class Session:
                 self._whole = True
                 for role, episodes in collected.episodes.items():
                     self._logs.episodes(role, episodes, earlier[role], *where)
-        for env, reason in collected.restarts:
-            self._display.note(f"Warning: env {env} was restarted. {reason}")
         while self._ensemble.curriculum.news:
             self._display.note(self._ensemble.curriculum.news.pop(0))
             self._alarms.forget()

@@ -79,7 +79,6 @@ class Tally:
             counts = np.bincount(np.minimum(version - transitions.version, _MOST_LAG_COUNTED))
             lags.update({str(lag): count for lag, count in enumerate(counts.tolist()) if count})
         self._lags.update(lags)
-        self.restarts += len(collected.restarts)
         metrics = {f"lag/{lag}": count / lags.total() for lag, count in lags.items()}
         metrics |= {f"env/{name}": value for name, value in summarise(collected.statistics).items()}
         return metrics | {"restarts": self.restarts}

@@ -151,6 +151,12 @@ class LayoutConfig(Section):
     step_timeout_s: Positive = 60.0
 
 
+class FaultsConfig(Section):
+    max_restarts: Natural = 10
+    window_minutes: Positive | None = 60.0
+    non_finite: Literal["stop", "restart"] = "stop"
+
+
 class StopConfig(Section):
     steps: Count | None = 1_000_000
     mean_return: Real | None = None
@@ -249,6 +255,7 @@ class Config(Section):
     parameters: dict[str, ParameterConfig] = Field(default_factory=dict)
     rollout: RolloutConfig = Field(default_factory=RolloutConfig)
     layout: LayoutConfig = Field(default_factory=LayoutConfig)
+    faults: FaultsConfig = Field(default_factory=FaultsConfig)
     stop: StopConfig = Field(default_factory=StopConfig)
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     eval: EvalConfig = Field(default_factory=EvalConfig)

@@ -22,6 +22,18 @@ class EnvStopped(EnvError):
     """The user stopped a simulator that they had started themselves."""
 
 
+class BadData(EnvError):
+    """An env broke its contract, which a restart would not cure."""
+
+
+class WorkerLost(EnvError):
+    """A worker process crashed, exited or hung."""
+
+
+class OutOfRestarts(EnvError):
+    """One failure more than `faults.max_restarts` allows."""
+
+
 class NonFiniteError(PodraceError):
     """A NaN or an infinity appeared. It reached no weight, statistic or env."""
 

@@ -14,6 +14,8 @@ class Streams(NamedTuple):
 
     seed: int
     incarnation: int = 0
+    restart: int = 0
+    """How often the owners of these streams have been replaced in this incarnation."""
 
     def generator(self, purpose: str, owner: int | str = 0) -> np.random.Generator:
         return np.random.default_rng(self._hash(purpose, owner))
@@ -23,7 +25,8 @@ class Streams(NamedTuple):
         return [self._hash(purpose, env) % 2**31 for env in envs]
 
     def _hash(self, purpose: str, owner: int | str) -> int:
-        identity = repr((self.seed, purpose, owner, self.incarnation)).encode()
+        life = (self.incarnation, self.restart) if self.restart else self.incarnation
+        identity = repr((self.seed, purpose, owner, life)).encode()
         return int.from_bytes(hashlib.sha256(identity).digest()[:16], "little")
 
 

@@ -70,7 +70,8 @@ class Restart(NamedTuple):
     """An env failed and was made anew. Its episodes are abandoned, and the reports begin more."""
 
     env: int
-    reason: str
+    reason: str = ""
+    """Empty if the failure goes to a `RestartBudget` another way. One with a reason is counted."""
 
 
 class Statistic(NamedTuple):

@@ -16,6 +16,7 @@ from podrace.core.transitions import Episodes
 from podrace.runs.files import json_line, writing
 
 METRICS, EPISODES, SPANS = "metrics.jsonl", "episodes.jsonl", "spans.jsonl"
+FAULTS = "faults.log"
 _EVENT_EVERY_S = 0.5
 
 

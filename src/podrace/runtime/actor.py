@@ -38,6 +38,7 @@ class Actor:
         rng: np.random.Generator,
         device: Any = None,
         greedy: bool = False,
+        first_tick: int = 0,
     ) -> None:
         """Reset the envs. If `greedy`, networks take their most likely actions."""
         self.env = env
@@ -51,7 +52,7 @@ class Actor:
         self._casts: dict[str, Cast] = {}
         self._waiting: list[Cast] = []
         self._new_roles: dict[str, RoleSpec] = {}
-        self._tick = self._steps_ahead = self._reset_at = 0
+        self._tick, self._steps_ahead, self._reset_at = first_tick, 0, 0
         self._samplers: Samplers = {}
         self._restarts: list[Restart] = []
         self._statistics: list[Statistic] = []

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podrace.config.schema import LayoutConfig, RolloutConfig
+from podrace.core.restarts import Allowance
 from podrace.core.seeding import Streams
 from podrace.core.steps import Env
+from podrace.core.transitions import Round
 from podrace.runtime.actor import Actor
 from podrace.runtime.policies import Policies
 from podrace.runtime.roster import Roster
@@ -22,6 +24,8 @@ class Job(NamedTuple):
     roster: Roster
     layout: LayoutConfig
     streams: Streams
+    allowance: Allowance = Allowance()
+    first_tick: int = 0
 
     @property
     def length(self) -> int:
@@ -32,7 +36,17 @@ class Job(NamedTuple):
 
     def actor(self, env: Env, group: range, policies: Policies, device: Any) -> Actor:
         seeds = self.streams.seeds("env", group)
-        return Actor(env, group.start, seeds, policies, self.action_noise(group), device)
+        noise = self.action_noise(group)
+        return Actor(env, group.start, seeds, policies, noise, device, first_tick=self.first_tick)
+
+    def after(self, delivered: Round) -> "Job":
+        """Keep a successor's ticks above these, or a learner could join its episodes to them."""
+        ticks = (int(closed.next_tick.max()) + 1 for closed in delivered.transitions.values())
+        return self._replace(first_tick=max(self.first_tick, *ticks, 0))
+
+    def restarted(self) -> "Job":
+        """Return the job of a lost actor's successor, which has random streams of its own."""
+        return self._replace(streams=self.streams._replace(restart=self.streams.restart + 1))
 
     def action_noise(self, group: range) -> np.random.Generator:
         return self.streams.generator("actions", group.start)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from podrace.core.errors import PodraceError
 from podrace.core.learner import Version
+from podrace.core.restarts import RestartBudget
 from podrace.core.spans import Kind
 from podrace.core.steps import Env
 from podrace.diagnosis.cost import Layout
@@ -37,6 +38,7 @@ class Site(NamedTuple):
     reaper: Reaper
     last_words: Callable[[str], None]
     """Called from another thread if this process must end because an env has it stuck."""
+    restarts: RestartBudget
 
 
 class Placement(ABC):
