@@ -124,6 +124,7 @@ def resume_run(
                 folder.write_json(run.path / folder.SUMMARY, run.summary | ending)
             return run
         plan = launch.plan(resolved, checkpoint, resuming=True)
+        Shelf(run.path).set_aside_after(file)
         display.note(f"Resuming from {file}.")
         return launch.run(plan, run.path, checkpoint, init_from=None)
 

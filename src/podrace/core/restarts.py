@@ -48,7 +48,7 @@ class RestartBudget:
             while self._recent and now - self._recent[0][0] >= self.allowance.window_s:
                 self._recent.popleft()
             if len(self._recent) >= limit:
-                raise OutOfRestarts(f"{text}\n\n{self._refusal(text)}") from None
+                raise OutOfRestarts(self._refusal(text)) from None
             self._recent.append((now, text))
             self._tell(text)
 
@@ -61,5 +61,5 @@ class RestartBudget:
         """The first failure may be the cause of the rest, so it is shown if it ends differently."""
         first, limit = self._recent[0][1], self.allowance.restarts
         alike = first.rpartition("\n")[2] == last.rpartition("\n")[2]
-        cause = "" if alike else f" The first of them followed this:\n\n{first}"
-        return f"No restart is left of the {limit} that faults.max_restarts allows.{cause}"
+        cause = "" if alike else f"\n\nThe first failure: {first}"
+        return f"No restart is left (faults.max_restarts is {limit}). {last}{cause}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from podrace.core.errors import ContractError, EnvError, PodraceError
+from podrace.core.errors import BadData, ContractError, EnvError, PodraceError
 from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Actions, Env, Step, Teams, configure, teams_of
@@ -26,12 +26,18 @@ def guarded(pulse: Pulse, function: Callable[..., _T], *args: Any) -> _T:
         return function(*args)
     except PodraceError:
         raise
-    except ContractError as error:
-        raise EnvError(f"Bad data {pulse.where()}: {error}.") from None
     except (Exception, SystemExit) as error:
-        raise EnvError(f"An exception {pulse.where()}:\n\n{users_traceback(error)}") from None
+        raise explained(pulse, error) from None
     finally:
         pulse.rest()
+
+
+def explained(pulse: Pulse, error: BaseException) -> PodraceError:
+    if isinstance(error, PodraceError):
+        return error
+    if isinstance(error, ContractError):
+        return BadData(f"Bad data {pulse.where()}: {error}.")
+    return EnvError(f"An exception {pulse.where()}:\n\n{users_traceback(error)}")
 
 
 def users_traceback(error: BaseException) -> str:

@@ -8,9 +8,10 @@ import numpy as np
 
 from podrace.core.errors import ContractError
 from podrace.core.spaces import MASK, Arrays, RoleSpec
-from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
+from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, select, take
 from podrace.envs import gym_spaces
 from podrace.envs.pulse import ENV, Pulse
+from podrace.envs.revival import Failures, Reviver
 
 
 class SingleEnvs:
@@ -18,38 +19,32 @@ class SingleEnvs:
 
     def __init__(
         self,
-        envs: Sequence[gymnasium.Env[Any, Any]],
+        envs: list[gymnasium.Env[Any, Any]],
         info_keys: Sequence[str],
         pulse: Pulse,
         first: int,
+        reviver: Reviver,
     ) -> None:
         self.num_envs = len(envs)
         self.roles: dict[str, RoleSpec] = {}
         self._envs, self._info_keys = envs, info_keys
-        self._cells, self._first = pulse.cells, first
+        self._cells, self._first, self._reviver = pulse.cells, first, reviver
         self._index = np.arange(len(envs), dtype=np.int32)
         self._slot = np.zeros(len(envs), np.int32)
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        batch: Arrays = {}
-        for row, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+        batch: Arrays = self._spec.empty(self.num_envs) if self.roles else {}
+        failed: Failures = {}
+        for row, seed in zip(range(self.num_envs), seeds, strict=True):
             self._cells[ENV] = self._first + row
-            obs, info = _reset(env, seed=seed)
-            spec, source = gym_spaces.describe(
-                env.observation_space,
-                env.action_space,
-                info,
-                env.has_wrapper_attr(gym_spaces.MASK_METHOD),
-            )
-            if row == 0:
-                self._spec, self._mask_source = spec, source
-                self.roles[SOLE_ROLE] = spec
-                batch = spec.empty(self.num_envs)
-            elif difference := spec.difference(self._spec):
-                raise ContractError(f"it differs from env {self._first}: {difference}")
-            self._write(batch, row, obs, info)
+            try:
+                self._begin(batch, row, seed)
+            except (Exception, SystemExit) as error:
+                failed[row] = self._reviver.excuse(error)
+        self._reviver.seeded(seeds)
         deciding = Deciding(self._index, self._slot, batch, np.zeros(self.num_envs))
-        return Step({SOLE_ROLE: Report(None, deciding)}, 0)
+        step = Step({SOLE_ROLE: Report(None, deciding)}, 0)
+        return self._mend(step, failed) if failed else step
 
     def step(self, actions: Actions) -> Step:
         spec, cells, first = self._spec, self._cells, self._first
@@ -57,32 +52,38 @@ class SingleEnvs:
         rewards = np.zeros(self.num_envs)
         endings: list[tuple[int, bool, list[float]]] = []
         final: Arrays = {}
+        failed: Failures = {}
         # One array with no mask is the usual observation, and this loop is the hottest there is.
         plain = batch[""] if list(batch) == [""] else None
         shape = spec.observation.leaves[0].shape
         for row, action in enumerate(spec.action.rows(actions[SOLE_ROLE])):
             cells[ENV] = first + row
-            result = self._envs[row].step(action)
             try:
-                obs, reward, terminated, truncated, info = result
-            except (TypeError, ValueError):
-                raise ContractError(STEP_RESULT) from None
-            rewards[row] = reward if isinstance(reward, float) else reward_number(reward)
-            if terminated or truncated:
-                final = final or spec.empty(self.num_envs)
-                spec.observation.write(final, row, obs)
-                numbers = [gym_spaces.info_number(key, info.get(key)) for key in self._info_keys]
-                endings.append((row, bool(terminated), numbers))
-                obs, info = _reset(self._envs[row])
-            if (
-                plain is not None
-                and type(obs) is np.ndarray
-                and obs.shape == shape
-                and MASK not in info
-            ):
-                plain[row] = obs
-            else:
-                self._write(batch, row, obs, info)
+                result = self._envs[row].step(action)
+                try:
+                    obs, reward, terminated, truncated, info = result
+                except (TypeError, ValueError):
+                    raise ContractError(STEP_RESULT) from None
+                rewards[row] = reward if isinstance(reward, float) else reward_number(reward)
+                if terminated or truncated:
+                    final = final or spec.empty(self.num_envs)
+                    spec.observation.write(final, row, obs)
+                    numbers = [
+                        gym_spaces.info_number(key, info.get(key)) for key in self._info_keys
+                    ]
+                    endings.append((row, bool(terminated), numbers))
+                    obs, info = _reset(self._envs[row])
+                if (
+                    plain is not None
+                    and type(obs) is np.ndarray
+                    and obs.shape == shape
+                    and MASK not in info
+                ):
+                    plain[row] = obs
+                else:
+                    self._write(batch, row, obs, info)
+            except (Exception, SystemExit) as error:
+                failed[row] = self._reviver.excuse(error)
 
         ended = None
         if endings:
@@ -97,7 +98,8 @@ class SingleEnvs:
             )
             rewards[rows] = 0.0
         deciding = Deciding(self._index, self._slot, batch, rewards)
-        return Step({SOLE_ROLE: Report(ended, deciding)}, self.num_envs)
+        step = Step({SOLE_ROLE: Report(ended, deciding)}, self.num_envs)
+        return self._mend(step, failed) if self._reviver.screen(step, failed) else step
 
     def render(self) -> Any:
         return self._envs[0].render()
@@ -110,6 +112,35 @@ class SingleEnvs:
         for row, env in enumerate(self._envs):
             self._cells[ENV] = self._first + row
             env.close()
+
+    def _begin(self, batch: Arrays, row: int, seed: int) -> None:
+        env = self._envs[row]
+        obs, info = _reset(env, seed=seed)
+        spec, source = gym_spaces.describe(
+            env.observation_space,
+            env.action_space,
+            info,
+            env.has_wrapper_attr(gym_spaces.MASK_METHOD),
+        )
+        if not self.roles:
+            self._spec, self._mask_source = spec, source
+            self.roles[SOLE_ROLE] = spec
+            batch |= spec.empty(self.num_envs)
+        elif difference := spec.difference(self._spec):
+            raise ContractError(f"it differs from env {self._first}: {difference}")
+        self._write(batch, row, obs, info)
+
+    def _mend(self, step: Step, failed: Failures) -> Step:
+        """Put a new env's first observation in the place of all that a failed one reported."""
+        ended, deciding = step.reports[SOLE_ROLE]
+        assert deciding is not None
+        restarts = self._reviver.revive(
+            failed, self._envs, lambda row, seeds: self._begin(deciding.obs, row, *seeds)
+        )
+        deciding.reward[[*failed]] = 0.0
+        ended = ended and select(ended, ~np.isin(ended.env, [*failed]))
+        env_steps = max(0, step.env_steps - len(failed))
+        return Step({SOLE_ROLE: Report(ended, deciding)}, env_steps, restarts=restarts)
 
     def _write(self, batch: Arrays, row: int, obs: Any, info: Mapping[str, Any]) -> None:
         self._spec.observation.write(batch, row, obs)

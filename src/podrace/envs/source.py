@@ -13,6 +13,7 @@ from podrace.config.resolve import Resolved
 from podrace.config.yaml_writer import find_not_stored
 from podrace.core.errors import InputError
 from podrace.core.lessons import Samplers
+from podrace.core.restarts import Allowance, RestartBudget
 from podrace.core.seeding import seed_global_generators
 from podrace.core.steps import Env, configure
 from podrace.envs import factories
@@ -28,6 +29,7 @@ from podrace.envs.gym_vector import VectorEnvs
 from podrace.envs.joined import Joined
 from podrace.envs.parameters import Dials
 from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.revival import Reviver, RevivingBatch
 from podrace.envs.unity.factory import Unity
 
 
@@ -96,8 +98,10 @@ class EnvSource:
                 gymnasium.registry.setdefault(spec.id, spec)
         return source
 
-    def open(self, pulse: Pulse, envs: range, global_seed: int) -> Env:
-        """Make enough instances to hold `envs`."""
+    def open(
+        self, pulse: Pulse, envs: range, global_seed: int, budget: RestartBudget | None = None
+    ) -> Env:
+        """Make enough instances to hold `envs`. With a `budget`, one that raises is made anew."""
         seed_global_generators(global_seed)
         parts: list[Any] = []
         first, dials = envs.start, Dials(self.samplers)
@@ -114,18 +118,24 @@ class EnvSource:
             raise
         if self.sized and first != envs.stop:
             raise InputError(f"Asked for num_envs={len(envs)}, the env made {first - envs.start}.")
+        budget = budget or RestartBudget(Allowance())
+
+        def make(first: int) -> Any:
+            return self._adapt(self._make(pulse, first, len(envs), dials))
+
+        place = pulse, envs.start, Reviver(make, budget, pulse, envs.start, 1)
         if isinstance(parts[0], Game):
             limit = self.factory.config.max_episode_steps
-            games = Games(parts, self.naming, self.info_keys, limit, pulse, envs.start)
+            games = Games(parts, self.naming, self.info_keys, limit, *place)
             return Guarded(games, pulse, envs.start, 1, dials)
         if is_single(parts[0]):
-            return Guarded(
-                SingleEnvs(parts, self.info_keys, pulse, envs.start), pulse, envs.start, 1, dials
-            )
-        batches = [
-            Guarded(self._adapt(part), pulse, envs.start + i * part.num_envs, part.num_envs)
-            for i, part in enumerate(parts)
-        ]
+            return Guarded(SingleEnvs(parts, self.info_keys, *place), pulse, envs.start, 1, dials)
+        batches = []
+        for i, batch in enumerate(map(self._adapt, parts)):
+            own = pulse, envs.start + i * batch.num_envs, batch.num_envs
+            if budget.allowance.restarts:
+                batch = RevivingBatch(batch, Reviver(make, budget, *own))
+            batches.append(Guarded(batch, *own))
         return batches[0] if len(batches) == 1 else Joined(batches)
 
     def open_compiled(self, pulse: Pulse, envs: range) -> Any:

@@ -15,7 +15,7 @@ import safetensors.numpy
 from podrace.core.errors import InputError, suggest
 from podrace.core.learner import LearnerState, digest
 from podrace.core.spaces import Arrays, RoleSpec
-from podrace.runs.files import FORMAT_VERSION, check_version, write_atomically
+from podrace.runs.files import FORMAT_VERSION, check_version, write_atomically, writing
 
 Kind = Literal["step", "best", "rule", "good"]
 """Why a checkpoint is kept: it is recent, it scored best, a rule asked, or an alarm names it."""
@@ -131,13 +131,21 @@ class Shelf:
 
     def add(self, kind: Kind, checkpoint: Checkpoint, keep: int) -> Path:
         """Write a checkpoint, and only then drop all but the newest `keep` of its kind."""
-        self._folder.mkdir(exist_ok=True)
+        with writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
         path = self._folder / f"{kind}-{checkpoint.env_steps:012d}.safetensors"
         write(path, checkpoint)
         others = [entry for entry in self.entries(kind) if entry.path != path]
         for entry in others[: max(0, len(others) - keep + 1)]:
             entry.path.unlink(missing_ok=True)
         return path
+
+    def set_aside_after(self, resumed: Path) -> None:
+        """Rename those that `get` passed over, or they would push whole ones off the shelf."""
+        paths = [entry.path for entry in self.entries()]
+        for path in paths[paths.index(resumed) + 1 :]:
+            with writing(path):
+                path.replace(path.with_name(f"{path.name}.damaged"))
 
     def keep_last_before(self, env_steps: int) -> Path | None:
         """Set aside for good the best checkpoint that is no later, or else the newest."""

@@ -56,9 +56,11 @@ class Logs:
         self._files, self._rounds = {}, 0
         for name in (METRICS, EPISODES, SPANS):
             kept = sum(size for row, size in _rows(run / name) if row["env_steps"] <= env_steps)
-            self._files[name] = (run / name).open("a", encoding="utf-8", newline="\n")
-            self._files[name].truncate(kept)
-        self._events = _Events(run, env_steps) if settings.tensorboard else None
+            with writing(run / name):
+                self._files[name] = (run / name).open("a", encoding="utf-8", newline="\n")
+                self._files[name].truncate(kept)
+        with writing(run):
+            self._events = _Events(run, env_steps) if settings.tensorboard else None
 
     def metrics(self, row: Mapping[str, float]) -> None:
         self._append(METRICS, json_line(row))

@@ -3,11 +3,14 @@
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from podrace.core.learner import Version
+from podrace.core.lessons import Samplers
+from podrace.core.restarts import RestartBudget
 from podrace.core.spans import Ledger, ledger, span
-from podrace.core.steps import Env
+from podrace.core.steps import Env, Restart
 from podrace.core.transitions import Round
 from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
@@ -38,13 +41,17 @@ class Groups:
         groups: Sequence[range],
         policies: Policies,
         device: Any,
+        budget: RestartBudget | None = None,
     ) -> None:
+        """Without the run's `budget`, the rounds carry word of the envs that were restarted."""
         self._length, self._courier = job.length, Courier()
+        self._budget, self._first_env = budget or RestartBudget(job.allowance), groups[0].start
         self._envs: list[Env] = []
         try:
             with span("start"):
                 for group in groups:
-                    self._envs.append(source.open(pulse, group, job.global_seed(group)))
+                    seed = job.global_seed(group)
+                    self._envs.append(source.open(pulse, group, seed, self._budget))
             opened = zip(self._envs, groups, strict=True)
             self._actors = [job.actor(env, group, policies, device) for env, group in opened]
         except Exception:
@@ -53,14 +60,30 @@ class Groups:
             raise
 
     @classmethod
-    def in_worker(cls, pulse: Pulse, source: bytes, job: Job, groups: Sequence[range]) -> "Groups":
-        return cls(pulse, EnvSource.unpack(source), job, groups, job.policies(), None)
+    def in_worker(
+        cls,
+        pulse: Pulse,
+        packed: bytes,
+        job: Job,
+        groups: Sequence[range],
+        samplers: Samplers | None = None,
+    ) -> "Groups":
+        """A worker that starts in mid-run needs the current lesson's `samplers`."""
+        source = EnvSource.unpack(packed)
+        source = replace(source, samplers=samplers or source.samplers)
+        return cls(pulse, source, job, groups, job.policies(), None)
 
     def harvest(self, version: Version) -> Harvest:
         rounds = [actor.collect(version, self._length) for actor in self._actors]
         with span("record"):
             merged = Round.merge(rounds)
+        if failures := self.failures():
+            untold = (Restart(self._first_env, failure) for failure in failures)
+            merged = replace(merged, restarts=(*merged.restarts, *untold))
         return harvest(merged)
+
+    def failures(self) -> list[str]:
+        return self._budget.fetch()
 
     def harvest_packed(self, packed: Version) -> Harvest:
         return self.harvest(self._courier.unpack(packed))

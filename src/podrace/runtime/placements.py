@@ -16,13 +16,14 @@ from podrace.core.steps import Env
 from podrace.diagnosis.cost import Layout
 from podrace.envs.hosts import InProcess
 from podrace.envs.source import EnvSource
-from podrace.envs.workers.process import Link, Worker, join_threads, stop_workers
+from podrace.envs.workers.crew import Crew
+from podrace.envs.workers.process import Link, join_threads
 from podrace.envs.workers.reaper import Reaper
 from podrace.envs.workers.remote import RemoteEnvs
-from podrace.runtime.courier import Courier
 from podrace.runtime.exchange import Exchange, Harvest
 from podrace.runtime.job import Job, split_evenly
 from podrace.runtime.lanes import Groups, Lane, Opener, harvest, start_threads
+from podrace.runtime.local_lane import LocalLane
 from podrace.runtime.scanned import ScannedActor
 
 
@@ -118,7 +119,7 @@ class Inline(Placement):
                 envs = range(instance_envs[-1].stop)
                 seed = self._job.global_seed(envs, "evaluation global")
                 spare = replace(self._site.source, spare=True)
-                self._separate = spare.open(self._host.new_pulse(), envs, seed)
+                self._separate = spare.open(self._host.new_pulse(), envs, seed, self._site.restarts)
             yield self._separate
 
     def close(self, grace_s: float) -> list[str]:
@@ -136,8 +137,8 @@ class Inline(Placement):
         return []
 
     def _open_lane(self, groups: list[range], device: Any) -> Lane:
-        pulse = self._host.new_pulse()
-        opened = Groups(pulse, self._site.source, self._job, groups, self.policies, device)
+        pulse, site = self._host.new_pulse(), self._site
+        opened = Groups(pulse, site.source, site.job, groups, self.policies, device, site.restarts)
         self._opened.append(opened)
         return opened.harvest
 
@@ -156,7 +157,7 @@ class _WithWorkers(Placement):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._source, self._count = site.source.pack(), site.layout.workers
-        self._workers: list[Worker] = []
+        self._crew = Crew(site.job.layout, site.reaper, site.restarts)
 
     @contextmanager
     def separate_envs(self, instance_envs: list[range]) -> Iterator[Env]:
@@ -167,18 +168,16 @@ class _WithWorkers(Placement):
                 for i, envs in enumerate(shares)
             ]
             seeds = [self._job.global_seed(envs, "evaluation global") for envs in shares]
-            self._separate = RemoteEnvs(
-                replace(self._site.source, spare=True).pack(), shards, seeds
-            )
+            spare = replace(self._site.source, spare=True).pack()
+            self._separate = RemoteEnvs(spare, shards, seeds, self._crew, under_way=True)
         yield self._separate
 
     def close(self, grace_s: float) -> list[str]:
         self._exchange.close()
-        return stop_workers(self._workers, self._threads, grace_s)
+        return self._crew.stop(self._threads, grace_s)
 
     def _spawn(self, name: str, links: int, waiting: Kind) -> list[Link]:
-        self._workers.append(Worker(name, links, waiting, self._job.layout, self._site.reaper))
-        return self._workers[-1].links
+        return self._crew.spawn(name, links, waiting)
 
 
 class Local(_WithWorkers):
@@ -190,9 +189,7 @@ class Local(_WithWorkers):
         self._start([partial(self._open_lane, *lane) for lane in zip(links, shares, strict=True)])
 
     def _open_lane(self, link: Link, groups: list[range]) -> Lane:
-        link.call(Groups.in_worker, self._source, self._job, groups)
-        courier = Courier()
-        return lambda version: link.call("harvest_packed", courier.pack(version))
+        return LocalLane(self._crew, link, self._source, self._job, groups)
 
 
 class Central(_WithWorkers):
@@ -214,7 +211,8 @@ class Central(_WithWorkers):
 
     def _open_lane(self, group: range, shards: list[tuple[Link, range]], device: Any) -> Lane:
         job = self._job
-        env = RemoteEnvs(self._source, shards, [job.global_seed(envs) for _, envs in shards])
+        seeds = [job.global_seed(envs) for _, envs in shards]
+        env = RemoteEnvs(self._source, shards, seeds, self._crew)
         actor = job.actor(env, group, self.policies, device)
 
         def lane(version: Version) -> Harvest:

@@ -16,6 +16,7 @@ from podrace.envs.games.naming import Naming
 from podrace.envs.games.table import GROUP_REWARD, Agent, Table
 from podrace.envs.gym_single import reward_number
 from podrace.envs.pulse import ENV, Pulse
+from podrace.envs.revival import Failures, Reviver
 
 _MOST_EMPTY_GAMES = 100
 
@@ -47,6 +48,17 @@ class _Rows:
         agent.reward = agent.group_reward = 0.0
         return row
 
+    def without(self, env: int) -> "_Rows":
+        """Return a copy, since agents refer to these rows for their last observations."""
+        rows = [row for row, (theirs, _) in enumerate(self.names) if theirs != env]
+        kept = _Rows(self.role, self._room)
+        for name, values in kept.obs.items():
+            values[: len(rows)] = self.obs[name][rows]
+        kept.names = [self.names[row] for row in rows]
+        kept._numbers = [self._numbers[row] for row in rows]
+        kept.endings = [self.endings[row] for row in rows if row < len(self.endings)]
+        return kept
+
     def deciding(self) -> Deciding:
         numbers = np.array(self._numbers).T
         env, slot, team = numbers[:3].astype(np.int32, order="C")
@@ -63,17 +75,19 @@ class _Rows:
 class Games:
     def __init__(
         self,
-        games: Sequence[Game],
+        games: list[Game],
         naming: Naming,
         info_keys: Sequence[str],
         max_steps: int | None,
         pulse: Pulse,
         first: int,
+        reviver: Reviver,
     ) -> None:
         self.num_envs = len(games)
         self._games, self._naming, self._info_keys = games, naming, info_keys
         self._max_steps = max_steps or math.inf
-        self._cells, self._first = pulse.cells, first
+        self._cells, self._first, self._reviver = pulse.cells, first, reviver
+        self._tables: dict[int, Table] = {}
         self._company: Company | None = None
         self._deciding: dict[str, _Rows] = {}
 
@@ -91,14 +105,15 @@ class Games:
 
     def reset(self, seeds: Sequence[int]) -> Step:
         self._clear()
-        self._tables: list[Table] = []
-        for env, (game, seed) in enumerate(zip(self._games, seeds, strict=True)):
+        failed: Failures = {}
+        for env, seed in zip(range(self.num_envs), seeds, strict=True):
             self._cells[ENV] = self._first + env
-            news = game.reset(seed)
-            self._company = self._company or Company(game, news, self._naming)
-            self._tables.append(Table(game, self._company))
-            self._begin(env, news)
-        return self._report(0)
+            try:
+                self._open(env, [seed])
+            except (Exception, SystemExit) as error:
+                self._fail(env, error, failed)
+        self._reviver.seeded(seeds)
+        return self._mend(failed, 0) if failed else self._report(0)
 
     def step(self, actions: Actions) -> Step:
         by_env: list[dict[Name, Any]] = [{} for _ in self._games]
@@ -107,18 +122,25 @@ class Games:
             for (env, name), action in zip(rows.names, chosen, strict=True):
                 by_env[env][name] = action
         self._clear()
-        for env, (table, own) in enumerate(zip(self._tables, by_env, strict=True)):
-            self._cells[ENV] = self._first + env
-            news = table.game.step(own)
-            table.steps += 1
-            if table.steps >= self._max_steps and not news.over:
-                news = _cut_short(news, table.game.unreported())
-            self._hear(env, news)
-            if news.over:
-                self._matches.append((env, *table.result()))
-                table.begin()
-                self._begin(env, table.game.reset(None))
-        return self._report(self.num_envs)
+        failed: Failures = {}
+        for env, own in enumerate(by_env):
+            self._cells[ENV], table = self._first + env, self._tables[env]
+            try:
+                news = table.game.step(own)
+                table.steps += 1
+                if table.steps >= self._max_steps and not news.over:
+                    news = _cut_short(news, table.game.unreported())
+                self._hear(env, news)
+                if news.over:
+                    self._matches.append((env, *table.result()))
+                    table.begin()
+                    self._begin(env, table.game.reset(None))
+            except (Exception, SystemExit) as error:
+                self._fail(env, error, failed)
+        step = self._report(self.num_envs)
+        if self._reviver.screen(step, failed):
+            return self._mend(failed, self.num_envs - len(failed))
+        return step
 
     def render(self) -> Any:
         return self._games[0].render()
@@ -127,6 +149,33 @@ class Games:
         for env, game in enumerate(self._games):
             self._cells[ENV] = self._first + env
             game.close()
+
+    def _open(self, env: int, seeds: Sequence[int]) -> None:
+        game = self._games[env]
+        news = game.reset(seeds[0])
+        self._company = self._company or Company(game, news, self._naming)
+        self._tables[env] = Table(game, self._company)
+        self._begin(env, news)
+
+    def _fail(self, env: int, error: BaseException, failed: Failures) -> None:
+        failed[env] = self._reviver.excuse(error)
+        self._forget(env)
+
+    def _forget(self, env: int) -> None:
+        """Take back all that a game has reported in this step."""
+        self._deciding, self._ended = (
+            {role: kept for role, rows in by_role.items() if (kept := rows.without(env)).names}
+            for by_role in (self._deciding, self._ended)
+        )
+        self._matches = [match for match in self._matches if match[0] != env]
+
+    def _mend(self, failed: Failures, env_steps: int) -> Step:
+        def begin(env: int, seeds: Sequence[int]) -> None:
+            self._forget(env)
+            self._open(env, seeds)
+
+        restarts = self._reviver.revive(failed, self._games, begin)
+        return self._report(env_steps)._replace(restarts=restarts)
 
     def _begin(self, env: int, news: News) -> None:
         """A game that chance alone decides has nothing to teach, and is dealt again."""

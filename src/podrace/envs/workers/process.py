@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from podrace.config.schema import LayoutConfig
-from podrace.core.errors import EnvError, InputError, PodraceError
+from podrace.core.errors import InputError, PodraceError, WorkerLost
 from podrace.core.spans import Kind
 from podrace.envs import pulse as cells
 from podrace.envs.pulse import Phase, Pulse, Watchdog
@@ -50,16 +50,17 @@ def gpu_memory_on_demand() -> contextlib.AbstractContextManager[None]:
 
 
 class Worker:
-    """A spawned process. One that crashes or hangs makes its links raise an EnvError naming it."""
+    """A spawned process. One that crashes or hangs makes its links raise `WorkerLost`."""
 
     def __init__(
         self, name: str, links: int, waiting: Kind, layout: LayoutConfig, reaper: Reaper
     ) -> None:
-        self.name = name
+        self.name, self.waiting = name, waiting
         memory = _SPAWN.RawArray("q", cells.CELLS)
         self._pulse = Pulse(memory)
         self._pulse.enter(Phase.BUSY)
         self._hang: str | None = None
+        self._failure: str | None = None
         self._reaping = threading.Lock()
         self._last_status: int | None = None
         """Set once the process is gone, and its handles are closed."""
@@ -91,7 +92,8 @@ class Worker:
             self._process.join()
             self._last_status = self._process.exitcode
             if self._last_status is not None:
-                self._process.close()
+                with _spawning:  # Starting a process polls all the others.
+                    self._process.close()
 
     def finish(self, deadline: float) -> None:
         """Wait until `deadline`, on the monotonic clock, for the process to leave by itself."""
@@ -101,8 +103,8 @@ class Worker:
         finally:
             self.kill()
 
-    def failure(self) -> EnvError:
-        """Explain a broken pipe."""
+    def failure(self) -> WorkerLost:
+        """Explain a broken pipe, and see that the others break too."""
         code = self._status(2.0)
         if self._hang is not None:
             what = self._hang
@@ -114,7 +116,10 @@ class Worker:
             name = next((known.name for known in signal.Signals if known == -code), -code)
             hint = " The system may have run out of memory." if name == "SIGKILL" else ""
             what = f"was killed by signal {name} {self._pulse.where()}.{hint}"
-        return EnvError(f"{self.name.capitalize()} {what}")
+        with self._reaping:
+            self._failure = self._failure or f"{self.name.capitalize()} {what}"
+        self.kill()
+        return WorkerLost(self._failure)
 
     def _status(self, wait_s: float) -> int | None:
         with self._reaping:

@@ -1,0 +1,152 @@
+"""Makes an env anew where it failed, while its neighbours keep their episodes."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from podrace.core.errors import NonFiniteError, PodraceError
+from podrace.core.lessons import Samplers
+from podrace.core.restarts import RestartBudget, is_curable
+from podrace.core.seeding import Streams
+from podrace.core.spaces import RoleSpec
+from podrace.core.steps import Actions, Env, Restart, Step, Teams, configure, teams_of
+from podrace.core.validation import find_non_finite
+from podrace.envs.guard import explained, guarded
+from podrace.envs.pulse import ENV, PHASE, TICK, Phase, Pulse
+
+Failures = dict[int, PodraceError]
+"""By instance."""
+
+
+class Reviver:
+    """Serves an adapter's instances, of `width` envs each. A failed first reset is final."""
+
+    def __init__(
+        self,
+        make: Callable[[int], Any],
+        budget: RestartBudget,
+        pulse: Pulse,
+        first: int,
+        width: int,
+    ) -> None:
+        """`make` takes the run's number for an instance's first env."""
+        self._make, self._budget = make, budget
+        self._pulse, self._first, self._width = pulse, first, width
+        self._screens = budget.allowance.non_finite
+        self._seeds: Sequence[int] = ()
+        self._lives: Counter[int] = Counter()
+
+    def excuse(self, error: BaseException) -> PodraceError:
+        """Name the place of an env's exception, or raise it if a restart is not the answer."""
+        failure = explained(self._pulse, error)
+        if not (self._seeds and self._budget.allowance.restarts and is_curable(failure)):
+            raise failure from None
+        return failure
+
+    def seeded(self, seeds: Sequence[int]) -> None:
+        """Call at the end of each reset."""
+        self._seeds = seeds
+
+    def screen(self, step: Step, failed: Failures) -> Failures:
+        """Add the instances that reported a NaN or an infinity, if those are to be restarted."""
+        if not self._screens:
+            return failed
+        columns = [(step.matches.env, step.matches.returns, "a return")] if step.matches else []
+        for rows in (rows for report in step.reports.values() for rows in report if rows):
+            columns.append((rows.env, rows.reward, "the reward"))
+            columns += [(rows.env, v, f"observation{name}") for name, v in rows.obs.items()]
+        for envs, values, name in columns:
+            if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+                for row in np.unique(np.nonzero(~finite)[0]).tolist():
+                    fault, env = find_non_finite(values[row : row + 1], name), int(envs[row])
+                    place = f"step {self._pulse.cells[TICK]} of env {self._first + env}"
+                    error = NonFiniteError(f"Bad data in {place}: {fault and fault.what}.")
+                    failed.setdefault(env // self._width, error)
+        return failed
+
+    def revive(
+        self, failed: Failures, instances: list[Any], begin: Callable[[int, list[int]], None]
+    ) -> tuple[Restart, ...]:
+        """Replace each that failed. `begin` is to reset the new one, with the seeds given."""
+        pulse, width, restarts = self._pulse, self._width, []
+        before = Phase(pulse.cells[PHASE]), pulse.cells[ENV], width, pulse.cells[TICK]
+        for index, failure in sorted(failed.items()):
+            own, first = range(index * width, (index + 1) * width), self._first + index * width
+            while True:
+                self._budget.spend(failure)
+                self._lives[index] += 1
+                pulse.enter(Phase.CLOSE, first, width)
+                with contextlib.suppress(PodraceError):
+                    guarded(pulse, instances[index].close)
+                try:
+                    pulse.enter(Phase.CONSTRUCTION, first, width)
+                    instances[index] = self._make(first)
+                    pulse.enter(Phase.RESET, first, width)
+                    life = self._lives[index]
+                    begin(index, [later_seed(self._seeds[env], "env", life) for env in own])
+                    break
+                except (Exception, SystemExit) as error:
+                    failure = self.excuse(error)
+            restarts += map(Restart, own)
+        pulse.enter(*before)
+        return tuple(restarts)
+
+
+def later_seed(seed: int, replaced: str, life: int) -> int:
+    return Streams(seed, restart=life).seeds(f"new {replaced}", range(1))[0]
+
+
+class RevivingBatch:
+    """Envs that step as one fail as one, and are all made anew."""
+
+    def __init__(self, env: Env, reviver: Reviver) -> None:
+        self.num_envs = env.num_envs
+        self._instances, self._reviver = [env], reviver
+        self._samplers: Samplers = {}
+        self._earlier_roles: Mapping[str, RoleSpec] = {}
+
+    @property
+    def roles(self) -> Mapping[str, RoleSpec]:
+        return {**self._earlier_roles, **self._instances[0].roles}
+
+    @property
+    def teams(self) -> Teams:
+        return teams_of(self._instances[0])
+
+    def configure(self, samplers: Samplers) -> None:
+        self._samplers = samplers
+        configure(self._instances[0], samplers)
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        try:
+            step, failed = self._instances[0].reset(seeds), {}
+        except (Exception, SystemExit) as error:
+            failed = {0: self._reviver.excuse(error)}
+        self._reviver.seeded(seeds)
+        return self._anew(failed) if failed else step
+
+    def step(self, actions: Actions) -> Step:
+        try:
+            step = self._instances[0].step(actions)
+        except (Exception, SystemExit) as error:
+            failed = {0: self._reviver.excuse(error)}
+        else:
+            failed = self._reviver.screen(step, {})
+        return self._anew(failed) if failed else step
+
+    def close(self) -> None:
+        self._instances[0].close()
+
+    def _anew(self, failed: Failures) -> Step:
+        steps: list[Step] = []
+
+        def begin(_: int, seeds: list[int]) -> None:
+            configure(self._instances[0], self._samplers)
+            steps.append(self._instances[0].reset(seeds))
+
+        self._earlier_roles = self.roles
+        restarts = self._reviver.revive(failed, self._instances, begin)
+        return steps[0]._replace(restarts=restarts)
