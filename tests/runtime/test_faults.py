@@ -54,7 +54,12 @@ def assert_saved_clean(env_steps):
 )
 def test_a_failing_env_is_named_and_the_run_saved(fault, layout, message):
     with pytest.raises(podrace.EnvError, match=re.compile(message, re.DOTALL)):
-        train(faulty(fault), "run", layout=layout | {"step_timeout_s": 1.5})
+        train(
+            faulty(fault),
+            "run",
+            layout=layout | {"step_timeout_s": 1.5},
+            faults={"max_restarts": 0},
+        )
     assert_saved_clean(256)
 
 
