@@ -13,8 +13,7 @@ import podrace
 from podrace.core.errors import EnvError, EnvStopped, OutOfRestarts
 from podrace.core.restarts import Allowance, RestartBudget
 from podrace.core.seeding import Streams
-from tests.runtime.test_faults import CENTRAL, ENV_5, LOCAL, assert_saved_clean, faulty
-from tests.support import train
+from tests.runtime.test_faults import CENTRAL, ENV_5, LOCAL, assert_saved_clean
 from tests.support.envs import Corridor
 from tests.support.mortal import EPISODE, MORTAL, life_of
 from tests.support.replay import replays, train_replay
@@ -60,6 +59,7 @@ def assert_true_steps(run, restarted, agents=1):
         (mortal("nan"), {}, [5], "step 40 of env 5: the reward is nan"),
         (mortal("raise", "OwnBatch"), {}, [5], "planted"),
         (mortal("raise"), ONE_CENTRAL, [5], "in step 40 of env 5:.*planted"),
+        (mortal("raise", dies_closing=True), ONE_CENTRAL, range(8), "7 in the close.*planted"),
         (mortal("segfault"), CENTRAL, range(4, 8), "Worker 1 was killed by signal SIGSEGV"),
         (mortal("hang"), ONE_CENTRAL, range(8), "Worker 0 hung for 3 s in step 40 of env 5"),
         (mortal("exit"), LOCAL | {"workers": 1}, range(8), "Worker 0 exited with status 0"),
@@ -144,10 +144,12 @@ def test_workers_killed_while_idle_are_replaced_and_evaluation_keeps_its_seeds()
     ],
 )
 def test_endless_failure_spends_the_budget_and_saves(fault, layout, ending):
-    env = faulty(fault, victim=None, at=40)
+    env = mortal(fault, victim=None, only_with="run/summary.json")
     limit = 1 if fault == "segfault" else 3
     with pytest.raises(OutOfRestarts, match=rf"(?s)max_restarts is {limit}.*{ending}$"):
-        train(env, "run", layout=layout, faults={"max_restarts": limit}, stop={"steps": 10**5})
+        train_replay(
+            env, run_dir="run", layout=layout, faults={"max_restarts": limit}, stop={"steps": 10**5}
+        )
     summary = podrace.Run("run").summary
     assert_saved_clean(summary["env_steps"])
     assert (summary["restarts"], summary["env_steps"] >= 256) == (limit, True)

@@ -1,5 +1,8 @@
 """Envs that show which life they are in, so that a replayed, lost or invented step shows."""
 
+import os
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -22,6 +25,11 @@ class Mortal(Faulty):
     observation_space, action_space = box(4), spaces.Discrete(CHOICES)
     level = 0.0
 
+    def __init__(self, only_with=None, dies_closing=False, **options):
+        """With `only_with`, it is healthy until that file exists."""
+        self.only_with, self.dies_closing = only_with, dies_closing
+        super().__init__(**options)
+
     def reset(self, *, seed=None, options=None):
         if seed is not None:
             self.life, self.steps, self.episode = life_of(seed), 0, 0
@@ -37,6 +45,13 @@ class Mortal(Faulty):
         struck = self.steps == self.at and self._strike("step")
         reward = float("nan" if struck and self.fault == "nan" else self.steps)
         return self._show(), reward, self.steps % EPISODE == 0, False, {}
+
+    def _strike(self, phase):
+        return Path(self.only_with or ".").exists() and super()._strike(phase)
+
+    def close(self):
+        if self.dies_closing and self.chosen and self.steps == self.at:
+            os._exit(7)
 
     def _show(self):
         return vec(self.life, self.steps, self.episode, self.level)

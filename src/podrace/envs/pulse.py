@@ -8,8 +8,9 @@ from typing import Any
 
 from podrace.config.schema import LayoutConfig
 
-BEAT, PHASE, ENV, WIDTH, TICK, CANCELLED = range(6)
-CELLS = 6
+BEAT, PHASE, ENV, WIDTH, TICK, CANCELLED, NOTED = range(7)
+_NUMBERS, _NOTE_BYTES = 7, 4096
+CELLS = _NUMBERS + _NOTE_BYTES // 8
 
 
 class Phase(IntEnum):
@@ -27,7 +28,8 @@ class Pulse:
     def __init__(self, memory: Any = None, resting: Phase = Phase.IDLE) -> None:
         """`resting` is the phase to return to after a call into an env."""
         memory = (ctypes.c_int64 * CELLS)() if memory is None else memory
-        self.cells = memoryview(memory).cast("B").cast("q")
+        raw = memoryview(memory).cast("B")
+        self.cells, self._note = raw[: 8 * _NUMBERS].cast("q"), raw[8 * _NUMBERS :]
         self.resting = resting
 
     def enter(self, phase: Phase, env: int = 0, width: int = 1, tick: int = 0) -> None:
@@ -37,6 +39,15 @@ class Pulse:
 
     def rest(self) -> None:
         self.cells[PHASE] = self.resting
+
+    def leave_note(self, text: str) -> None:
+        """Keep a request's first traceback, in case the process dies before it replies."""
+        if not self.cells[NOTED]:
+            data = text.encode(errors="backslashreplace")[-_NOTE_BYTES:]
+            self._note[: len(data)], self.cells[NOTED] = data, len(data)
+
+    def note(self) -> str:
+        return bytes(self._note[: self.cells[NOTED]]).decode(errors="ignore")
 
     def where(self) -> str:
         """Say, for example, "in step 12 of env 3"."""

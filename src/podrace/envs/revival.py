@@ -44,6 +44,7 @@ class Reviver:
         failure = explained(self._pulse, error)
         if not (self._seeds and self._budget.allowance.restarts and is_curable(failure)):
             raise failure from None
+        self._pulse.leave_note(str(failure))
         return failure
 
     def seeded(self, seeds: Sequence[int]) -> None:

@@ -116,6 +116,8 @@ class Worker:
             name = next((known.name for known in signal.Signals if known == -code), -code)
             hint = " The system may have run out of memory." if name == "SIGKILL" else ""
             what = f"was killed by signal {name} {self._pulse.where()}.{hint}"
+        if note := self._pulse.note():
+            what += f" Before that: {note}"
         with self._reaping:
             self._failure = self._failure or f"{self.name.capitalize()} {what}"
         self.kill()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from podrace.core.errors import EnvError, PodraceError
 from podrace.core.spans import Kind, Ledger, span
 from podrace.envs.guard import users_traceback
-from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.pulse import NOTED, Phase, Pulse
 from podrace.envs.workers.channel import Channel
 
 
@@ -66,6 +66,7 @@ def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> 
                 channel.send(tuple(Reply(value, error, busy_since, perf_counter())))
             except OSError:
                 break
+            pulse.cells[NOTED] = 0
             del request, value
     hosted.clear()
     gc.freeze()  # Spares the exit a walk over every imported module.
