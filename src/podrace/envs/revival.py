@@ -72,7 +72,8 @@ class Reviver:
         self, failed: Failures, instances: list[Any], begin: Callable[[int, list[int]], None]
     ) -> tuple[Restart, ...]:
         """Replace each that failed. `begin` is to reset the new one, with the seeds given."""
-        pulse, width, restarts = self._pulse, self._width, []
+        pulse, width = self._pulse, self._width
+        restarts: list[Restart] = []
         before = Phase(pulse.cells[PHASE]), pulse.cells[ENV], width, pulse.cells[TICK]
         for index, failure in sorted(failed.items()):
             own, first = range(index * width, (index + 1) * width), self._first + index * width

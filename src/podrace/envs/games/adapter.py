@@ -90,6 +90,8 @@ class Games:
         self._tables: dict[int, Table] = {}
         self._company: Company | None = None
         self._deciding: dict[str, _Rows] = {}
+        self._ended: dict[str, _Rows] = {}
+        self._matches: list[tuple[int, list[float], list[float]]] = []
 
     @property
     def roles(self) -> dict[str, RoleSpec]:
@@ -235,9 +237,7 @@ class Games:
         return by_role.get(role.name) or by_role.setdefault(role.name, _Rows(role, expected))
 
     def _clear(self) -> None:
-        self._deciding = {}
-        self._ended: dict[str, _Rows] = {}
-        self._matches: list[tuple[int, list[float], list[float]]] = []
+        self._deciding, self._ended, self._matches = {}, {}, []
 
     def _report(self, env_steps: int) -> Step:
         reports = {
