@@ -6,7 +6,7 @@ import yaml
 
 import podrace
 from tests.support import ROOT, train
-from tests.support.fmus import Quirk
+from tests.support.fmus import Failure, Quirk
 
 
 def test_workers_change_nothing_with_global_state_and_the_run_resumes_elsewhere(fmus, monkeypatch):
@@ -50,3 +50,19 @@ def test_the_example_is_learned_unless_the_agent_is_blind(fmus, learns):
     changes = {"env": env, "stop": {"steps": 120_000}, "layout": {"workers": 0}}
     run = podrace.train(ROOT / "examples/fmu/pendulum.yaml", quiet=True, **changes)
     assert run.summary["reached_target"] == learns
+
+
+@pytest.mark.parametrize(
+    ("failure", "workers"),
+    [(Failure.FATAL, 0), pytest.param(Failure.CRASH, 1, marks=pytest.mark.long)],
+)
+def test_a_model_that_fails_in_mid_run_is_made_anew(fmus, failure, workers):
+    sound = {"value": 0, "measure": "progress", "threshold": 0.1, "episodes": 0}
+    run = train(
+        {"id": str(fmus.two), "kwargs": {"inputs": ["u"], "outputs": "x", "reward": "x"}},
+        parameters={"fail_with": {"lessons": [sound, {"value": int(failure)}]}, "fail_at": 1.5},
+        layout={"workers": workers, "inference": "central" if workers else "auto"},
+        faults={"max_restarts": 100},
+    )
+    assert run.summary["status"] == "finished" and run.summary["restarts"] > 0
+    assert ("SIGSEGV" if workers else "fatal") in (run.path / "faults.log").read_text()
