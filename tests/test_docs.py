@@ -3,8 +3,12 @@ import re
 from pydantic import BaseModel
 
 from podrace.config.algorithms import BUILT_IN
+from podrace.config.league import GhostsConfig
+from podrace.config.parameters import LessonConfig
 from podrace.config.schema import Config, RoleConfig
 from tests.support import ROOT, train
+
+OTHER_SECTIONS = {"roles": RoleConfig, "ghosts": GhostsConfig, "parameters": LessonConfig}
 
 
 def test_every_setting_is_described_in_its_section():
@@ -18,8 +22,8 @@ def test_every_setting_is_described_in_its_section():
         models = (
             BUILT_IN.values() if name == "algorithm" else [field.annotation] if is_section else []
         )
-        if name == "roles":
-            is_section, models = True, [RoleConfig]
+        if name in OTHER_SECTIONS:
+            is_section, models = True, [OTHER_SECTIONS[name]]
         assert is_section or f"`{name}`" in sections["Top level"]
         assert not [
             key
