@@ -35,6 +35,7 @@ class LearnerSetup(NamedTuple):
     """How many of the role's agents decide at once in an env."""
     noise_scale_every: int | Literal["auto"] | None = None
     demos: Mapping[str, Demonstrations] = {}
+    """What `gail` and `cloning` name, already fitted to the role's spaces."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:

@@ -28,11 +28,11 @@ _LEARNER_TAGS = {
     "value": "Policy/Extrinsic Value Estimate",
     "baseline": "Policy/Extrinsic Baseline Estimate",
 }
-_SAC_TAGS = _LEARNER_TAGS | {
+_SAC_TAGS = {name: tag.replace("Value Estimate", "Value") for name, tag in _LEARNER_TAGS.items()}
+_SAC_TAGS |= {
     "policy_loss": "Losses/Policy Loss",
     "q1_loss": "Losses/Q1 Loss",
     "q2_loss": "Losses/Q2 Loss",
-    "value": "Policy/Extrinsic Value",
     "discrete_temperature": "Policy/Discrete Entropy Coeff",
     "continuous_temperature": "Policy/Continuous Entropy Coeff",
 }
