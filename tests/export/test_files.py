@@ -1,0 +1,122 @@
+"""Where exports are written, and the command."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import podrace
+from podrace.export.model import to_onnx
+from podrace.runs.checkpoints import Checkpoint, Shelf
+from tests.support import command, finish, python, train
+from tests.support.exports import gym_spec, run, saved_role, session, unity_spec
+
+NETWORK = """
+import pathlib, equinox
+pathlib.Path("imported").touch()
+def make(shapes, *, key):
+    return equinox.nn.Linear(4, 8, key=key)
+"""
+
+
+def role(width):
+    return saved_role(unity_spec((width,), continuous=1))
+
+
+def shelve(roles, kind="step", steps=10):
+    Path("run").mkdir(exist_ok=True)
+    return Shelf(Path("run")).add(kind, Checkpoint(steps, roles, {}), keep=9)
+
+
+def test_the_command_exports_a_trained_run():
+    train("CartPole-v1", "[red] run", stop={"steps": 128})
+
+    done = command("export", "[red] run", "--unity", "--out", "new/a b.onnx", "--checkpoint", 128)
+
+    assert (done.returncode, done.stdout, done.stderr) == (0, f"Wrote {Path('new/a b.onnx')}\n", "")
+    obs = np.random.default_rng(0).standard_normal((1000, 4), np.float32)
+    feeds = {"obs_0": obs, "action_masks": np.ones((1000, 2), np.float32)}
+    chosen = run(session("new/a b.onnx"), feeds)["deterministic_discrete_actions"][:, 0]
+    assert set(chosen) == {0, 1}
+    np.testing.assert_array_equal(chosen, podrace.load("[red] run").act(obs))
+
+
+def test_a_network_that_a_checkpoint_names_is_not_imported_unasked():
+    Path("my net.py").write_text(NETWORK)
+    saved = role(4)
+    custom = {"id": f"{Path('my net.py').resolve()}:make", "kwargs": {}}
+    shelve({"agent": saved._replace(network=saved.network | {"custom": custom})})
+    with pytest.raises(podrace.InputError, match="runs no code unasked"):
+        podrace.export_onnx("run")
+    assert not Path("imported").exists()
+
+
+@pytest.mark.long
+def test_the_command_imports_a_network_when_asked():
+    Path("my net.py").write_text(NETWORK)
+    train("CartPole-v1", "run", network={"custom": "my net.py:make"}, stop={"steps": 128})
+    assert command("export", "run").returncode == 2
+    assert command("export", "run", "--network", "my net.py:make").returncode == 0
+    obs = np.random.default_rng(0).standard_normal((1000, 4), np.float32)
+    chosen = run(session("run/policy.onnx"), {"obs": obs})["action"]
+    np.testing.assert_array_equal(chosen, podrace.load("run").act(obs))
+
+
+def test_checkpoints_and_places():
+    file = shelve({"agent": role(1)}, steps=10)
+    shelve({"agent": role(2)}, "best", 20)
+    shelve({"agent": role(3)}, steps=30)
+    Path("folder").mkdir()
+    for arguments, checkpoint, expected, width in [
+        (["run"], "latest", "run/policy.onnx", 3),
+        (["run"], "best", "run/policy.onnx", 2),
+        (["run", "folder"], 10, "folder/policy.onnx", 1),
+        ([file], "latest", "run/checkpoints/step-000000000010.onnx", 1),
+    ]:
+        assert podrace.export_onnx(*arguments, checkpoint=checkpoint) == {"agent": Path(expected)}
+        assert session(expected).get_inputs()[0].shape == ["batch", width]
+
+
+def test_each_role_gets_a_file_of_its_own_in_the_folder_whatever_its_name():
+    names = ["Striker", "striker", "../../up", "a/b", "a:b", "", "門" * 200]
+    roles = {name: role(width) for width, name in enumerate(names, 1)}
+    shelve(roles)
+
+    files = podrace.export_onnx("run", "out/m.onnx")
+
+    assert files["Striker"] == Path("out/m-Striker.onnx")
+    assert set(Path("out").iterdir()) == set(files.values())
+    assert len({file.name.lower() for file in files.values()}) == len(names)
+    assert all(files[name].read_bytes() == to_onnx(roles[name], unity=False) for name in names)
+    assert podrace.export_onnx("run", "one.onnx", role="a/b") == {"a/b": Path("one.onnx")}
+    assert podrace.export_onnx("run", role="Striker") == {
+        "Striker": Path("run/policy-Striker.onnx")
+    }
+    with pytest.raises(podrace.InputError, match="Choose one of this run's roles"):
+        podrace.export_onnx("run", role="Goalie")
+
+
+def test_a_refusal_writes_nothing():
+    unfit = saved_role(gym_spec(spaces.Discrete(2), spaces.Discrete(2)))
+    checkpoint = shelve({"a": role(1), "b": unfit})
+    with pytest.raises(podrace.InputError, match=r"role 'b' .* does not fit Unity"):
+        podrace.export_onnx("run", unity=True)
+    for content in (b"notes", b"\x08\x04", checkpoint.read_bytes()):
+        Path("run/policy-b.onnx").write_bytes(content)
+        with pytest.raises(podrace.InputError, match="is not an ONNX model"):
+            podrace.export_onnx("run")
+        assert Path("run/policy-b.onnx").read_bytes() == content
+    for out in ("run/policy-b.onnx/m.onnx", "x" * 300):
+        with pytest.raises(podrace.InputError, match="cannot be written to"):
+            podrace.export_onnx("run", out)
+    assert [file.name for file in Path().rglob("*.onnx*")] == ["policy-b.onnx"]
+
+
+@pytest.mark.long
+def test_a_missing_extra_gives_one_line():
+    shelve({"agent": role(1)})
+    script = "import sys; sys.modules['onnx'] = None; from podrace.cli.main import main; main()"
+    result = finish(python("-c", script, "export", "run"))
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert 'pip install ".[onnx]"' in result.stderr

@@ -1,0 +1,86 @@
+"""What Unity's runtime relies on, held against the models that come with ML-Agents."""
+
+import numpy as np
+import onnx
+import pytest
+from gymnasium import spaces
+
+import podrace
+from podrace.export.model import to_onnx
+from tests.support import SHARED
+from tests.support.exports import MLAGENTS, gym_spec, run, saved_role, session, unity_spec
+
+SAMPLES = SHARED / "mlagents/samples"
+LSTM = {"memory": "lstm", "memory_size": 64}
+MODELS = {
+    "3DBall": (unity_spec((8,), continuous=2), {}),
+    "Basic": (unity_spec((20,), branches=(3,)), {}),
+    "Hallway": (unity_spec((105,), (3,), branches=(5,)), LSTM),
+    "Sorter": (unity_spec((20, 23), (10,), (8,), branches=(3, 3, 3)), {}),
+    "deterContinuous2vis8vec2action_v2_0": (unity_spec((8,), continuous=2), {}),
+    "deterDiscrete1obs3action_v2_0": (unity_spec((20,), branches=(3,)), {}),
+    "hybrid0vis8vec_2c_2_3d_v2_0": (unity_spec((8,), continuous=2, branches=(2, 3)), LSTM),
+}
+
+
+def declared(tensors):
+    """Each one's name, type and shape. An axis that varies is None, whatever it is called."""
+    return [
+        (it.name, it.type, [n if isinstance(n, int) else None for n in it.shape]) for it in tensors
+    ]
+
+
+def first_run(model):
+    """Unity reads the constants by running a model once, on one row of zeros."""
+    shapes = {name: [1, *shape[1:]] for name, _, shape in declared(model.get_inputs())}
+    return run(model, {name: np.zeros(shape, np.float32) for name, shape in shapes.items()})
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="Unity's sample models are not at hand")
+@pytest.mark.parametrize("name", MODELS)
+def test_tensors_constants_and_opset_are_those_of_unitys_model(name):
+    spec, network = MODELS[name]
+    files = (
+        (SAMPLES / f"{name}.onnx").read_bytes(),
+        to_onnx(saved_role(spec, **MLAGENTS, **network), unity=True),
+    )
+    theirs, ours = map(session, files)
+
+    assert declared(ours.get_inputs()) == declared(theirs.get_inputs())
+    expected, outputs = declared(theirs.get_outputs()), declared(ours.get_outputs())
+    if network:  # These two are older than deterministic outputs, and misdeclare the batch.
+        outputs = [it for it in outputs if not it[0].startswith("deterministic_")]
+        expected[-1][2][0] = None
+    assert outputs == expected
+    values = first_run(ours)
+    for output, value in first_run(theirs).items():
+        assert (values[output].shape, values[output].dtype) == (value.shape, value.dtype)
+        if output in ("version_number", "memory_size") or output.endswith("_output_shape"):
+            np.testing.assert_array_equal(values[output], value)
+    theirs, ours = map(onnx.load_from_string, files)
+    assert [(it.domain, it.version) for it in ours.opset_import] == [
+        ("", theirs.opset_import[0].version)
+    ]
+    assert ours.ir_version <= theirs.ir_version
+
+
+def test_an_empty_sensor_keeps_its_input_and_a_camera_its_shape():
+    saved = saved_role(unity_spec((3, 20, 24), (0,), (2,), branches=(2,)), encoder="simple")
+    model = session(to_onnx(saved, unity=True))
+    shapes = [shape[1:] for _, _, shape in declared(model.get_inputs())]
+    assert shapes == [[3, 20, 24], [0], [2], [2]]
+    assert all(np.isfinite(it).all() for it in first_run(model).values())
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "reason"),
+    [
+        (spaces.Discrete(4), spaces.Discrete(2), r"observation Discrete\(4\) .* gives floats"),
+        (spaces.Box(-1, 1, (2, 2, 2)), spaces.Discrete(2), "only an image has three axes"),
+        (spaces.Box(0, 1, (2,)), spaces.Discrete(3, start=-1), "count from 0, not from -1"),
+        (spaces.Box(0, 1, (2,)), spaces.Box(0, 5, (1,), int), "a float, not int64"),
+    ],
+)
+def test_spaces_that_do_not_fit_are_refused_with_the_reason(observation, action, reason):
+    with pytest.raises(podrace.InputError, match=reason):
+        to_onnx(saved_role(gym_spec(observation, action)), unity=True)
