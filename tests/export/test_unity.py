@@ -25,49 +25,54 @@ MODELS = {
 
 def declared(tensors):
     """Each one's name, type and shape. An axis that varies is None, whatever it is called."""
+    types = {it.name: it.type.tensor_type for it in tensors}
     return [
-        (it.name, it.type, [n if isinstance(n, int) else None for n in it.shape]) for it in tensors
+        (name, it.elem_type, [None if n.dim_param else n.dim_value for n in it.shape.dim])
+        for name, it in types.items()
     ]
+
+
+def constants(model):
+    stored = {it.name: onnx.numpy_helper.to_array(it) for it in model.graph.initializer}
+    copies = [it for it in model.graph.node if it.op_type == "Identity"]
+    stored |= {it.output[0]: stored[it.input[0]] for it in copies if it.input[0] in stored}
+    return {it.name: stored[it.name] for it in model.graph.output if it.name in stored}
 
 
 def first_run(model):
     """Unity reads the constants by running a model once, on one row of zeros."""
-    shapes = {name: [1, *shape[1:]] for name, _, shape in declared(model.get_inputs())}
-    return run(model, {name: np.zeros(shape, np.float32) for name, shape in shapes.items()})
+    shapes = {name: [1, *shape[1:]] for name, _, shape in declared(model.graph.input)}
+    zeros = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    return run(session(model.SerializeToString()), zeros)
 
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="Unity's sample models are not at hand")
 @pytest.mark.parametrize("name", MODELS)
 def test_tensors_constants_and_opset_are_those_of_unitys_model(name):
     spec, network = MODELS[name]
-    files = (
-        (SAMPLES / f"{name}.onnx").read_bytes(),
-        to_onnx(saved_role(spec, **MLAGENTS, **network), unity=True),
-    )
-    theirs, ours = map(session, files)
+    theirs = onnx.load(SAMPLES / f"{name}.onnx")
+    ours = onnx.load_from_string(to_onnx(saved_role(spec, **MLAGENTS, **network), unity=True))
 
-    assert declared(ours.get_inputs()) == declared(theirs.get_inputs())
-    expected, outputs = declared(theirs.get_outputs()), declared(ours.get_outputs())
+    assert declared(ours.graph.input) == declared(theirs.graph.input)
+    expected, outputs = declared(theirs.graph.output), declared(ours.graph.output)
     if network:  # These two are older than deterministic outputs, and misdeclare the batch.
         outputs = [it for it in outputs if not it[0].startswith("deterministic_")]
         expected[-1][2][0] = None
     assert outputs == expected
-    values = first_run(ours)
-    for output, value in first_run(theirs).items():
-        assert (values[output].shape, values[output].dtype) == (value.shape, value.dtype)
-        if output in ("version_number", "memory_size") or output.endswith("_output_shape"):
-            np.testing.assert_array_equal(values[output], value)
-    theirs, ours = map(onnx.load_from_string, files)
-    assert [(it.domain, it.version) for it in ours.opset_import] == [
-        ("", theirs.opset_import[0].version)
-    ]
+    values, known = first_run(ours), constants(theirs)
+    if name.startswith("hybrid"):  # It says that it has no memory, beside a state of 128.
+        del known["memory_size"]
+    assert "version_number" in known
+    for output, value in known.items():
+        np.testing.assert_array_equal(values[output], value, strict=True)
+    assert [it.version for it in ours.opset_import] == [it.version for it in theirs.opset_import]
     assert ours.ir_version <= theirs.ir_version
 
 
 def test_an_empty_sensor_keeps_its_input_and_a_camera_its_shape():
     saved = saved_role(unity_spec((3, 20, 24), (0,), (2,), branches=(2,)), encoder="simple")
-    model = session(to_onnx(saved, unity=True))
-    shapes = [shape[1:] for _, _, shape in declared(model.get_inputs())]
+    model = onnx.load_from_string(to_onnx(saved, unity=True))
+    shapes = [shape[1:] for _, _, shape in declared(model.graph.input)]
     assert shapes == [[3, 20, 24], [0], [2], [2]]
     assert all(np.isfinite(it).all() for it in first_run(model).values())
 

@@ -139,7 +139,7 @@ class Graph:
     def output(self, name: str, dtype: Any, value: Any) -> None:
         """`value` is Rows, or a constant, which has no batch axis."""
         value = value if isinstance(value, Rows) else np.array(value, dtype)
-        shape = ("batch", *value.shape) if isinstance(value, Rows) else value.shape
+        shape: Any = ("batch", *value.shape) if isinstance(value, Rows) else value.shape
         self._add_node("Identity", [value], name)
         self._graph.output.append(_declare(name, dtype, shape))
 

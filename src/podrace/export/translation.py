@@ -83,7 +83,7 @@ def _run(program: Any, arguments: Sequence[Any]) -> list[Any]:
     for step in jaxpr.eqns:
         name, operands = step.primitive.name, read(step.invars)
         if name in _CALLS:
-            results = _run(step.params.get("jaxpr") or step.params["call_jaxpr"], operands)
+            results: Any = _run(step.params.get("jaxpr") or step.params["call_jaxpr"], operands)
         elif not any(isinstance(it, Rows) for it in operands):
             results = step.primitive.bind(*operands, **step.params)
         else:
