@@ -145,3 +145,15 @@ def test_all_of_unitys_examples_are_read():
         if file.parent.name in ("ppo", "poca") and "Pyramids" not in file.name:
             assert resolve([file_layer(file)]).config.roles
     assert len(files) == 39
+
+
+def test_a_key_for_every_role_reaches_those_that_differ_in_the_file():
+    config = read(FILE, "algorithm.minibatch_size=16")
+    assert [config.algorithm_of(it).minibatch_size for it in ("Walker", "1e5")] == [16, 16]
+
+
+def test_ml_agents_keys_are_refused_where_they_would_replace_settings_or_be_dropped():
+    with pytest.raises(podrace.InputError, match="apply only to an ML-Agents file"):
+        read(to_yaml(read(FILE)), "behaviors.Walker.max_steps=9")
+    with pytest.raises(podrace.InputError, match="initialize_from is only for podrace-learn"):
+        read(FILE, "checkpoint_settings.initialize_from=first")

@@ -162,6 +162,11 @@ def test_a_late_behavior_takes_the_default_settings_and_its_name_stays_text():
     assert run.summary["roles"]["../checkpoints"]["transitions"] >= 2500
     assert [*Path("results").iterdir()] == [run.path]
 
+    # A role that only the first weights have does not keep the run going.
+    early = {"default_settings": SMALL | {"max_steps": 300}}
+    again, _ = learn(early, "--env", late("Other"), "--initialize-from", "ppo", "--run-id", "again")
+    assert again.summary["env_steps"] < 100
+
 
 def test_a_late_behavior_that_the_file_lacks_ends_the_run_with_its_model_saved():
     with pytest.raises(

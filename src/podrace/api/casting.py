@@ -16,7 +16,11 @@ def without_strays(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Tea
     """Drop the roles that only saved weights name, if the env is known to lack them."""
     given = merge([layer for layer in resolved.layers if not layer.inherited]).get("roles", {})
     wanted = {*specs, *map(str, given)}
-    roles = {name: it for name, it in resolved.config.roles.items() if name in wanted or not teams}
+    if resolved.config.only_listed_roles:
+        wanted = {*map(str, given)}
+    elif not teams:
+        return resolved
+    roles = {name: it for name, it in resolved.config.roles.items() if name in wanted}
     return replace(resolved, config=resolved.config.model_copy(update={"roles": roles}))
 
 
@@ -33,6 +37,16 @@ def lonely_roles(config: Config, teams: Teams) -> list[tuple[str, str]]:
         if (algorithm := config.algorithm_of(role)).TEAM
         and not (config.role(role).fixed or getattr(algorithm, "max_teammates", None))
         and all(sum(cast.values()) == 1 for cast in teams.values() if role in cast)
+    ]
+
+
+def unseen_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
+    """Warn of a behavior that may only be late, and has a name like that of one that is here."""
+    absent = [role for role in config.roles if role not in specs and config.env.is_unity]
+    return [
+        ("unseen_role", f"No agent of {role!r} has appeared yet.{hint}")
+        for role in absent
+        if (hint := suggest(role, specs))
     ]
 
 

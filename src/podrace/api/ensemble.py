@@ -54,6 +54,9 @@ class Ensemble:
         self.rounds = Rounds(exchange, self._make_learner, matchmaker, self.curriculum, clock)
         self._resting = still_resting(plan.config, saved)
         self.rounds.resting.update(self._resting)
+        scores = saved.get("scores", {}).items()
+        self._met = {*plan.probe.roles, *(role for role, it in scores if it["transitions"])}
+        """The roles that the env has shown. Saved weights may bring others, which never finish."""
 
     @property
     def roles(self) -> list[str]:
@@ -72,6 +75,10 @@ class Ensemble:
                 self.rounds.learners[role].restore(wanted)
         self.rounds.add_roles(self._plan.probe.roles)
         self.rounds.publish()
+
+    def meet(self, specs: Mapping[str, RoleSpec]) -> None:
+        self.rounds.add_roles(specs)
+        self._met.update(specs)
 
     def add_statistics(self, roles: Mapping[str, Statistics]) -> None:
         rows = self._ghosts.role_statistics() if self._ghosts else {}
@@ -97,7 +104,7 @@ class Ensemble:
 
     @property
     def all_stopped(self) -> bool:
-        return bool(self._resting) and self._resting.keys() >= self.rounds.learners.keys()
+        return bool(self._resting) and self._resting.keys() >= self._met & {*self.rounds.learners}
 
     @property
     def on_target(self) -> bool:
@@ -108,7 +115,8 @@ class Ensemble:
     def budget(self, roles: Mapping[str, Statistics]) -> tuple[int, int] | None:
         """If every learner has `max_transitions`, return how many are taken, and of how many."""
         limits = {
-            it: self._config.algorithm_of(it).max_transitions or 0 for it in self.rounds.learners
+            it: self._config.algorithm_of(it).max_transitions or 0
+            for it in self._met & {*self.rounds.learners}
         }
         taken = (min(most, int(roles[role].values["transitions"])) for role, most in limits.items())
         return (sum(taken), sum(limits.values())) if limits and all(limits.values()) else None

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, NamedTuple
 
 from podrace.api import sizing
-from podrace.api.casting import check_cast, lonely_roles, without_strays
+from podrace.api.casting import check_cast, lonely_roles, unseen_roles, without_strays
 from podrace.api.interrupts import Interrupts
 from podrace.api.players import Opponent, find_opponents, fixed_players, starting_weights
 from podrace.config.resolve import Resolved
@@ -135,7 +135,7 @@ def make_plan(
     if layout.workers or groups > 1:
         source.factory.close()
     warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
-    warnings += source.factory.warnings
+    warnings += [*source.factory.warnings, *unseen_roles(config, probe.roles)]
     facts = Facts(
         work,
         here,

@@ -170,7 +170,7 @@ class Session:
             self._alarms.watch(collected, before.env_steps)
         with self._interrupts.held():
             with span("learn"):
-                self._rounds.add_roles(collected.roles)  # A role that is refused changes nothing.
+                self._ensemble.meet(collected.roles)  # A role that is refused changes nothing.
             self._whole = False
             try:
                 learning = self._rounds.learn(collected)

@@ -58,12 +58,10 @@ def python_layer(source: str, settings: Mapping[str, Any]) -> Layer:
     return Layer(source, _canonical(settings, Path.cwd()))
 
 
-def file_layer(path: Path) -> Layer:
+def file_layer(path: Path, example: str = "env: CartPole-v1") -> Layer:
     data, lines = yaml_reader.read_file(path)
     if not isinstance(data, dict):
-        raise InputError(
-            f"{path} must hold settings, starting with a line like `env: CartPole-v1`."
-        )
+        raise InputError(f"{path} must hold settings, starting with a line like `{example}`.")
     return Layer(str(path), _canonical(data, path.parent), lines)
 
 

@@ -12,6 +12,7 @@ from podrace.api.training import resume_run, start_run
 from podrace.config.layers import Layer, assignment_layers, file_layer, python_layer, setting_layer
 from podrace.config.mlagents.reading import read_options
 from podrace.config.mlagents.schema import Options
+from podrace.config.mlagents.translation import LEARN
 from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
 from podrace.mlagents.flags import flag_of
@@ -26,6 +27,8 @@ def learn(given: Mapping[str, Any], display: Display) -> None:
     layers = _layers(given)
     options = read_options(layers)
     saving = options.checkpoint_settings
+    if Path(saving.run_id).name in ("", ".."):
+        raise InputError(f"--run-id must name a folder; it is {saving.run_id!r}.")
     run = Path(saving.results_dir, saving.run_id).expanduser()
     source = (
         saving.initialize_from and Path(saving.results_dir, saving.initialize_from).expanduser()
@@ -42,7 +45,9 @@ def learn(given: Mapping[str, Any], display: Display) -> None:
             effect = "Use --resume." if old.endswith("load_model") else "It has no effect."
             warnings.warn(f"{flag_of(old)} is of an old ML-Agents. {effect}", stacklevel=1)
     if saving.inference:
-        _play(layers, options, run if resume or not source else source, display)
+        _play(
+            [Layer(LEARN, {}), *layers], options, run if resume or not source else source, display
+        )
         return
     own: dict[str, Any] = {"seed": secrets.randbelow(10_000)}
     if resume:
@@ -58,7 +63,7 @@ def learn(given: Mapping[str, Any], display: Display) -> None:
             "choose another --run-id."
         )
     logs = {"env": {"kwargs": {"log_folder": str((run / RUN_LOGS).absolute())}}}
-    layers = [python_layer("podrace-learn", own), *layers, python_layer("--run-id", logs)]
+    layers = [python_layer(LEARN, own), *layers, python_layer("--run-id", logs)]
     results = Results(options, display.note)
     if resume:
         resume_run(run, layers, None, display, results, whole=True)
@@ -69,7 +74,7 @@ def learn(given: Mapping[str, Any], display: Display) -> None:
 def _layers(given: Mapping[str, Any]) -> list[Layer]:
     """The file, then `--set`, then the flags. The first has a key that marks them as ML-Agents'."""
     path = given["config"] and Path(given["config"]).expanduser()
-    first = file_layer(path) if path else Layer("podrace-learn", {})
+    first = file_layer(path, "behaviors:") if path else Layer(LEARN, {})
     first.data.setdefault("behaviors", None)
     layers = [first, *assignment_layers(given.get("set", ()))]
     settings = {name: value for name, value in given.items() if "." in name or name == "debug"}

@@ -98,7 +98,8 @@ class Results:
                 continue
             own = self._behaviors.get(role) or self._meet(role, news.snapshot())
             trainer, before, own.step = self._options.trainer(role), own.step, int(value)
-            own.summary.add(news)
+            if own.step > before:  # A frozen or finished behavior would never be summarised.
+                own.summary.add(news)
             if (step := own.step // trainer.summary_freq * trainer.summary_freq) > before:
                 values = own.summary.take(step)
                 own.reward = values.get(REWARD, own.reward)  # type: ignore[assignment]
@@ -183,9 +184,14 @@ class Results:
     def _clear(self) -> None:
         """Remove what an earlier run here would mix into this one. Anything else stays."""
         run = self._run
-        ours = [*run.glob("*/*-[0-9]*.safetensors")] if (run / folder.CONFIG).exists() else []
-        old = [*ours, *(path.with_suffix(".onnx") for path in ours)]
-        old += [*run.glob(events.PATTERN), *run.glob(f"*/{events.PATTERN}")]
+        old = [*run.glob(events.PATTERN)]
+        for own in (it for it in run.glob("*/") if not (it / CONFIGURATION).exists()):
+            if not (own / folder.CONFIG).exists():  # Either would make it a run of its own.
+                name = rf"{re.escape(own.name)}-\d+\.safetensors"
+                weights = [it for it in own.glob("*") if re.fullmatch(name, it.name)]
+                old += [*own.glob(events.PATTERN), *weights]
+                old += [path.with_suffix(".onnx") for path in weights]
+        ours = (run / folder.CONFIG).exists()
         for path in (*old, *(run / name for name in _OWN_FILES)):
             path.unlink(missing_ok=True)
         for name in _OWN_FOLDERS if ours else ():

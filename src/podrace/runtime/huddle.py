@@ -1,5 +1,6 @@
 """The latest observation, action and earnings of every living agent, for a team's critic."""
 
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -132,10 +133,14 @@ class Huddle:
             present[np.arange(len(present)), rows.slot] = False
         counts = present.sum(axis=1, keepdims=True)
         if counts.max() > seats:
-            raise InputError(
+            problem = (
                 f"An agent of role {role!r} has {counts.max()} teammates of role {other!r}, and "
-                f"its critic has room for {seats}. Raise algorithm.max_teammates."
+                f"its critic has room for {seats}. Raise roles.{role}.algorithm.max_teammates."
             )
+            if rows.group is None or not seats:
+                raise InputError(problem)
+            # A group may grow at any time, and a critic that reads a part of it is only noisier.
+            warnings.warn(f"{problem} Until then it reads the first {seats}.", stacklevel=1)
         places = np.arange(seats)
         slots = np.argsort(~present, axis=1, kind="stable").take(places, axis=1, mode="clip")
         return slots, places < counts

@@ -48,7 +48,7 @@ class Roster:
         if kind is None:
             return None
         sizes = self._group_sizes
-        seats = {role: 0 if sizes is None else sizes.get(role, _UNSEEN_GROUP) - 1}
+        seats = {role: 0 if sizes is None else max(2, sizes.get(role, _UNSEEN_GROUP)) - 1}
         for team in (team for team in self._teams.values() if role in team):
             for other, count in team.items():
                 seats[other] = max(seats.get(other, 0), count - (other == role))

@@ -83,6 +83,8 @@ class _Reader:
                     f"{place_of(self._layers, place)}: lesson {read[-1].name!r} of {name!r} is not "
                     "the last, so it needs completion_criteria."
                 )
+        if read and read[-1].completion_criteria:
+            self._warn((*place, "completion_criteria"), "is on the last lesson, and has no effect.")
         return given | {"curriculum": read}
 
     def _sampler(self, given: Any, key: Key) -> Any:

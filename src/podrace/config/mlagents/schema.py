@@ -205,6 +205,12 @@ class Criteria(Lenient):
     threshold: Real = 0.0
     require_reset: bool = False
 
+    @model_validator(mode="after")
+    def _reachable(self) -> "Criteria":
+        if self.measure == "progress" and not 0 <= self.threshold <= 1:
+            raise ValueError("a threshold of progress is from 0 to 1")
+        return self
+
 
 class Lesson(Section):
     value: Sampler

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from podrace.config.complaints import place_of
-from podrace.config.layers import MLAGENTS_KEYS, Layer, python_layer
+from podrace.config.layers import MLAGENTS_KEYS, Layer, merge, python_layer
 from podrace.config.mlagents import schema
 from podrace.config.mlagents.reading import read_options
 from podrace.config.mlagents.schema import Lesson, Network, Options, Trainer
@@ -16,6 +16,9 @@ from podrace.config.unity import UNITY, PlayerSettings
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError
 
+LEARN = "podrace-learn"
+"""The source of a layer that that command adds."""
+_ONLY_IN_LEARN = ("initialize_from", "resume", "load_model", "inference")
 _FLOORS = {"learning_rate": 1e-10, "beta": 1e-5, "epsilon": 0.1}
 """Where a linear schedule ends."""
 
@@ -25,9 +28,14 @@ def translated(layers: Sequence[Layer]) -> Sequence[Layer]:
     first = next((i for i, it in enumerate(layers) if it.data.keys() & MLAGENTS_KEYS), None)
     if first is None:
         return layers
+    if below := next((it for it in layers[:first] if "env" in it.data), None):
+        raise InputError(
+            f"{layers[first].source}: ML-Agents' keys apply only to an ML-Agents file, and "
+            f"{below.source} is not one. Use podrace's own key, or podrace-learn with --resume."
+        )
     translation = _Translation(layers)
-    layer = python_layer(layers[first].source, translation.settings())
     rest = [it.only(it.data.keys() - MLAGENTS_KEYS) for it in layers]
+    layer = python_layer(layers[first].source, translation.settings(merge(rest[first:])))
     return [*rest[:first], replace(layer, lines=translation.lines(layers[first])), *rest[first:]]
 
 
@@ -37,8 +45,12 @@ class _Translation:
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers, self._options = layers, read_options(layers)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, higher: dict[str, Any]) -> dict[str, Any]:
+        """What the `higher` layers set for every role, no role sets for itself."""
         options, env = self._options, self._options.env_settings
+        for name in () if any(it.source == LEARN for it in self._layers) else _ONLY_IN_LEARN:
+            if getattr(options.checkpoint_settings, name):
+                raise self._refuse(("checkpoint_settings", name), f"is only for {LEARN}")
         blocks: dict[Key, Trainer] = {("behaviors", k): it for k, it in options.behaviors.items()}
         if options.default_settings or not blocks:
             blocks = {("default_settings",): options.trainer(""), **blocks}
@@ -47,7 +59,10 @@ class _Translation:
         if options.default_settings and options.default_settings.init_path:
             raise self._refuse(("default_settings", "init_path"), "belongs under each behavior")
         roles = {
-            name: {section: _differences(own, top[section]) for section, own in whole[key].items()}
+            name: {
+                section: _differences(own, top[section], higher.get(section))
+                for section, own in whole[key].items()
+            }
             | ({"init_from": self._init_path(trainer.init_path)} if trainer.init_path else {})
             for name, trainer in options.behaviors.items()
             for key in [("behaviors", name)]
@@ -150,10 +165,11 @@ class _Translation:
         return InputError(f"{place_of(self._layers, key)}: {'.'.join(map(str, key))} {problem}.")
 
 
-def _differences(own: Any, top: Any) -> Any:
+def _differences(own: Any, top: Any, held: Any) -> Any:
     if not (own and top):
         return own
-    return {name: value for name, value in own.items() if name not in top or value != top[name]}
+    free = (name for name in own if not (isinstance(held, dict) and name in held))
+    return {name: own[name] for name in free if name not in top or own[name] != top[name]}
 
 
 def _schedule(hyper: Any, name: str) -> dict[str, float]:

@@ -160,9 +160,12 @@ class Player:
             raise InputError(f"{build} cannot be started: {error}.") from None
 
     def _has_died(self) -> bool:
-        """A player whose message was refused leaves too, but not by a signal."""
+        """A player whose message was refused leaves too, but not by a signal.
+
+        A script that wraps it gives a signal as a status above 128, and Windows as a larger one.
+        """
         with contextlib.suppress(psutil.TimeoutExpired):
-            return self._process is not None and (self._process.wait(1.0) or 0) < 0
+            return self._process is not None and not 0 <= (self._process.wait(1.0) or 0) <= 128
         return False
 
     def _silence(self) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import statistics
+from collections import Counter
 from collections.abc import Callable, Collection
 from time import perf_counter
 from typing import Any
@@ -41,13 +42,18 @@ def probe_players(
     meanwhile()
     crowds: dict[str, int] = {}
     groups: dict[str, int] = {}
+    living: dict[str, dict[Any, Any]] = {}
     seats: set[Seat] = set()
     cpu_s, wait_s, deadline = [], [], np.inf
     for index, played in enumerate(play_randomly(env, streams, "env")):
-        for role, (_, asked) in played.step.reports.items():
+        for role, (ended, asked) in played.step.reports.items():
+            members = living.setdefault(role, {})
+            for agent in zip(ended.env, ended.slot, strict=True) if ended else ():
+                del members[agent]
             if asked is not None and asked.group is not None and asked.team is not None:
-                sizes = np.unique([asked.env, asked.group], axis=1, return_counts=True)[1]
-                groups[role] = max(groups.get(role, 1), int(sizes.max()))
+                rows = zip(asked.env, asked.slot, asked.group, strict=True)
+                members |= {(player, slot): (player, group) for player, slot, group in rows}
+                groups[role] = max(groups.get(role, 1), *Counter(members.values()).values())
                 crowds[role] = max(crowds.get(role, 1), int(np.bincount(asked.env).max()))
                 seats.update((role, team) for team in asked.team.tolist())
         deadline = min(deadline, perf_counter() + _LONGEST_S)
