@@ -117,7 +117,7 @@ def test_the_recipe_swings_the_pendulum_up_without_an_alarm_and_not_without_lear
         return podrace.evaluate(run.path, episodes=10).mean_return
 
     assert score(3000) > -300
-    assert score(1000, learning_rate=0) < -800
+    assert score(600, learning_rate=0) < -800
 
 
 @pytest.mark.parametrize(
