@@ -117,12 +117,11 @@ def test_the_recipe_swings_the_pendulum_up_without_an_alarm_and_not_without_lear
         return podrace.evaluate(run.path, episodes=10).mean_return
 
     assert score(3000) > -300
-    assert score(600, learning_rate=0) < -800
+    assert score(1000, learning_rate=0) < -800
 
 
-@pytest.mark.parametrize(
-    "memory", ["gru", *(pytest.param(it, marks=pytest.mark.long) for it in ("lstm", None))]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("memory", ["gru", "lstm", None])
 def test_only_a_memory_recalls_a_cue(memory):
     network = {"memory": memory, "memory_size": 16, "sequence_length": 8}
     algorithm = {"updates_per_transition": 0.25, "gamma": 0.9, "learning_rate": {"start": 0.01}}

@@ -68,7 +68,8 @@ def footprint(
 ) -> Footprint:
     """Estimate for each role's crowd deciding in each env step. No roles give a lower bound."""
     in_flight, round_steps = config.rollout.most_lag + 1, envs * config.rollout.length
-    weights = inference = learning = replay_bytes = 0
+    weights = inference = replay_bytes = 0
+    learning = 0.0
     rollout_bytes = 0 if specs else round_steps * _BOOKKEEPING_BYTES
     for role, spec in specs.items():
         network, algorithm = config.network_of(role), config.algorithm_of(role)
