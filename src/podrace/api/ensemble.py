@@ -182,5 +182,6 @@ class Ensemble:
             config.stop.last_step,
             plan.probe.crowds.get(role, 1),
             config.metrics.noise_scale_every,
+            plan.demos.take(role, spec),
         )
         return learner_class(setup.settings)(setup)

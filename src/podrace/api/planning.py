@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from podrace.api import sizing
 from podrace.api.casting import check_cast, lonely_roles, without_strays
+from podrace.api.demos import Library
 from podrace.api.interrupts import Interrupts
 from podrace.api.players import Opponent, find_opponents, fixed_players, starting_weights
 from podrace.config.resolve import Resolved
@@ -55,6 +56,7 @@ class Plan(NamedTuple):
     """The weights that roles of a new run start from, if they name their own."""
     opponents: list[Opponent]
     """Those of periodic evaluation."""
+    demos: Library
 
 
 def make_plan(
@@ -80,6 +82,7 @@ def make_plan(
         )
     fixed = fixed_players(resolved, probe.roles, resumed)
     starts = {} if resumed else starting_weights(resolved, probe.roles)
+    demos = Library(resolved, probe.roles, fixed)
     learning = probe.roles.keys() - fixed.keys()
     opponents = find_opponents(resolved, *cast, learning) if config.eval.every_steps else []
     envs, groups, instances = sizing.sizes(resolved, source, probe)
@@ -147,7 +150,7 @@ def make_plan(
         **from_settings(config, probe.roles, probe.crowds),
     )
     placed = devices, layout, reason, facts, warnings
-    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents)
+    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents, demos)
 
 
 def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:

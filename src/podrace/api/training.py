@@ -18,6 +18,7 @@ from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import Resolved, resolve
 from podrace.config.schema import Config
+from podrace.config.signals import signals_of
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Ledger, span
@@ -143,6 +144,15 @@ def _refuse_changes(resolved: Resolved, before: Config) -> None:
         if value != lasting(before, roles)[setting]:
             kept = "algorithm" if setting.endswith(".name") else "teams, and who learns in them"
             raise resolved.error(setting, f"a run keeps its {kept}. Use --init-from.")
+    for role in ("", *roles):
+        now, then = (signals_of(it.algorithm_of(role)) for it in (resolved.config, before))
+        for name in sorted(now.keys() | then.keys()):
+            if name not in now or name not in then or now[name].shape != then[name].shape:
+                raise resolved.error(
+                    f"{f'roles.{role}.' * bool(role)}algorithm.{name}",
+                    "a run keeps its reward signals and their networks. Set a strength to 0, or "
+                    "use --init-from.",
+                )
 
 
 def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:

@@ -23,12 +23,14 @@ from podrace.envs.source import EnvSource
 from podrace.envs.video import Video
 from podrace.nets.model import Blueprint
 from podrace.nets.policy import Policy
+from podrace.runs import recordings
 from podrace.runs.checkpoints import Shelf
 from podrace.runs.folder import CONFIG, Run
 from podrace.runtime.devices import start_jax
 from podrace.runtime.evaluation import Court
 from podrace.runtime.policies import Policies
 from podrace.runtime.roster import Roster
+from podrace.runtime.tape import Tape
 
 PathLike = str | os.PathLike[str]
 
@@ -64,6 +66,7 @@ def evaluate(
     env: Any = None,
     render: bool = False,
     video: PathLike | None = None,
+    record: PathLike | None = None,
     **settings: Any,
 ) -> Evaluation:
     """Play episodes with a run's policy, in this process. Defaults come from its `eval` settings.
@@ -71,16 +74,22 @@ def evaluate(
     `env` replaces the stored env. `render` opens the env's window; `video` names an .mp4 or .gif
     to write. `against` is an opponent to play from each seat, or a list of them: "random", a
     function, or a run, checkpoint or snapshot. `settings` override the run's config, as in `train`.
+    `record` names a file for what the policy saw and did, from which another run can learn.
     """
     given = {"episodes": episodes, "stochastic": stochastic, "against": against}
     shorthand = {"eval": {name: value for name, value in given.items() if value is not None}}
     shorthand |= {} if env is None else {"env": env}
     changes = [python_layer("evaluate()", settings), python_layer("evaluate()", shorthand)]
-    return evaluate_run(path, changes, checkpoint, render, video)
+    return evaluate_run(path, changes, checkpoint, render, video, record)
 
 
 def evaluate_run(
-    path: PathLike, changes: Sequence[Layer], which: str | int, render: bool, video: PathLike | None
+    path: PathLike,
+    changes: Sequence[Layer],
+    which: str | int,
+    render: bool,
+    video: PathLike | None,
+    record: PathLike | None = None,
 ) -> Evaluation:
     if render and video is not None:
         raise InputError("An env draws to a window or to a video, not both. Choose one.")
@@ -93,6 +102,8 @@ def evaluate_run(
             layers = [network_layer(checkpoint, file, changes), *changes]
         else:
             raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")
+        if record is not None:
+            recordings.refuse_to_replace(record := Path(record).expanduser())
         resolved = resolve(layers, use_recipe=False)
         config = resolved.config
         source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
@@ -130,9 +141,15 @@ def evaluate_run(
         start_jax()
         policies = Policies(Roster(config, specs, teams), config.seed)
         watching = watch if render or recording else None
-        court = Court(env, policies, config.eval, config.seed, None, watching)
+        tape = None if record is None else Tape()
+        court = Court(env, policies, config.eval, config.seed, None, watching, tape)
         result = assess(court, weights, teams, fixed, opponents)
+        shown = tape.demonstrations(env.roles) if tape else {}
     if result is None:
         role = next(iter(weights))
         raise InputError(f"The role {role!r} never appeared in {config.eval.episodes} episodes.")
+    if record is not None:
+        if not shown:
+            raise InputError("No agent finished a step, so there is nothing to record.")
+        recordings.write(Path(record), shown)
     return dataclasses.replace(result, checkpoint=file)

@@ -118,6 +118,9 @@ def evaluate(
     ] = None,
     render: Annotated[bool, typer.Option("--render", help="Show the env's window.")] = False,
     video: Annotated[Path | None, typer.Option(metavar="F", help="Write an .mp4 or .gif.")] = None,
+    record: Annotated[
+        Path | None, typer.Option(metavar="F", help="Write the steps, for cloning or GAIL.")
+    ] = None,
     seed: Seed = None,
     assignments: Assignments = None,
     as_json: Json = False,
@@ -134,11 +137,11 @@ def evaluate(
         against=against or None,
     )
     with only_json_on_stdout(as_json):
-        result = evaluate_run(run, flags, checkpoint, render, video)
+        result = evaluate_run(run, flags, checkpoint, render, video, record)
     data = result.statistics() | {"returns": result.returns, "lengths": result.lengths}
     data |= {"checkpoint": str(result.checkpoint)}
     data |= {"contests": [it._asdict() for it in result.contests]} if result.contests else {}
-    print(json.dumps(data) if as_json else describe_evaluation(result, video))
+    print(json.dumps(data) if as_json else describe_evaluation(result, video, record))
 
 
 @app.command()

@@ -33,7 +33,7 @@ def only_json_on_stdout(enabled: bool) -> Iterator[None]:
         os.close(saved)
 
 
-def describe_evaluation(result: Evaluation, video: Path | None) -> str:
+def describe_evaluation(result: Evaluation, *written: Path | None) -> str:
     lines = [
         f"Played {result.checkpoint}.",
         f"Mean return {result.mean_return:,.5g} (deviation {result.std_return:,.3g}, from "
@@ -53,7 +53,7 @@ def describe_evaluation(result: Evaluation, video: Path | None) -> str:
         lines.append(
             f"{result.unfinished} had not ended at eval.max_episode_steps, and were cut off."
         )
-    return "\n".join(lines + [f"Wrote {video}."] * (video is not None))
+    return "\n".join(lines + [f"Wrote {file}." for file in written if file])
 
 
 def describe_check(report: CheckReport) -> str:

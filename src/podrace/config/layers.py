@@ -13,6 +13,7 @@ from podrace.config import yaml_reader
 from podrace.config.fmu import anchor_fmu
 from podrace.config.league import RANDOM
 from podrace.config.parameters import spelt_out
+from podrace.config.signals import anchor_guidance
 from podrace.config.unity import UNITY
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError
@@ -155,6 +156,7 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         data["network"]["custom"] = _anchored(data["network"]["custom"], "id", folder)
     if "algorithm" in data:
         data["algorithm"] = _anchored(data["algorithm"], "name", folder)
+        anchor_guidance(data["algorithm"], folder)
     if isinstance(data.get("eval"), dict) and (against := data["eval"].get("against")):
         listed = against if isinstance(against, list | tuple) else [against]
         data["eval"]["against"] = [_anchored_player(player, folder) for player in listed]

@@ -1,8 +1,11 @@
 """The settings of reward signals and of cloning. docs/imitation.md describes them for users."""
 
+import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from podrace.config.values import (
     Activation,
@@ -41,10 +44,10 @@ class SignalConfig(Section):
     learning_rate: Positive = 3e-4
     network: SignalNetwork = Field(default_factory=SignalNetwork)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _on(cls, given: Any) -> Any:
-        return {} if untyped(given) is True else given
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The settings that its weights depend on."""
+        return self.model_dump(exclude={"strength", "gamma", "learning_rate", "demos"})
 
 
 class CuriosityConfig(SignalConfig):
@@ -77,6 +80,23 @@ class Guided(Section):
     rnd: RNDConfig | None = None
     gail: GAILConfig | None = None
     cloning: CloningConfig | None = None
+
+
+def anchor_guidance(algorithm: dict[str, Any], folder: Path) -> None:
+    """Spell out `on`, `off` and a bare path, and anchor demonstrations to `folder`."""
+    for name in algorithm.keys() & Guided.model_fields.keys():
+        given = algorithm[name]
+        if isinstance(switch := untyped(given), bool) or (
+            isinstance(given, str) and given == "off"
+        ):
+            given = {} if switch is True else None
+        elif name in IMITATORS and isinstance(given, str | os.PathLike):
+            given = {"demos": given}
+        if isinstance(given, Mapping) and isinstance(given.get("demos"), str | os.PathLike):
+            places = [base / Path(given["demos"]).expanduser() for base in (folder, Path.cwd())]
+            found = next(filter(os.path.lexists, places), places[0])
+            given = {**given, "demos": str(found.absolute())}
+        algorithm[name] = given
 
 
 def signals_of(algorithm: Section) -> dict[str, SignalConfig]:

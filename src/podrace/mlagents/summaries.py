@@ -9,6 +9,7 @@ import numpy as np
 
 from podrace.api.companion import RoundNews
 from podrace.config.schema import ENDLESS, MLAGENTS_REACH
+from podrace.config.signals import SIGNALS
 from podrace.config.values import Schedule
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import PLAYERS_CPU, Statistic, summarise
@@ -19,6 +20,21 @@ REWARD, GROUP, ELO = (
     "Environment/Group Cumulative Reward",
     "Self-play/ELO",
 )
+_SIGNAL_TAGS = {
+    "curiosity_forward_loss": "Losses/Curiosity Forward Loss",
+    "curiosity_inverse_loss": "Losses/Curiosity Inverse Loss",
+    "rnd_loss": "Losses/RND Loss",
+    "gail_loss": "Losses/GAIL Loss",
+    "gail_policy_estimate": "Policy/GAIL Policy Estimate",
+    "gail_expert_estimate": "Policy/GAIL Expert Estimate",
+    "gail_penalty": "Policy/GAIL Grad Mag Loss",
+    "gail_beta": "Policy/GAIL Beta",
+    "gail_kl": "Losses/GAIL KL Loss",
+    "cloning_loss": "Losses/Pretraining Loss",
+    **{f"{it}_return": f"Policy/{it.title()} Reward" for it in SIGNALS},
+    **{f"{it}_value": f"Policy/{it.title()} Value Estimate" for it in SIGNALS},
+    **{f"{it}_baseline": f"Policy/{it.title()} Baseline Estimate" for it in SIGNALS},
+}
 _LEARNER_TAGS = {
     "policy_loss_size": "Losses/Policy Loss",
     "value_loss": "Losses/Value Loss",
@@ -27,6 +43,7 @@ _LEARNER_TAGS = {
     "learning_rate": "Policy/Learning Rate",
     "value": "Policy/Extrinsic Value Estimate",
     "baseline": "Policy/Extrinsic Baseline Estimate",
+    **_SIGNAL_TAGS,
 }
 _SCHEDULE_TAGS = {"clip_range": "Policy/Epsilon", "entropy_coef": "Policy/Beta"}
 

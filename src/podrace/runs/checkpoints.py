@@ -63,47 +63,54 @@ def _checksum(header: str, arrays: Arrays) -> str:
     return hashlib.sha256((header + digest({"": arrays})).encode()).hexdigest()
 
 
-def write(path: Path, checkpoint: Checkpoint) -> None:
-    arrays = {
-        f"{index}/{part}/{name}": np.asarray(values, order="C")
-        for index, role in enumerate(checkpoint.roles.values())
-        for part, named in role.state._asdict().items()
-        for name, values in named.items()
-    }
-    header = json.dumps(
-        {
-            "format_version": FORMAT_VERSION,
-            "env_steps": checkpoint.env_steps,
-            "roles": {
-                name: role.spec.to_json() | {"network": role.network}
-                for name, role in checkpoint.roles.items()
-            },
-            "progress": checkpoint.progress,
-        }
-    )
-    metadata = {"podrace": header, "sha256": _checksum(header, arrays)}
+def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+    arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
+    text = json.dumps({"format_version": FORMAT_VERSION, **header})
+    metadata = {"podrace": text, "sha256": _checksum(text, arrays)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
-def read(path: Path) -> Checkpoint:
+def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["podrace"])
     except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
-        raise Damaged(f"{path} is not a whole podrace checkpoint ({error}).") from None
+        raise Damaged(f"{path} is not a whole podrace {kind} ({error}).") from None
     check_version(header, path)
     if metadata.get("sha256") != _checksum(metadata["podrace"], arrays):
         raise Damaged(f"{path} is damaged: its contents do not match its checksum.")
+    if (found := header.get("kind", "checkpoint")) != kind:
+        raise InputError(f"{path} is a {found}, not a {kind}.")
+    return header, arrays
 
-    def under(prefix: str) -> Arrays:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    arrays = {
+        f"{index}/{part}/{name}": values
+        for index, role in enumerate(checkpoint.roles.values())
+        for part, named in role.state._asdict().items()
+        for name, values in named.items()
+    }
+    roles = {
+        name: role.spec.to_json() | {"network": role.network}
+        for name, role in checkpoint.roles.items()
+    }
+    header = {"env_steps": checkpoint.env_steps, "roles": roles, "progress": checkpoint.progress}
+    write_arrays(path, header, arrays)
+
+
+def read(path: Path) -> Checkpoint:
+    header, arrays = read_arrays(path, "checkpoint")
     roles = {
         name: SavedRole(
             RoleSpec.from_json(role),
-            LearnerState(under(f"{i}/weights/"), under(f"{i}/training/")),
+            LearnerState(under(f"{i}/weights/", arrays), under(f"{i}/training/", arrays)),
             role["network"],
         )
         for i, (name, role) in enumerate(header["roles"].items())

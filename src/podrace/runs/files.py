@@ -62,7 +62,12 @@ def check_version(stored: Mapping[str, Any], path: Path) -> None:
 
 
 def write_output(path: Path, text: str, *, replaces: str) -> None:
-    """Write where the user said. A file that is there must have `replaces` near its start."""
+    check_output(path, replaces=replaces)
+    write_atomically(path, text.encode(errors="backslashreplace"))
+
+
+def check_output(path: Path, *, replaces: str) -> None:
+    """Make ready to write where the user said. A file there must have `replaces` near its start."""
     try:
         if path.exists() and path.stat().st_size:
             with path.open("rb") as file:
@@ -71,4 +76,5 @@ def write_output(path: Path, text: str, *, replaces: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
-    write_atomically(path, text.encode(errors="backslashreplace"))
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path} cannot be written to: its folder is read-only.")

@@ -12,9 +12,10 @@ from podrace.core.lineup import Results
 from podrace.core.seeding import Streams
 from podrace.core.spaces import Array
 from podrace.core.steps import Env
-from podrace.core.transitions import Episodes
+from podrace.core.transitions import Episodes, Transitions
 from podrace.runtime.actor import Actor
 from podrace.runtime.policies import Policies
+from podrace.runtime.tape import Tape
 
 _STRIDE = 16
 """Steps between looks at whether every episode has ended."""
@@ -37,6 +38,8 @@ class Court(NamedTuple):
     device: Any = None
     watch: Callable[[], None] | None = None
     """Called after every reset and step."""
+    tape: Tape | None = None
+    """Is given what the live agents do."""
 
     def play(self, version: Version, until: str | None) -> Played:
         """An episode lasts `until` an agent of that role ends, or with None until its match does.
@@ -51,8 +54,7 @@ class Court(NamedTuple):
         unfinished = 0
         for first in range(0, settings.episodes, env.num_envs):
             seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
-            rng = streams.generator("evaluation actions", first)
-            actor = Actor(env, 0, seeds, self.policies, rng, self.device, not settings.stochastic)
+            actor, version = self._begin(seeds, first, version)
             ends = np.where(np.arange(env.num_envs) < settings.episodes - first, _NEVER, -1)
 
             def keep(found: dict[str, Episodes], first: int = first, ends: Array = ends) -> None:
@@ -72,6 +74,9 @@ class Court(NamedTuple):
                     own = Results(*(column[rows] for column in matches))
                     results.append(own._replace(env=own.env + first))
                 keep(played.episodes)
+                for role, steps in played.transitions.items():
+                    if self.tape:
+                        self.tape.add(role, steps, steps.next_tick <= ends[steps.env])
                 if (ends < _NEVER).all():
                     break
             unfinished += int((ends == _NEVER).sum())
@@ -87,15 +92,18 @@ class Court(NamedTuple):
         unfinished = 0
         while (first := sum(map(len, found))) < settings.episodes:
             seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
-            rng = streams.generator("evaluation actions", first)
-            actor = Actor(env, 0, seeds, self.policies, rng, self.device, not settings.stochastic)
+            actor, version = self._begin(seeds, first, version)
             waiting: set[tuple[int, int]] | None = None
             for _ in range(settings.max_episode_steps):
-                ended = actor.collect(version, 1).episodes.get(role)
-                running = actor.running_episodes().get(role)
+                step = actor.collect(version, 1)
+                ended, running = step.episodes.get(role), actor.running_episodes().get(role)
                 if waiting is None and (ended or running):
                     agents = sorted({*_agents(ended), *_agents(running)})
                     waiting = set(agents[: settings.episodes - first])
+                for name, steps in step.transitions.items():
+                    if self.tape:
+                        wanted = [name != role or it in (waiting or ()) for it in _agents(steps)]
+                        self.tape.add(name, steps, np.array(wanted))
                 if waiting and ended:
                     found.append(_taken_from(waiting, ended))
                 if waiting == set():
@@ -108,8 +116,18 @@ class Court(NamedTuple):
         played = Episodes.merge(found)
         return Played({role: replace(played, env=np.arange(len(played)))}, None, unfinished)
 
+    def _begin(self, seeds: list[int], first: int, version: Version) -> tuple[Actor, Version]:
+        """An actor records only the teams that it takes to be learning."""
+        if self.tape:
+            self.tape.begin()
+            teams = frozenset(range(version.lineup.seatings.shape[1]))
+            version = version._replace(lineup=version.lineup._replace(learning=teams))
+        rng = Streams(self.seed).generator("evaluation actions", first)
+        greedy = not self.settings.stochastic
+        return Actor(self.env, 0, seeds, self.policies, rng, self.device, greedy), version
 
-def _agents(episodes: Episodes | None) -> list[tuple[int, int]]:
+
+def _agents(episodes: Episodes | Transitions | None) -> list[tuple[int, int]]:
     return [*zip(episodes.env.tolist(), episodes.slot.tolist(), strict=True)] if episodes else []
 
 

@@ -12,6 +12,7 @@ from podrace.config.mlagents import schema
 from podrace.config.mlagents.reading import read_options
 from podrace.config.mlagents.schema import Lesson, Network, Options, Trainer
 from podrace.config.schema import MLAGENTS_REACH
+from podrace.config.signals import SIGNALS, SignalNetwork
 from podrace.config.unity import UNITY, PlayerSettings
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError
@@ -99,11 +100,9 @@ class _Translation:
 
     def _algorithm(self, trainer: Trainer, key: Key) -> dict[str, Any]:
         hyper, extrinsic = trainer.hyperparameters, trainer.reward_signals.extrinsic
-        for name, signal in trainer.reward_signals:
-            if signal and name != "extrinsic":
-                raise self._refuse((*key, "reward_signals", name), "is not supported")
-        if trainer.behavioral_cloning:
-            raise self._refuse((*key, "behavioral_cloning"), "is not supported")
+        guidance = _guidance(trainer)
+        if extrinsic is None and any(guidance.values()):
+            extrinsic = schema.Signal(strength=0)
         if not isinstance(hyper, schema.POCAHyperparameters):
             raise self._refuse((*key, "trainer_type"), "cannot be sac")
         if extrinsic is None:
@@ -114,6 +113,7 @@ class _Translation:
             "learning_rate": _schedule(hyper, "learning_rate"),
             "gamma": extrinsic.gamma,
             "reward_scale": extrinsic.strength,
+            **guidance,
             "batch_size": hyper.buffer_size,
             "minibatch_size": hyper.batch_size,
             "epochs": hyper.num_epoch,
@@ -174,6 +174,33 @@ def _network(network: Network) -> dict[str, Any]:
         "memory": "lstm" if network.memory else None,
         "memory_size": memory.memory_size // 2,
         "sequence_length": memory.sequence_length,
+    }
+
+
+def _guidance(trainer: Trainer) -> dict[str, Any]:
+    signals = {name: getattr(trainer.reward_signals, name) for name in SIGNALS}
+    cloning = trainer.behavioral_cloning and _cloning(trainer.behavioral_cloning)
+    return {name: it and _signal(it) for name, it in signals.items()} | {"cloning": cloning}
+
+
+def _signal(signal: schema.Curiosity) -> dict[str, Any]:
+    network = signal.network_settings
+    if signal.encoding_size and "network_settings" not in signal.model_fields_set:
+        network = Network(hidden_units=signal.encoding_size)
+    given = signal.model_dump(exclude={"network_settings", "encoding_size"})
+    given = {"demos" if name == "demo_path" else name: it for name, it in given.items()}
+    known = SignalNetwork.model_fields
+    return given | {"network": {k: it for k, it in _network(network).items() if k in known}}
+
+
+def _cloning(cloning: schema.Cloning) -> dict[str, Any]:
+    fading = {"start": cloning.strength, "end": 0.0, "steps": cloning.steps}
+    return {
+        "demos": cloning.demo_path,
+        "strength": fading if cloning.steps else cloning.strength,
+        "epochs": cloning.num_epoch or 3,
+        "minibatch_size": cloning.batch_size,
+        "samples_per_epoch": cloning.samples_per_update or None,
     }
 
 

@@ -11,7 +11,7 @@ from PIL import PngImagePlugin
 from podrace.core.errors import ContractError
 from podrace.core.spaces import Array, Form, Leaf
 
-_CHANNELS_FIRST, _CHANNELS_LAST, _ENTITIES = (1, 2, 2), (2, 2, 1), (4, 1)
+_CHANNELS_FIRST, _CHANNELS_LAST, ENTITIES = (1, 2, 2), (2, 2, 1), (4, 1)
 _GOAL = 1
 _PNG = b"\x89PNG\r\n\x1a\n"
 _MOST_VALUES = 2**26
@@ -31,7 +31,7 @@ class Sensor:
         if not min(shape, default=-1) >= 0 or math.prod(max(n, 1) for n in shape) > _MOST_VALUES:
             raise self._error(f"has the shape {list(shape)}")
         self._compressed, self._mapping = bool(first.compression), np.array(first.mapping, int)
-        form: Form = "entities" if (len(shape), properties) == (2, _ENTITIES) else "plain"
+        form: Form = "entities" if (len(shape), properties) == (2, ENTITIES) else "plain"
         if len(shape) == 3 and min(shape) and properties in ((), _CHANNELS_FIRST, _CHANNELS_LAST):
             if self._compressed:
                 sides = self._planes(first.png, None).shape[1:]
