@@ -31,7 +31,9 @@ from podrace.nets.model import Blueprint
 
 ROWS = 16
 ACTION = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))])
-SPEC = RoleSpec(convert_space(spaces.Box(-9, 9, (2,)), "observation"), convert_space(ACTION, "action"))
+SPEC = RoleSpec(
+    convert_space(spaces.Box(-9, 9, (2,)), "observation"), convert_space(ACTION, "action")
+)
 BLUEPRINT = Blueprint("agent", SPEC, NetworkConfig(hidden=[], normalize_observations=False), 0)
 SMALL = {"network": {"hidden": [5], "normalize_observations": False}}
 
@@ -70,14 +72,18 @@ def test_curiosity_is_the_capped_error_of_the_predicted_code():
     (_, first, before), (state, reward, metrics) = twice("curiosity", strength=0.7)
     models = state.weights
     now, then = mlp(models.encoder.mlp, OBS), mlp(models.encoder.mlp, NEXT)
-    error = ((dense(models.next_code, mlp(models.forward, np.hstack([now, DEEDS]))) - then) ** 2).sum(1) / 2
+    error = (
+        (dense(models.next_code, mlp(models.forward, np.hstack([now, DEEDS]))) - then) ** 2
+    ).sum(1) / 2
     guess = dense(models.action, mlp(models.inverse, np.hstack([now, then])))
     inverse = -special.log_softmax(guess[:, :3], 1) * DEEDS[:, :3], (guess - DEEDS)[:, 3:] ** 2
 
     assert not first.any() and 0 < (reward == 1).sum() < ROWS
     np.testing.assert_allclose(reward, np.minimum(0.7 * error, 1), rtol=1e-4)
     assert metrics["curiosity_forward_loss"] == pytest.approx(error.mean(), 1e-4)
-    assert metrics["curiosity_inverse_loss"] == pytest.approx(np.hstack(inverse).sum(1).mean(), 1e-4)
+    assert metrics["curiosity_inverse_loss"] == pytest.approx(
+        np.hstack(inverse).sum(1).mean(), 1e-4
+    )
     assert all(metrics[name] < before[name] for name in metrics)
 
 
@@ -118,7 +124,9 @@ def test_vails_multiplier_rises_while_the_code_holds_too_much():
 
 def test_clonings_loss_is_cross_entropy_and_the_squared_error_of_a_sample():
     actor, noise = BLUEPRINT.acting.actor, NEXT
-    actor = jax.tree.map(lambda it: np.float32(np.random.default_rng(1).normal(size=it.shape)), actor)
+    actor = jax.tree.map(
+        lambda it: np.float32(np.random.default_rng(1).normal(size=it.shape)), actor
+    )
     share = np.float32(np.arange(ROWS) < 4) / 4
     loss = Compiled(lambda actor, shown: cloning_loss(actor, BLUEPRINT, None, shown, 1), quick=True)
     output = dense(actor.head, OBS)
@@ -136,8 +144,13 @@ def test_each_head_has_its_own_discount_and_only_novelty_outlives_an_episode(use
     knobs |= {"gae_lambda": 1.0, "return_share": 0.0}
     heads = {"names": ("rnd", "gail"), "endless": (True, False), "uses_env": uses_env}
     update = HeadsUpdate(PPO.__new__(PPO), *[None] * 5, **heads)
-    outcomes, valuing = Outcomes(reward, terminated, ENDS, cut_value, ENDS), joined([BLUEPRINT.valuing] * 3)
-    estimate = Compiled(update._estimate, quick=True)(None, valuing, outcomes, 0 * OBS[:, 0], [value], knobs)[1]
+    outcomes, valuing = (
+        Outcomes(reward, terminated, ENDS, cut_value, ENDS),
+        joined([BLUEPRINT.valuing] * 3),
+    )
+    estimate = Compiled(update._estimate, quick=True)(
+        None, valuing, outcomes, 0 * OBS[:, 0], [value], knobs
+    )[1]
 
     returns = np.zeros((ROWS, 3))
     for row, head in np.ndindex(ROWS, 3):
@@ -154,7 +167,17 @@ def episodes():
     log_prob, cut_obs = np.full((ROWS, 3), -1, np.float32), {"": NEXT[ENDS]}
     flags = ENDS, ENDS & False, ENDS
     return Transitions(
-        zeros, zeros, tick, tick + 1, zeros, {"": OBS}, ACTIONS, log_prob, 1.0 * ENDS, *flags, cut_obs
+        zeros,
+        zeros,
+        tick,
+        tick + 1,
+        zeros,
+        {"": OBS},
+        ACTIONS,
+        log_prob,
+        1.0 * ENDS,
+        *flags,
+        cut_obs,
     )
 
 

@@ -23,7 +23,9 @@ from tests.support.unity import build
 def expert(tmp_path_factory):
     folder = tmp_path_factory.mktemp("expert")
     run, file = train("CartPole-v1", folder / "run"), folder / "new folder" / "my $play.safetensors"
-    said = CliRunner().invoke(app, ["eval", str(run.path), "--episodes", "7", "--record", str(file)])
+    said = CliRunner().invoke(
+        app, ["eval", str(run.path), "--episodes", "7", "--record", str(file)]
+    )
     assert f"Wrote {file}." in said.output
     return run, file
 

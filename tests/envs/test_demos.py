@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-from standin import png
 
 from podrace.api.demos import Library
 from podrace.config.layers import python_layer
@@ -18,6 +17,7 @@ from podrace.core.spaces import MASK, Leaf, RoleSpec, Space
 from podrace.envs.gym_spaces import convert_space
 from podrace.envs.unity.demos import read_demo
 from podrace.envs.unity.messages import Brain, DemoHeader, DemoPair
+from standin import png
 from tests.envs import official_demos
 from tests.support import SHARED
 
@@ -79,7 +79,9 @@ def demo(seen=lambda i: [floats([i, -i])], records=6, steps=None, version=1, cho
     for i in range(records):
         flags = {"done": i in (2, 4), "interrupted": i == 4, "forbidden": b"\0\1\1"}
         action = {"continuous": np.float32(i / 2).tobytes(), "discrete": [choice]}
-        parts.append(DemoPair(record={"reward": i, "observations": seen(i), **flags}, action=action))
+        parts.append(
+            DemoPair(record={"reward": i, "observations": seen(i), **flags}, action=action)
+        )
     start = delimited(header.SerializeToString()).ljust(33, b"\0")
     return start + b"".join(delimited(part.SerializeToString()) for part in parts)
 
@@ -102,7 +104,9 @@ def load(data, spec=None, path="expert.demo"):
         Path(path).write_bytes(data)
     settings = CLONING.config.algorithm.cloning.model_copy(update={"demos": path})
     algorithm = CLONING.config.algorithm.model_copy(update={"cloning": settings})
-    resolved = type(CLONING)(CLONING.config.model_copy(update={"algorithm": algorithm}), CLONING.layers, None)
+    resolved = type(CLONING)(
+        CLONING.config.model_copy(update={"algorithm": algorithm}), CLONING.layers, None
+    )
     spec = spec or role()
     return Library(resolved, {"agent": spec}, ()).take("agent", spec)["cloning"]
 
@@ -167,14 +171,20 @@ def test_every_truncation_is_refused():
 
 
 def test_a_damaged_file_is_refused_or_gives_sound_steps():
-    picture = {"shape": (3, 4, 5), "compression": 1, "png": png.compress(np.ones((3, 4, 5), np.uint8), 1)[0]}
+    picture = {
+        "shape": (3, 4, 5),
+        "compression": 1,
+        "png": png.compress(np.ones((3, 4, 5), np.uint8), 1)[0],
+    }
     whole = np.frombuffer(demo(lambda i: [floats([i, 1]), picture], records=4), np.uint8)
     spec = role(leaf(0, 2), leaf(1, 3, 4, 5, dtype=np.uint8, form="image"))
     rng, refused, rounds = np.random.default_rng(0), 0, 2000
     for _ in range(rounds):
         data, places = whole.copy(), rng.integers(len(whole), size=rng.integers(1, 4))
         data[places] = rng.choice([0, 1, 127, 128, 255, rng.integers(256)], len(places))
-        data = (data, np.delete(data, places[0]), np.insert(data, places[0], 8))[rng.choice(3, p=[0.8, 0.1, 0.1])]
+        data = (data, np.delete(data, places[0]), np.insert(data, places[0], 8))[
+            rng.choice(3, p=[0.8, 0.1, 0.1])
+        ]
         try:
             demos = load(data.tobytes(), spec)
         except InputError:

@@ -31,7 +31,12 @@ def test_novelty_finds_a_reward_that_plain_ppo_does_not(signal):
     [
         (4000, "cloning", {"epochs": 30}),
         pytest.param(50_000, "gail", {"gamma": 0.9}, marks=pytest.mark.long),
-        pytest.param(50_000, "gail", {"gamma": 0.9, "use_actions": True, "use_vail": True}, marks=pytest.mark.long),
+        pytest.param(
+            50_000,
+            "gail",
+            {"gamma": 0.9, "use_actions": True, "use_vail": True},
+            marks=pytest.mark.long,
+        ),
     ],
 )
 def test_with_the_reward_off_an_agent_does_as_it_is_shown(steps, method, settings):
@@ -62,8 +67,18 @@ def test_cloning_unitys_basic_expert_reproduces_its_actions():
 def test_the_other_algorithms_learn_from_gail_on_several_devices_with_memory(name):
     demos = sparse.record(Path("demos"), sparse.Basic(), lambda obs: 2, 5)
     gail = {"demos": demos, "use_actions": True, "gamma": 0.0, "learning_rate": 0.01}
-    algorithm = {"name": name, "reward_scale": 0, "learning_rate": 0.01, "gail": gail, "rnd": {"strength": 0}}
-    changes = {"layout": {"devices": "a0_l12"}, "network": {"memory": "gru"}, "stop": {"steps": 15_000}}
+    algorithm = {
+        "name": name,
+        "reward_scale": 0,
+        "learning_rate": 0.01,
+        "gail": gail,
+        "rnd": {"strength": 0},
+    }
+    changes = {
+        "layout": {"devices": "a0_l12"},
+        "network": {"memory": "gru"},
+        "stop": {"steps": 15_000},
+    }
     run = train(f"{sparse.__name__}:Basic", algorithm=algorithm, **changes)
     assert run.metrics[3]["mean_return"] < 0.5 and run.summary["mean_return"] > 0.8
 
@@ -71,7 +86,13 @@ def test_the_other_algorithms_learn_from_gail_on_several_devices_with_memory(nam
 @pytest.mark.long
 def test_a_team_with_cameras_entities_and_memory_takes_every_signal_under_ml_agents_tags():
     seen = [{"image": [3, 20, 20]}, {"entities": [3, 4]}, {"vector": 3, "goal": True}]
-    shape = {"name": "Team", "group_size": 2, "observations": seen, "continuous": 1, "branches": [2, 3]}
+    shape = {
+        "name": "Team",
+        "group_size": 2,
+        "observations": seen,
+        "continuous": 1,
+        "branches": [2, 3],
+    }
     player = build(game="shaped", behaviors=[shape])
     network = {"hidden_units": 16, "num_layers": 1, "normalize": True}
     trainer = {
@@ -86,7 +107,9 @@ def test_a_team_with_cameras_entities_and_memory_takes_every_signal_under_ml_age
     own, demos = {"network_settings": network}, {"demo_path": "team.safetensors"}
     gail = own | demos | {"use_actions": True, "use_vail": True}
     trainer |= {"reward_signals": {"curiosity": own, "rnd": own, "gail": gail}}
-    run, _ = learn({"behaviors": {"Team": trainer | {"behavioral_cloning": demos}}}, "--env", player)
+    run, _ = learn(
+        {"behaviors": {"Team": trainer | {"behavioral_cloning": demos}}}, "--env", player
+    )
 
     kinds = "Reward", "Value Estimate", "Baseline Estimate"
     tags = {f"Policy/{it} {kind}" for it in ("Curiosity", "Rnd", "Gail") for kind in kinds}
