@@ -3,7 +3,9 @@
 import pytest
 import yaml
 
-from tests.support import SHARED
+import podrace
+from podrace.config.algorithms import BUILT_IN
+from tests.support import SHARED, train
 from tests.support.unity import build, learn
 
 CAMERA, GRID = {"image": [3, 36, 36]}, {"image": [5, 20, 20]}
@@ -52,3 +54,29 @@ def test_the_file_trains(file):
     run, _ = learn(file, "--env", player, "--set", f"stop.when=roles/{names[0]}/learn/updates >= 1")
     assert run.summary["reached_target"]
     assert sorted(path.stem for path in run.path.glob("*.onnx")) == sorted(names)
+
+
+GUIDED = [
+    *SHARED.glob("mlagents/configs/imitation/*"),
+    *SHARED.glob("mlagents/configs/*/Pyramids*"),
+]
+GUIDED = sorted({it for it in GUIDED if it.parent.name in (*BUILT_IN, "imitation")})
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("file", GUIDED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_the_file_trains_with_its_signals_and_a_recording(file):
+    ((name, trainer),) = yaml.safe_load(file.read_text())["behaviors"].items()
+    player, flags = build(game="shaped", behaviors=[shape(name)]), []
+    wanted = {"reward_signals.gail": "gail" in trainer["reward_signals"]}
+    wanted["behavioral_cloning"] = "behavioral_cloning" in trainer
+    if any(wanted.values()):
+        expert = train(f"unity:{player}", rollout={"envs": 1, "groups": 1}, stop={"steps": 16})
+        podrace.evaluate(expert.path, record="shown")
+        flags = [f"--set=behaviors.{name}.{key}.demo_path=shown" for key in wanted if wanted[key]]
+    stop = f"stop.when=roles/{name}/learn/updates >= 1"
+    run, _ = learn(file, "--env", player, "--set", stop, *flags)
+    signals = trainer["reward_signals"].keys() - {"extrinsic"}
+    metrics = [f"{it}_reward" for it in signals] + ["cloning_loss"] * wanted["behavioral_cloning"]
+    assert metrics and all(f"roles/{name}/learn/{it}" in run.metrics[-1] for it in metrics)
+    assert (run.path / f"{name}.onnx").exists()

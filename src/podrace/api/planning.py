@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from podrace.api import sizing
 from podrace.api.casting import check_cast, lonely_roles, unseen_roles, without_strays
+from podrace.api.demos import Library
 from podrace.api.interrupts import Interrupts
 from podrace.api.players import Opponent, find_opponents, fixed_players, starting_weights
 from podrace.config.resolve import Resolved
@@ -57,6 +58,7 @@ class Plan(NamedTuple):
     """The weights that roles of a new run start from, if they name their own."""
     opponents: list[Opponent]
     """Those of periodic evaluation."""
+    demos: Library
 
 
 def make_plan(
@@ -82,6 +84,7 @@ def make_plan(
         )
     fixed = fixed_players(resolved, probe.roles, resumed)
     starts = {} if resumed else starting_weights(resolved, probe.roles)
+    demos = Library(resolved, probe.roles, fixed)
     learning = probe.roles.keys() - fixed.keys()
     _refuse_squashing_without_bounds(resolved, {role: probe.roles[role] for role in learning})
     opponents = find_opponents(resolved, *cast, learning) if config.eval.every_steps else []
@@ -150,7 +153,7 @@ def make_plan(
         **from_settings(config, probe.roles, probe.crowds),
     )
     placed = devices, layout, reason, facts, warnings
-    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents)
+    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents, demos)
 
 
 def _refuse_squashing_without_bounds(resolved: Resolved, specs: Mapping[str, RoleSpec]) -> None:
