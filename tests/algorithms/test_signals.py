@@ -116,7 +116,7 @@ def test_vails_multiplier_rises_while_the_code_holds_too_much():
     weights = state.weights
     means = [dense(weights.latent, mlp(weights.encoder.mlp, it)) for it in (OBS, OBS[:1] + 1)]
     variance = np.exp(2 * weights.log_std)
-    kl = np.mean([((it**2 + variance - np.log(variance) - 1) / 2).sum(1).mean() for it in means])
+    kl = sum(((it**2 + variance - np.log(variance) - 1) / 2).sum(1).mean() for it in means)
     assert first["gail_kl"] < 0.5 < kl and first["gail_beta"] == 0
     assert metrics["gail_kl"] == pytest.approx(kl, 1e-4)
     assert metrics["gail_beta"] == pytest.approx(5e-4 * (kl - 0.5), 1e-4)

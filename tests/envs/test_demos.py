@@ -39,7 +39,8 @@ def assert_reads(path, shapes, sums):
     demos = read_demo(path.read_bytes(), None)
     obs = [demos.obs[leaf.name] for leaf in demos.spec.observation]
     obs = [it / 255 if it.dtype == np.uint8 else it for it in obs]
-    ours = official_demos.facts(obs, demos.action, demos.reward, demos.terminated)
+    done = np.append(demos.last[:-1], demos.terminated[-1])
+    ours = official_demos.facts(obs, demos.action, demos.reward, done)
     assert ours == {"shapes": shapes, "sums": pytest.approx(sums, rel=1e-7)}, path
 
 

@@ -20,7 +20,8 @@ def score(env, steps, network=(), **algorithm):
     return train(f"{sparse.__name__}:{env}", algorithm=algorithm, **sizes)
 
 
-@pytest.mark.parametrize("signal", ["rnd", pytest.param("curiosity", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("signal", ["rnd", "curiosity"])
 def test_novelty_finds_a_reward_that_plain_ppo_does_not(signal):
     assert score("Rooms", 60_000, **{signal: True}).summary["mean_return"] > 0.8
     assert score("Rooms", 60_000).summary["mean_return"] < 0.1

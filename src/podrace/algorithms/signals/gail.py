@@ -140,6 +140,7 @@ class GAIL(Signal):
         if not self.settings.use_vail:
             return loss, metrics
         spread = jnp.sum(jnp.expm1(2 * weights.log_std) - 2 * weights.log_std)
+        # The sum of the two sides' mean divergences, as in ML-Agents.
         kl = jnp.tile(share, 2) @ (total(code**2) + spread) / 2
         return loss + state.kept.beta * kl, metrics | {"gail_kl": kl}
 
