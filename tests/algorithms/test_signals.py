@@ -69,7 +69,7 @@ def twice(name, **settings):
 
 
 def test_curiosity_is_the_capped_error_of_the_predicted_code():
-    (_, first, before), (state, reward, metrics) = twice("curiosity", strength=0.7)
+    (_, first, before), (state, reward, metrics) = twice("curiosity", strength=0.7, learning_rate=3e-4)
     models = state.weights
     now, then = mlp(models.encoder.mlp, OBS), mlp(models.encoder.mlp, NEXT)
     error = (

@@ -41,7 +41,7 @@ class SignalNetwork(Section):
 class SignalConfig(Section):
     strength: NonNegative = 1.0
     gamma: Fraction = 0.99
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 1e-3
     network: SignalNetwork = Field(default_factory=SignalNetwork)
 
     @property
@@ -56,11 +56,11 @@ class CuriosityConfig(SignalConfig):
 
 class RNDConfig(SignalConfig):
     strength: NonNegative = 0.01
-    learning_rate: Positive = 1e-4
 
 
 class GAILConfig(SignalConfig):
     demos: str
+    learning_rate: Positive = 3e-4
     use_actions: bool = False
     use_vail: bool = False
 
