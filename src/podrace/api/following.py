@@ -1,0 +1,130 @@
+"""A learner host other than the first: it acts and learns as the leader does, and writes nothing."""
+
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NoReturn
+
+from podrace.config.schema import LayoutConfig
+from podrace.core.errors import InputError, PodraceError
+from podrace.core.restarts import RestartBudget
+from podrace.core.spans import Ledger, ledger
+from podrace.envs.source import EnvSource
+from podrace.runtime import launchers, peers
+from podrace.runtime.launchers import Post
+from podrace.runtime.peers import Dismissed, Peers
+
+_GRACE_S = 10.0
+
+
+def follow_if_launched(layout: LayoutConfig | None) -> None:
+    """A follower's process ends with the run. Without a `layout`, only a named one is known."""
+    if layout is None:
+        post = launchers.find_post(None) if launchers.named_as_follower() else None
+    else:
+        wanted = layout.learners > 1 and not layout.cluster
+        post = launchers.find_post(layout.learners) if wanted else None
+    if post and post.rank:
+        _follow(post, (layout or LayoutConfig()).start_timeout_s)
+
+
+def _follow(post: Post, wait_s: float) -> NoReturn:
+    company, status = peers.join(post, wait_s), 0
+    try:
+        with ExitStack() as stack:
+            try:
+                _work(company, stack)
+            except BaseException as error:
+                company.leave(error, wait_s=0.0)
+                raise
+    except (Dismissed, KeyboardInterrupt):
+        pass
+    except PodraceError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 1
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    finally:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)  # JAX would abort a process that outlived the leader.
+
+
+def _work(company: Peers, stack: ExitStack) -> None:
+    from podrace.api.containment import contained
+    from podrace.api.ensemble import Ensemble
+    from podrace.api.machines import Machines
+    from podrace.api.placing import Briefing, make_exchange, place
+    from podrace.api.pooling import Pooled
+    from podrace.runtime import devices, distributed
+    from podrace.runtime.placements import Site
+
+    Ledger("main")
+    _, reaper = stack.enter_context(contained())
+    distributed.refuse_if_started()
+    distributed.join_devices(company)
+    _start_jax(company)
+    luggage, source, packed = company.hear()
+    spare = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podrace-")))
+    home = luggage.unpack(spare)
+    briefing: Briefing = home.loads(packed)
+    plan, job, clock, saved, checkpoint, resuming = briefing
+    company.silence_s = job.layout.step_timeout_s
+    heavy = not plan.facts.devices.actors_on_cpu
+    plan = plan._replace(
+        source=EnvSource.unpack(source, home.loads),
+        devices=devices.find_devices(job.layout.devices, heavy_inference=heavy),
+        machines=Machines(peers=company),
+    )
+    stack.callback(plan.source.factory.close)
+    exchange, budget = make_exchange(plan, clock), RestartBudget(job.allowance)
+
+    def last_words(reason: str) -> None:
+        company.leave(PodraceError(reason), wait_s=1.0)
+
+    where = plan.devices.actors, exchange, reaper, last_words, budget
+    placement = place(plan, Site(plan.layout, job, plan.source, *where))
+    assert isinstance(placement, Pooled)
+    stack.callback(placement.close, _GRACE_S)
+    _pass_signals_on(placement)
+    ensemble = Ensemble(plan, job, exchange, clock, spare, saved)
+    ensemble.start(checkpoint, resuming=resuming)
+    placement.open()
+    while True:
+        ensemble.rounds.learn(placement.collect()[0].round)
+        ledger().drain()
+
+
+def _start_jax(company: Peers) -> None:
+    """JAX waits for the leader's devices, which never come if the leader refuses the run."""
+    from podrace.runtime.devices import start_jax
+
+    starting = threading.Thread(target=start_jax, name="devices", daemon=True)
+    starting.start()
+    while starting.is_alive():
+        starting.join(0.1)
+        company.check()
+
+
+def _pass_signals_on(placement: Any) -> None:
+    """A launcher signals every host. The leader is to end the run, unless a second one comes."""
+
+    def on_signal(number: int, frame: object) -> None:
+        if placement.signal:
+            raise KeyboardInterrupt
+        placement.signal = number
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, on_signal)
+
+
+if __name__ == "__main__":
+    follow_if_launched(None)

@@ -1,0 +1,102 @@
+"""The Ray actors. Each keeps its work in a process of its own, so it can tell how that ended."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import podrace
+from podrace.config.schema import LayoutConfig
+from podrace.core.errors import InputError, PodraceError
+from podrace.envs.pulse import Pulse
+from podrace.envs.workers.process import THREAD_VARIABLES, Worker, stop_workers
+from podrace.envs.workers.reaper import Reaper
+from podrace.runtime.luggage import Luggage
+
+Answer = tuple[Any, PodraceError | None]
+"""An error travels as a value, or Ray would wrap it in a traceback of its own."""
+
+
+def thread_settings() -> dict[str, str]:
+    return {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
+
+
+def _adopt(threads: Mapping[str, str]) -> None:
+    """Ray's own limit on threads would pass for a choice of the user's."""
+    os.environ.pop("OMP_NUM_THREADS", None)
+    os.environ.update(threads)
+
+
+def _move_in(pulse: Pulse, *arguments: Any) -> Any:
+    from podrace.runtime.cluster.tenant import Tenant  # Only the worker is to import JAX.
+
+    return Tenant(pulse, *arguments)
+
+
+class Warden:
+    """Hosts one worker, under the deadlines that a local one has."""
+
+    def __init__(self) -> None:
+        self._reaper, self._folder = Reaper(), Path(tempfile.mkdtemp(prefix="podrace-"))
+        self._workers: list[Worker] = []
+        self._busy = threading.Lock()
+
+    def ping(self) -> None:
+        """Answer, even while the worker is busy."""
+
+    def open(
+        self,
+        version: str,
+        name: str,
+        layout: LayoutConfig,
+        threads: Mapping[str, str],
+        luggage: Luggage,
+        orders: bytes,
+    ) -> Answer:
+        if version != podrace.__version__:
+            theirs = f"podrace {podrace.__version__}, and the trainer has {version}"
+            return None, InputError(f"A node has {theirs}. Install the same on every node.")
+        _adopt(threads)
+        home = luggage.unpack(self._folder)
+        self._workers.append(Worker(name, 1, "wait_weights", layout, self._reaper))
+        return self._call(_move_in, home, orders)
+
+    def harvest(self, outline: bytes, *pieces: Any) -> Answer:
+        return self._call("harvest", outline, pieces)
+
+    def close(self, grace_s: float) -> list[str]:
+        """Returns what went wrong in closing the envs."""
+        try:
+            for worker in self._workers:
+                worker.cancel()
+            if self._busy.acquire(timeout=grace_s):
+                return stop_workers(self._workers, [], grace_s)
+            return []
+        finally:
+            self._reaper.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _call(self, *request: Any) -> Answer:
+        with self._busy:
+            try:
+                return self._workers[0].links[0].call(*request), None
+            except PodraceError as error:
+                return None, error
+
+
+class Usher:
+    """Runs one more learner host."""
+
+    def __init__(self) -> None:
+        self._reaper = Reaper()
+
+    def run(self, module: str, threads: Mapping[str, str], variables: Mapping[str, str]) -> int:
+        _adopt(threads)
+        with self._reaper.marking():
+            command = [sys.executable, "-P", "-m", module]
+            return subprocess.run(command, env=os.environ | dict(variables)).returncode

@@ -1,0 +1,59 @@
+"""Joins the devices of a run's learner hosts, with `jax.distributed`."""
+
+import ctypes
+import socket
+from typing import Any
+
+import jax
+from jax._src import distributed, xla_bridge
+from jax._src.lib import _jax
+
+from podrace.core.errors import InputError
+from podrace.runtime.peers import Peers
+
+_NEVER_S = 10**7
+"""JAX answers a missed heartbeat by aborting the process. `Peers` tells in time to save."""
+
+
+def refuse_if_started() -> None:
+    if xla_bridge.backends_are_initialized() or jax.distributed.is_initialized():
+        raise InputError(
+            "this process has already used JAX, and hosts must meet before that. Train in a new "
+            "process, before anything else in it uses JAX."
+        )
+
+
+def join_devices(peers: Peers) -> None:
+    """Each host listens only on the address at which the others have reached it."""
+    host = f"[{peers.address}]" if ":" in peers.address else peers.address
+    offers = peers.gather(f"{host}:{_free_port(peers.address)}")
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    jax.config.update("jax_enable_recoverability", True)
+    jax.config.update("jax_check_proxy_envs", False)
+    jax.distributed.initialize(
+        offers[0],
+        len(offers),
+        peers.rank,
+        cluster_detection_method="deactivate",  # Which would ask cloud metadata servers.
+        coordinator_bind_address=offers[0],
+        heartbeat_timeout_seconds=_NEVER_S,
+    )
+    client: Any = distributed.global_state.client
+    gloo = _jax.make_gloo_tcp_collectives(client, hostname=peers.address)
+    xla_bridge.register_backend_factory(
+        "cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False
+    )
+
+
+def part() -> None:
+    """Leave JAX's connections to end with the process. Closing them would wait for every host."""
+    state = distributed.global_state
+    for connection in (state.client, state.service):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+    state.client = state.service = None
+
+
+def _free_port(address: str) -> int:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.create_server((address, 0), family=family) as server:
+        return server.getsockname()[1]
