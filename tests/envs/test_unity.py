@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from standin.games import camera, counting
 
 import podrace
 from podrace.core.learner import Version
@@ -18,6 +17,7 @@ from podrace.envs.unity.builds import find_executable
 from podrace.runtime.actor import Actor
 from podrace.runtime.policies import Policies
 from podrace.runtime.roster import Roster
+from standin.games import camera, counting
 from tests.support.unity import build, journal, players, resolved
 
 

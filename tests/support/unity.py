@@ -3,9 +3,9 @@
 from contextlib import closing
 from pathlib import Path
 
-import standin
 import yaml
 
+import standin
 from podrace.api.progress import Silent
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve

@@ -34,7 +34,7 @@ class Company(Protocol):
 
 
 class AcrossHosts(Learners):
-    """Between updates the weights are on this host's devices alone, so reading them needs no other."""
+    """Between updates the weights are this host's own arrays, so reading them needs no other."""
 
     def __init__(self, devices: Sequence[Any], company: Company) -> None:
         self._company, self._local = company, list(devices)
@@ -67,7 +67,9 @@ class AcrossHosts(Learners):
 
         return on_all
 
-    def compile(self, function: Callable[..., Any], inputs: tuple[Any, ...], quick: bool) -> Compiled:
+    def compile(
+        self, function: Callable[..., Any], inputs: tuple[Any, ...], quick: bool
+    ) -> Compiled:
         return _Joint(self, self.spread(function, inputs), inputs, quick)
 
     def _across(self, argument: Any, sharding: Any) -> Any:
@@ -111,9 +113,14 @@ class _Joint(Compiled):
             raise HostLost(f"The learner hosts could not average their gradients: {error}")
         return jax.tree.map(self._own, answer.result())
 
-    def _each(self, change: Callable[[Any, Any, bool], Any], args: Sequence[Any]) -> tuple[Any, ...]:
+    def _each(
+        self, change: Callable[[Any, Any, bool], Any], args: Sequence[Any]
+    ) -> tuple[Any, ...]:
         def one(argument: Any, given: Any) -> Any:
-            sharding, share = self._learners._across(argument, given), isinstance(argument, Outcomes)
+            sharding, share = (
+                self._learners._across(argument, given),
+                isinstance(argument, Outcomes),
+            )
             return jax.tree.map(lambda leaf: change(leaf, sharding, share), argument)
 
         return tuple(map(one, args, self._inputs))

@@ -70,7 +70,7 @@ class OnPolicy(ABC):
     def __init__(self, setup: LearnerSetup) -> None:
         self.settings, self._blueprint = setup.settings, setup.blueprint
         self._rng = setup.streams.generator("minibatches", self._blueprint.role)
-        self._learners = Learners(setup.devices)
+        self._learners = setup.across_hosts or Learners(setup.devices)
         self._updates = self._batches_scaled = self._rounds = self._transitions = 0
         self._horizon = getattr(self.settings, "horizon", None)
         self._epochs = getattr(self.settings, "epochs", 1)
@@ -160,7 +160,7 @@ class OnPolicy(ABC):
         self._state: State = jax.device_put(State(*parts), self._learners.everywhere)
 
     def _set_batch_size(self, size: int) -> None:
-        network, self._batcher.size = self._blueprint.network, size
+        network, self._batcher.size = self._blueprint.network, size // self._learners.hosts
         self._minibatches = Minibatches.plan(
             size,
             getattr(self.settings, "minibatch_size", size),
@@ -177,7 +177,8 @@ class OnPolicy(ABC):
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
         transitions = transitions.mended() if self._horizon else transitions
         # The normaliser moves first, so the update trains the policy as it will be published.
-        moments = self._moments and self._moments.including(self._blueprint.reader, transitions.obs)
+        reader = self._blueprint.reader
+        moments = self._moments and self._learners.including(self._moments, reader, transitions.obs)
         scaling = moments.scaling() if moments else None
         with span("transfer"):
             wide = Rows(transitions.obs, transitions.action, transitions.log_prob)
@@ -199,7 +200,7 @@ class OnPolicy(ABC):
             raise NonFiniteError(self._explain_divergence(transitions, clock))
         self._state, self._moments = state, moments
         self._updates += 1
-        self._transitions += len(transitions)
+        self._transitions += self._minibatches.size
         self._batches_scaled += knobs["return_share"] > 0
         lag = clock.version - transitions.version
         lags = {"lag": float(lag.mean()), "max_lag": int(lag.max())}
@@ -265,7 +266,7 @@ class OnPolicy(ABC):
 
         whole = learners.everywhere
         shardings = whole, whole, learners.by_rows, whole, learners.by_columns, whole
-        self._update = Compiled(learners.spread(packed_update, shardings), quick=quick)
+        self._update = learners.compile(packed_update, shardings, quick)
         self._noise.attach(pure, knob_names)
         self._values = Compiled(partial(update.values, blueprint.reader), quick=quick)
 

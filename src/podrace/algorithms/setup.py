@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from podrace.algorithms.sharding import Learners
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.core.references import load_reference
 from podrace.core.seeding import Streams
@@ -32,6 +33,8 @@ class LearnerSetup(NamedTuple):
     agents: int = 1
     """How many of the role's agents decide at once in an env."""
     noise_scale_every: int | Literal["auto"] | None = None
+    across_hosts: Learners | None = None
+    """The devices of every learner host, if there are several."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:

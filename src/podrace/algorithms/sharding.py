@@ -8,12 +8,17 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from podrace.core import spaces
+from podrace.nets.compiled import Compiled
+from podrace.nets.observations import Moments, Reader
 
 _AXIS = "learners"
 
 
 class Learners:
     """With one device, every collective here is the identity and costs nothing."""
+
+    hosts = 1
+    """How many share each batch."""
 
     def __init__(self, devices: Sequence[Any]) -> None:
         self.count = len(devices)
@@ -31,6 +36,15 @@ class Learners:
         return jax.shard_map(
             function, mesh=self._mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
         )
+
+    def compile(
+        self, function: Callable[..., Any], inputs: tuple[Any, ...], quick: bool
+    ) -> Compiled:
+        return Compiled(self.spread(function, inputs), quick=quick)
+
+    def including(self, moments: Moments, reader: Reader, obs: spaces.Arrays) -> Moments:
+        """Merge in the observations of a whole batch, given this host's share of it."""
+        return moments.including(reader, obs)
 
     def put_rows(self, rows: spaces.Array, padded_size: int) -> Any:
         """Send each device its slice, straight from `rows`. Padding repeats the last row."""

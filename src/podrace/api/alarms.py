@@ -33,7 +33,8 @@ class Alarms:
 
         placement, workers = plan.layout
         units = job.groups if placement == "local" else job.instance_envs
-        self._workers = split_evenly(units, workers) if workers else []
+        alone = plan.machines.peers is None
+        self._workers = split_evenly(units, workers) if workers and alone else []
         teams = plan.probe.teams.values()
         self._rivals = sum(bool(roles.keys() - plan.fixed.keys()) for roles in teams) > 1
         self._rivals |= plan.config.has_ghosts

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from podrace.algorithms.across_hosts import AcrossHosts
 from podrace.algorithms.setup import LearnerSetup, learner_class
 from podrace.api.casting import refuse_unlisted
+from podrace.api.machines import batch_size
 from podrace.api.planning import Plan
 from podrace.api.rules import still_resting
 from podrace.api.tally import Statistics
@@ -183,4 +185,12 @@ class Ensemble:
             plan.probe.crowds.get(role, 1),
             config.metrics.noise_scale_every,
         )
+        if peers := plan.machines.peers:
+            # Whatever a host would decide by its own clock or its own data is settled here.
+            settled = {"batch_size": batch_size(config, plan.probe)}
+            setup = setup._replace(
+                settings=setup.settings.model_copy(update=settled),
+                noise_scale_every=None,
+                across_hosts=AcrossHosts(setup.devices, peers),
+            )
         return learner_class(setup.settings)(setup)

@@ -1,4 +1,4 @@
-"""A learner host other than the first: it acts and learns as the leader does, and writes nothing."""
+"""A learner host other than the leader: it acts and learns in step, and writes nothing."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,15 +24,16 @@ from podrace.runtime.peers import Dismissed, Peers
 _GRACE_S = 10.0
 
 
-def follow_if_launched(layout: LayoutConfig | None) -> None:
-    """A follower's process ends with the run. Without a `layout`, only a named one is known."""
-    if layout is None:
-        post = launchers.find_post(None) if launchers.named_as_follower() else None
+def follow_if_launched(find_layout: Callable[[], LayoutConfig]) -> None:
+    """A follower's process ends with the run, so in one this never returns."""
+    if launchers.named_as_follower():
+        layout, post = LayoutConfig(), launchers.find_post(None)
+    elif launchers.is_launched() and (layout := find_layout()).learners > 1 and not layout.cluster:
+        post = launchers.find_post(layout.learners)
     else:
-        wanted = layout.learners > 1 and not layout.cluster
-        post = launchers.find_post(layout.learners) if wanted else None
+        return
     if post and post.rank:
-        _follow(post, (layout or LayoutConfig()).start_timeout_s)
+        _follow(post, layout.start_timeout_s)
 
 
 def _follow(post: Post, wait_s: float) -> NoReturn:
@@ -127,4 +129,4 @@ def _pass_signals_on(placement: Any) -> None:
 
 
 if __name__ == "__main__":
-    follow_if_launched(None)
+    follow_if_launched(LayoutConfig)

@@ -20,6 +20,7 @@ from podrace.runtime.luggage import Luggage
 from podrace.runtime.peers import Peers
 
 _AVERAGED = ("ppo", "impala", "a2c", "mappo", "poca")
+_ON_ONE_HOST = ("curiosity", "rnd", "gail", "cloning")
 _FAREWELL_S = 15.0
 
 
@@ -33,6 +34,12 @@ class Machines(NamedTuple):
     def capacity(self) -> Machine:
         nodes = self.cluster.nodes() if self.cluster else []
         return Machine(sum(it.cpus for it in nodes), 0.8 * sum(it.memory_bytes for it in nodes))
+
+    def describe(self, hosts: int) -> str:
+        if self.cluster is None:
+            return f"on each of {hosts} learner hosts"
+        count = len(self.cluster.nodes())
+        return f"on Ray, at {self.cluster.address}, with {count} node{'s' * (count > 1)}"
 
 
 @contextmanager
@@ -57,7 +64,11 @@ def reached(resolved: Resolved) -> Iterator[Machines]:
 
 def dismiss_followers(layout: LayoutConfig) -> None:
     """Tell those that a launcher has started that there is nothing to do."""
-    if layout.learners > 1 and not layout.cluster and (post := launchers.find_post(layout.learners)):
+    if (
+        layout.learners > 1
+        and not layout.cluster
+        and (post := launchers.find_post(layout.learners))
+    ):
         with peers.listen(post) as server:
             _admit(server, post, layout).leave(None, _FAREWELL_S)
 
@@ -110,6 +121,8 @@ def _refuse_settings(resolved: Resolved) -> None:
                 "layout.learners",
                 f"{algorithm.name} learns on one host. These can use more: {', '.join(_AVERAGED)}.",
             )
+        if extra := next((it for it in _ON_ONE_HOST if getattr(algorithm, it, None)), None):
+            raise resolved.error("layout.learners", f"algorithm.{extra} learns on one host.")
 
 
 def _connect(resolved: Resolved, stack: ExitStack) -> Cluster:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from podrace.api import sizing
 from podrace.api.casting import check_cast, lonely_roles, without_strays
 from podrace.api.interrupts import Interrupts
+from podrace.api.machines import Machines, refuse_unshared
 from podrace.api.players import Opponent, find_opponents, fixed_players, starting_weights
 from podrace.config.resolve import Resolved
 from podrace.config.schema import Config
@@ -27,6 +28,7 @@ from podrace.envs.source import EnvSource
 from podrace.envs.unity.probe import probe_players
 from podrace.envs.workers.reaper import Reaper
 from podrace.runs.checkpoints import Checkpoint, SavedRole
+from podrace.runtime.luggage import Luggage
 
 if TYPE_CHECKING:
     from podrace.runtime.devices import Devices
@@ -55,6 +57,7 @@ class Plan(NamedTuple):
     """The weights that roles of a new run start from, if they name their own."""
     opponents: list[Opponent]
     """Those of periodic evaluation."""
+    machines: Machines = Machines()
 
 
 def make_plan(
@@ -63,10 +66,13 @@ def make_plan(
     resumed: Checkpoint | None,
     interrupts: Interrupts,
     reaper: Reaper,
+    machines: Machines,
 ) -> Plan:
     steps_done = resumed.env_steps if resumed else 0
     config, asked = resolved.config, resolved.config.layout
     may_compile = asked.inference in ("auto", "compiled") and asked.workers in ("auto", 0)
+    hosts, on_ray = asked.learners, machines.cluster is not None
+    may_compile &= not on_ray
     packed, inline_because = _pack(config, source)
     streams = Streams(config.seed, len(resumed.progress["resumed_at"]) + 1 if resumed else 0)
     probe = _probe(resolved, source, packed, may_compile, streams, interrupts, reaper)
@@ -86,17 +92,19 @@ def make_plan(
     filled = {"envs": envs, "groups": groups, "length": sizing.round_length(config, envs, probe)}
     rollout = config.rollout.model_copy(update=filled)
     config = config.model_copy(update={"rollout": rollout})
-    needs = footprint(config, envs, probe.roles, probe.crowds)
+    needs = footprint(config, -(-envs // hosts), probe.roles, probe.crowds)
     envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > _NOISE_BYTES)
-    spare_bytes = sizing.refuse_if_too_big(resolved, needs, envs_bytes)
+    spare_bytes = sizing.refuse_if_too_big(resolved, needs, 0 if on_ray else envs_bytes / hosts)
 
     compiled = probe.compiled and may_compile
     heavy = compiled or needs.inference_flops * envs / groups >= _HEAVY_FLOPS
-    devices, warnings = _devices(resolved, groups, heavy)
+    devices, warnings = _devices(resolved, -(-groups // hosts), heavy and not on_ray)
+    if hosts > 1:
+        refuse_unshared(resolved, config, probe, len(devices.learners))
     work = Workload(
-        instances=instances,
-        groups=groups,
-        envs=envs,
+        instances=instances // hosts,
+        groups=groups // hosts,
+        envs=envs // hosts,
         length=rollout.length,
         rounds=max(
             1, -(-(sizing.planned_steps(config, probe) - steps_done) // (envs * rollout.length))
@@ -116,6 +124,10 @@ def make_plan(
     possible: list[Name] = ["inline", "central"] if obstacle else ["inline", "central", "local"]
     if config.env.is_unity and groups == 1 and asked.inference == asked.workers == "auto":
         packed, inline_because = None, "the players are processes of their own"
+    if on_ray:
+        if not devices.actors_on_cpu:
+            raise resolved.error("layout.devices", "a cluster's actors use the CPU. Try acpu_l0.")
+        here, possible, obstacle = machines.capacity(), ["central", "local"], None
     if compiled:
         layout, reason, possible = Layout("compiled", 0), "the env is written in JAX", []
     elif asked.inference == "compiled":
@@ -132,6 +144,10 @@ def make_plan(
         allowed = [name for name in possible if asked.inference in ("auto", name)]
         layout, reason = choose(work, here, workers, allowed)
 
+    if on_ray or hosts > 1:
+        machines = machines._replace(luggage=Luggage.of(config))
+        reason += f"; {machines.describe(hosts)}"
+        possible = possible * on_ray
     if layout.workers or groups > 1:
         source.factory.close()
     warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
@@ -147,11 +163,13 @@ def make_plan(
         **from_settings(config, probe.roles, probe.crowds),
     )
     placed = devices, layout, reason, facts, warnings
-    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents)
+    return Plan(config, source, probe, envs, groups, *placed, fixed, starts, opponents, machines)
 
 
 def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str]:
     """Return the source as workers need it, or else why there will be no workers."""
+    if config.layout.cluster or config.layout.learners > 1:
+        source.pack()  # Other machines need it, whatever the workers.
     if config.layout.workers == 0:
         return None, "as asked"
     try:
@@ -174,7 +192,9 @@ def _probe(
 ) -> Probe:
     config = resolved.config
     envs, groups = sizing.envs_and_groups(config)
-    sizing.refuse_if_too_big(resolved, footprint(config, envs, {}, {}), 0)
+    sizing.refuse_if_too_big(
+        resolved, footprint(config, -(-envs // config.layout.learners), {}, {}), 0
+    )
     arguments = -(-envs // groups), Streams(config.seed), may_compile
 
     def load_jax() -> None:

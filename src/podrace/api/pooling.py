@@ -26,7 +26,7 @@ class _Report(NamedTuple):
 class Pooled(Placement):
     """Every host gets the same round, but for the transitions: its own shares of whole batches.
 
-    So all make the same updates. A host that keeps collecting more than the others drops the oldest.
+    So all make the same updates. A host that keeps collecting more than the rest drops its oldest.
     """
 
     def __init__(self, site: Site, own: Placement, peers: Peers, role: str, share: int) -> None:
@@ -49,7 +49,9 @@ class Pooled(Placement):
         untold = (Restart(self._job.groups[0].start, it) for it in self._site.restarts.fetch())
         news = replace(own, transitions={}, restarts=(*own.restarts, *untold))
         with span("wait_actors"):
-            reports: list[_Report] = self._peers.gather(_Report(news, len(self._ready), self.signal))
+            reports: list[_Report] = self._peers.gather(
+                _Report(news, len(self._ready), self.signal)
+            )
         if not self._peers.rank and (number := max(it.signal or 0 for it in reports)):
             raise Interrupted(number)
         pooled = Round.merge([report.round for report in reports])

@@ -13,13 +13,14 @@ from podrace.api.ensemble import Ensemble
 from podrace.api.explaining import write_report
 from podrace.api.faults import Faults, allowance
 from podrace.api.interrupts import Interrupts
+from podrace.api.placing import Briefing, brief_followers, make_exchange, place
 from podrace.api.planning import Plan
 from podrace.api.progress import Callback, Display, Progress
 from podrace.api.rules import EVERY_ROLE, Saver
 from podrace.api.tally import Statistics, Tally
 from podrace.api.verdict import provenance, silent_failures
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import EnvStopped, NonFiniteError
+from podrace.core.errors import EnvStopped, HostLost, NonFiniteError
 from podrace.core.learner import Clock
 from podrace.core.seeding import Streams
 from podrace.core.spans import Spans, by_thread, ledger, span, whole_span
@@ -31,9 +32,8 @@ from podrace.runs.checkpoints import Checkpoint
 from podrace.runs.folder import SUMMARY, write_json
 from podrace.runs.logs import Logs
 from podrace.runtime.evaluation import Court
-from podrace.runtime.exchange import Exchange
 from podrace.runtime.job import Job, instances, split_evenly
-from podrace.runtime.placements import PLACEMENTS, Site
+from podrace.runtime.placements import Site
 from podrace.runtime.roster import Roster
 
 _GRACE_AFTER_FAULT_S = 3.0
@@ -87,12 +87,8 @@ class Session:
         self._resumed_at = [*saved["resumed_at"], clock.env_steps] if saved else []
         self._init_from = str(origin.init_from) if origin.init_from else saved.get("init_from")
         self._streams = Streams(config.seed, incarnation=len(self._resumed_at))
-        round_steps = plan.envs * config.rollout.length
-        rounds_left = -(-(clock.total_env_steps - clock.env_steps) // round_steps)
-        exchange = Exchange(
-            config.rollout, round_steps, range(clock.version, clock.version + rounds_left)
-        )
-        job = self._job()
+        exchange, job = make_exchange(plan, clock), self._job()
+        brief_followers(Briefing(plan, job, clock, saved, origin.checkpoint, origin.resuming))
         self._profile, has_teams = (
             Profile(plan.facts),
             bool(plan.probe.teams) or config.env.is_unity,
@@ -109,7 +105,7 @@ class Session:
             self._last_words,
             self._faults.budget,
         )
-        self._placement = PLACEMENTS[plan.layout.placement](site)
+        self._placement = place(plan, site)
         self._ensemble = Ensemble(plan, job, exchange, clock, run, saved)
         self._rounds = self._ensemble.rounds
 
@@ -174,7 +170,7 @@ class Session:
             self._whole = False
             try:
                 learning = self._rounds.learn(collected)
-            except NonFiniteError:
+            except (NonFiniteError, HostLost):
                 self._whole = True
                 raise
             with span("log"):

@@ -18,6 +18,7 @@ def envs_and_groups(config: Config, width: int = 1) -> tuple[int, int]:
     usual = width if width > 1 or unity else DEFAULT_ENVS
     envs = usual if rollout.envs == "auto" else rollout.envs
     groups = -(-envs // _PLAYERS_IN_A_GROUP) if unity else min(default_groups(envs), envs // width)
+    groups += -groups % config.layout.learners
     return envs, groups if rollout.groups == "auto" else rollout.groups
 
 

@@ -11,6 +11,8 @@ from typing import Any
 from podrace.api.casting import describe_teams
 from podrace.api.companion import Companion
 from podrace.api.containment import contained
+from podrace.api.following import follow_if_launched
+from podrace.api.machines import dismiss_followers, reached
 from podrace.api.planning import Plan, make_plan
 from podrace.api.progress import Callback, Display, PlainLines, Silent
 from podrace.api.rules import EVERY_ROLE, check_statistics, still_resting
@@ -79,6 +81,7 @@ def start_run(
     companion: Companion | None = None,
 ) -> Run:
     """A `companion` answers for whatever is in the folder already."""
+    follow_if_launched(lambda: resolve(layers).config.layout)
     with _Launch(callback, display, companion) as launch:
         checkpoint, file = None, None
         if init_from is not None:
@@ -110,9 +113,14 @@ def resume_run(
     whole: bool = False,
 ) -> Run:
     """If the `changes` are `whole`, they take the place of the stored settings."""
+
+    def asked() -> Resolved:
+        return resolve(changes if whole else stored_layers(Run(path), changes), use_recipe=False)
+
+    follow_if_launched(lambda: asked().config.layout)
     run = Run(path)
     with _Launch(callback, display, companion) as launch, folder.claimed(run.path):
-        resolved = resolve(changes if whole else stored_layers(run, changes), use_recipe=False)
+        resolved = asked()
         before = resolve(stored_layers(run, []), use_recipe=False).config
         _refuse_changes(resolved, before)
         checkpoint, file = Shelf(run.path).get("latest")
@@ -122,6 +130,7 @@ def resume_run(
             if run.summary["status"] != "finished":
                 ending = {"status": "finished", "stop_reason": rule}
                 folder.write_json(run.path / folder.SUMMARY, run.summary | ending)
+            dismiss_followers(resolved.config.layout)
             return run
         plan = launch.plan(resolved, checkpoint, resuming=True)
         Shelf(run.path).set_aside_after(file)
@@ -185,9 +194,10 @@ class _Launch(ExitStack):
         config = resolved.config
         with span("start"):
             resumed = checkpoint if resuming else None
+            machines = self.enter_context(reached(resolved))
             source = EnvSource.find(resolved, resumed.progress["lessons"] if resumed else None)
             self.callback(source.factory.close)
-            plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper)
+            plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper, machines)
             from podrace.algorithms.setup import learner_class
             from podrace.nets.model import Blueprint
 

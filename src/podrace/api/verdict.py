@@ -56,7 +56,8 @@ def provenance(
         "init_from": init_from,
         "reproducible": not doubts,
         "not_reproducible_because": doubts,
-        "layout": {**plan.layout._asdict(), "reason": plan.reason, "devices": plan.devices.names()},
+        "layout": {**plan.layout._asdict(), "reason": plan.reason, "devices": plan.devices.names()}
+        | plan.config.layout.model_dump(include={"cluster", "learners"}),
         "probe": {
             k: v for k, v in probe._asdict().items() if k not in ("roles", "warnings", "crowds")
         },

@@ -155,6 +155,9 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         data["network"]["custom"] = _anchored(data["network"]["custom"], "id", folder)
     if "algorithm" in data:
         data["algorithm"] = _anchored(data["algorithm"], "name", folder)
+    if isinstance(data.get("layout"), dict) and (shipped := data["layout"].get("ship")):
+        listed = shipped if isinstance(shipped, list | tuple) else [shipped]
+        data["layout"]["ship"] = [_anchored_path(path, folder) for path in listed]
     if isinstance(data.get("eval"), dict) and (against := data["eval"].get("against")):
         listed = against if isinstance(against, list | tuple) else [against]
         data["eval"]["against"] = [_anchored_player(player, folder) for player in listed]
@@ -173,6 +176,11 @@ def _canonical_role(settings: Any, folder: Path) -> Any:
         if data.get(key) not in (None, "off"):
             data[key] = _anchored_player(data[key], folder)
     return data
+
+
+def _anchored_path(value: Any, folder: Path) -> Any:
+    is_path = isinstance(value, str | os.PathLike)
+    return str((folder / Path(value).expanduser()).resolve()) if is_path else value
 
 
 def _anchored_player(value: Any, folder: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from podrace.config.algorithms import AlgorithmConfig
+from podrace.config.cluster import ClusterText
 from podrace.config.devices import DeviceText
 from podrace.config.league import GhostsConfig, PlayerConfig, SelfPlayConfig
 from podrace.config.parameters import ParameterConfig
@@ -147,6 +148,9 @@ class LayoutConfig(Section):
     workers: Annotated[int | Literal["auto"], Range(0, 4096, whole=True, word="auto")] = "auto"
     inference: Literal["auto", "central", "local", "compiled"] = "auto"
     devices: DeviceText = "auto"
+    cluster: ClusterText = None
+    learners: Annotated[int, Range(1, 1024, whole=True)] = 1
+    ship: Annotated[tuple[str, ...], OneOrMore] = ()
     start_timeout_s: Positive = 300.0
     step_timeout_s: Positive = 60.0
 

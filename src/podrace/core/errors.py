@@ -34,6 +34,10 @@ class OutOfRestarts(EnvError):
     """One failure more than `faults.max_restarts` allows."""
 
 
+class HostLost(PodraceError):
+    """Another learner host failed or is gone. This one's weights are those of its last update."""
+
+
 class NonFiniteError(PodraceError):
     """A NaN or an infinity appeared. It reached no weight, statistic or env."""
 

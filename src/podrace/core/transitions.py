@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -52,13 +52,13 @@ class Transitions:
         if len(parts) == 1:
             return parts[0]
         columns: dict[str, Any] = {}
-        for field in fields(cls):
-            values = [getattr(part, field.name) for part in parts]
-            if field.name == "obs":
+        for column in fields(cls):
+            values = [getattr(part, column.name) for part in parts]
+            if column.name == "obs":
                 columns["obs"] = {key: move_together([v[key] for v in values]) for key in values[0]}
             else:
-                join: Any = concatenate_arrays if field.name == "cut_obs" else np.concatenate
-                columns[field.name] = join(values)
+                join: Any = concatenate_arrays if column.name == "cut_obs" else np.concatenate
+                columns[column.name] = join(values)
         return cls(**columns)
 
     def take(self, rows: Array) -> Transitions:
@@ -121,9 +121,9 @@ class Episodes:
     @classmethod
     def merge(cls, parts: Sequence[Episodes]) -> Episodes:
         plain = {
-            field.name: np.concatenate([getattr(part, field.name) for part in parts])
-            for field in fields(cls)
-            if field.name != "info"
+            column.name: np.concatenate([getattr(part, column.name) for part in parts])
+            for column in fields(cls)
+            if column.name != "info"
         }
         joined = cls(**plain, info=concatenate_info([(part.info, len(part)) for part in parts]))
         return joined.take(np.lexsort((joined.slot, joined.env, joined.tick)))
@@ -142,6 +142,11 @@ class Round:
     plays: tuple[Play, ...] = ()
     restarts: tuple[Restart, ...] = ()
     statistics: tuple[Statistic, ...] = ()
+    elsewhere: dict[str, int] = field(default_factory=dict)
+    """How many more transitions the other learner hosts have."""
+
+    def count(self, role: str) -> int:
+        return len(self.transitions.get(role, ())) + self.elsewhere.get(role, 0)
 
     @classmethod
     def merge(cls, parts: Sequence[Round]) -> Round:

@@ -50,7 +50,7 @@ class Curriculum:
         if played is None or not self._returns:
             return self.lesson
         for role, window in self._returns.items():
-            count = len(played.transitions.get(role, ()))
+            count = played.count(role)
             self._transitions[role] = self._transitions.get(role, 0) + count
             if episodes := played.episodes.get(role):
                 shared = np.nan_to_num(episodes.info.get(GROUP_REWARD, 0.0))

@@ -77,7 +77,7 @@ class EnvSource:
     def sized(self) -> bool:
         return self.factory.sized
 
-    def pack(self) -> bytes:
+    def pack(self, dumps: Callable[[Any], bytes] = cloudpickle.dumps) -> bytes:
         """Serialise for a worker, with any envs that the user's own code registered."""
         if self.factory.in_process_only:
             raise InputError(f"There can be no workers: {self.factory.in_process_only}.")
@@ -85,9 +85,9 @@ class EnvSource:
         for spec in gymnasium.registry.values() if type(self.factory) is Factory else ():
             if not str(spec.entry_point).startswith("gymnasium."):
                 with contextlib.suppress(Exception):
-                    registered.append(cloudpickle.dumps(factories.portable(spec)))
+                    registered.append(dumps(factories.portable(spec)))
         try:
-            return cloudpickle.dumps((self, registered))
+            return dumps((self, registered))
         except Exception as error:
             raise InputError(
                 f"The function that makes the env cannot be sent to a worker ({error}). Create "
@@ -95,11 +95,11 @@ class EnvSource:
             ) from None
 
     @staticmethod
-    def unpack(packed: bytes) -> "EnvSource":
-        source, registered = pickle.loads(packed)
+    def unpack(packed: bytes, loads: Callable[[bytes], Any] = pickle.loads) -> "EnvSource":
+        source, registered = loads(packed)
         for item in registered:
             with contextlib.suppress(Exception):
-                spec = pickle.loads(item)
+                spec = loads(item)
                 gymnasium.registry.setdefault(spec.id, spec)
         return source
 

@@ -37,14 +37,16 @@ class Compiled:
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
 
     def __call__(self, key: Hashable, *args: Any) -> Any:
-        executable = self._ready.get(key)
-        if executable is None:
+        return (self._ready.get(key) or self.executable(key, *args))(*args)
+
+    def executable(self, key: Hashable, *args: Any) -> Callable[..., Any]:
+        if key not in self._ready:
             with span("compile"):
                 future: Future[Callable[..., Any]] = Future()
                 if self._started.setdefault(key, future) is future:
                     self._compile(future, args)
-                executable = self._ready[key] = self._started[key].result()
-        return executable(*args)
+                self._ready[key] = self._started[key].result()
+        return self._ready[key]
 
     def prepare(self, key: Hashable, *args: Any) -> None:
         """Start compiling in the background. Only the arguments' shapes and types matter."""

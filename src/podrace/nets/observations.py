@@ -147,9 +147,14 @@ class Moments(NamedTuple):
         rows = len(boxes[0])
         columns = np.concatenate([box.reshape(rows, -1).T for box in boxes], dtype=np.float64)
         columns = np.ascontiguousarray(columns)
-        seen = np.asarray(self.seen + rows)
-        share, delta = rows / seen, columns.mean(axis=1) - self.mean
-        variance = (1 - share) * (self.variance + share * delta**2) + share * columns.var(axis=1)
+        return self.merged(Moments(np.asarray(rows), columns.mean(axis=1), columns.var(axis=1)))
+
+    def merged(self, other: "Moments") -> "Moments":
+        if not other.seen:
+            return self
+        seen = np.asarray(self.seen + other.seen)
+        share, delta = other.seen / seen, other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * delta**2) + share * other.variance
         return Moments(seen, self.mean + share * delta, variance)
 
     def scaling(self) -> spaces.Array:

@@ -48,6 +48,12 @@ class Job(NamedTuple):
         """Return the job of a lost actor's successor, which has random streams of its own."""
         return self._replace(streams=self.streams._replace(restart=self.streams.restart + 1))
 
+    def only(self, groups: list[range]) -> "Job":
+        """Return the part of the job that is some consecutive groups."""
+        envs = range(groups[0].start, groups[-1].stop)
+        instance_envs = [it for it in self.instance_envs if it.start in envs]
+        return self._replace(groups=groups, instance_envs=instance_envs)
+
     def action_noise(self, group: range) -> np.random.Generator:
         return self.streams.generator("actions", group.start)
 

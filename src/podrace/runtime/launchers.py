@@ -22,6 +22,10 @@ class Post(NamedTuple):
     secret: bytes
 
 
+def is_launched() -> bool:
+    return any(name in os.environ for name in _RANKS)
+
+
 def named_as_follower() -> bool:
     """Such a process needs no settings to know that it is one."""
     return LEADER in os.environ and os.environ.get(RANK, "0").strip("0") != ""

@@ -1,4 +1,4 @@
-"""The lines between a run's learner hosts, for all but gradients. Host 0 leads, and has them all."""
+"""The lines between a run's learner hosts, for all but gradients. Host 0 leads, and has all."""
 
 import contextlib
 import ipaddress
@@ -71,7 +71,9 @@ class Peers:
         if isinstance(error, KeyboardInterrupt | Dismissed):
             error = None
         for other in self._lines:
-            self._spawn(self._send, other, "end", error and (isinstance(error, InputError), str(error)))
+            self._spawn(
+                self._send, other, "end", error and (isinstance(error, InputError), str(error))
+            )
         deadline = time.monotonic() + wait_s
         for listener in self._listeners:
             listener.join(max(0.0, deadline - time.monotonic()))
@@ -109,8 +111,6 @@ class Peers:
                 elif kind == "end":
                     refused = value[0] and self.rank
                     self._end((InputError if refused else HostLost)(f"{who} failed: {value[1]}"))
-                    if not self.rank:
-                        self._send(other, "end")
             self._end(HostLost(f"{who} has been silent for {limit_s:g} s (layout.step_timeout_s)."))
         self._end(HostLost(f"{who} was lost: its process ended, or its connection broke."))
         # This frees any thread that is stuck in sending to it.

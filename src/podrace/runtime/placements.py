@@ -153,7 +153,7 @@ class CompiledEnvs(Inline):
         return lambda version: harvest(actor.collect(version))
 
 
-class _WithWorkers(Placement):
+class WithWorkers(Placement):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._source, self._count = site.source.pack(), site.layout.workers
@@ -180,7 +180,7 @@ class _WithWorkers(Placement):
         return self._crew.spawn(name, links, waiting)
 
 
-class Local(_WithWorkers):
+class Local(WithWorkers):
     """Each worker owns whole groups and runs their inference: two messages a round."""
 
     def open(self) -> None:
@@ -192,8 +192,12 @@ class Local(_WithWorkers):
         return LocalLane(self._crew, link, self._source, self._job, groups)
 
 
-class Central(_WithWorkers):
+class Central(WithWorkers):
     """Workers only step envs. A thread for each group runs its inference, so groups overlap."""
+
+    def __init__(self, site: Site, first_worker: int = 0) -> None:
+        super().__init__(site)
+        self._first_worker = first_worker
 
     def open(self) -> None:
         shards: dict[range, list[tuple[Link, range]]] = {group: [] for group in self._job.groups}
@@ -203,7 +207,7 @@ class Central(_WithWorkers):
                 for group in self._job.groups
                 if (overlap := range(max(group.start, envs.start), min(group.stop, envs.stop)))
             }
-            links = self._spawn(f"worker {i}", len(overlaps), "wait_actions")
+            links = self._spawn(f"worker {self._first_worker + i}", len(overlaps), "wait_actions")
             for link, (group, overlap) in zip(links, overlaps.items(), strict=True):
                 shards[group].append((link, overlap))
         lanes = enumerate(shards.items())

@@ -31,7 +31,7 @@ class Scoreboard:
         return len(self._recent.get(_RETURN, ())) == self._window
 
     def add(self, collected: Round) -> None:
-        self._transitions += len(collected.transitions.get(self._role, ()))
+        self._transitions += collected.count(self._role)
         self._of_round, self._costs = {}, {}
         self._env_steps += collected.env_steps
         for learning, name in ((True, "decision_us"), (False, "frozen_decision_us")):

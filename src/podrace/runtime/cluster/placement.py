@@ -44,7 +44,9 @@ class OnRay(WithWorkers):
             if central:
                 fair = -(-(self._count - workers.stop) // (len(shares) - i))
                 workers = range(workers.stop, workers.stop + min(fair, len(job.instance_envs)))
-            berth = self.fleet.start(f"{'Ray actor' if central else 'worker'} {i}", len(workers) or 1)
+            berth = self.fleet.start(
+                f"{'Ray actor' if central else 'worker'} {i}", len(workers) or 1
+            )
             lanes.append(partial(_Lane, self, berth, Orders(source, job, {}, first_group, workers)))
             first_group += len(groups)
         self._start(lanes)
@@ -93,7 +95,9 @@ class _Lane:
     def _renew(self, failure: EnvError, samplers: Samplers) -> None:
         while True:
             self._berth = self._placement.fleet.replace(self._berth, failure)
-            self._orders = self._orders._replace(job=self._orders.job.restarted(), samplers=samplers)
+            self._orders = self._orders._replace(
+                job=self._orders.job.restarted(), samplers=samplers
+            )
             try:
                 return self._open()
             except EnvError as again:

@@ -80,7 +80,7 @@ class _Relay(Exchange):
 
 
 class _WithEnvWorkers:
-    """The central placement, on a node. Its workers have the deadlines, so this pulse just beats."""
+    """The central placement, on a node. Its workers have the deadlines, so its pulse just beats."""
 
     def __init__(self, pulse: Pulse, source: EnvSource, orders: Orders) -> None:
         self._orders, self._pulse, job = orders, pulse, orders.job

@@ -62,7 +62,8 @@ class Warden:
             theirs = f"podrace {podrace.__version__}, and the trainer has {version}"
             return None, InputError(f"A node has {theirs}. Install the same on every node.")
         _adopt(threads)
-        home = luggage.unpack(self._folder)
+        if (home := luggage.unpack(self._folder)).root is None:
+            self._folder.rmdir()  # Or a node that is killed would leave it behind.
         self._workers.append(Worker(name, 1, "wait_weights", layout, self._reaper))
         return self._call(_move_in, home, orders)
 
