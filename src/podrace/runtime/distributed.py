@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax._src import distributed, xla_bridge
-from jax._src.lib import _jax
+from jaxlib import _jax
 
 from podrace.core.errors import InputError
 from podrace.runtime.peers import Peers

@@ -47,7 +47,8 @@ class Cluster(NamedTuple):
     def start(self, kind: type, node: Node, gpus: float = 0) -> Any:
         """Reserving no CPU lets the nodes that are left take on a lost one's work."""
         strategies = self.ray.util.scheduling_strategies
-        there = strategies.NodeAffinitySchedulingStrategy(node.id, soft=True)
+        # Ray ignores a soft affinity where nothing is reserved.
+        there = strategies.NodeAffinitySchedulingStrategy(node.id, soft=False)
         options = {"num_cpus": 0, "num_gpus": gpus, "max_concurrency": 3}
         return self.ray.remote(**options, scheduling_strategy=there)(kind).remote()
 

@@ -24,7 +24,9 @@ PINNED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-_SPARING = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+_WORKERS = dict.fromkeys(
+    ("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver", "RAY_worker_niceness"), "0"
+)
 
 
 class LocalNode:
@@ -39,7 +41,7 @@ class LocalNode:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | PINNED | _SPARING | paths,
+                env=os.environ | PINNED | _WORKERS | paths,
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
@@ -70,7 +72,7 @@ def _start(cpus: int, joining: str, folder: str) -> str:
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    class Quiet(Node):
+    class Quiet(Node):  # type: ignore[misc]
         def start_api_server(self, **options: object) -> None:
             """Start nothing."""
 

@@ -66,6 +66,7 @@ class _Lane:
 
     def __init__(self, placement: OnRay, berth: Berth, orders: Orders) -> None:
         self._placement, self._berth, self._orders = placement, berth, orders
+        self._behind_s: float
         try:
             self._open()
         except ActorLost as lost:
