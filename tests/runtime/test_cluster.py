@@ -17,11 +17,13 @@ import podrace
 from podrace.core.errors import InputError
 from podrace.core.learner import Version
 from podrace.runtime.cluster.depot import Depot, assemble
+from podrace.runtime.cluster.fleet import Fleet
 from podrace.runtime.cluster.node import LocalNode
 from podrace.runtime.courier import Courier
 from podrace.runtime.luggage import Home, Labels
 from tests.support import env_with, finish, python, settings, train, wait_until
 from tests.support.clusters import config_file, kill_node, only_loopback
+from tests.support.fmus import COMPILER, INTEGRATOR, build
 
 ENV = """
 import os, time
@@ -240,3 +242,23 @@ def test_ray_starts_the_other_learner_hosts(head, tmp_path):
 
     assert result.returncode == 0, result.stderr
     assert {row["env"] for row in podrace.Run("run").episodes} == set(range(8))
+
+
+@pytest.mark.long
+@pytest.mark.skipif(COMPILER is None, reason="there is no C compiler to build FMUs with")
+def test_an_fmu_and_its_reward_reach_a_node_that_has_neither(head, tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "rules.py").write_text("reward = lambda values: -abs(values['x'])")
+    kwargs = {"inputs": {"u": [-1, 1]}, "outputs": "x", "reward": f"{project}/rules.py:reward"}
+    model = build(project / "model.fmu", INTEGRATOR, 2, canBeInstantiatedOnlyOncePerProcess=False)
+    env, start = {"id": str(model), "kwargs": kwargs}, Fleet.start
+    here = train(env)
+
+    def start_without_the_files(*arguments):
+        shutil.rmtree(project)
+        return start(*arguments)
+
+    monkeypatch.setattr(Fleet, "start", start_without_the_files)
+    there = train(env, layout={"cluster": head.address, "workers": 1, "inference": "local"})
+
+    assert there.summary["weights_sha256"] == here.summary["weights_sha256"]

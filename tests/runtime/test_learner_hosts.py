@@ -160,3 +160,18 @@ def test_a_host_with_another_secret_is_not_admitted():
         for work in (intrude, belong):
             threading.Thread(target=work, args=[post], daemon=True).start()
         assert peers.admit(server, post, 3, 120, 60).gather(0) == [0, "first", "second"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("env", "algorithm"), [("envpool:CartPole-v1", "impala"), ("jax:CartPole-v1", "ppo")]
+)
+def test_hosts_keep_in_step_with_uneven_rounds_or_compiled_envs(tmp_path, env, algorithm):
+    options = {"algorithm": {"name": algorithm, "batch_size": 64}, "stop": {"steps": 20 * ROUND}}
+    file = config_file(tmp_path / "config.yaml", env, layout={"learners": 2}, **options)
+    with hosts("train", file, "--run-dir", "run") as started:
+        for result in (finish(it, 300) for it in started):
+            assert result.returncode == 0, result.stderr
+    run = podrace.Run("run")
+    assert run.summary["transitions"] == 64 * state("run")["updates"] >= 19 * ROUND
+    assert run.summary["transitions"] <= run.summary["env_steps"]

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-import podrace
 from podrace.config.schema import Config
 from podrace.core.errors import InputError, format_bytes
 from podrace.core.references import in_running_script, split_reference
 
 MOST_BYTES = 500 * 10**6
+_OWN = Path(__file__).parents[1]
 
 
 class Labels(NamedTuple):
@@ -132,7 +132,7 @@ class Luggage(NamedTuple):
 def _import_roots() -> dict[Path, set[Path]]:
     """Return each folder from which the user's own modules were imported, and their files."""
     installed = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib", "scripts"))]
-    installed += [*site.getsitepackages(), site.getusersitepackages(), *podrace.__path__]
+    installed += [*site.getsitepackages(), site.getusersitepackages(), str(_OWN)]
     others = [Path(folder).resolve() for folder in installed]
     roots: dict[Path, set[Path]] = {}
     for name, module in list(sys.modules.items()):
@@ -158,7 +158,7 @@ def _code(roots: dict[Path, set[Path]]) -> Iterator[Path]:
 def _modules_in(folder: Path) -> Iterator[Path]:
     yield from filter(Path.is_file, folder.glob("*.py"))
     for package in folder.glob("*/__init__.py"):
-        if package.parent.name != podrace.__name__:
+        if package.parent.name != _OWN.name:
             yield from filter(Path.is_file, package.parent.rglob("*.py"))
 
 

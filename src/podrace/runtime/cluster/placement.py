@@ -5,7 +5,6 @@ import pickle
 from functools import partial
 from time import perf_counter
 
-import podrace
 from podrace.core.errors import EnvError, WorkerLost
 from podrace.core.learner import Version
 from podrace.core.lessons import Samplers
@@ -16,7 +15,7 @@ from podrace.runtime.cluster.connection import Cluster
 from podrace.runtime.cluster.depot import Depot
 from podrace.runtime.cluster.fleet import ActorLost, Berth, Fleet
 from podrace.runtime.cluster.tenant import Orders
-from podrace.runtime.cluster.warden import thread_settings
+from podrace.runtime.cluster.warden import own_version, thread_settings
 from podrace.runtime.courier import Courier
 from podrace.runtime.exchange import Harvest
 from podrace.runtime.luggage import Luggage
@@ -89,7 +88,7 @@ class _Lane:
     def _open(self) -> None:
         placement, orders = self._placement, self._orders
         self._courier, self._behind_s = Courier(), math.inf
-        settings = podrace.__version__, self._berth.name, orders.job.layout, thread_settings()
+        settings = own_version(), self._berth.name, orders.job.layout, thread_settings()
         packed = placement.labels.dumps(orders)
         placement.fleet.call(self._berth, "open", *settings, placement.luggage, packed)
 

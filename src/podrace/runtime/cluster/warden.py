@@ -7,10 +7,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import podrace
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, PodraceError
 from podrace.envs.pulse import Pulse
@@ -24,6 +24,10 @@ Answer = tuple[Any, PodraceError | None]
 
 def thread_settings() -> dict[str, str]:
     return {name: os.environ[name] for name in THREAD_VARIABLES if name in os.environ}
+
+
+def own_version() -> str:
+    return metadata.version("podrace")
 
 
 def _adopt(threads: Mapping[str, str]) -> None:
@@ -58,8 +62,8 @@ class Warden:
         luggage: Luggage,
         orders: bytes,
     ) -> Answer:
-        if version != podrace.__version__:
-            theirs = f"podrace {podrace.__version__}, and the trainer has {version}"
+        if version != own_version():
+            theirs = f"podrace {own_version()}, and the trainer has {version}"
             return None, InputError(f"A node has {theirs}. Install the same on every node.")
         _adopt(threads)
         if (home := luggage.unpack(self._folder)).root is None:
