@@ -75,7 +75,7 @@ def same_weights(address: str) -> list[str]:
 def sleepers(address: str, seconds: float) -> list[str]:
     settings = {
         "env": {"id": "benchmarks.envs:Costly", "kwargs": {"sleep_s": SLEEP_S}},
-        "rollout": {"envs": SLEEPERS, "groups": 2, "length": 64},
+        "rollout": {"envs": SLEEPERS, "groups": 8, "length": 64},
         "layout": {"cluster": address, "workers": SLEEPERS, "inference": "central"},
     }
     rate = steady_rate(run_podrace(settings, steady_s=seconds).result["metrics"])
@@ -176,7 +176,8 @@ def print_model(measured: Mapping[str, Costs]) -> None:
                 for actors in (10, 100, 1000)
             )
             figures = (
-                f"{float(f'{x:.2g}'):,.0f}" for x in (*(acting_s / s for s in limits), *rates)
+                f"{float(f'{x:.2g}'):,.0f}"
+                for x in (*(max(1, acting_s / s) for s in limits), *rates)
             )
             rows.append([name, format_seconds(step_s), *figures])
     saturation = ["Actors that saturate the learner", "If learning were free", "A 10 Gbit/s link"]

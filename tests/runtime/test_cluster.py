@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import podrace
+from examples.fmu.build import COMPILER, build
 from podrace.core.errors import InputError
 from podrace.core.learner import Version
 from podrace.runtime.cluster.depot import Depot, assemble
@@ -23,7 +24,7 @@ from podrace.runtime.courier import Courier
 from podrace.runtime.luggage import Home, Labels
 from tests.support import env_with, finish, python, settings, train, wait_until
 from tests.support.clusters import config_file, kill_node, only_loopback
-from tests.support.fmus import COMPILER, INTEGRATOR, build
+from tests.support.fmus import INTEGRATOR
 
 ENV = """
 import os, time
