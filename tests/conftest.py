@@ -21,3 +21,11 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = Path(__file__).with_name("long.txt").read_text().splitlines()[1:]
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(tuple(lines)):
+            item.add_marker(pytest.mark.long)

@@ -35,7 +35,6 @@ def test_a_signal_leaves_nothing_behind(signals, layout):
     Path("children").mkdir()
     config = settings(env=env_with("Faulty", child="children"), layout=layout, stop={"steps": 1e9})
     Path("run.yaml").write_text(yaml.safe_dump(config))
-    segments = set(Path("/dev/shm").iterdir())
     trainer = python(
         "-m", "podrace", "train", "run.yaml", "--run-dir", "run", start_new_session=True
     )
@@ -47,6 +46,10 @@ def test_a_signal_leaves_nothing_behind(signals, layout):
             with contextlib.suppress(psutil.NoSuchProcess):
                 family.append(psutil.Process(int(file.name)))
         assert len(set(family)) > 8 + layout["workers"]
+        segments = set()
+        for process in (psutil.Process(trainer.pid), *family):
+            with contextlib.suppress(psutil.Error):
+                segments |= {it.path for it in process.memory_maps() if "/dev/shm/" in it.path}
         for number in signals:
             # A terminal sends Ctrl-C to the whole foreground group.
             (os.killpg if number == signal.SIGINT and layout["workers"] else os.kill)(
@@ -56,7 +59,7 @@ def test_a_signal_leaves_nothing_behind(signals, layout):
         result = finish(trainer, timeout=60)
 
     wait_until(lambda: not any(map(alive, family)), timeout=10)
-    assert not {path for path in Path("/dev/shm").iterdir() if "sem.mp" not in path.name} - segments
+    assert not [path for path in segments if Path(path).exists()]
     if signals in ([signal.SIGINT], [signal.SIGTERM]):
         summary = podrace.Run("run").summary
         assert (result.returncode, result.stderr) == (128 + signals[0], "")

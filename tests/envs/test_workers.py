@@ -17,6 +17,11 @@ from tests.support import env_with, finish, python, train
 from tests.support.envs import Corridor
 
 
+def named_segments():
+    """Of this process alone, since other tests run beside it."""
+    return {it.path for it in psutil.Process().memory_maps() if it.path.startswith("/dev/shm")}
+
+
 @pytest.mark.parametrize("shared_memory", [True, False])
 def test_a_channel_carries_arrays_of_any_size_with_or_without_shared_memory(
     shared_memory, monkeypatch
@@ -28,7 +33,7 @@ def test_a_channel_carries_arrays_of_any_size_with_or_without_shared_memory(
         monkeypatch.setattr(os, "memfd_create", full)
     here, there = map(Channel, multiprocessing.Pipe())
     sizes = [0, 10, 5000, 3000, 25_000_000, 4000]
-    segments = set(Path("/dev/shm").iterdir())
+    segments = named_segments()
 
     def double():
         for _ in sizes:
@@ -46,7 +51,7 @@ def test_a_channel_carries_arrays_of_any_size_with_or_without_shared_memory(
         assert np.array_equal(answer["a"], np.arange(size) * 2)
         assert np.array_equal(answer["strided"], np.arange(size)[::-3] * 2)
     assert ("memfd:podrace" in Path("/proc/self/maps").read_text()) >= shared_memory
-    assert set(Path("/dev/shm").iterdir()) <= segments
+    assert named_segments() <= segments
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="BLAS takes no more threads than there are cores")

@@ -112,7 +112,7 @@ def test_a_streak_keeps_a_groups_batch_whole_and_the_chances_as_they_are():
     for start in range(0, 3 * 4001, 3):
         envs = np.arange(start, start + 3) % 8
         seating.finish(Matches(envs, np.zeros((3, 2)), np.zeros((3, 2))), 0)
-        _, results = seating.flush()
+        results = seating.flush(0, {}).results
         drawn += results.seats[:, 1].tolist()
     streaks = np.reshape(drawn[:12_000], (-1, 8))
     assert (streaks == streaks[:, :1]).all()

@@ -55,9 +55,9 @@ def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:
 def network_layer(checkpoint: Checkpoint, file: Path, given: Sequence[Layer]) -> Layer:
     """Return the settings that its weights need, but for any code: only a user may name that.
 
-    A role's would beat what the user has `given` for every role, so those are left out.
+    A role's would beat an ML-Agents file that is `given`, so what that sets is left out.
     """
-    theirs = merge(translated(given)).get("network")
+    theirs = (read := translated(given)) is not given and merge(read).get("network")
     left_out = {"custom", *(theirs if isinstance(theirs, dict) else ())}
     networks = {
         role: {key: value for key, value in saved.network.items() if key not in left_out}
