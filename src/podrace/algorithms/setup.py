@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from podrace.algorithms.sharding import Learners
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.core.demonstrations import Demonstrations
 from podrace.core.references import load_reference
@@ -36,6 +37,8 @@ class LearnerSetup(NamedTuple):
     noise_scale_every: int | Literal["auto"] | None = None
     demos: Mapping[str, Demonstrations] = {}
     """What `gail` and `cloning` name, already fitted to the role's spaces."""
+    across_hosts: Learners | None = None
+    """The devices of every learner host, if there are several."""
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:
