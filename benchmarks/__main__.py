@@ -8,5 +8,5 @@ from benchmarks.harness import ROOT
 TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play", "unity"
 ADVICE = "predictions", "watching", "guides", "tuning"
 
-for name in (*TIMED, *ADVICE, "scores", "games", "signals", "cluster", "fmu"):
+for name in (*TIMED, *ADVICE, "scores", "games", "signals", "cluster", "fmu", "sac"):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

@@ -88,6 +88,8 @@ def refuse_unshared(resolved: Resolved, config: Config, probe: Probe, devices: i
             f"{hosts}, and rollout.envs ({envs}) a multiple of that.",
         )
     (role,) = probe.roles
+    if hasattr(config.algorithm_of(role), "replay_size"):
+        raise resolved.error("layout.learners", "SAC learns on one host, which holds its replay.")
     size, network = batch_size(config, probe), config.network_of(role)
     minibatch = getattr(config.algorithm_of(role), "minibatch_size", size)
     plan = Minibatches.plan(
