@@ -261,6 +261,6 @@ def test_scale_varies_an_ml_agents_setting_of_an_ml_agents_file():
     Path("trainer.yaml").write_text(yaml.safe_dump(config))
     vary = {"behaviors.Masked.hyperparameters.learning_rate": [0.02, 0]}
     study = podrace.scale(
-        "trainer.yaml", vary=vary, scores=[6], seeds=1, stop={"window": 16}, quiet=True
+        "trainer.yaml", vary=vary, scores=[0.9], seeds=1, stop={"window": 16}, quiet=True
     )
     assert [cell["scores"][0]["reached"] for cell in study["cells"]] == [1, 0]

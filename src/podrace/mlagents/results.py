@@ -114,6 +114,9 @@ class Results:
         return saved
 
     def close(self, final: Checkpoint | None, summary: Mapping[str, Any]) -> None:
+        for role in final.roles if final else ():
+            if final and role not in self._behaviors and not self._config.role(role).fixed:
+                self._meet(role, final)
         for own in self._behaviors.values():
             with contextlib.suppress(OSError):
                 own.events.close()
