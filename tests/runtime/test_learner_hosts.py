@@ -14,7 +14,7 @@ from podrace.core.errors import InputError
 from podrace.runs.checkpoints import Shelf
 from podrace.runtime import launchers, peers
 from podrace.runtime.launchers import Post
-from tests.support import finish, train, wait_until
+from tests.support import finish, sparse, train, wait_until
 from tests.support.clusters import config_file, hosts, only_loopback
 
 ROUND = 128
@@ -65,6 +65,18 @@ def test_two_hosts_make_one_learners_updates_and_the_loss_of_one_is_resumable(tm
     assert state("run")["updates"] == steps // ROUND
     resumed = podrace.resume(run, layout={"learners": 1}, stop={"steps": steps + ROUND}, quiet=True)
     assert resumed.metrics[-1]["learn/updates"] == steps // ROUND + 1
+
+
+@pytest.mark.long
+def test_two_hosts_share_signals_and_cloning(tmp_path):
+    demos = sparse.record(tmp_path / "demos", sparse.Homing(), sparse.homing_expert, 3)
+    options = {"algorithm": {"rnd": {}, "gail": demos, "cloning": demos}, "stop": {"steps": 384}}
+    env = f"{sparse.__name__}:Homing"
+    file = config_file(tmp_path / "config.yaml", env, layout={"learners": 2}, **options)
+    with hosts("train", file, "--run-dir", "run") as started:
+        alone, results = train(env, **options), [finish(it, 300) for it in started]
+    assert [it.returncode for it in results] == [0, 0], results
+    assert_same_to_rounding(state("run"), state(alone))
 
 
 @pytest.mark.long

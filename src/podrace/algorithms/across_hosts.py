@@ -24,6 +24,8 @@ from podrace.nets.observations import Moments, Reader
 
 
 class Company(Protocol):
+    rank: int
+
     def gather(self, own: Any) -> list[Any]:
         """Return what each host gave, in their order."""
         ...
@@ -47,6 +49,11 @@ class AcrossHosts(Learners):
     def including(self, moments: Moments, reader: Reader, obs: spaces.Arrays) -> Moments:
         own = Moments.initial(reader).including(reader, obs)
         return reduce(Moments.merged, self._company.gather(own), moments)
+
+    def pooled(self, rows: Any) -> tuple[Any, slice]:
+        size, rank = len(jax.tree.leaves(rows)[0]), self._company.rank
+        whole = jax.tree.map(lambda *shares: np.concatenate(shares), *self._company.gather(rows))
+        return whole, slice(rank * size, (rank + 1) * size)
 
     def put_rows(self, rows: spaces.Array, padded_size: int) -> Any:
         pieces = map(jax.device_put, np.split(rows, len(self._local)), self._local)

@@ -46,6 +46,10 @@ class Learners:
         """Merge in the observations of a whole batch, given this host's share of it."""
         return moments.including(reader, obs)
 
+    def pooled(self, rows: Any) -> tuple[Any, slice]:
+        """Return a whole batch's arrays, given this host's share, and where that lies in them."""
+        return rows, slice(None)
+
     def put_rows(self, rows: spaces.Array, padded_size: int) -> Any:
         """Send each device its slice, straight from `rows`. Padding repeats the last row."""
         if self.count == 1 and self.on_cpu and len(rows) == padded_size:

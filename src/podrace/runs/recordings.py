@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from podrace.core.demonstrations import COLUMNS, Demonstrations
-from podrace.core.spaces import RoleSpec
+from podrace.core.spaces import Arrays, RoleSpec
 from podrace.runs.checkpoints import read_arrays, under, write_arrays
 from podrace.runs.files import check_output
 
@@ -22,7 +22,7 @@ def refuse_to_replace(path: Path) -> None:
 
 
 def write(path: Path, roles: Mapping[str, Demonstrations]) -> None:
-    arrays = {}
+    arrays: Arrays = {}
     for index, demos in enumerate(roles.values()):
         arrays |= {f"{index}/obs/{name}": values for name, values in demos.obs.items()}
         arrays |= {f"{index}/{name}": getattr(demos, name) for name in COLUMNS}

@@ -30,7 +30,8 @@ class Guide:
     """With neither signals nor cloning, it leaves everything as it is.
 
     For each batch come `rewards`, the policy's update, `follow` and, if all is finite, `commit`.
-    Signals take a gradient step for each of the policy's. Every device computes all of this.
+    Signals take a gradient step for each of the policy's. Every host and device computes
+    all of this, on the whole batch.
     """
 
     def __init__(self, setup: LearnerSetup, learners: Learners, transitions: int) -> None:
@@ -114,13 +115,14 @@ class Guide:
             return reward
         following = self._own(transitions.next_obs()) if self._signals.reads_next else {}
         batch = self._own(transitions.obs), transitions.action, following, transitions.terminated
+        batch, own = self._learners.pooled(batch)
         size, per_epoch = self._plan.size, self._plan.per_epoch
         order = [self._rng.permutation(size)[size % per_epoch :] for _ in range(self._epochs)]
         dealt = np.array(order, np.int32).reshape(self._epochs * per_epoch, -1)
         self._learned, found, losses = self._compiled(None, self._states, self._given, batch, dealt)
-        self._rewards = np.asarray(found)
+        self._rewards = np.asarray(found)[own]
         names = *self._signals.metric_names, *(f"{name}_reward" for name in self.names)
-        values = np.append(losses, self._rewards.mean(axis=0)).tolist()
+        values = np.append(losses, np.mean(np.asarray(found), axis=0)).tolist()
         self._metrics = dict(zip(names, values, strict=True))
         return np.column_stack([reward, self._rewards])
 

@@ -66,7 +66,8 @@ class Signals:
         self, states: States, given: dict[str, Given], steps: Steps
     ) -> tuple[States, Metrics]:
         """Take one gradient step for each signal."""
-        learned, metrics = {}, {}
+        learned: States = {}
+        metrics: Metrics = {}
         for name, part in self._parts.items():
             learned[name], own = part.learn(states[name], given[name], steps)
             metrics |= own
