@@ -16,7 +16,8 @@ from podrace.envs.unity.demos import read_demo
 from podrace.runs import recordings
 from tests.support import SHARED, sparse
 
-EXPLORING_STEPS, IMITATING_STEPS = 60_000, 50_000
+EXPLORING_STEPS, IMITATING_STEPS = 60_000, 40_000
+SOLVED = 0.9
 BASIC = SHARED / "mlagents/samples/ExpertBasic.demo"
 
 
@@ -26,10 +27,10 @@ def train(folder: Path, env: str, seed: int, steps: int, **algorithm: Any) -> An
         run_dir=tempfile.mkdtemp(dir=folder),
         quiet=True,
         seed=seed,
-        algorithm={"epochs": 4, **algorithm},
+        algorithm=algorithm,
         rollout={"envs": 16, "length": 64},
         layout={"workers": 0},
-        stop={"steps": steps},
+        stop={"steps": steps, "mean_return": SOLVED if env == "Rooms" else None},
         metrics={"report": False, "tensorboard": False},
     )
 
@@ -50,7 +51,7 @@ def exploring(folder: Path, seeds: range) -> None:
 
 
 def _solves(row: dict[str, Any]) -> bool:
-    return (row.get("mean_return") or 0) >= 0.9
+    return (row.get("mean_return") or 0) >= SOLVED
 
 
 def imitating(folder: Path, seeds: range) -> None:

@@ -98,7 +98,9 @@ def test_rnd_is_the_distance_from_a_frozen_network_on_standardised_observations(
 
 
 def test_gail_pays_for_fooling_a_discriminator_whose_slope_is_held_near_1():
-    _, (state, reward, metrics) = twice("gail", demos="", strength=2, use_actions=True)
+    _, (state, reward, metrics) = twice(
+        "gail", demos="", strength=2, use_actions=True, two_sided_penalty=True
+    )
 
     def estimate(x):
         return special.expit(dense(state.weights.head, mlp(state.weights.encoder.mlp, x))[:, 0])

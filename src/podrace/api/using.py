@@ -139,7 +139,9 @@ def evaluate_run(
                 recording.add(env)
 
         start_jax()
-        policies = Policies(Roster(config, specs, teams), config.seed)
+        roster = Roster(config, specs, teams)
+        roster.watches_teams = False  # Only a critic reads teammates.
+        policies = Policies(roster, config.seed)
         watching = watch if render or recording else None
         tape = None if record is None else Tape()
         court = Court(env, policies, config.eval, config.seed, None, watching, tape)

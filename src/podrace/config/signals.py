@@ -47,7 +47,9 @@ class SignalConfig(Section):
     @property
     def shape(self) -> dict[str, Any]:
         """The settings that its weights depend on."""
-        return self.model_dump(exclude={"strength", "gamma", "learning_rate", "demos"})
+        return self.model_dump(
+            exclude={"strength", "gamma", "learning_rate", "demos", "two_sided_penalty"}
+        )
 
 
 class CuriosityConfig(SignalConfig):
@@ -63,6 +65,7 @@ class GAILConfig(SignalConfig):
     learning_rate: Positive = 3e-4
     use_actions: bool = False
     use_vail: bool = False
+    two_sided_penalty: bool = False
 
 
 class CloningConfig(Section):

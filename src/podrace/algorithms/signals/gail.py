@@ -53,7 +53,7 @@ class _Pairs(NamedTuple):
 class GAIL(Signal):
     """Rewards a step that a discriminator takes for the expert's.
 
-    Its gradient is held near 1 between the two kinds of row (Gulrajani et al., arXiv:1704.00028).
+    Its slope is held to 1 between the two kinds of row (Gulrajani et al., arXiv:1704.00028).
     With VAIL it sees through a noisy code of bounded information (Peng et al., arXiv:1810.00821).
     """
 
@@ -163,4 +163,7 @@ class GAIL(Signal):
 
         slopes = jax.tree.leaves(jax.grad(estimate)(scaled(jax.tree.map(between, features), -1)))
         squares = sum(total(jax.lax.collapse(it, 1) ** 2) for it in slopes if it.size)
-        return _PENALTY_WEIGHT * (jnp.sqrt(squares + _EPSILON) - 1) ** 2
+        excess = jnp.sqrt(squares + _EPSILON) - 1
+        return (
+            _PENALTY_WEIGHT * (excess if self.settings.two_sided_penalty else excess.clip(0)) ** 2
+        )

@@ -205,6 +205,7 @@ def _signal(signal: schema.Curiosity) -> dict[str, Any]:
         network = Network(hidden_units=signal.encoding_size)
     given = signal.model_dump(exclude={"network_settings", "encoding_size"})
     given = {"demos" if name == "demo_path" else name: it for name, it in given.items()}
+    given |= {"two_sided_penalty": True} if isinstance(signal, schema.GAIL) else {}
     known = SignalNetwork.model_fields
     return given | {"network": {k: it for k, it in _network(network).items() if k in known}}
 
