@@ -20,7 +20,6 @@ from podrace.runtime.luggage import Luggage
 from podrace.runtime.peers import Peers
 
 _AVERAGED = ("ppo", "impala", "a2c", "mappo", "poca")
-_ON_ONE_HOST = ("curiosity", "rnd", "gail", "cloning")
 _FAREWELL_S = 15.0
 
 
@@ -121,8 +120,6 @@ def _refuse_settings(resolved: Resolved) -> None:
                 "layout.learners",
                 f"{algorithm.name} learns on one host. These can use more: {', '.join(_AVERAGED)}.",
             )
-        if extra := next((it for it in _ON_ONE_HOST if getattr(algorithm, it, None)), None):
-            raise resolved.error("layout.learners", f"algorithm.{extra} learns on one host.")
 
 
 def _connect(resolved: Resolved, stack: ExitStack) -> Cluster:
