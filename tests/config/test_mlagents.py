@@ -141,10 +141,7 @@ def test_a_key_that_ml_agents_passes_over_is_warned_of():
 @pytest.mark.filterwarnings("error")
 def test_all_of_unitys_examples_are_read():
     files = sorted(SHARED.glob("mlagents/configs/*/*.yaml"))
-    for file in files:
-        if file.parent.name in ("ppo", "poca") and "Pyramids" not in file.name:
-            assert resolve([file_layer(file)]).config.roles
-    assert len(files) == 39
+    assert [bool(resolve([file_layer(file)]).config.roles) for file in files] == [True] * 39
 
 
 def test_a_key_for_every_role_reaches_those_that_differ_in_the_file():

@@ -215,3 +215,12 @@ def test_default_groups():
         8,
         16,
     ]
+
+
+def test_a_role_with_another_algorithm_keeps_that_ones_defaults():
+    def algorithm(role, **settings):
+        layer = python_layer("", {"env": "Made-v0", **settings})
+        return resolve([layer]).config.algorithm_of(role)
+
+    own = algorithm("a", algorithm={"gamma": 0.5}, roles={"a": {"algorithm": "sac"}})
+    assert own == algorithm("a", algorithm={"name": "sac", "gamma": 0.5})

@@ -45,7 +45,7 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
     np.testing.assert_array_equal(after[:, 6], data.action[:, 0])
     np.testing.assert_allclose(data.reward, counting.reward_of(after))
     np.testing.assert_array_equal(data.terminated, after[:, 7] == 1)
-    assert data.truncated[after[:, 7] == 2].all()
+    np.testing.assert_array_equal(data.truncated, after[:, 7] == 2)
     assert (data.action[:, 0] != (obs[:, 2] + obs[:, 4]) % counting.CHOICES).all()
     assert len({tuple(row) for row in obs[:, :2].tolist()}) == 3
     assert len(np.unique(obs[:, :5], axis=0)) == len(data) > 200
@@ -57,7 +57,6 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
     stretches = np.split(data.reward, np.flatnonzero(data.cut)[:-1] + 1)
     whole = [it.sum() for it, end in zip(stretches, after[data.cut, 7], strict=True) if end]
     np.testing.assert_allclose(sorted(episodes.total_reward), sorted(whole))
-    assert (data.truncated & (after[:, 7] == 0)).any()
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,12 @@ def unseen_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[st
     ]
 
 
+def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]:
+    """Return those whose algorithm would by itself squash their continuous actions."""
+    wanting = (role for role in specs if config.algorithm_of(role).NETWORK.get("squash"))
+    return [it for it in wanting if specs[it].continuous and not config.network_of(it).squash]
+
+
 def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) -> None:
     config = resolved.config
     roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]

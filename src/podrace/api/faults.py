@@ -15,9 +15,6 @@ from podrace.runs.logs import FAULTS
 
 
 def allowance(plan: Plan) -> Allowance:
-    """A simulator that is a program of its own is restarted by its adapter alone."""
-    if plan.source.factory.outside:
-        return Allowance()
     settings = plan.config.faults
     window_s = (settings.window_minutes or math.inf) * 60
     return Allowance(settings.max_restarts, window_s, settings.non_finite == "restart")

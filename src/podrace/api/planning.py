@@ -128,7 +128,8 @@ def make_plan(
     here = Machine(machine.usable_cpus(), 0.8 * spare_bytes)
     obstacle = _obstacle_to_local(config, devices, fixed)
     possible: list[Name] = ["inline", "central"] if obstacle else ["inline", "central", "local"]
-    if config.env.is_unity and groups == 1 and asked.inference == asked.workers == "auto":
+    left_open = asked.inference == asked.workers == "auto" and not on_ray
+    if config.env.is_unity and groups == 1 and left_open:
         packed, inline_because = None, "the players are processes of their own"
     if on_ray:
         if not devices.actors_on_cpu:

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from podrace.api.casting import describe_teams
+from podrace.api.casting import describe_teams, unsquashed_roles
 from podrace.api.companion import Companion
 from podrace.api.containment import contained
 from podrace.api.following import follow_if_launched
@@ -101,6 +101,10 @@ def start_run(
             display.note(f"Training on {plan.config.env.label} in {path}{recipe}.")
             if file is not None:
                 display.note(f"Starting from the weights in {file}.")
+                for role in unsquashed_roles(plan.config, plan.probe.roles):
+                    display.note(
+                        f"Warning: {role!r} goes on without network.squash, as they lack it."
+                    )
             return launch.run(plan, path, checkpoint, init_from=file and file.resolve())
 
 

@@ -71,11 +71,14 @@ def _validate_all(layers: Sequence[Layer]) -> Config:
 
 
 def _validate_role(name: str, data: Any, config: Config, layers: Sequence[Layer]) -> RoleConfig:
-    """A role inherits every top-level setting that its own algorithm has."""
+    """A role inherits the top level's settings, but not the defaults of another algorithm."""
     if isinstance(data, dict):
         data, inherited = dict(data), dict(config.algorithm)
         if isinstance(own := data.get("algorithm"), dict):
             key = "roles", name, "algorithm"
+            if own.get("name", config.algorithm.name) != config.algorithm.name:
+                chosen = merge(layers).get("algorithm", {})
+                inherited = {it: value for it, value in inherited.items() if it in chosen}
             data["algorithm"] = _validate_algorithm(own, inherited, layers, *key)
         network, suited = dict(config.network), getattr(data.get("algorithm"), "NETWORK", None)
         if suited not in (None, config.algorithm.NETWORK):

@@ -123,7 +123,8 @@ class EnvSource:
             raise
         if self.sized and first != envs.stop:
             raise InputError(f"Asked for num_envs={len(envs)}, the env made {first - envs.start}.")
-        budget = budget or RestartBudget(Allowance())
+        if budget is None or self.factory.outside:  # Such an adapter restarts its own programs.
+            budget = RestartBudget(Allowance())
 
         def make(first: int) -> Any:
             return self._adapt(self._make(pulse, first, len(envs), dials))

@@ -118,6 +118,8 @@ def claimed(path: Path) -> Iterator[None]:
         for leftover in (*path.glob(f"*{PARTIAL}"), *path.glob(f"*/*.safetensors{PARTIAL}")):
             if leftover.stem in (CONFIG, SUMMARY, LEAGUE, REPORT) or leftover.parent != path:
                 leftover.unlink()
+        for leftover in path.glob("checkpoints/.tmp*"):  # Of safetensors, as it wrote a replay.
+            leftover.unlink()
         yield
     finally:
         lock.release()

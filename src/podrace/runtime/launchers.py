@@ -1,7 +1,10 @@
 """What a launcher, such as Slurm, tells each learner host that it starts."""
 
+import contextlib
 import os
 import re
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 from podrace.config.cluster import split_address
@@ -56,3 +59,19 @@ def _leader() -> tuple[str, int]:
         return split_address(variables.get(LEADER, ""))
     except ValueError:
         raise InputError(f"Set {LEADER} to a HOST:PORT on which host 0 may listen.") from None
+
+
+def own_secret() -> bytes:
+    """Return a random text that only this user's processes can read, for hosts on loopback."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podrace"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, buffering=0) as fresh:
+            fresh.write(os.urandom(32))
+            with contextlib.suppress(FileExistsError):
+                os.link(fresh.name, folder / "secret")
+        return (folder / "secret").read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"{folder} cannot hold a secret ({error.strerror}). Set {SECRET}."
+        ) from None

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from typing import Any
 
 from podrace.core.errors import HostLost, InputError
-from podrace.runtime.launchers import SECRET, Post
+from podrace.runtime.launchers import SECRET, Post, own_secret
 
 _BEAT_S = 1.0
 _LEAST_SILENCE_S = 15.0
@@ -197,7 +197,7 @@ def _as_line(link: socket.socket) -> Connection:
 
 
 def _key(post: Post) -> bytes:
-    return b"podrace " + post.secret
+    return b"podrace " + (post.secret or own_secret())
 
 
 def _need_secret(address: str, post: Post) -> None:

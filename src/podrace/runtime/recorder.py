@@ -17,7 +17,7 @@ from podrace.core.spaces import Array, Arrays
 from podrace.core.steps import Deciding, Ended
 from podrace.core.transitions import Transitions
 
-_ACTED, _WAITING, _TERMINATED, _TRUNCATED = range(4)
+_ACTED, _WAITING, _TERMINATED, _TRUNCATED, _DROPPED = range(5)
 _BULKY_ROW_BYTES = 4096
 
 
@@ -60,7 +60,7 @@ class Recorder:
         self._log[-1].obs |= obs
 
     def abandon(self, envs: Array) -> None:
-        """Drop the open transitions of these envs. Those before them are truncated there."""
+        """Drop the open transitions of these envs. Those before them are cut, with no ending."""
         self._abandoned.append((sum(len(events.env) for events in self._log), envs))
 
     def flush(self) -> Transitions | None:
@@ -108,7 +108,7 @@ class _Table:
         for place, envs in abandoned:
             before = self.order < place
             final = before & np.isin(self.env, envs) & ~(followed & np.roll(before, -1))
-            self.kind[final & (self.kind < _TERMINATED)] = _TRUNCATED
+            self.kind[final & (self.kind < _TERMINATED)] = _DROPPED
         self.closed = followed & (self.kind == _ACTED)
         self._refuse_repeats(followed)
 

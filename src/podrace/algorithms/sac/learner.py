@@ -78,7 +78,9 @@ class SAC:
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
         settings, replay, moments = self.settings, self._replay, self._moments
-        if np.abs(transitions.reward).max() > np.finfo(np.float32).max:
+        largest, most = np.abs(transitions.reward).max(), float(np.finfo(np.float32).max)
+        learned_from = min(largest, settings.clip_rewards or most) * settings.reward_scale
+        if largest > most or learned_from**2 > most:  # In the replay it would spoil a later round.
             raise NonFiniteError(self._explain_divergence(transitions, clock))
         moments = moments and moments.including(self._blueprint.reader, transitions.obs)
         replay.add(self._with_a_legal_end(transitions))
