@@ -87,9 +87,9 @@ def test_the_update_is_ml_agents_ppo():
 
     def loss(w):
         log_prob, entropy, value = forward(w)
-        ratio, near = np.exp(log_prob - old), old_value + np.clip(value - old_value, -0.2, 0.2)
+        ratio = np.exp(log_prob - old)
         policy = -np.minimum(ratio * advantage, np.clip(ratio, 0.8, 1.2) * advantage).mean()
-        errors = np.maximum((target - value) ** 2, (target - near) ** 2)
+        errors = (target - value) ** 2  # Its clip of these has no effect.
         return policy + 0.5 * errors.mean() - 0.3 * entropy.mean()
 
     first = second = 0.0

@@ -195,7 +195,7 @@ def test_a_signals_return_spans_batches():
 
 def test_a_learner_goes_on_from_its_saved_state_and_a_bad_batch_leaves_no_trace():
     fading = {"demos": "", "strength": {"start": 1, "steps": 100}}
-    settings = PPOConfig(epochs=1, rnd={}, gail={"demos": ""}, cloning=fading, clip_values=True)
+    settings = PPOConfig(epochs=1, rnd={}, gail={"demos": ""}, cloning=fading)
     setup = LearnerSetup(BLUEPRINT, settings, ROWS, 1, Streams(0), jax.devices()[:1], ROWS)
     setup = setup._replace(demos={"gail": EXPERT, "cloning": EXPERT})
     first, second, asked = PPO(setup), PPO(setup), []

@@ -90,15 +90,19 @@ def test_flags_beat_the_file_which_beats_the_recipe_which_beats_the_defaults():
 
 
 @pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("src/podrace/config/recipes/*")), ids=lambda p: p.stem
+    "path",
+    sorted(ROOT.glob("src/podrace/config/recipes/**/*.yaml")),
+    ids=lambda p: f"{p.parent.name}/{p.stem}",
 )
 def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
     named = re.search(r"OpenSpiel|PettingZoo", path.read_text())
     env = {"Atari": "ALE/Pong-v5", "Breakout-MinAtar": "jax:Breakout-MinAtar"}.get(
         path.stem, f"{named[0].lower()}:{path.stem}" if named else path.stem
     )
-    resolved = resolve([target_layer(env)])
+    algorithm = "ppo" if path.parent.name == "recipes" else path.parent.name
+    resolved = resolve([target_layer(env), python_layer("", {"algorithm": algorithm})])
     assert resolved.recipe == f"the recipe for {path.stem}"
+    assert resolved.layers[0].data["algorithm"]["name"] == algorithm
     assert path.read_text().startswith(("# Tuned for", "# Not tuned"))
     assert EnvSource.find(resolved).factory.config.id == env
 

@@ -86,8 +86,9 @@ def test_workers_start_again_and_again_after_jax_and_leak_nothing(recwarn):
 
     counts = [run() for _ in range(7)]  # Each starts a probe and a worker.
 
-    # A thread may still be on its way out. A leak would raise every later count.
-    assert (np.min(counts[-3:], axis=0) <= np.max(counts[1:3], axis=0)).all(), counts
+    # A thread may still be on its way out. A leak would add one with each run, whereas Python's
+    # shared heap may take two descriptors once.
+    assert (np.min(counts[-2:], axis=0) - np.max(counts[1:3], axis=0) < 3).all(), counts
     assert not [warning for warning in recwarn if "fork" in str(warning.message)]
 
 

@@ -120,7 +120,7 @@ def test_a_streak_keeps_a_groups_batch_whole_and_the_chances_as_they_are():
 
     seating.begin(Lineup.single([LIVE, 7], {}))
     seating.finish(Matches(np.arange(8), np.zeros((8, 2)), np.zeros((8, 2))), 0)
-    assert seating.flush()[0] == {LIVE, 7}
+    assert seating.flush(0, {}).seated == {LIVE, 7}
 
 
 def test_prioritised_play_prefers_the_snapshots_that_win():

@@ -7,12 +7,17 @@ import podrace
 from podrace.config.layers import python_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.core.learner import Version
-from podrace.core.teammates import SELF
+from podrace.core.spaces import RoleSpec
+from podrace.core.steps import Deciding, Report
+from podrace.core.teammates import SELF, Mates, TeamView
+from podrace.envs.gym_spaces import convert_space
 from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 from podrace.runtime.actor import Actor
+from podrace.runtime.huddle import Huddle
 from podrace.runtime.policies import Policies
 from podrace.runtime.roster import Roster
+from tests.support.envs import box
 from tests.support.games import game_with
 
 
@@ -68,5 +73,22 @@ def test_a_transition_has_its_teammates_their_rewards_and_their_future():
 
 
 def test_a_team_too_big_for_the_critic_is_refused():
-    with pytest.raises(podrace.InputError, match=r"room for 1. Raise algorithm\.max_teammates"):
+    with pytest.raises(
+        podrace.InputError, match=r"room for 1. Raise roles\.bee\.algorithm\.max_teammates"
+    ):
         collect(most=1)
+
+
+def test_a_unity_group_that_outgrows_the_critic_is_read_in_part_with_a_warning():
+    spec = RoleSpec(convert_space(box(1), "observation"), convert_space(box(1), "action"))
+    huddle, slot, view = Huddle(1), np.arange(4), TeamView((Mates("bee", spec, 1),), pooled=True)
+    huddle.add_role("bee", spec)
+    rows = Deciding(
+        0 * slot, slot, {"": slot[:, None] + 10.0}, 0.0 * slot, 0 * slot, group=slot // 3
+    )
+    huddle.hear({"bee": Report(None, rows)}, None)
+    huddle.move_on()
+    with pytest.warns(UserWarning, match="has 2 teammates .* reads the first 1"):
+        obs = huddle.attach("bee", view, rows).obs
+    assert obs[view.mates[0].present].ravel().tolist() == [True, True, True, False]
+    assert obs[view.mates[0].entry("")].ravel()[:3].tolist() == [11, 10, 10]

@@ -229,7 +229,11 @@ class OnPolicy(ABC):
     def _done(self, clock: Clock) -> tuple[int, int]:
         """How far the schedules have come, and of how far."""
         own = self.settings.max_transitions
-        return (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
+        return (
+            (self._transitions + self.batch_size, own)
+            if own
+            else (clock.env_steps, clock.total_env_steps)
+        )
 
     def _knobs(self, clock: Clock) -> dict[str, float]:
         """Every setting that is a real number or a schedule. A limit that is off is infinite."""
@@ -265,7 +269,7 @@ class OnPolicy(ABC):
         pass_rows = _CPU_PASS_ROWS if learners.on_cpu else plan.padded_size
         if pixels:
             pass_rows = max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels)
-        variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_values"))
+        variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_baseline"))
         pure = self._guide.update_class(
             self, blueprint.reader, plan, learners, pass_rows, self._step_metrics, *variant
         )

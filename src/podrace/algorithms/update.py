@@ -96,7 +96,7 @@ class Update:
     step_metrics: tuple[str, ...]
     per_dimension: bool = False
     """Whether each action dimension has a ratio of its own, as in ML-Agents."""
-    clip_values: bool = False
+    clip_baseline: bool = False
 
     def __call__(
         self,
@@ -211,7 +211,10 @@ class Update:
             mean, deviation = valuing.returns
             target, *estimates = ((it - mean) / deviation for it in (target, *estimates))
         real, advantage = own(jnp.ones(size)), own(standardise(advantage) * weight)
-        before, target = estimates if self.clip_values else [], jnp.apply_along_axis(own, 0, target)
+        before, target = (
+            estimates if self.clip_baseline else [],
+            jnp.apply_along_axis(own, 0, target),
+        )
         return valuing, Samples(inputs, real, log_prob, advantage, target, magnet, before), metrics
 
     def _estimate(
@@ -295,7 +298,7 @@ class Update:
         estimates = () if critic is None else critic.estimates(samples.inputs.features, hidden)
         for i, estimate in enumerate(estimates):
             error = (estimate - samples.target) ** 2
-            if self.clip_values:
+            if self.clip_baseline and i:
                 before, reach = samples.estimates[i], knobs["clip_range"]
                 near = before + jnp.clip(estimate - before, -reach, reach)
                 error = jnp.maximum(error, (near - samples.target) ** 2)

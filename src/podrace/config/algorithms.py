@@ -61,7 +61,6 @@ class PPOConfig(_ActorCritic):
     minibatch_size: Count = 256
     clip_range: Scheduled = Schedule(start=0.2, end=0.2)
     kl_limit: Positive | None = 0.1
-    clip_values: bool = False
     per_dimension: bool = False
 
 
@@ -76,6 +75,7 @@ class POCAConfig(MAPPOConfig):
     TEAM: ClassVar[_Team] = "pooled"
 
     name: str = "poca"
+    clip_baseline: bool = False
 
 
 class A2CConfig(_ActorCritic):

@@ -142,7 +142,8 @@ class _Translation:
             "gae_lambda": hyper.lambd,
             "horizon": trainer.time_horizon,
             "value_coef": 0.5,
-            "clip_values": True,
+            # ML-Agents stores the returns over the old values, so its clip of values does nothing.
+            **({"clip_baseline": True} if trainer.trainer_type == "poca" else {}),
             "per_dimension": True,
             "adam_epsilon": 1e-8,
             "max_grad_norm": None,
