@@ -26,6 +26,8 @@ from podrace.runtime.cluster.fleet import Fleet
 from podrace.runtime.cluster.node import LocalNode
 
 SLEEP_S, SLEEPERS = 0.02, 32
+SLEEPING_LAYOUTS = ("central", 8, 0), ("central", 8, 1), ("local", SLEEPERS, 1)
+"""The inference, the groups and the lag."""
 LINK_BYTES_PER_S = 10e9 / 8
 STEP_COSTS_S = (0.001, 0.02)
 WORKLOADS = {
@@ -72,15 +74,15 @@ def same_weights(address: str) -> list[str]:
     return ["`weights_sha256`, here and on the cluster", f"{verdict}: {here[:12]}, {there[:12]}"]
 
 
-def sleepers(address: str, seconds: float) -> list[str]:
+def sleepers(address: str, seconds: float, inference: str, groups: int, lag: int) -> list[str]:
     settings = {
         "env": {"id": "benchmarks.envs:Costly", "kwargs": {"sleep_s": SLEEP_S}},
-        "rollout": {"envs": SLEEPERS, "groups": 8, "length": 64},
-        "layout": {"cluster": address, "workers": SLEEPERS, "inference": "central"},
+        "rollout": {"envs": SLEEPERS, "groups": groups, "length": 64, "lag": lag},
+        "layout": {"cluster": address, "workers": SLEEPERS, "inference": inference},
     }
     rate = steady_rate(run_podrace(settings, steady_s=seconds).result["metrics"])
     share = f"{rate:,.0f} steps/s, {rate * SLEEP_S / SLEEPERS:.0%} of the ideal (aim: 80%)"
-    return [f"{SLEEPERS} envs that sleep for {SLEEP_S * 1e3:g} ms", share]
+    return [f"{SLEEPERS} envs that sleep for {SLEEP_S * 1e3:g} ms: {inference}, lag {lag}", share]
 
 
 def lost_node(address: str, doomed: LocalNode) -> list[str]:
@@ -198,7 +200,7 @@ def main() -> None:
         if "hash" in options.only:
             rows.append(same_weights(address))
         if "sleepers" in options.only:
-            rows.append(sleepers(address, options.seconds))
+            rows += [sleepers(address, options.seconds, *it) for it in SLEEPING_LAYOUTS]
         if "model" in options.only:
             measured = {name: measure(cluster, *it) for name, it in WORKLOADS.items()}
         if "node" in options.only:
