@@ -1,4 +1,4 @@
-# For HalfCheetah-v5, to reach a mean return of 4,000 in few steps and with little arithmetic.
+# Tuned for HalfCheetah-v5, to reach a mean return of 4,000 in few steps and with little arithmetic.
 algorithm:
   name: sac
   learning_rate: 1e-3
