@@ -60,7 +60,8 @@ def last_reward(run: list[Summary]) -> float:
 def main() -> None:
     official = os.environ.get("PODRACE_MLAGENTS_PYTHON")
     if not official:
-        sys.exit(__doc__)
+        print("Skipped, as PODRACE_MLAGENTS_PYTHON names no Python that has mlagents 1.1.0.")
+        return
     trainers = {
         "mlagents-learn": [official, "-m", "mlagents.trainers.learn"],
         "podrace-learn": [sys.executable, "-m", "podrace.cli.learn"],

@@ -1,7 +1,7 @@
 """The gRPC server that one player calls. It listens on loopback only.
 
 It drives grpcio's own binding to the gRPC core, in the thread that steps the env. `grpc.server`
-hands each call between three threads, which costs four times the CPU and five times the wait. That
+hands each call between three threads, which costs several times the CPU of the call itself. That
 binding is not a public API, so the `unity` extra names the versions that it is known in.
 """
 
