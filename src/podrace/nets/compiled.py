@@ -15,13 +15,15 @@ from podrace.core.spans import ledger, span
 
 _QUICK: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_use_fusion_emitters": False,  # Newer XLAs have no other emitters, and no such option.
     "xla_cpu_experimental_ynn_fusion_type": ",".join(
         f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "ELTWISE", "REDUCE")
     ),
 }
 """Leaves the large operations to XLA's ready-made CPU kernels, and optimises none of the rest."""
 _OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_refused: set[str] = set()
+"""The options that this XLA does not have."""
 
 
 class Compiled:
@@ -65,9 +67,21 @@ class Compiled:
 
     def _executable(self, lowered: Any) -> Any:
         for options in (_QUICK, _OPTIMISED) if self._quick else (_OPTIMISED,):
-            with contextlib.suppress(jax.errors.JaxRuntimeError):  # XLA may drop such options.
-                return lowered.compile(options)
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                return _compile_with(lowered, options)
         return lowered.compile()
+
+
+def _compile_with(lowered: Any, wanted: dict[str, Any]) -> Any:
+    """XLA's options come and go. One that it refuses by name must not cost the others."""
+    while True:
+        options = {name: value for name, value in wanted.items() if name not in _refused}
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if not (named := [name for name in options if name in str(error)]):
+                raise
+            _refused.update(named)
 
 
 def _charge_compiling(event: str, duration_secs: float, **details: Any) -> None:
