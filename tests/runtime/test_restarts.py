@@ -1,6 +1,7 @@
 """A failed env or worker is made anew, and the learner gets only steps that really happened."""
 
 import multiprocessing
+import os
 import re
 import time
 from pathlib import Path
@@ -183,10 +184,24 @@ def test_an_env_that_cannot_be_made_again_shows_the_failure_that_began_it():
         train_replay(Licensed, run_dir="run")
 
 
-@pytest.mark.parametrize("layout", [{}, ONE_CENTRAL])
-def test_a_fault_at_start_up_is_not_restarted(layout):
+def test_a_fault_at_start_up_is_not_restarted():
     with pytest.raises(podrace.EnvError, match="in the reset of env 5"):
-        train_replay(mortal("kill" if layout else "raise", phase="reset"), layout=layout)
+        train_replay(mortal("raise", phase="reset"))
+    assert not list(Path().rglob("faults.log"))
+
+
+def test_a_group_that_started_well_does_not_restart_the_worker_that_another_killed():
+    class LateFault(Corridor):
+        """The worker's second group dies in its reset, after time for the first to ask a step."""
+
+        def reset(self, *, seed=None, options=None):
+            if seed == ENV_5:
+                time.sleep(1)
+                os._exit(3)
+            return super().reset(seed=seed)
+
+    with pytest.raises(podrace.EnvError, match="in the reset of env 5"):
+        train_replay(LateFault, layout=ONE_CENTRAL)
     assert not list(Path().rglob("faults.log"))
 
 

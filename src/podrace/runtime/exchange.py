@@ -40,6 +40,7 @@ class Exchange:
         self._versions: dict[int, Version] = {}
         self._newest = rounds.start - 1
         self._next_round: list[int] = []
+        self._opening = 0
         self._acting: dict[int, int] = {}
         """The version that each busy lane has."""
         self._delivered: list[_Delivery] = []
@@ -49,7 +50,7 @@ class Exchange:
         self._counts: Counter[str] = Counter()
 
     def connect(self, lanes: int) -> None:
-        self._next_round = [self._rounds.start] * lanes
+        self._next_round, self._opening = [self._rounds.start] * lanes, lanes
 
     # The learner's side.
 
@@ -94,6 +95,13 @@ class Exchange:
             self._changed.notify_all()
 
     # The lanes' side.
+
+    def opened(self) -> None:
+        """Wait for the other lanes' envs, so that no fault at start-up passes for a later one."""
+        with self._changed:
+            self._opening -= 1
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._closed or not self._opening)
 
     def take(self, lane: int) -> Version | None:
         """Wait until `lane` may act again. Returns None once the run is over."""

@@ -101,6 +101,7 @@ def start_threads(openers: Sequence[Opener], exchange: Exchange) -> list[threadi
         try:
             with span("start"):
                 lane = openers[index]()
+                exchange.opened()
             while (version := exchange.take(index)) is not None:
                 exchange.deliver(index, lane(version))
         except BaseException as error:
