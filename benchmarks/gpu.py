@@ -1,6 +1,6 @@
 """For anyone with a card: checks that podrace is right on it, then measures it against the CPU.
 
-pip install ".[cuda,atari]" && python -m benchmarks.gpu
+pip install -e ".[cuda,atari]" && python -m benchmarks.gpu
 
 It takes a few minutes. With no GPU it says why, and exits with 1; --anyway runs on what there is.
 """

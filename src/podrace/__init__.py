@@ -1,6 +1,6 @@
 """podrace trains reinforcement-learning agents to a score, fast, and says where the time went.
 
-The names here, and those in docs/extending.md, are the public API. Each loads on first use, so
+The names here, and those in podrace.extend, are the public API. Each loads on first use, so
 importing podrace does not import JAX.
 """
 

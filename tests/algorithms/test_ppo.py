@@ -131,7 +131,7 @@ def test_a_quick_compile_and_an_optimised_one_agree(activation):
     network, data = {"hidden": [128, 128], "activation": activation}, one_step_episodes()
     quick, optimised = (learner(network, budget) for budget in (ROWS, 10**9))
     assert quick.learn(data, CLOCK) == pytest.approx(optimised.learn(data, CLOCK), abs=1e-4)
-    assert (quick._update._quick, optimised._update._quick) == (True, False)
+    assert [it._programs._update._quick for it in (quick, optimised)] == [True, False]
     for name, weights in optimised.save().weights.items():
         np.testing.assert_allclose(quick.save().weights[name], weights, atol=1e-4)
 

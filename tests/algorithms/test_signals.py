@@ -199,8 +199,8 @@ def test_a_learner_goes_on_from_its_saved_state_and_a_bad_batch_leaves_no_trace(
     setup = LearnerSetup(BLUEPRINT, settings, ROWS, 1, Streams(0), jax.devices()[:1], ROWS)
     setup = setup._replace(demos={"gail": EXPERT, "cloning": EXPERT})
     first, second, asked = PPO(setup), PPO(setup), []
-    values = first._values
-    first._values = lambda *args: asked.append(args[-1][""]) or values(*args)
+    values = first._programs._values
+    first._programs._values = lambda *args: asked.append(args[-1][""]) or values(*args)
     for steps in (0, 50):
         metrics = first.learn(episodes(), Clock(0, steps, 1000))
     assert set(metrics) <= set(PPO.metric_names()) and metrics["cloning_rate"] == 5e-4

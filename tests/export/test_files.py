@@ -119,4 +119,4 @@ def test_a_missing_extra_gives_one_line():
     script = "import sys; sys.modules['onnx'] = None; from podrace.cli.main import main; main()"
     result = finish(python("-c", script, "export", "run"))
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert 'pip install ".[onnx]"' in result.stderr
+    assert 'pip install "podrace[onnx]"' in result.stderr

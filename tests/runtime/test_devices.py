@@ -148,7 +148,7 @@ def test_a_card_that_jax_cannot_use_is_explained(monkeypatch, tmp_path):
     assert "The Some Card is not in use: JAX_PLATFORMS hides it" in devices.unused_card()
     monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.setattr(devices.importlib.util, "find_spec", lambda name: None)
-    assert 'pip install ".[cuda]"' in devices.unused_card()
+    assert 'pip install "podrace[cuda]"' in devices.unused_card()
     monkeypatch.setattr(devices.importlib.util, "find_spec", lambda name: True)
     assert "CUDA did not start (" in devices.unused_card()
     monkeypatch.setattr(devices.shutil, "which", lambda name: str(tmp_path / name))

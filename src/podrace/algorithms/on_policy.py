@@ -7,33 +7,28 @@ from functools import partial
 from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from podrace.algorithms import update
 from podrace.algorithms.batching import Batcher, Minibatches, pauses
+from podrace.algorithms.common import divergence, progress
 from podrace.algorithms.effort import quick_is_better
 from podrace.algorithms.noise import NoiseGauge
 from podrace.algorithms.objective import Estimate, Knobs, Trace
+from podrace.algorithms.programs import Programs, pass_rows
 from podrace.algorithms.setup import LearnerSetup
 from podrace.algorithms.sharding import Learners
 from podrace.algorithms.signals import guide
 from podrace.algorithms.update import Outcomes, Rows, State
 from podrace.algorithms.value_scale import SMALLEST_SHARE
 from podrace.config.values import Schedule
-from podrace.core.errors import NonFiniteError
 from podrace.core.learner import Clock, LearnerState
 from podrace.core.spaces import Array, Arrays
 from podrace.core.spans import span
-from podrace.core.steps import take
 from podrace.core.transitions import Transitions
-from podrace.nets.compiled import Compiled
 from podrace.nets.layers import from_arrays, to_arrays
 from podrace.nets.model import Acting
 
-_IMAGE_PASS_PIXELS = {True: 2**18, False: 2**23}
-"""By whether the device is a CPU, whose caches a pass should fit."""
-_CPU_PASS_ROWS = 2048
 _PATIENCE_ROUNDS = 8
 _SMALLEST_BATCH = 64
 
@@ -176,8 +171,17 @@ class OnPolicy(ABC):
         rows = size // self._minibatches.per_epoch
         steps = self._planned_transitions * self._epochs // rows
         quick = self._learners.on_cpu and quick_is_better(self._blueprint, weights, steps, rows)
-        self._compile_in_background(quick)
-        self._guide.prepare(self._minibatches)
+        plan, learners, reader = self._minibatches, self._learners, self._blueprint.reader
+        passes = pass_rows(reader, plan, learners.on_cpu)
+        variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_baseline"))
+        pure = self._guide.update_class(
+            self, reader, plan, learners, passes, self._step_metrics, *variant
+        )
+        knobs = tuple(self._knobs(Clock(0, 0, 1)))
+        self._programs = Programs(pure, knobs, self._compiled_metrics(), self._value_rows, quick)
+        self._programs.prepare(self._blueprint, self._state, self._epochs, self._guide.columns)
+        self._noise.attach(pure, knobs)
+        self._guide.prepare(plan)
 
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
         transitions = transitions.mended() if self._horizon else transitions
@@ -199,12 +203,10 @@ class OnPolicy(ABC):
         packed = np.array([*knobs.values()], np.float32)
 
         self._noise.consider(self._updates, self._state, scaling, rows, outcomes, packed)
-        state, packed = self._update(None, self._state, scaling, rows, outcomes, dealt, packed)
-
-        metrics = dict(zip(self._compiled_metrics(), np.asarray(packed).tolist(), strict=True))
+        state, metrics = self._programs.update(self._state, scaling, rows, outcomes, dealt, packed)
         state, guided = self._guide.follow(state, scaling, self._done(clock))
         if not all(map(math.isfinite, (metrics := metrics | guided).values())):
-            raise NonFiniteError(self._explain_divergence(transitions, clock))
+            raise divergence(self._blueprint.role, transitions, clock)
         self._guide.commit(transitions)
         self._state, self._moments = state, moments
         self._updates += 1
@@ -215,25 +217,16 @@ class OnPolicy(ABC):
         return metrics | {"learning_rate": knobs["learning_rate"]} | lags
 
     def _cut_values(self, transitions: Transitions, scaling: Array | None) -> Array:
-        """Cuts vary in number, so they are valued in fixed chunks, outside the update's program."""
         values = np.zeros((len(transitions), *self._guide.columns), np.float32)
-        rows, (actor, valuing, *_) = np.flatnonzero(transitions.cut), self._state
+        rows = np.flatnonzero(transitions.cut)
         needed = np.flatnonzero(~transitions.terminated[rows] | self._guide.endless)
-        for start in range(0, len(needed) if valuing else 0, self._value_rows):
-            chunk = needed[start : start + self._value_rows]
-            obs = take(transitions.cut_obs, np.resize(chunk, self._value_rows))
-            found = self._values(None, actor, valuing, scaling, obs)
-            values[rows[chunk]] = np.asarray(found)[: len(chunk)]
+        if self._state.valuing and len(needed):
+            found = self._programs.values(self._state, scaling, transitions.cut_obs, needed)
+            values[rows[needed]] = found
         return values
 
     def _done(self, clock: Clock) -> tuple[int, int]:
-        """How far the schedules have come, and of how far."""
-        own = self.settings.max_transitions
-        return (
-            (self._transitions + self.batch_size, own)
-            if own
-            else (clock.env_steps, clock.total_env_steps)
-        )
+        return progress(self.settings, self._transitions + self.batch_size, clock)
 
     def _knobs(self, clock: Clock) -> dict[str, float]:
         """Every setting that is a real number or a schedule. A limit that is off is infinite."""
@@ -261,57 +254,3 @@ class OnPolicy(ABC):
         critics: tuple[str, ...] = ("explained_variance", "value") if cls.HAS_CRITIC else ()
         critics += ("baseline",) * ("baseline_loss" in cls.STEP_METRICS)
         return (*critics, "gradient_steps", "behaviour_kl")
-
-    def _compile_in_background(self, quick: bool) -> None:
-        """Compile while the workers start and the first round is collected."""
-        blueprint, plan, learners = self._blueprint, self._minibatches, self._learners
-        pixels = sum(math.prod(image.shape[:2]) for image in blueprint.reader.images)
-        pass_rows = _CPU_PASS_ROWS if learners.on_cpu else plan.padded_size
-        if pixels:
-            pass_rows = max(1, _IMAGE_PASS_PIXELS[learners.on_cpu] // pixels)
-        variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_baseline"))
-        pure = self._guide.update_class(
-            self, blueprint.reader, plan, learners, pass_rows, self._step_metrics, *variant
-        )
-        knob_names = tuple(self._knobs(Clock(0, 0, 1)))
-
-        def packed_update(*args: Any) -> tuple[State, jax.Array]:
-            """Each array that crosses to or from the device has a cost, so scalars go as one."""
-            state, metrics = pure(*args[:-1], dict(zip(knob_names, args[-1], strict=True)))  # type: ignore[call-arg]
-            return state, jnp.stack([metrics[name] for name in self._compiled_metrics()])
-
-        def shaped(rows: int, like: Array, sharding: Any = learners.everywhere) -> Any:
-            return jax.ShapeDtypeStruct((rows, *like.shape[1:]), like.dtype, sharding=sharding)
-
-        whole = learners.everywhere
-        shardings = whole, whole, learners.by_rows, whole, learners.by_columns, whole
-        self._update = learners.compile(packed_update, shardings, quick)
-        self._noise.attach(pure, knob_names)
-        self._values = Compiled(partial(update.values, blueprint.reader), quick=quick)
-
-        state, scaling, obs = self._state, blueprint.acting.scaling(), blueprint.empty(1)
-        action = np.zeros((1, blueprint.spec.action_dims), np.float32)
-        rows = jax.tree.map(
-            partial(shaped, plan.padded_size, sharding=learners.by_rows), Rows(obs, action, action)
-        )
-        number = shaped(plan.size, np.zeros((1, *self._guide.columns), np.float32))
-        flag = shaped(plan.size, np.zeros(1, bool))
-        steps = self._epochs * plan.per_epoch
-        dealt = shaped(steps, np.zeros((1, plan.blocks), np.int32), learners.by_columns)
-        knobs = np.zeros(len(knob_names), np.float32)
-        self._update.prepare(
-            None, state, scaling, rows, Outcomes(number, flag, flag, number, flag), dealt, knobs
-        )
-        if state.valuing:
-            chunk = jax.tree.map(partial(shaped, self._value_rows), obs)
-            self._values.prepare(None, state.actor, state.valuing, scaling, chunk)
-
-    def _explain_divergence(self, transitions: Transitions, clock: Clock) -> str:
-        row = int(np.abs(transitions.reward).argmax())
-        return (
-            f"The gradient of role {self._blueprint.role!r} was not finite in update "
-            f"{self._updates + 1}, after {clock.env_steps:,} env steps, so that update was "
-            f"discarded. The batch's largest reward was {transitions.reward[row]:.3g}, in step "
-            f"{transitions.tick[row] + 1} of env {transitions.env[row]}. If that is sound, lower "
-            "algorithm.learning_rate."
-        )

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from podrace.algorithms.batching import Minibatches
+from podrace.algorithms.loss import LOG_LIMIT, Inputs, Loss, Metrics, Networks, Samples
 from podrace.algorithms.objective import Estimate, Knobs, Objective, Trace, kl_estimate
 from podrace.algorithms.returns import explained_variance, standardise
 from podrace.algorithms.sharding import Learners
@@ -16,15 +17,8 @@ from podrace.algorithms.value_scale import rescale
 from podrace.core.spaces import MASK, MEMORY
 from podrace.nets.distributions import total
 from podrace.nets.model import Valuing
-from podrace.nets.networks import Actor, Critic
-from podrace.nets.observations import Features, Reader
-from podrace.nets.team_critic import TeamCritic
-
-_LOG_LIMIT = 20.0
-"""On the log of a ratio of probabilities: far past any clip, and its exponential is finite."""
-
-Networks = tuple[Actor, Critic | TeamCritic | None]
-Metrics = dict[str, Array]
+from podrace.nets.networks import Actor
+from podrace.nets.observations import Reader
 
 
 class State(NamedTuple):
@@ -53,29 +47,6 @@ class Outcomes(NamedTuple):
     """Where `cut`, the value of the observation that the transition led to."""
     pause: Any
     """Where a return stops looking ahead: at every cut, and at the horizon."""
-
-
-class Inputs(NamedTuple):
-    """What the networks read."""
-
-    features: Features
-    mask: Bool[Array, "T _"] | None
-    memory: Float[Array, "T M"] | None
-    restart: Bool[Array, " T"]
-    action: Float[Array, "T A"]
-
-
-class Samples(NamedTuple):
-    inputs: Inputs
-    real: Float[Array, " T"]
-    """1, or 0 for padding."""
-    log_prob: Float[Array, "T _"]
-    """Before the update: of each dimension, or in one column of the whole action."""
-    advantage: Float[Array, " T"]
-    target: Float[Array, " T"]
-    magnet: tuple[Array, Array, Array] | None
-    estimates: list[Float[Array, " T"]]
-    """The critic's, before the update, if they are to be clipped."""
 
 
 def optimiser(max_grad_norm: Any, epsilon: Any) -> Any:
@@ -183,11 +154,11 @@ class Update:
             return self.learners.own(jnp.pad(column, (0, self.minibatches.padded_size - size)))
 
         def judge(inputs: Inputs) -> tuple[Array, list[Array], Any]:
-            hidden, distribution = self._forward(state.actor, inputs)
-            log_prob = self._log_prob(distribution, inputs.action)
+            hidden, distribution = self._loss.forward(state.actor, inputs)
+            log_prob = self._loss.log_prob(distribution, inputs.action)
             nothing = [jnp.zeros(len(log_prob))]
             estimates = valuing.estimates(inputs.features, hidden) if valuing else nothing
-            magnet = state.magnet and self._forward(state.magnet, inputs)[1].per_row()
+            magnet = state.magnet and self._loss.forward(state.magnet, inputs)[1].per_row()
             return log_prob, estimates, magnet
 
         features, restart = self.reader.encode(rows.obs, scaling), own(jnp.roll(outcomes.cut, 1))
@@ -200,7 +171,7 @@ class Update:
             else jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(judge, pieces))
         )
 
-        log_importance = jnp.minimum(total(log_prob) - total(rows.log_prob), _LOG_LIMIT)
+        log_importance = jnp.minimum(total(log_prob) - total(rows.log_prob), LOG_LIMIT)
         log_importance, *whole = (
             self.learners.gather(column)[:size] for column in (log_importance, *estimates)
         )
@@ -260,6 +231,11 @@ class Update:
         return self.learners.sum(self._summed(networks, samples, rows, real_rows, knobs))
 
     @property
+    def _loss(self) -> Loss:
+        variant = self.per_dimension, self.clip_baseline, self._per_row
+        return Loss(self.objective, self.minibatches.window, *variant)
+
+    @property
     def _padded(self) -> bool:
         return self.minibatches.padded_size > self.minibatches.size
 
@@ -282,47 +258,6 @@ class Update:
         nothing = optax.tree.zeros_like(jax.eval_shape(one_pass, passes[0]))
         return jax.lax.scan(add_pass, nothing, passes)[0]
 
-    def _loss(
-        self, networks: Networks, samples: Samples, share: Any, knobs: Knobs
-    ) -> tuple[Array, Metrics]:
-        actor, critic = networks
-        hidden, distribution = self._forward(actor, samples.inputs)
-        log_prob = self._log_prob(distribution, samples.inputs.action)
-        log_ratio = jnp.minimum(log_prob - samples.log_prob, _LOG_LIMIT)
-        terms = self.objective.surrogate(log_prob, log_ratio, samples.advantage[:, None], knobs)
-        rows = {name: total(term) / term.shape[1] for name, term in terms.items()}
-        entropy, continuous = distribution.entropy(), distribution.mean.shape[1]
-        if self.per_dimension and continuous:
-            entropy = entropy.at[:, -continuous:].divide(continuous)
-        rows |= {"entropy": total(entropy), "kl": total(kl_estimate(log_ratio))}
-        estimates = () if critic is None else critic.estimates(samples.inputs.features, hidden)
-        for i, estimate in enumerate(estimates):
-            error = (estimate - samples.target) ** 2
-            if self.clip_baseline and i:
-                before, reach = samples.estimates[i], knobs["clip_range"]
-                near = before + jnp.clip(estimate - before, -reach, reach)
-                error = jnp.maximum(error, (near - samples.target) ** 2)
-            rows["baseline_loss" if i else "value_loss"] = self._per_row(error)
-        if samples.magnet is not None:
-            rows["magnet_kl"] = total(distribution.kl_to(*samples.magnet))
-        means = {name: jnp.sum(column * share) for name, column in rows.items()}
-        loss = means["policy_loss"] - knobs["entropy_coef"] * means["entropy"]
-        if critic is not None:
-            loss += knobs["value_coef"] * (means["value_loss"] + means.get("baseline_loss", 0) / 2)
-        if samples.magnet is not None:
-            loss += knobs["magnet_coef"] * means["magnet_kl"]
-        return loss, means
-
-    def _log_prob(self, distribution: Any, action: Array) -> Float[Array, "T _"]:
-        each = distribution.log_prob(action)
-        return each if self.per_dimension else total(each)[:, None]
-
-    def _forward(self, actor: Actor, inputs: Inputs) -> Any:
-        hidden = actor.unroll(
-            inputs.features, inputs.memory, inputs.restart, self.minibatches.window
-        )
-        return hidden, actor.distribution(hidden, inputs.mask)
-
     def _passes(self, windows: int) -> int:
         """Return the most equal passes that each have `pass_rows` rows or more."""
         most = max(1, windows * self.minibatches.window // self.pass_rows)
@@ -331,10 +266,3 @@ class Update:
 
 def _pick(column: Array, rows: Array) -> Array:
     return column.at[rows].get(mode="promise_in_bounds")
-
-
-def values(
-    reader: Reader, actor: Actor, valuing: Valuing, scaling: Array | None, obs: dict[str, Array]
-) -> Float[Array, " B"]:
-    features = reader.encode(obs, scaling)
-    return valuing.value(features, actor.step(features, obs.get(MEMORY))[0])

@@ -86,6 +86,7 @@ def assess(
     teams: Teams,
     fixed: Contestant,
     opponents: Sequence[Opponent],
+    crowded: bool,
 ) -> Evaluation | None:
     """The first of `weights` is the first role. Returns None if it never appeared."""
     lead, names = next(iter(weights)), list(teams)
@@ -93,7 +94,6 @@ def assess(
     if not opponents:
         lineup = Lineup.single([LIVE] * max(1, len(teams)), standing)
         version = Version(0, weights, lineup)
-        crowded = court.policies.roster.crowded
         played = (
             court.play_agents(version, lead)
             if crowded

@@ -41,8 +41,8 @@ def lonely_roles(config: Config, teams: Teams) -> list[tuple[str, str]]:
 
 
 def unseen_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
-    """Warn of a behavior that may only be late, and has a name like that of one that is here."""
-    absent = [role for role in config.roles if role not in specs and config.env.is_unity]
+    """Warn of a role that may only be late, and has a name like that of one that is here."""
+    absent = [role for role in config.roles if role not in specs]
     return [
         ("unseen_role", f"No agent of {role!r} has appeared yet.{hint}")
         for role in absent
@@ -56,12 +56,15 @@ def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]
     return [it for it in wanting if specs[it].continuous and not config.network_of(it).squash]
 
 
-def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) -> None:
+def check_cast(
+    resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams, crowded: bool
+) -> None:
+    """A `crowded` env may yet bring any role."""
     config = resolved.config
     roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]
     for name, settings in config.roles.items():
         named = any(name in it.data.get("roles", ()) for it in resolved.layers if not it.inherited)
-        may_come = config.env.is_unity or (settings.agents and len(teams) < 2)
+        may_come = crowded or (settings.agents and len(teams) < 2)
         if named and name not in roles and not may_come:
             problem = "no agent is in" if settings.agents else "the env has no"
             raise resolved.error(f"roles.{name}", _unknown(f"{problem} role", name, roles))
@@ -70,11 +73,12 @@ def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) 
                 f"roles.{name}.stop", "a fixed role does not learn, so cannot stop."
             )
     refuse_unlisted(config, roles)
-    roles += [name for name in config.roles if name not in roles and config.env.is_unity]
+    roles += [name for name in config.roles if name not in roles and crowded]
     learning = [role for role in roles if not config.role(role).fixed]
-    if config.has_ghosts and not config.env.is_unity:
+    if config.has_ghosts and not crowded:
         raise resolved.error("ghosts", "ghosts are for Unity. For other envs, use self_play.")
-    _check_lessons(resolved, roles)
+    if config.only_listed_roles or not crowded:
+        _check_lessons(resolved, roles)
     if roles and not learning:
         raise resolved.error("roles", "every role is fixed, so there is nothing to train.")
     if config.teams and list(config.teams) != list(teams):
@@ -92,11 +96,7 @@ def check_cast(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams) 
                 "a critic that reads a team cannot share the actor's layers.",
             )
     if len(teams) < 2 and config.self_play != SelfPlayConfig():
-        hint = (
-            " Divide its agents under teams."
-            if teams
-            else " For Unity, use ghosts." * config.env.is_unity
-        )
+        hint = " Divide its agents under teams." if teams else " For Unity, use ghosts." * crowded
         raise resolved.error("self_play", f"self_play needs two teams, and the env has one.{hint}")
     if steps := config.self_play.turn_steps:
         setting = "self_play.turn_steps"
@@ -118,11 +118,9 @@ def refuse_unlisted(config: Config, roles: Collection[str]) -> None:
 
 
 def _check_lessons(resolved: Resolved, roles: Collection[str]) -> None:
-    config = resolved.config
-    for name, parameter in config.parameters.items():
+    for name, parameter in resolved.config.parameters.items():
         for lesson in parameter.lessons[:-1]:
-            may_come = config.env.is_unity and not config.only_listed_roles
-            if lesson.role and lesson.role not in roles and not may_come:
+            if lesson.role and lesson.role not in roles:
                 problem = _unknown("a lesson waits for", lesson.role, roles)
                 raise resolved.error(
                     f"parameters.{name}", problem.replace("It has", "The roles are")

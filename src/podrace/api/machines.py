@@ -87,8 +87,6 @@ def refuse_unshared(resolved: Resolved, config: Config, probe: Probe, devices: i
             f"{hosts}, and rollout.envs ({envs}) a multiple of that.",
         )
     (role,) = probe.roles
-    if hasattr(config.algorithm_of(role), "replay_size"):
-        raise resolved.error("layout.learners", "SAC learns on one host, which holds its replay.")
     size, network = batch_size(config, probe), config.network_of(role)
     minibatch = getattr(config.algorithm_of(role), "minibatch_size", size)
     plan = Minibatches.plan(
@@ -114,7 +112,7 @@ def batch_size(config: Config, probe: Probe) -> int:
 
 def _refuse_settings(resolved: Resolved) -> None:
     config = resolved.config
-    if config.env.is_unity or config.has_ghosts:
+    if config.env.is_unity:
         raise resolved.error("layout.learners", ONE_ROLE.replace(".", ". Unity is not among them."))
     for algorithm in map(config.algorithm_of, ("", *config.roles)):
         if algorithm.name not in _AVERAGED:

@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from podrace.api.faults import allowance
 from podrace.api.machines import Machines, batch_size
 from podrace.api.planning import Plan
 from podrace.api.pooling import Pooled
 from podrace.core.learner import Clock
+from podrace.core.seeding import Streams
 from podrace.runs.checkpoints import Checkpoint
 from podrace.runtime.exchange import Exchange
-from podrace.runtime.job import Job
+from podrace.runtime.job import Job, instances, split_evenly
 from podrace.runtime.placements import PLACEMENTS, Placement, Site
+from podrace.runtime.roster import Roster
 
 
 class Briefing(NamedTuple):
@@ -22,6 +25,15 @@ class Briefing(NamedTuple):
     saved: Mapping[str, Any]
     checkpoint: Checkpoint | None
     resuming: bool
+
+
+def make_job(plan: Plan, streams: Streams) -> Job:
+    config, probe = plan.config, plan.probe
+    units = instances(plan.envs, 1 if plan.source.sized else probe.width)
+    groups = split_evenly(units, plan.groups)
+    units = groups if plan.source.sized else units
+    roster = Roster(config, probe.roles, probe.teams, probe.group_sizes)
+    return Job(groups, units, config.rollout, roster, config.layout, streams, allowance(plan))
 
 
 def make_exchange(plan: Plan, clock: Clock) -> Exchange:

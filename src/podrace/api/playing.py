@@ -34,11 +34,9 @@ def play_until_stopped(
     with contained() as (_, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(run, "latest")
         resolved = resolve(layers)
-        config, source = (
-            resolved.config,
-            EnvSource.find(resolved, checkpoint.progress.get("lessons")),
-        )
-        envs, streams = range(envs_and_groups(config)[0]), Streams(config.seed)
+        config = resolved.config
+        source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
+        envs, streams = range(envs_and_groups(config, source.factory)[0]), Streams(config.seed)
         start_jax()
         host = stack.enter_context(closing(InProcess(config.layout, reaper)))
         stack.enter_context(host.running())

@@ -5,28 +5,35 @@ from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import format_bytes
 from podrace.diagnosis.footprint import Footprint
+from podrace.envs.factories import Factory
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
 
-_PLAYERS_IN_A_GROUP = 8
+_PROGRAMS_IN_A_GROUP = 8
 _SHORTEST_ROUND = 4
 _REPLAY_SETTINGS = "algorithm.replay_size, which ML-Agents' files call buffer_size"
 
 
-def envs_and_groups(config: Config, width: int = 1) -> tuple[int, int]:
-    """`width` envs come in each instance. Unity players step at once only within a group."""
-    rollout, unity = config.rollout, config.env.is_unity
-    usual = width if width > 1 or unity else DEFAULT_ENVS
+def envs_and_groups(config: Config, factory: Factory, width: int = 1) -> tuple[int, int]:
+    """`width` envs come in each instance. Outside programs step at once only within a group."""
+    rollout = config.rollout
+    usual = width if width > 1 or factory.crowded else DEFAULT_ENVS
     envs = usual if rollout.envs == "auto" else rollout.envs
-    groups = -(-envs // _PLAYERS_IN_A_GROUP) if unity else min(default_groups(envs), envs // width)
+    groups = min(default_groups(envs), envs // width)
+    if factory.outside:
+        groups = -(-envs // _PROGRAMS_IN_A_GROUP)
     groups += -groups % config.layout.learners
     return envs, groups if rollout.groups == "auto" else rollout.groups
+
+
+def evaluation_envs(config: Config, factory: Factory) -> int:
+    return 1 if factory.crowded else min(config.eval.envs, config.eval.episodes)
 
 
 def sizes(resolved: Resolved, source: EnvSource, probe: Probe) -> tuple[int, int, int]:
     """Return the numbers of envs, groups and instances."""
     width = 1 if source.sized else probe.width
-    envs, groups = envs_and_groups(resolved.config, width)
+    envs, groups = envs_and_groups(resolved.config, source.factory, width)
     if envs % width:
         raise resolved.error(
             "rollout.envs",

@@ -1,7 +1,7 @@
 """Starting and resuming runs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +15,11 @@ from podrace.api.following import follow_if_launched
 from podrace.api.machines import dismiss_followers, reached
 from podrace.api.planning import Plan, make_plan
 from podrace.api.progress import Callback, Display, PlainLines, Silent
-from podrace.api.rules import EVERY_ROLE, check_statistics, still_resting
+from podrace.api.resuming import already_met, how_to_go_on, refuse_changes
+from podrace.api.rules import check_statistics
 from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import Resolved, resolve
-from podrace.config.schema import Config
-from podrace.config.signals import signals_of
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Ledger, span
@@ -32,9 +31,6 @@ from podrace.runs.folder import Run
 
 PathLike = str | os.PathLike[str]
 Callbacks = Callback | Sequence[Callback] | None
-
-_TO_GO_ON = {"env_steps": "raise --steps", "mean_return": "raise --target-return"}
-_TO_GO_ON["every"] = "change those rules, or raise max_steps or algorithm.max_transitions"
 
 
 def train(
@@ -127,11 +123,10 @@ def resume_run(
     with _Launch(callback, display, companion) as launch, folder.claimed(run.path):
         resolved = asked()
         before = resolve(stored_layers(run, []), use_recipe=False).config
-        _refuse_changes(resolved, before)
+        refuse_changes(resolved, before)
         checkpoint, file = Shelf(run.path).get("latest")
-        if rule := _already_met(resolved, checkpoint):
-            advice = _TO_GO_ON.get(rule.split()[0], "change that stop rule")
-            display.note(f"{run.path} has already reached {rule}. To go on, {advice}.")
+        if rule := already_met(resolved, checkpoint):
+            display.note(f"{run.path} has already reached {rule}. To go on, {how_to_go_on(rule)}.")
             if run.summary["status"] != "finished":
                 ending = {"status": "finished", "stop_reason": rule}
                 folder.write_json(run.path / folder.SUMMARY, run.summary | ending)
@@ -141,47 +136,6 @@ def resume_run(
         Shelf(run.path).set_aside_after(file)
         display.note(f"Resuming from {file}.")
         return launch.run(plan, run.path, checkpoint, init_from=None)
-
-
-def _refuse_changes(resolved: Resolved, before: Config) -> None:
-    def lasting(config: Config, roles: Iterable[str]) -> dict[str, object]:
-        settings: dict[str, object] = {"algorithm.name": config.algorithm.name}
-        for role in roles:
-            settings[f"roles.{role}.algorithm.name"] = config.algorithm_of(role).name
-            settings[f"roles.{role}.agents"] = config.role(role).agents
-            settings[f"roles.{role}.fixed"] = config.role(role).fixed is None
-        return settings | {"teams": list(config.teams.items())}
-
-    roles = [*resolved.config.roles, *before.roles]
-    for setting, value in lasting(resolved.config, roles).items():
-        if value != lasting(before, roles)[setting]:
-            kept = "algorithm" if setting.endswith(".name") else "teams, and who learns in them"
-            raise resolved.error(setting, f"a run keeps its {kept}. Use --init-from.")
-    for role in ("", *roles):
-        now, then = (signals_of(it.algorithm_of(role)) for it in (resolved.config, before))
-        for name in sorted(now.keys() | then.keys()):
-            if name not in now or name not in then or now[name].shape != then[name].shape:
-                raise resolved.error(
-                    f"{f'roles.{role}.' * bool(role)}algorithm.{name}",
-                    "a run keeps its reward signals and their networks. Set a strength to 0, or "
-                    "use --init-from.",
-                )
-
-
-def _already_met(resolved: Resolved, checkpoint: Checkpoint) -> str | None:
-    stop, progress = resolved.config.stop, checkpoint.progress
-    episodes = next((board["episodes"] for board in progress["scores"].values()), 0)
-    counters = {
-        "env_steps": checkpoint.env_steps,
-        "seconds": progress["seconds"],
-        "episodes": episodes,
-    }
-    met = [str(rule) for rule in stop.budgets if rule.holds(counters)]
-    met += [str(rule) for rule in stop.targets if str(rule) == progress["target_reached"]]
-    rules_stand = still_resting(resolved.config, progress) == progress["resting"]
-    if progress["all_stopped"] and rules_stand:
-        met.append(EVERY_ROLE)
-    return met[0] if met else None
 
 
 def _display(quiet: bool) -> Display:
@@ -233,7 +187,8 @@ class _Launch(ExitStack):
         self, plan: Plan, path: Path, checkpoint: Checkpoint | None, *, init_from: Path | None
     ) -> Run:
         with span("start"):
-            from podrace.api.session import Origin, Session
+            from podrace.api.session import Session
+            from podrace.api.state import Origin
 
             self._display.note(f"Layout: {plan.layout} ({plan.reason}).")
             if (used := plan.devices.names()) != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:

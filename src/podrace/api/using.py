@@ -11,6 +11,7 @@ from podrace.api.assessment import Evaluation, assess
 from podrace.api.casting import check_cast
 from podrace.api.containment import contained
 from podrace.api.players import find_opponents, fixed_players
+from podrace.api.sizing import evaluation_envs
 from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.config.layers import Layer, python_layer
 from podrace.config.resolve import resolve
@@ -107,7 +108,7 @@ def evaluate_run(
         resolved = resolve(layers, use_recipe=False)
         config = resolved.config
         source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
-        count = 1 if config.env.is_unity else min(config.eval.envs, config.eval.episodes)
+        count, crowded = evaluation_envs(config, source.factory), source.factory.crowded
         if render or video is not None:
             source = dataclasses.replace(source, render_mode="human" if render else "rgb_array")
             count = 1
@@ -121,7 +122,7 @@ def evaluate_run(
         specs, teams = env.roles, teams_of(env)
         check_fit(resolved, checkpoint, specs)
         if teams:
-            check_cast(resolved, specs, teams)
+            check_cast(resolved, specs, teams, crowded)
         is_snapshot = not checkpoint.progress and Shelf(folder).entries()
         has_copies = Shelf(folder).get("latest")[0] if is_snapshot else checkpoint
         fixed = fixed_players(resolved, specs, has_copies)
@@ -145,7 +146,7 @@ def evaluate_run(
         watching = watch if render or recording else None
         tape = None if record is None else Tape()
         court = Court(env, policies, config.eval, config.seed, None, watching, tape)
-        result = assess(court, weights, teams, fixed, opponents)
+        result = assess(court, weights, teams, fixed, opponents, crowded)
         shown = tape.demonstrations(env.roles) if tape else {}
     if result is None:
         role = next(iter(weights))

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -54,7 +55,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def install_hint(extra: str) -> str:
-    return f'In podrace\'s folder, run: pip install ".[{extra}]"'
+    """pip finds podrace itself installed, however that was done, and fetches only the extra."""
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return f'Run: {python} -m pip install "podrace[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import (
@@ -23,10 +24,15 @@ from podrace.core.references import (
     load_reference,
     split_reference,
 )
+from podrace.core.seeding import Streams
 from podrace.envs import pool
 from podrace.envs.games import dicts, spiel
 from podrace.envs.games.game import Game
 from podrace.envs.pulse import Pulse
+
+if TYPE_CHECKING:
+    from podrace.envs.probe import Probe
+    from podrace.envs.source import EnvSource
 
 _JAX_PREFIX = "jax:"
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
@@ -52,6 +58,8 @@ class Factory:
     """Whether it is known beforehand to make an env written in JAX."""
     outside = False
     """Whether its envs are programs of their own, which no seed is known to control."""
+    crowded = False
+    """Whether each env holds many matches, and shows a role only once its agents appear."""
     in_process_only: str | None = None
     """Why workers cannot make its envs, if they cannot."""
     warnings: Sequence[tuple[str, str]] = ()
@@ -97,6 +105,24 @@ class Factory:
         return (
             self.config.kwargs | request.render() | ({"max_episode_steps": limit} if limit else {})
         )
+
+
+class Outside(Factory, ABC):
+    """Its envs are programs of their own, which start slowly and may connect only once."""
+
+    outside = True
+
+    @abstractmethod
+    def probe(
+        self,
+        pulse: Pulse,
+        source: "EnvSource",
+        count: int,
+        streams: Streams,
+        expected: Collection[str],
+        meanwhile: Callable[[], None],
+    ) -> "Probe":
+        """Look at the run's own first envs, and keep them. Call `meanwhile` as they start."""
 
 
 class Registered(Factory):

@@ -1,10 +1,10 @@
 """A brief look at one instance of an env: its roles, its cost, and whether it can be replayed."""
 
 import dataclasses
+import itertools
 import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from itertools import islice
 from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 
 from podrace.core.actions import ActionDecoder, random_actions
+from podrace.core.errors import BadData
 from podrace.core.learner import digest
 from podrace.core.lineup import Seat
 from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
@@ -81,7 +82,7 @@ def play_randomly(env: Env, streams: Streams, purpose: str = "probe") -> Iterato
     decoders: dict[str, ActionDecoder] = {}
     step = env.reset(streams.seeds(purpose, range(env.num_envs)))
     yield Played(step, 0.0, 0.0)
-    while True:
+    for tick in itertools.count(1):
         actions = {}
         for role, (_, deciding) in step.reports.items():
             if deciding is not None and len(deciding.env):
@@ -91,9 +92,16 @@ def play_randomly(env: Env, streams: Streams, purpose: str = "probe") -> Iterato
                 if role not in decoders:
                     decoders[role] = ActionDecoder(spec)
                 actions[role] = decoders[role](random_actions(spec, deciding.obs, rng))
+        earlier, as_given = step, tick < _FEWEST_STEPS and fingerprint(step)
         wall, cpu = perf_counter(), process_time() + ledger().lent_s
         step = env.step(actions)
-        yield Played(step, perf_counter() - wall, process_time() + ledger().lent_s - cpu)
+        played = Played(step, perf_counter() - wall, process_time() + ledger().lent_s - cpu)
+        if as_given and fingerprint(earlier) != as_given:
+            raise BadData(
+                f"In step {tick} the env wrote to arrays that it had already reported. podrace "
+                "keeps them to learn from, so report copies."
+            )
+        yield played
 
 
 def fingerprint(step: Step) -> str:
@@ -109,7 +117,8 @@ def fingerprint(step: Step) -> str:
 
 def trace(env: Env, streams: Streams, steps: int, purpose: str = "probe") -> list[str]:
     return [
-        fingerprint(played.step) for played in islice(play_randomly(env, streams, purpose), steps)
+        fingerprint(played.step)
+        for played in itertools.islice(play_randomly(env, streams, purpose), steps)
     ]
 
 

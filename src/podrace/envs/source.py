@@ -168,7 +168,7 @@ class EnvSource:
             raise InputError(
                 f"{config.label} returned {env!r}. It must return a gymnasium.Env, a vector env, "
                 "a PettingZoo env, an OpenSpiel game, an env of dicts by agent, an env in gymnax's "
-                "convention or a podrace.core.steps.Env."
+                "convention or a podrace.extend.envs.Env."
             )
         if is_single(env) or isinstance(env, Game):
             env = dials.attach(env)

@@ -35,8 +35,6 @@ class Roster:
         self._wishes = {role: wishes(role) for role in ("", *config.roles)}
         self._specs, self._teams, self._group_sizes = specs, teams, group_sizes
         self.has_ghosts = config.has_ghosts
-        self.crowded = config.env.is_unity
-        """Whether one env holds many matches."""
         self.watches_teams = any(wishes.team for wishes in self._wishes.values())
 
     def network(self, role: str) -> NetworkConfig:

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from podrace.algorithms.loss import Metrics
 from podrace.algorithms.objective import Estimate, Knobs
-from podrace.algorithms.update import Metrics, Outcomes, Update
+from podrace.algorithms.update import Outcomes, Update
 from podrace.nets.layers import Dense
 from podrace.nets.model import Valuing
 

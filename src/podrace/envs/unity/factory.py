@@ -5,14 +5,14 @@ from typing import Any
 from podrace.config.resolve import Resolved
 from podrace.config.unity import UNITY, UnityOptions
 from podrace.core.errors import InputError, import_extra
-from podrace.envs.factories import Factory, Request
+from podrace.envs.factories import Outside, Request
 from podrace.envs.unity.builds import find_executable
 
 
-class Unity(Factory):
+class Unity(Outside):
     """The Editor connects only once, and a build starts slowly, so the probe's players are kept."""
 
-    sized, outside = True, True
+    sized, crowded = True, True
 
     def __init__(self, resolved: Resolved) -> None:
         config = self.config = resolved.config.env
@@ -36,6 +36,11 @@ class Unity(Factory):
 
     def unknown_argument(self) -> str | None:
         """They have been checked."""
+
+    def probe(self, *arguments: Any) -> Any:
+        from podrace.envs.unity.probe import probe_players
+
+        return probe_players(*arguments)
 
     def make(self, request: Request) -> Any:
         from podrace.envs.unity.adapter import Players
