@@ -1,6 +1,7 @@
 import compileall
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,15 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_compile_outlives_its_test():
+    """It would add to the CPU time, the memory and the JAX events that the next test measures."""
+    yield
+    for thread in threading.enumerate():
+        if thread.name == "compiler":
+            thread.join()
 
 
 @pytest.hookimpl(tryfirst=True)

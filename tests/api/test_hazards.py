@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import podrace
+from podrace.core.seeding import Streams
 from tests.support import ROOT, command, env_with, finish, python, train, wait_until
 from tests.support.envs import Corridor
 
@@ -171,28 +172,14 @@ def test_a_reader_that_goes_away_does_not_end_the_run():
 
 
 def test_an_inline_env_stuck_in_native_code_is_named_and_the_run_saved():
-    flags = [
-        "--workers",
-        0,
-        "--set",
-        "layout.step_timeout_s=1",
-        "--set",
-        "env.kwargs={fault: deadlock}",
-    ]
-    result = command(
-        "train",
-        "tests.support.envs:Faulty",
-        "--run-dir",
-        "run",
-        "--set",
-        "env.kwargs.at=3000",
-        "--set",
-        "rollout.envs=1",
-        *flags,
-    )
+    (victim,) = Streams(0).seeds("env", range(1))  # The probe, which steps by the clock, is spared.
+    kwargs = f"env.kwargs={{fault: deadlock, at: 200, victim: {victim}}}"
+    flags = ["--workers", 0, "--seed", 0, "--steps", 512, "--run-dir", "run", "--set", kwargs]
+    flags += ["--set", "layout.step_timeout_s=1", "--set", "rollout.envs=1"]
+    result = command("train", "tests.support.envs:Faulty", *flags)
     assert result.returncode == 1
-    assert "hung for 1 s in step 3000 of env 0" in result.stderr
-    assert Path("run/checkpoints/step-000000002944.safetensors").exists()
+    assert "hung for 1 s in step 200 of env 0" in result.stderr
+    assert Path("run/checkpoints/step-000000000128.safetensors").exists()
 
 
 def test_the_example_env_is_learned_with_the_defaults():

@@ -30,7 +30,7 @@ def test_train_resume_and_eval_from_another_folder():
     assert "\x1b" not in trained.stdout
     assert re.search(r"Layout: \w+ with 2 workers", trained.stdout)
     assert re.search(
-        r"2,048 of 2,000 steps \| return .* steps/s \| .* gone \| .*learn \d+%", trained.stdout
+        r"2,048 of 2,000 steps \| return .* steps/s \| .* gone.* \| .*learn \d+%", trained.stdout
     )
 
     Path("elsewhere").mkdir()

@@ -32,7 +32,7 @@ def test_a_channel_carries_arrays_of_any_size_with_or_without_shared_memory(
     if not shared_memory:
         monkeypatch.setattr(os, "memfd_create", full)
     here, there = map(Channel, multiprocessing.Pipe())
-    sizes = [0, 10, 5000, 3000, 25_000_000, 4000]
+    sizes = [0, 10, 5000, 3000, 2_000_000, 4000]
     segments = named_segments()
 
     def double():

@@ -35,7 +35,8 @@ def made(kind, *args, **kwargs):
     """An Equinox layer whose weights come from NumPy, which compiles nothing."""
     layer = eqx.filter_eval_shape(kind, *args, **kwargs)
     shapes, rest = eqx.partition(layer, lambda it: isinstance(it, jax.ShapeDtypeStruct))
-    weights = jax.tree.map(lambda it: 0.3 * RNG.standard_normal(it.shape, np.float32), shapes)
+    rng = np.random.default_rng(1)  # The same in each trace, and whichever tests ran before.
+    weights = jax.tree.map(lambda it: 0.3 * rng.standard_normal(it.shape, np.float32), shapes)
     return eqx.combine(weights, rest)
 
 
@@ -98,8 +99,6 @@ def translated(function, opset=USUAL_OPSET):
 @pytest.mark.parametrize("family", [arithmetic, movement, layers])
 def test_primitives_match_jax_in_both_opsets(family):
     def function(x):
-        global RNG
-        RNG = np.random.default_rng(1)  # Each trace makes the same layers.
         return jnp.concatenate([jnp.ravel(it).astype(float) for it in family(x)])
 
     x = np.random.default_rng(2).standard_normal((7, 4, 6, 5), np.float32)

@@ -1,5 +1,6 @@
 """Runs that are short, unfinished or damaged."""
 
+import html
 import json
 import random
 import shutil
@@ -55,7 +56,8 @@ def test_logs_cut_anywhere_still_give_a_verdict_and_a_page(run, whole):
         for name in ("metrics.jsonl", "spans.jsonl"):
             data = (whole / name).read_bytes()
             (run / name).write_bytes(data[: rng.randrange(len(data))])
-        assert podrace.explain(run)["verdict"][:20] in podrace.write_report(run).read_text()
+        verdict = html.escape(podrace.explain(run)["verdict"][:20])
+        assert verdict in podrace.write_report(run).read_text()
     (run / "summary.json").unlink()
     assert "There is no summary.json" in podrace.write_report(run).read_text()
 

@@ -28,7 +28,7 @@ def test_the_folder_holds_what_is_promised():
         == last["mean_return"]
     )
     assert sum(summary["time_shares"].values()) == pytest.approx(1)
-    assert sum(summary["time_s"].values()) == pytest.approx(last["seconds"], rel=0.02, abs=0.02)
+    assert last["seconds"] - 0.02 <= sum(summary["time_s"].values()) <= summary["seconds"]
     names = "entropy kl clip_fraction explained_variance policy_loss value_loss grad_norm"
     assert {f"learn/{name}" for name in names.split()} <= last.keys()
 

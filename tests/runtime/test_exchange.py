@@ -2,18 +2,53 @@
 
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import podrace
 from podrace.core.seeding import Streams
-from tests.support import train
+from podrace.runs.logs import METRICS, read_rows
+from tests.support import train, wait_until
 from tests.support.envs import Counter as CounterEnv
 from tests.support.replay import replays, train_replay
 
 CENTRAL = {"workers": 2, "inference": "central"}
 LOCAL = {"workers": 2, "inference": "local"}
+SEEDS = Streams(0).seeds("env", range(8))
+
+
+class Paced(CounterEnv):
+    """Leaves a file for each round that it has played, so that others can wait for that."""
+
+    number = None
+
+    def reset(self, *, seed=None, options=None):
+        if seed in SEEDS:  # The probe's is not.
+            self.number, self.steps = SEEDS.index(seed), 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.number is not None:
+            self.steps += 1
+            if self.steps % 16 == 0:
+                self.played(self.steps // 16)
+        return super().step(action)
+
+    def played(self, rounds):
+        Path(f"env {self.number} round {rounds}").touch()
+
+
+def held_until_played(rounds):
+    """Keep the learner at version 1 until the actors have played that many, and a while longer."""
+
+    def hold(progress):
+        if progress.metrics["round"] == 1:
+            wait_until(lambda: len([*Path().glob(f"env * round {rounds}")]) == 8)
+            time.sleep(0.25)
+
+    return hold
 
 
 def lags(run):
@@ -36,7 +71,7 @@ def assert_no_step_is_lost_or_doubled(run):
 def test_after_the_timeout_actors_go_on_with_old_weights_up_to_the_limit(layout):
     rollout = {"weights_timeout_s": 0.001, "max_lag": 3}
     run = train_replay(
-        CounterEnv, {"sleep_s": 0.25}, rollout=rollout, layout=layout, stop={"steps": 128 * 8}
+        Paced, rollout=rollout, layout=layout, stop={"steps": 1024}, callback=held_until_played(5)
     )
 
     assert lags(run).max() == 3
@@ -53,26 +88,28 @@ def test_a_timeout_that_never_runs_out_changes_nothing():
 
 
 def test_the_queues_show_who_waited():
-    run = train_replay(
-        CounterEnv, {"sleep_s": 0.2}, rollout={"lag": 1}, layout=CENTRAL, stop={"steps": 128 * 6}
-    )
+    options = {"rollout": {"lag": 1}, "layout": CENTRAL, "stop": {"steps": 128 * 6}}
+    run = train_replay(Paced, {"sleep_s": 0.1}, callback=held_until_played(3), **options)
     assert max(row["queue/weights_wait_s"] for row in run.metrics) > 0.05
     assert [row.get("lag/1") for row in run.metrics] == [None, 1, 1, 1, 1, 1]
     assert all(row["time/transfer"] > 0 for row in run.metrics)
 
 
-class Straggler(CounterEnv):
-    """Env 7 is slow."""
+class Straggler(Paced):
+    """Env 7 takes as long over a round as the learner does over two. Env 0 lets it begin."""
 
-    def step(self, action):
-        time.sleep(0.01 * (self.id == Streams(0).seeds("env", range(8))[7] % 1000))
-        return super().step(action)
+    def played(self, rounds):
+        super().played(rounds)
+        if self.number == 0:
+            wait_until(Path("env 7 round 1").exists)
+        if self.number == 7:
+            wait_until(lambda: len(read_rows(Path("run", METRICS))) >= min(2 * rounds, 14))
 
 
 @pytest.mark.parametrize("layout", [{}, CENTRAL])
 def test_with_first_ready_a_straggler_does_not_set_the_pace_nor_exceed_the_limit(layout):
-    rollout = {"first_ready": True, "max_lag": 2}
-    run = train_replay(Straggler, rollout=rollout, layout=layout, stop={"steps": 128 * 15})
+    rollout, stop = {"first_ready": True, "max_lag": 2}, {"steps": 10**5, "when": "round >= 14"}
+    run = train_replay(Straggler, run_dir="run", rollout=rollout, layout=layout, stop=stop)
 
     steps = np.bincount(replays(run)["agent"]["env"])
     assert steps[0] >= 2 * steps[7] > 0

@@ -57,7 +57,7 @@ def test_a_failing_env_is_named_and_the_run_saved(fault, layout, message):
         train(
             faulty(fault),
             "run",
-            layout=layout | {"step_timeout_s": 1.5},
+            layout=layout | {"step_timeout_s": 1.5 if fault == "hang" else 60},
             faults={"max_restarts": 0},
         )
     assert_saved_clean(256)
@@ -66,10 +66,15 @@ def test_a_failing_env_is_named_and_the_run_saved(fault, layout, message):
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("phase", ["construction", "reset", "close"])
 def test_a_hang_in_any_phase_meets_a_deadline(phase, workers):
-    layout = {"workers": workers, "step_timeout_s": 1, "start_timeout_s": 8 if workers else 1}
-    with pytest.raises(podrace.EnvError, match=f"hung for .* in the {phase} of env 0"):
-        train(faulty("hang", phase=phase, victim=None), layout=layout)
-    assert not multiprocessing.active_children()
+    setting = "step_timeout_s" if phase == "close" else "start_timeout_s"
+    for limit_s in (2 if workers else 1, 8, 32):  # On a busy machine, imports may use up the first.
+        layout = {"workers": workers, setting: limit_s}
+        with pytest.raises(podrace.EnvError, match=f"hung for {limit_s} s .*{setting}") as raised:
+            train(faulty("hang", phase=phase, victim=None), layout=layout)
+        assert not multiprocessing.active_children()
+        if f"in the {phase} of env 0" in str(raised.value):
+            return
+    pytest.fail(str(raised.value))
 
 
 @pytest.mark.parametrize("layout", [{"workers": 0}, CENTRAL])

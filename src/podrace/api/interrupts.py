@@ -1,6 +1,7 @@
 """Ctrl-C, SIGTERM and SIGHUP: raised at once, except where that would tear the run's state."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,11 +36,14 @@ class Interrupts:
                 # `nohup` ignores SIGHUP on purpose.
                 if number.name != "SIGHUP" or signal.getsignal(number) == signal.SIG_DFL:
                     self._previous[number] = signal.signal(number, self._on_signal)
+            self._unraisable, sys.unraisablehook = sys.unraisablehook, self._on_swallowed
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if sys.unraisablehook == self._on_swallowed:
+            sys.unraisablehook = self._unraisable
         if isinstance(error, Interrupted) and error.signal != signal.SIGINT:
             raise SystemExit(128 + error.signal) from None
 
@@ -56,6 +60,10 @@ class Interrupts:
 
     def answered(self) -> None:
         self._unanswered = None
+
+    def _on_swallowed(self, swallowed: Any) -> None:
+        if not isinstance(swallowed.exc_value, Interrupted):
+            self._unraisable(swallowed)
 
     def _on_signal(self, number: int, frame: object) -> None:
         first, self._unanswered = self._unanswered is None, number

@@ -31,7 +31,7 @@ def play_until_stopped(
     run: Path, layers: Sequence[Layer], greedy: bool, note: Callable[[str], None]
 ) -> None:
     """The envs have no teams, as Unity's do not. Only an interrupt or an error ends this."""
-    with contained() as (_, reaper), ExitStack() as stack:
+    with contained() as (interrupts, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(run, "latest")
         resolved = resolve(layers)
         config = resolved.config
@@ -56,6 +56,8 @@ def play_until_stopped(
                 raise InputError(f"{file} has no weights for {min(absent)!r}.")
             for role, episodes in actor.collect(version, 16).episodes.items():
                 returns.setdefault(role, []).extend(episodes.total_reward.tolist())
+            with interrupts.held():
+                pass  # This raises a signal that a finaliser swallowed.
             if returns and time.monotonic() >= due:
                 for role, latest in returns.items():
                     note(f"{role}: mean return {np.mean(latest):,.5g} in {len(latest):,} episodes.")

@@ -65,8 +65,18 @@ class Session:
         where = plan.devices.actors, state.exchange, reaper, state.last_words, self._faults.budget
         self._placement = place(plan, Site(plan.layout, state.job, plan.source, *where))
         self._logs = Logs(run, config.metrics, state.clock.env_steps)
+        self._closing = False
 
     def run(self) -> None:
+        try:
+            self._run_and_end()
+        finally:
+            # A second signal can come before `_end` has begun. A lane that was left running would
+            # replace its killed worker, and the process would wait for that one for ever.
+            if not self._closing:
+                self._placement.close(0.0)
+
+    def _run_and_end(self) -> None:
         try:
             self._state.write_summary()
             self._start()
@@ -201,6 +211,7 @@ class Session:
         grace_s = self._config.layout.step_timeout_s + 5 if finished else _GRACE_AFTER_FAULT_S
 
         def close_envs() -> None:
+            self._closing = True
             complaints = self._placement.close(grace_s)
             if complaints and finished:
                 self._alarms.warn(("close_failed", text) for text in complaints)

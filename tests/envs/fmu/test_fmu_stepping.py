@@ -184,11 +184,14 @@ def test_5000_episodes_leave_memory_flat_with_one_extraction(fmus, maker, scratc
     env, process = maker(fmus.two, reset=reset)(), psutil.Process()
     (library,) = scratch.glob("*/model/binaries/*/*")
     unpacked = library.stat().st_mtime_ns
-    for episode in range(5500):
-        if episode == 500:
-            resident, files = process.memory_info().rss, process.num_fds()
+    resident, files = [], []
+    for episode in range(5501):
+        if episode % 1000 == 500:
+            resident.append(process.memory_info().rss)
+            files.append(process.num_fds())
         assert integrate(env, [10.0]) == [0, 1]
-    assert process.memory_info().rss - resident < 500_000 and process.num_fds() <= files
+    # A leak shows in every stretch, and a huge page that the kernel fills in, in only one.
+    assert np.median(np.diff(resident)) < 100_000 and files[-1] <= files[0]
     assert [it.stat().st_mtime_ns for it in scratch.glob("*/model/binaries/*/*")] == [unpacked]
 
 
