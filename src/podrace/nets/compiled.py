@@ -96,7 +96,8 @@ def _charge_compiling(event: str, duration_secs: float, **details: Any) -> None:
 def configure_jax() -> None:
     """Make the settings that podrace wants, before JAX starts its devices."""
     # Every result is awaited at once, and the hand-over to a thread doubles a small call's cost.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    with contextlib.suppress(AttributeError):  # JAX does not promise to keep this setting.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.monitoring.register_event_duration_secs_listener(_charge_compiling)
     # Keep executables between runs, unless the user has set up JAX's cache their own way.
     if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:

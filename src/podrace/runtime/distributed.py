@@ -1,12 +1,14 @@
-"""Joins the devices of a run's learner hosts, with `jax.distributed`."""
+"""Joins the devices of a run's learner hosts, with `jax.distributed` and some of JAX's insides."""
 
 import ctypes
 import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jax
-from jax._src import distributed, xla_bridge
-from jaxlib import _jax
+from jax.extend.backend import register_backend_factory
 
 from podrace.core.errors import InputError
 from podrace.runtime.peers import Peers
@@ -16,7 +18,14 @@ _NEVER_S = 10**7
 
 
 def refuse_if_started() -> None:
-    if xla_bridge.backends_are_initialized() or jax.distributed.is_initialized():
+    """A JAX that could never join other hosts is refused too."""
+    if sys.platform == "win32":
+        raise InputError("JAX cannot join hosts on Windows. Run podrace in WSL2.")
+    with _inside_jax():
+        from jax._src import xla_bridge
+
+        started = xla_bridge.backends_are_initialized() or jax.distributed.is_initialized()
+    if started:
         raise InputError(
             "this process has already used JAX, and hosts must meet before that. Train in a new "
             "process, before anything else in it uses JAX."
@@ -27,30 +36,45 @@ def join_devices(peers: Peers) -> None:
     """Each host listens only on the address at which the others have reached it."""
     host = f"[{peers.address}]" if ":" in peers.address else peers.address
     offers = peers.gather(f"{host}:{_free_port(peers.address)}")
-    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
-    jax.config.update("jax_enable_recoverability", True)
-    jax.config.update("jax_check_proxy_envs", False)
-    jax.distributed.initialize(
-        offers[0],
-        len(offers),
-        peers.rank,
-        cluster_detection_method="deactivate",  # Which would ask cloud metadata servers.
-        coordinator_bind_address=offers[0],
-        heartbeat_timeout_seconds=_NEVER_S,
-    )
-    client: Any = distributed.global_state.client
-    gloo = _jax.make_gloo_tcp_collectives(client, hostname=peers.address)
-    xla_bridge.register_backend_factory(
-        "cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False
-    )
+    with _inside_jax():
+        from jax._src.distributed import global_state
+        from jax._src.xla_bridge import make_cpu_client
+        from jaxlib._jax import make_gloo_tcp_collectives
+
+        jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+        jax.config.update("jax_enable_recoverability", True)
+        jax.config.update("jax_check_proxy_envs", False)
+        jax.distributed.initialize(
+            offers[0],
+            len(offers),
+            peers.rank,
+            cluster_detection_method="deactivate",  # Which would ask cloud metadata servers.
+            coordinator_bind_address=offers[0],
+            heartbeat_timeout_seconds=_NEVER_S,
+        )
+        client: Any = global_state.client
+        gloo = make_gloo_tcp_collectives(client, hostname=peers.address)
+        register_backend_factory("cpu", lambda: make_cpu_client(gloo), fail_quietly=False)
 
 
 def part() -> None:
     """Leave JAX's connections to end with the process. Closing them would wait for every host."""
-    state = distributed.global_state
-    for connection in (state.client, state.service):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
-    state.client = state.service = None
+    with suppress(InputError), _inside_jax():
+        from jax._src.distributed import global_state as state
+
+        for connection in (state.client, state.service):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+        state.client = state.service = None
+
+
+@contextmanager
+def _inside_jax() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, ImportError, TypeError) as error:
+        raise InputError(
+            f"JAX {jax.__version__} has changed how hosts join ({error}). Install JAX 0.10 to 0.12."
+        ) from None
 
 
 def _free_port(address: str) -> int:

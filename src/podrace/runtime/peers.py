@@ -144,8 +144,9 @@ def admit(server: socket.socket, post: Post, hosts: int, wait_s: float, silence_
     """Wait for every follower. Nothing is unpickled from one that lacks the secret."""
     lines: dict[int, Connection] = {}
 
-    def greet(line: Connection) -> None:
+    def greet(link: socket.socket) -> None:
         with contextlib.suppress(AuthenticationError, EOFError, OSError, ValueError):
+            line = _as_line(link)  # On macOS this fails if the caller has hung up.
             deliver_challenge(line, _key(post))
             answer_challenge(line, _key(post))
             if 0 < (rank := int(line.recv_bytes(16))) < hosts:
@@ -159,8 +160,8 @@ def admit(server: socket.socket, post: Post, hosts: int, wait_s: float, silence_
                 f"host {', '.join(missing)} did not join in {wait_s:g} s. If it is only slow, "
                 "raise layout.start_timeout_s."
             )
-        with contextlib.suppress(TimeoutError):
-            Peers._spawn(greet, _as_line(server.accept()[0]))
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            Peers._spawn(greet, server.accept()[0])
     return Peers(0, lines, server.getsockname()[0], silence_s)
 
 

@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from podrace.config.cluster import LOCAL, split_address
@@ -16,7 +16,7 @@ from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, import_extra
 from podrace.core.machine import available_memory, usable_cpus
 from podrace.envs.workers.reaper import environment
-from podrace.runtime.cluster.node import PINNED, LocalNode
+from podrace.runtime.cluster.node import PINNED, UNKNOWN_RAY, LocalNode
 
 _ANSWER_S = 15.0
 _GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -82,7 +82,9 @@ def _greet(address: str, timeout_s: float) -> bool:
         with socket.create_connection(split_address(address), timeout_s) as line:
             if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
                 line.sendall(_GREETING)
-                if line.recv(4, socket.MSG_WAITALL)[3:] != b"\x04":
+                with line.makefile("rb") as stream:
+                    frame_type = stream.read(4)[3:]
+                if frame_type != b"\x04":
                     raise InputError(f"what answers at {address} is not a Ray cluster. {advice}")
             return ipaddress.ip_address(line.getpeername()[0]).is_loopback
     except OSError as error:
@@ -92,17 +94,31 @@ def _greet(address: str, timeout_s: float) -> bool:
 
 def _attach(ray: Any, address: str, here: bool) -> None:
     """Ray takes over SIGTERM and uncaught exceptions, which are given back."""
-    constants = ray._private.ray_constants
-    before = signal.getsignal(signal.SIGTERM), sys.excepthook, constants.ENABLE_RAY_CLUSTER
+    before = signal.getsignal(signal.SIGTERM), sys.excepthook
     try:
-        constants.ENABLE_RAY_CLUSTER &= not here  # In case Ray was imported before it was pinned.
-        ray.init(address, logging_level=logging.ERROR)
+        with _on_loopback(ray) if here else nullcontext():
+            ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"the cluster at {address} cannot be joined. Run podrace on one of its nodes, with "
             f"the same Python, Ray and token. Ray says: {error.__cause__ or error}"
         ) from None
     finally:
-        handler, sys.excepthook, constants.ENABLE_RAY_CLUSTER = before
+        handler, sys.excepthook = before
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _on_loopback(ray: Any) -> Iterator[None]:
+    """Ray reads the variable that pins it only once, and may have been imported before."""
+    try:
+        constants = ray._private.ray_constants
+        before = constants.ENABLE_RAY_CLUSTER
+    except AttributeError:
+        raise InputError(UNKNOWN_RAY) from None
+    constants.ENABLE_RAY_CLUSTER = False
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before

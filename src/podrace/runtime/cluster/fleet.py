@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from podrace.config.schema import LayoutConfig
-from podrace.core.errors import PodraceError, WorkerLost
+from podrace.core.errors import EnvError, OutOfRestarts, PodraceError, WorkerLost
 from podrace.core.restarts import RestartBudget
 from podrace.envs.guard import Cancelled
 from podrace.runtime.cluster.connection import Cluster, Node
@@ -87,6 +87,12 @@ class Fleet:
                 self._failed_at |= {berth.node.id: now} if with_node else {}
         self._dismiss([berth], 0.0, wait_s=0.0 if with_node else 10.0)
         return self.start(berth.name, berth.workers)
+
+    def settle(self, berth: Berth) -> None:
+        """Charge the run with the restarts of a round that the actor has had to give up."""
+        with contextlib.suppress(OutOfRestarts, WorkerLost):
+            for failure in self.call(berth, "failures"):
+                self._budget.spend(EnvError(failure))
 
     def stop(self, grace_s: float) -> list[str]:
         """Close the envs, and return what went wrong in doing so."""

@@ -24,6 +24,7 @@ PINNED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+UNKNOWN_RAY = "This version of Ray cannot be kept to loopback. Install Ray 2.61."
 _WORKERS = dict.fromkeys(
     ("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver", "RAY_worker_niceness"), "0"
 )
@@ -77,7 +78,7 @@ def _start(cpus: int, joining: str, folder: str) -> str:
             """Start nothing."""
 
     if not hasattr(Node, "start_api_server"):
-        raise SystemExit("This version of Ray cannot be kept to loopback. Install Ray 2.61.")
+        raise AttributeError("its Node has no start_api_server")
     ensure_token_if_auth_enabled(create_token_if_missing=True)  # As `ray.init` does.
     # Counts of 0 forestall detection, which on finding a TPU asks Google's metadata server.
     accelerators = dict.fromkeys(get_all_accelerator_resource_names() - {"GPU"}, 0)
@@ -100,13 +101,15 @@ def _start(cpus: int, joining: str, folder: str) -> str:
 def _serve(cpus: int, joining: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     # Ray's sockets are in this folder, and a socket's path may have only about 100 bytes.
-    roomy = len(tempfile.gettempdir()) < 20 or not Path("/tmp").is_dir()
+    roomy = len(tempfile.gettempdir()) < 20 or os.name == "nt" or not Path("/tmp").is_dir()
     folder = tempfile.mkdtemp(prefix="podrace-", dir=None if roomy else "/tmp")
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
         print(_start(cpus, joining, folder), file=answer, flush=True)
         sys.stdin.buffer.read()
+    except (AttributeError, ImportError, TypeError) as error:  # Ray's insides have changed.
+        raise SystemExit(f"{UNKNOWN_RAY} ({error})") from None
     finally:
         started = psutil.Process().children(recursive=True)
         for process in started:

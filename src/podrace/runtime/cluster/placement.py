@@ -5,7 +5,7 @@ import pickle
 from functools import partial
 from time import perf_counter
 
-from podrace.core.errors import EnvError, WorkerLost
+from podrace.core.errors import EnvError, OutOfRestarts, WorkerLost
 from podrace.core.learner import Version
 from podrace.core.lessons import Samplers
 from podrace.core.restarts import is_curable
@@ -79,6 +79,9 @@ class _Lane:
                 break
             except WorkerLost as lost:
                 self._renew(lost, version.lesson.samplers)
+            except OutOfRestarts:
+                self._placement.fleet.settle(self._berth)
+                raise
         arrived = perf_counter()
         (collected, *accounts), left = pickle.loads(answer)
         self._behind_s = min(self._behind_s, arrived - left)

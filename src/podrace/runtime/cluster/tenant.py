@@ -59,6 +59,9 @@ class Tenant:
         collected = self._groups.harvest(version)
         return np.frombuffer(pickle.dumps((collected, perf_counter()), protocol=5), np.uint8)
 
+    def failures(self) -> list[str]:
+        return self._groups.failures()
+
     def close(self) -> None:
         self._groups.close()
 
@@ -97,9 +100,12 @@ class _WithEnvWorkers:
     def harvest(self, version: Version) -> Harvest:
         collected, actors, env_workers = self._relay.play(version)
         first = self._orders.job.groups[0].start
-        untold = (Restart(first, failure) for failure in self._budget.fetch())
+        untold = (Restart(first, failure) for failure in self.failures())
         collected = replace(collected, restarts=(*collected.restarts, *untold))
         return Harvest(collected, [*map(self._renumbered, actors)], env_workers)
+
+    def failures(self) -> list[str]:
+        return self._budget.fetch()
 
     def close(self) -> None:
         try:

@@ -74,6 +74,9 @@ class Warden:
     def harvest(self, outline: bytes, *pieces: Any) -> Answer:
         return self._call("harvest", outline, pieces)
 
+    def failures(self) -> Answer:
+        return self._call("failures")
+
     def close(self, grace_s: float) -> list[str]:
         """Returns what went wrong in closing the envs."""
         try:
@@ -84,6 +87,7 @@ class Warden:
             return []
         finally:
             self._reaper.close()
+            os.chdir(self._folder.parent)  # Windows keeps a folder that a process is in.
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _call(self, *request: Any) -> Answer:
