@@ -1,11 +1,23 @@
 """Turns sampled actions into the ones that an env takes: offsets, bounds, shapes and types."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
+
+
+class _Part(NamedTuple):
+    """One leaf of an action. Its arrays have a leading axis of one row."""
+
+    leaf: Leaf
+    columns: slice
+    shifted: bool
+    centre: Array
+    scale: Array
+    low: Array
+    high: Array
 
 
 class ActionDecoder:
@@ -16,41 +28,42 @@ class ActionDecoder:
     """
 
     def __init__(self, spec: RoleSpec) -> None:
-        self._leaves: list[tuple[Leaf, slice, tuple[Array, Array] | None]] = []
-        discrete, continuous = 0, len(spec.choices)
+        self._parts: list[_Part] = []
+        starts = {False: 0, True: len(spec.choices)}
         for leaf in spec.action:
-            if leaf.kind == "box":
-                columns, continuous = (
-                    slice(continuous, continuous + leaf.size),
-                    continuous + leaf.size,
-                )
-                self._leaves.append((leaf, columns, centre_and_scale(leaf)))
-            else:
-                columns, discrete = slice(discrete, discrete + leaf.size), discrete + leaf.size
-                self._leaves.append((leaf, columns, None))
+            box = leaf.kind == "box"
+            columns, starts[box] = (
+                slice(starts[box], starts[box] + leaf.size),
+                starts[box] + leaf.size,
+            )
+            centre, scale = centre_and_scale(leaf) if box else (leaf.low, np.ones(leaf.shape))
+            rows = (it[None] for it in (centre, scale, leaf.low, leaf.high))
+            self._parts.append(_Part(leaf, columns, bool(centre.any()), *rows))
 
     def __call__(self, sampled: Any, usable: Callable[[Any], Any] = np.dtype) -> Arrays:
         """`sampled` may be JAX's, inside a program. Then `usable` gives the types that it has."""
-        xp, actions = sampled.__array_namespace__(), {}
-        for leaf, columns, scaling in self._leaves:
+        actions = {}
+        for leaf, columns, shifted, centre, scale, low, high in self._parts:
             values = sampled[:, columns].reshape(-1, *leaf.shape)
-            if scaling is None:
-                values = values + leaf.low[None]
-            else:
-                values = scaling[0][None] + scaling[1][None] * values
+            if leaf.kind == "box":
+                xp = np if type(values) is np.ndarray else values.__array_namespace__()
+                values = centre + scale * values
                 values = values if leaf.dtype.kind == "f" else xp.round(values)
-                values = xp.minimum(xp.maximum(values, leaf.low[None]), leaf.high[None])
+                values = xp.minimum(xp.maximum(values, low), high)
+            elif shifted:
+                values = values + centre
             actions[leaf.name] = values.astype(usable(leaf.dtype))
         return actions
 
     def encode(self, actions: Arrays) -> Array:
         """Return the sampled actions that would give these."""
         rows = len(next(iter(actions.values())))
-        sampled = np.zeros((rows, sum(leaf.size for leaf, _, _ in self._leaves)))
-        for leaf, columns, scaling in self._leaves:
-            centre, scale = scaling or (leaf.low, np.ones(()))
-            values = (actions[leaf.name] - centre[None]) / np.where(scale > 0, scale, 1.0)
-            sampled[:, columns] = values.reshape(rows, -1)
+        sampled = np.zeros((rows, sum(part.leaf.size for part in self._parts)))
+        for part in self._parts:
+            values = (actions[part.leaf.name] - part.centre) / np.where(
+                part.scale > 0, part.scale, 1
+            )
+            sampled[:, part.columns] = values.reshape(rows, -1)
         return sampled
 
 

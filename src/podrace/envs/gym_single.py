@@ -49,7 +49,7 @@ class SingleEnvs:
     def step(self, actions: Actions) -> Step:
         spec, cells, first = self._spec, self._cells, self._first
         batch = spec.empty(self.num_envs)
-        rewards = np.zeros(self.num_envs)
+        earned = [0.0] * self.num_envs
         endings: list[tuple[int, bool, list[float]]] = []
         final: Arrays = {}
         failed: Failures = {}
@@ -64,7 +64,7 @@ class SingleEnvs:
                     obs, reward, terminated, truncated, info = result
                 except (TypeError, ValueError):
                     raise ContractError(STEP_RESULT) from None
-                rewards[row] = reward if isinstance(reward, float) else reward_number(reward)
+                earned[row] = reward if isinstance(reward, float) else reward_number(reward)
                 if terminated or truncated:
                     final = final or spec.empty(self.num_envs)
                     spec.observation.write(final, row, obs)
@@ -85,7 +85,7 @@ class SingleEnvs:
             except (Exception, SystemExit) as error:
                 failed[row] = self._reviver.excuse(error)
 
-        ended = None
+        ended, rewards = None, np.array(earned)
         if endings:
             rows, terminations, statistics = map(np.array, zip(*endings, strict=True))
             ended = Ended(
@@ -156,13 +156,15 @@ class SingleEnvs:
         batch[MASK][row] = self._spec.flatten_mask(mask)
 
 
+_MAPPINGS = dict, Mapping
+"""The first is many times quicker to test for."""
 STEP_RESULT = "step must return five values: observation, reward, terminated, truncated and info"
 RESET_RESULT = "reset must return two values: an observation and an info dict"
 
 
 def _reset(env: gymnasium.Env[Any, Any], **seed: Any) -> tuple[Any, dict[str, Any]]:
     result = env.reset(**seed)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], _MAPPINGS)):
         raise ContractError(RESET_RESULT)
     return result
 

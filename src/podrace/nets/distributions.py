@@ -145,10 +145,9 @@ def _pad(choices: tuple[int, ...], flat: Array) -> Array:
 def draw_noise(spec: spaces.RoleSpec, rows: int, rng: np.random.Generator | None) -> spaces.Array:
     """Draw on the host, so that a seed gives the same noise on every device. No `rng`, no noise."""
     gumbels = len(spec.choices) * max(spec.choices, default=1)
-    noise = np.zeros((rows, gumbels + spec.continuous), np.float32)
-    if rng is not None:
-        if gumbels:
-            noise[:, :gumbels] = rng.gumbel(size=(rows, gumbels))
-        if spec.continuous:
-            noise[:, gumbels:] = rng.standard_normal((rows, spec.continuous), np.float32)
-    return noise
+    if rng is None:
+        return np.zeros((rows, gumbels + spec.continuous), np.float32)
+    parts = [rng.gumbel(size=(rows, gumbels)).astype(np.float32)] if gumbels else []
+    if spec.continuous:
+        parts.append(rng.standard_normal((rows, spec.continuous), np.float32))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
