@@ -49,7 +49,7 @@ def arithmetic(x):
         jax.lax.stop_gradient(x) - x[0, 0, 0],
     )
     yield from (jnp.where((x <= 0.5) & ~(x == 0) | (x > 1), x, 7), (x > 0).sum(1), x.min((0, 2)))
-    yield from (jnp.linalg.norm(x), x.astype(bool), jnp.ones(2))
+    yield from (jnp.linalg.norm(x), x.astype(bool), jnp.ones(2), jnp.log2(x * x + 1))
 
 
 def movement(x):

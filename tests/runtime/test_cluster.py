@@ -15,7 +15,7 @@ import pytest
 
 import podrace
 from examples.fmu.build import COMPILER, build
-from podrace.core.errors import InputError
+from podrace.core.errors import InputError, OutOfRestarts, PodraceError
 from podrace.core.learner import Version
 from podrace.runtime.cluster.depot import Depot, assemble
 from podrace.runtime.cluster.fleet import Fleet
@@ -204,6 +204,34 @@ def test_a_hang_on_a_node_meets_the_deadline(head, lottery, inference):
     )
     assert (run.summary["status"], run.summary["restarts"]) == ("finished", 1)
     assert "Worker 0 hung for 5 s in step" in (run.path / "faults.log").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("inference", ["local", "central"])
+def test_the_round_that_spends_the_budget_has_its_restarts_logged(head, inference):
+    kwargs = {
+        "fault": "raise",
+        "victim": None,
+        "only_with": str(Path("run/summary.json").resolve()),
+    }
+    with pytest.raises(OutOfRestarts, match=r"(?s)max_restarts is 3.*planted$"):
+        train(
+            {"id": "tests.support.mortal:Mortal", "kwargs": kwargs},
+            run_dir="run",
+            layout={"cluster": head.address, "workers": 1, "inference": inference},
+            faults={"max_restarts": 3},
+            stop={"steps": 10**5},
+        )
+    assert podrace.Run("run").summary["restarts"] == 3
+    assert Path("run/faults.log").read_text().count("--- Restart") == 3
+
+
+def test_a_ray_whose_insides_have_changed_is_refused_in_a_line(tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(PodraceError, match=r"Install Ray 2\.61") as refusal:
+        LocalNode(1)
+    assert "Traceback" not in str(refusal.value)
 
 
 @pytest.mark.long

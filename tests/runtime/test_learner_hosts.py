@@ -4,6 +4,7 @@ import signal
 import socket
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -12,7 +13,7 @@ import pytest
 import podrace
 from podrace.core.errors import InputError
 from podrace.runs.checkpoints import Shelf
-from podrace.runtime import launchers, peers
+from podrace.runtime import distributed, launchers, peers
 from podrace.runtime.launchers import Post
 from tests.support import finish, sparse, train, wait_until
 from tests.support.clusters import config_file, hosts, only_loopback
@@ -136,6 +137,18 @@ def test_every_host_refuses_what_cannot_be_shared(tmp_path, env, algorithm, comp
 def test_an_algorithm_that_cannot_be_averaged_is_refused():
     with pytest.raises(InputError, match="pg learns on one host"):
         train("CartPole-v1", algorithm={"name": "pg"}, layout={"learners": 2})
+
+
+def test_a_jax_whose_insides_have_changed_is_refused(monkeypatch):
+    monkeypatch.delattr("jax._src.xla_bridge.backends_are_initialized")
+    with pytest.raises(InputError, match="changed how hosts join"):
+        train("CartPole-v1", layout={"learners": 2})
+
+
+def test_hosts_on_windows_are_sent_to_wsl(monkeypatch):
+    monkeypatch.setattr(distributed, "sys", SimpleNamespace(platform="win32"))
+    with pytest.raises(InputError, match="WSL2"):
+        train("CartPole-v1", layout={"learners": 2})
 
 
 @pytest.mark.parametrize(

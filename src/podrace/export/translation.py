@@ -44,6 +44,7 @@ _ELEMENTWISE: dict[str, Callable[..., Rows]] = {
     "erfc": lambda x: 1 - x.op("Erf"),
     "expm1": lambda x: x.op("Exp") - 1,
     "log1p": lambda x: (x + 1).op("Log"),
+    "log2": lambda x: x.op("Log") * math.log2(math.e),
     "is_finite": lambda x: _less(x.op("Abs"), math.inf),
     "lt": _less,
     "gt": lambda a, b: _less(b, a),

@@ -20,7 +20,7 @@ _NEVER_S = 10**7
 def refuse_if_started() -> None:
     """A JAX that could never join other hosts is refused too."""
     if sys.platform == "win32":
-        raise InputError("JAX cannot join hosts on Windows. Run podrace in WSL2.")
+        raise InputError("on Windows JAX cannot join hosts. Use WSL2, or drop layout.learners.")
     with _inside_jax():
         from jax._src import xla_bridge
 
@@ -73,7 +73,8 @@ def _inside_jax() -> Iterator[None]:
         yield
     except (AttributeError, ImportError, TypeError) as error:
         raise InputError(
-            f"JAX {jax.__version__} has changed how hosts join ({error}). Install JAX 0.10 to 0.12."
+            f"JAX {jax.__version__} has changed how hosts join ({error}). For layout.learners, "
+            "install JAX 0.10 to 0.12."
         ) from None
 
 
