@@ -7,6 +7,7 @@ from benchmarks.harness import ROOT
 
 TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play", "unity"
 ADVICE = "predictions", "watching", "guides", "tuning"
+OTHERS = "growth", "scores", "games", "signals", "cluster", "fmu", "sac", "faults", "soak"
 
-for name in (*TIMED, *ADVICE, "scores", "games", "signals", "cluster", "fmu", "sac"):
+for name in (*TIMED, *ADVICE, *OTHERS):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

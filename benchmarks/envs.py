@@ -87,3 +87,28 @@ class Chorus:
         time.sleep(0.001)
         rewards = dict.fromkeys(actions, float(actions == self._notes))
         return self._notes, rewards, {"__all__": True}, {"__all__": False}, {}
+
+
+class Crowd:
+    """Each of many agents is paid for the sign of what it sees. An episode has 20 steps."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (8,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, agents: int) -> None:
+        self.possible_agents = [f"agent_{i}" for i in range(agents)]
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
+        self._rng, self._left = self._rng if seed is None else np.random.default_rng(seed), 20
+        return self._look(), {}
+
+    def step(self, actions: dict) -> tuple[dict, ...]:
+        rewards = {name: float(it == (self._seen[name][0] > 0)) for name, it in actions.items()}
+        self._left -= 1
+        return self._look(), rewards, {"__all__": not self._left}, {"__all__": False}, {}
+
+    def _look(self) -> dict:
+        rows = self._rng.standard_normal((len(self.possible_agents), 8), np.float32)
+        self._seen = dict(zip(self.possible_agents, rows, strict=True))
+        return self._seen

@@ -13,8 +13,8 @@ from podrace.core.demonstrations import Demonstrations
 from podrace.core.learner import Clock, digest
 from podrace.core.seeding import Streams
 from podrace.core.transitions import Transitions
+from podrace.nets.inference import Inference
 from podrace.nets.model import Blueprint
-from podrace.nets.policy import Policy
 from tests.support.envs import box
 from tests.support.exports import gym_spec
 
@@ -39,7 +39,7 @@ def test_an_expert_is_imitated(section):
     demos = dict.fromkeys(own, Demonstrations(SPEC, CUE, EXPERT, zero, over, over))
     place = ROWS, 1, Streams(0), jax.devices()[:1], ROWS * ROUNDS
     setup = LearnerSetup(BLUEPRINT, settings, *place, demos=demos)
-    sac, policy = SAC(setup), Policy(BLUEPRINT)
+    sac, policy = SAC(setup), Inference(BLUEPRINT)
 
     for number in range(ROUNDS):
         acted = policy.decide(CUE, rng)[:2]

@@ -11,7 +11,7 @@ import pytest
 import podrace
 from podrace.algorithms.sharding import Learners
 from podrace.config.devices import DeviceLayout
-from podrace.nets.policy import Policy
+from podrace.nets.inference import Inference
 from podrace.runs.checkpoints import Shelf
 from podrace.runtime import devices
 from tests.support import train
@@ -53,7 +53,7 @@ def test_every_layout_uses_its_devices_and_learns_what_one_device_does(
     options = {"rollout": {"lag": 1}, "algorithm": {"learning_rate": 0.01}}
     expected = weights(train("Pendulum-v1", **options))
     acted, learned = set(), set()
-    decide, put_rows = Policy.decide, Learners.put_rows
+    decide, put_rows = Inference.decide, Learners.put_rows
 
     def spy_on_acting(policy, *args):
         acted.update(device.id for device in policy.leaves[0].devices())
@@ -66,7 +66,7 @@ def test_every_layout_uses_its_devices_and_learns_what_one_device_does(
             learned.add(shard.device.id)
         return placed
 
-    monkeypatch.setattr(Policy, "decide", spy_on_acting)
+    monkeypatch.setattr(Inference, "decide", spy_on_acting)
     monkeypatch.setattr(Learners, "put_rows", spy_on_learning)
 
     run = train("Pendulum-v1", layout={"devices": text, **layout}, **options)

@@ -10,7 +10,7 @@ from podrace.core.learner import Version
 from podrace.core.lineup import LIVE, Effort
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.steps import Agents, Deciding, Ended, select
-from podrace.nets.policy import Policy
+from podrace.nets.inference import Inference
 from podrace.runtime.bookkeeper import Bookkeeper
 from podrace.runtime.huddle import Huddle
 from podrace.runtime.policies import Policies
@@ -44,7 +44,7 @@ class Cast:
         self._state_size = stage.policies.roster.network(role).state_size
         self._view = stage.policies.roster.team_view(role, spec)
         self._recalls: dict[int, Recall] = {}
-        self._frozen: dict[int, Policy | Script] = {}
+        self._frozen: dict[int, Inference | Script] = {}
         self._learning_teams: frozenset[int] | None = None
         self._usual_rows = 0
         self.begin(version, 0)
@@ -130,7 +130,7 @@ class Cast:
         self.effort[key] = effort.plus(len(action), perf_counter() - started)
         return action
 
-    def _player(self, controller: int) -> Policy | Script:
+    def _player(self, controller: int) -> Inference | Script:
         if controller in (LEARNING, LIVE):
             return self._live
         if controller not in self._frozen:

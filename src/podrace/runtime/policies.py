@@ -8,8 +8,8 @@ from podrace.core.learner import Version
 from podrace.core.lineup import Player, Scripted
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.spans import span
+from podrace.nets.inference import Inference
 from podrace.nets.model import Blueprint
-from podrace.nets.policy import Policy
 from podrace.runtime.roster import Roster
 from podrace.runtime.scripts import Script
 
@@ -19,28 +19,28 @@ class Policies:
 
     def __init__(self, roster: Roster, seed: int) -> None:
         self.roster, self._seed = roster, seed
-        self._initial: list[tuple[str, Any, Policy]] = []
-        self._ready: WeakValueDictionary[tuple[str, int, Any], Policy] = WeakValueDictionary()
+        self._initial: list[tuple[str, Any, Inference]] = []
+        self._ready: WeakValueDictionary[tuple[str, int, Any], Inference] = WeakValueDictionary()
         self._lock = threading.Lock()
 
-    def live(self, role: str, spec: RoleSpec, version: Version, device: Any) -> Policy:
+    def live(self, role: str, spec: RoleSpec, version: Version, device: Any) -> Inference:
         return self._get(role, spec, self.roster.network(role), version.weights.get(role), device)
 
-    def frozen(self, role: str, spec: RoleSpec, player: Player, device: Any) -> Policy | Script:
+    def frozen(self, role: str, spec: RoleSpec, player: Player, device: Any) -> Inference | Script:
         if isinstance(player, Scripted):
             return Script(role, spec, player)
         return self._get(role, spec, player.network, player.weights, device)
 
     def _get(
         self, role: str, spec: RoleSpec, network: Any, weights: Arrays | None, device: Any
-    ) -> Policy:
+    ) -> Inference:
         with self._lock, span("transfer"):
             # A policy keeps its weights alive, so no others can have their id.
             policy = self._ready.get(key := (role, id(weights), device))
             if policy is None:
                 initial = next((p for r, n, p in self._initial if r == role and n == network), None)
                 if initial is None:
-                    initial = Policy(Blueprint(role, spec, network, self._seed))
+                    initial = Inference(Blueprint(role, spec, network, self._seed))
                     self._initial.append((role, network, initial))
                 policy = self._ready[key] = initial.with_weights(weights, device)
             return policy

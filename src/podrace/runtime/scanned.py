@@ -17,7 +17,7 @@ from podrace.core.validation import find_fault, find_non_finite
 from podrace.envs.jax_envs.adapter import JaxEnvs
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import draw_noise
-from podrace.nets.policy import Policy
+from podrace.nets.inference import Inference
 from podrace.runtime.actor import bad_data
 from podrace.runtime.job import Job
 from podrace.runtime.policies import Policies
@@ -60,7 +60,7 @@ class ScannedActor:
         with span("record"):
             return self._record(version.number, *played)
 
-    def _trace(self, policy: Policy, leaves: Any, carry: Any, noise: jax.Array) -> Any:
+    def _trace(self, policy: Inference, leaves: Any, carry: Any, noise: jax.Array) -> Any:
         def step(carry: Any, noise: jax.Array) -> Any:
             worlds, obs = carry
             action, log_prob, state = policy.trace_decision(leaves, obs, noise)
