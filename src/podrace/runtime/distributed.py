@@ -39,7 +39,7 @@ def join_devices(peers: Peers) -> None:
     with _inside_jax():
         from jax._src.distributed import global_state
         from jax._src.xla_bridge import make_cpu_client
-        from jaxlib._jax import make_gloo_tcp_collectives
+        from jaxlib import _jax
 
         jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
         jax.config.update("jax_enable_recoverability", True)
@@ -53,7 +53,7 @@ def join_devices(peers: Peers) -> None:
             heartbeat_timeout_seconds=_NEVER_S,
         )
         client: Any = global_state.client
-        gloo = make_gloo_tcp_collectives(client, hostname=peers.address)
+        gloo = _jax.make_gloo_tcp_collectives(client, hostname=peers.address)
         register_backend_factory("cpu", lambda: make_cpu_client(gloo), fail_quietly=False)
 
 
