@@ -35,7 +35,7 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
         rounds = [actor.collect(version, 13) for version in versions]
 
     (restart,) = [restart for played in rounds for restart in played.restarts]
-    assert "died of signal 9" in restart.reason
+    assert "was killed by signal SIGKILL" in restart.reason
     assert len(journal("reset")) == 2 + 1 + 2
     data = Transitions.concatenate([it.transitions["Counting"] for it in rounds]).mended()
     obs, after = data.obs["[0]"], data.next_obs()["[0]"]

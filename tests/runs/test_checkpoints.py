@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import podrace
-from podrace.runs import checkpoints
 from podrace.runs.checkpoints import Shelf
 from tests.support import finish, python, train
 
@@ -78,7 +77,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage):
 
 def test_a_newer_format_is_refused_not_misread(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        patch.setattr("podrace.runs.arrays.FORMAT_VERSION", 2)
         run = train("CartPole-v1")
     with pytest.raises(podrace.InputError, match="format version 2"):
         podrace.load(run.path)

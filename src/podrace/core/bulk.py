@@ -5,6 +5,7 @@ batch in flight occupies its own size and no more. The arrays are page-aligned, 
 use them on the CPU without a copy. Only Linux takes the pages back early.
 """
 
+import contextlib
 import math
 import mmap
 import sys
@@ -45,9 +46,9 @@ def move(source: Any, target: Any) -> None:
             first = offset + -offset % mmap.PAGESIZE
             length = (offset + len(piece) - first) // mmap.PAGESIZE * mmap.PAGESIZE
             if length > 0:
-                pages.madvise(
-                    mmap.MADV_REMOVE if pages.shared else mmap.MADV_DONTNEED, first, length
-                )
+                advice = mmap.MADV_REMOVE if pages.shared else mmap.MADV_DONTNEED
+                with contextlib.suppress(OSError):  # Locked memory, or a sandbox's kernel.
+                    pages.madvise(advice, first, length)
 
 
 def _address(buffer: Any) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from podrace.core.errors import ContractError
 from podrace.core.spaces import MASK, Array, Arrays, RoleSpec
@@ -37,12 +37,13 @@ class VectorEnvs:
         each = is_list or getattr(env.unwrapped, "seeds_each_env", False)
         seed: Any = list(seeds) if each else seeds[0]
         obs, info = env.reset(seed=seed)
-        owner: Any = env.unwrapped
-        has_method = hasattr(owner, gym_spaces.MASK_METHOD) or (
-            is_list and all(owner.call("has_wrapper_attr", gym_spaces.MASK_METHOD))
-        )
+        if not isinstance(info, Mapping):
+            raise ContractError(
+                f"info is a {type(info).__name__}, not a dict of arrays. Remove any DictInfoToList"
+            )
+        self._ask_masks = self._mask_method()
         self._spec, self._mask_source = gym_spaces.describe(
-            env.single_observation_space, env.single_action_space, info, has_method
+            env.single_observation_space, env.single_action_space, info, bool(self._ask_masks)
         )
         self.roles[SOLE_ROLE] = self._spec
         self._live = slice(None)
@@ -111,17 +112,23 @@ class VectorEnvs:
             return batch
         if source == "info" and MASK not in info and absent is not None and absent.all():
             return spec.empty(self.num_envs) | batch
-        owner: Any = self._env.unwrapped
-        if source != "method":
-            mask = gym_spaces.mask_in(obs if source == "observation" else info, source)
-        elif isinstance(owner, _LISTS_OF_ENVS):
-            mask = np.array([*map(spec.flatten_mask, owner.call(gym_spaces.MASK_METHOD))])
+        if source == "method":
+            mask = self._ask_masks()
         else:
-            mask = getattr(owner, gym_spaces.MASK_METHOD)()
-        if getattr(mask, "dtype", None) == np.dtype(object):
-            nothing = np.zeros(sum(spec.choices))
-            mask = np.array([nothing if one is None else spec.flatten_mask(one) for one in mask])
+            mask = _stacked(gym_spaces.mask_in(obs if source == "observation" else info, source))
         return batch | {MASK: spec.flatten_mask(mask, (self.num_envs,))}
+
+    def _mask_method(self) -> Any:
+        """Return the outermost layer's, or None. A vector wrapper passes no attribute on."""
+        layer: Any = self._env
+        name = gym_spaces.MASK_METHOD
+        while isinstance(layer, VectorWrapper) and not hasattr(layer, name):
+            layer = layer.env
+        if hasattr(layer, name):
+            return getattr(layer, name)
+        if isinstance(layer, _LISTS_OF_ENVS) and all(layer.call("has_wrapper_attr", name)):
+            return lambda: np.array([*map(self._spec.flatten_mask, layer.call(name))])
+        return None
 
     def _column(self, values: Any, dtype: type, name: str) -> Array:
         column: Array = np.array(values, dtype)
@@ -133,6 +140,25 @@ class VectorEnvs:
         live = self._live
         deciding = Deciding(self._index[live], self._slot[live], take(batch, live), rewards[live])
         return Step({SOLE_ROLE: Report(ended, deciding if len(deciding.env) else None)}, env_steps)
+
+
+def _stacked(mask: Any) -> Any:
+    """Gymnasium batches a dict by its keys, and keeps a list or a tuple as one object an env."""
+    if isinstance(mask, Mapping):
+        return {key: _stacked(part) for key, part in mask.items()}
+    if getattr(mask, "dtype", None) != np.dtype(object):
+        return mask
+    rows = [_flags(one) for one in mask]
+    width = max(map(len, rows))
+    if any(len(row) not in (0, width) for row in rows):
+        raise ContractError("the envs' action masks differ in size")
+    return np.array([row or [False] * width for row in rows], bool)
+
+
+def _flags(mask: Any) -> list[Any]:
+    if isinstance(mask, list | tuple):
+        return [flag for part in mask for flag in _flags(part)]
+    return [] if mask is None else np.ravel(mask).tolist()
 
 
 def _statistic(info: Mapping[str, Any], key: str, rows: Array) -> Array:

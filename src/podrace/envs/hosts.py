@@ -13,8 +13,9 @@ from typing import Any
 
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import EnvError
-from podrace.envs.pulse import CANCELLED, Pulse, Watchdog
+from podrace.envs.pulse import CANCELLED, Pulse
 from podrace.envs.source import EnvSource
+from podrace.envs.watchdog import Watchdog
 from podrace.envs.workers.process import Worker, stop_workers
 from podrace.envs.workers.reaper import Reaper
 

@@ -51,5 +51,7 @@ class Video:
                 self._writer.close()
                 if error is None:
                     self._partial.replace(self._path)
+        except PermissionError as refusal:  # On Windows, a player that shows the older one.
+            raise InputError(f"{self._path} cannot be written: {refusal.strerror}.") from None
         finally:
             self._partial.unlink(missing_ok=True)

@@ -1,21 +1,17 @@
 """Checkpoints: one safetensors file each, with the rest as JSON in its header. None runs code."""
 
-import hashlib
-import json
+import contextlib
 import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-import safetensors
-import safetensors.numpy
-
 from podrace.core.errors import InputError, suggest
 from podrace.core.learner import LearnerState, digest
-from podrace.core.spaces import Arrays, RoleSpec
-from podrace.runs.files import FORMAT_VERSION, check_version, write_atomically, writing
+from podrace.core.spaces import RoleSpec
+from podrace.runs.arrays import Damaged, read_arrays, under, write_arrays
+from podrace.runs.files import patiently, write_atomically, writing
 
 Kind = Literal["step", "best", "rule", "good"]
 """Why a checkpoint is kept: it is recent, it scored best, a rule asked, or an alarm names it."""
@@ -53,41 +49,6 @@ class Checkpoint:
                 + suggest(name or "", self.roles)
             )
         return name
-
-
-class Damaged(InputError):
-    """A checkpoint file is cut short or altered."""
-
-
-def _checksum(header: str, arrays: Arrays) -> str:
-    return hashlib.sha256((header + digest({"": arrays})).encode()).hexdigest()
-
-
-def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
-    arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
-    text = json.dumps({"format_version": FORMAT_VERSION, **header})
-    metadata = {"podrace": text, "sha256": _checksum(text, arrays)}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
-
-
-def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        header = json.loads(metadata["podrace"])
-    except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
-        raise Damaged(f"{path} is not a whole podrace {kind} ({error}).") from None
-    check_version(header, path)
-    if metadata.get("sha256") != _checksum(metadata["podrace"], arrays):
-        raise Damaged(f"{path} is damaged: its contents do not match its checksum.")
-    if (found := header.get("kind", "checkpoint")) != kind:
-        raise InputError(f"{path} is a {found}, not a {kind}.")
-    return header, arrays
-
-
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
@@ -144,7 +105,8 @@ class Shelf:
         write(path, checkpoint)
         others = [entry for entry in self.entries(kind) if entry.path != path]
         for entry in others[: max(0, len(others) - keep + 1)]:
-            entry.path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # Windows keeps an open one, until the next time.
+                entry.path.unlink()
         return path
 
     def set_aside_after(self, resumed: Path) -> None:
@@ -152,7 +114,7 @@ class Shelf:
         paths = [entry.path for entry in self.entries()]
         for path in paths[paths.index(resumed) + 1 :]:
             with writing(path):
-                path.replace(path.with_name(f"{path.name}.damaged"))
+                patiently(path.replace, path.with_name(f"{path.name}.damaged"))
 
     def keep_last_before(self, env_steps: int) -> Path | None:
         """Set aside for good the best checkpoint that is no later, or else the newest."""

@@ -3,8 +3,10 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ FORMAT_VERSION = 1
 """Of the summary, the logs and the checkpoints."""
 
 PARTIAL = ".partial"
+_PATIENCE_S = 10.0 if sys.platform == "win32" else 0.0
 
 
 @contextmanager
@@ -22,6 +25,18 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise PodraceError(f"{path} could not be written to: {error.strerror}.") from None
+
+
+def patiently(operation: Callable[..., Any], *args: Any) -> Any:
+    """Windows refuses a file for as long as a reader, a virus scanner or a rename has it open."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return operation(*args)
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(0.02)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -36,17 +51,27 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with writing(path):
             yield partial
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
+            with patiently(partial.open, "r+b") as file:
+                _sync(file.fileno())
+            patiently(partial.replace, path)
     finally:
-        partial.unlink(missing_ok=True)
-    if hasattr(os, "O_DIRECTORY"):
-        folder = os.open(path.parent, os.O_DIRECTORY)
+        with suppress(OSError):
+            partial.unlink()
+    with suppress(OSError):  # Windows opens no folder, and many a network drive syncs none.
+        folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
 
 
 def json_line(row: Mapping[str, Any]) -> str:

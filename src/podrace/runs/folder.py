@@ -14,10 +14,12 @@ import filelock
 
 from podrace.core.errors import InputError
 from podrace.runs import logs
-from podrace.runs.files import FORMAT_VERSION, PARTIAL, check_version, write_atomically
+from podrace.runs.files import FORMAT_VERSION, PARTIAL, check_version, patiently, write_atomically
 
 CONFIG, SUMMARY, LEAGUE, REPORT = "config.yaml", "summary.json", "league.json", "report.html"
 _LOCK = ".lock"
+_NOT_CONTENTS = _LOCK, ".DS_Store", "desktop.ini", "Thumbs.db"
+"""Finder and Explorer leave these in a folder that looks empty."""
 
 
 class Run:
@@ -56,7 +58,7 @@ class Run:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(patiently(path.read_bytes))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}.") from None
     check_version(stored if isinstance(stored, dict) else {}, path)
@@ -74,7 +76,8 @@ def refuse_if_used(path: Path) -> None:
             f"{path} already holds a run. Continue it with `podrace resume`, or choose another "
             "--run-dir."
         )
-    if path.exists() and (not path.is_dir() or any(p.name != _LOCK for p in path.iterdir())):
+    empty = path.is_dir() and all(it.name in _NOT_CONTENTS for it in path.iterdir())
+    if path.exists() and not empty:
         raise InputError(f"{path} exists and is not an empty folder. Choose another --run-dir.")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from podrace.core.demonstrations import COLUMNS, Demonstrations
 from podrace.core.spaces import Arrays, RoleSpec
-from podrace.runs.checkpoints import read_arrays, under, write_arrays
+from podrace.runs.arrays import read_arrays, under, write_arrays
 from podrace.runs.files import check_output
 
 _KIND = "recording"

@@ -26,15 +26,18 @@ FILE = f"{FOLDER}/replay.safetensors"
 
 
 class _Stored:
+    """It keeps no slice, which would keep the file mapped: Windows cannot replace such a file."""
+
     def __init__(self, file: Any, name: str) -> None:
-        self._rows = file.get_slice(name)
+        self._file, self._name = file, name
+        self._shape = file.get_slice(name).get_shape()
 
     def __len__(self) -> int:
-        return self._rows.get_shape()[0]
+        return self._shape[0]
 
     def __getitem__(self, rows: slice) -> Array:
-        shape = self._rows.get_shape()
-        return self._rows[rows] if all(shape) else np.zeros(shape)[rows]
+        whole = self._file.get_slice(self._name) if all(self._shape) else np.zeros(self._shape)
+        return whole[rows]
 
 
 def _checksum(column: Column) -> int:

@@ -1,6 +1,7 @@
 """What an FMU says of itself, and the refusal of one that cannot run here."""
 
 import math
+import re
 import zipfile
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -40,6 +41,16 @@ class Variable(NamedTuple):
         return self.type in ("Real", "Float32", "Float64")
 
     @property
+    def limits(self) -> tuple[float, float]:
+        """Its own, within those of an integer type, past which a value would wrap around."""
+        low, high = self.low, self.high
+        if match := re.fullmatch(r"(U?)Int(\d+|eger)", self.type):
+            count = 2 ** (32 if match[2] == "eger" else int(match[2]))
+            least = 0 if match[1] else -count // 2
+            low, high = max(low, least), min(high, least + count - 1)
+        return low, high
+
+    @property
     def bounded(self) -> bool:
         """Some tools write a type's own limits where there are none."""
         return 0 < self.high - self.low < (1e30 if self.real else 2**31 - 1)
@@ -70,13 +81,12 @@ def describe(archive: Archive) -> Description:
         raise InputError(f"{path} is not an FMU: it has no {_DESCRIPTION} at its top.{hint}")
     try:
         with zipfile.ZipFile(archive.open()) as files, files.open(str(_DESCRIPTION)) as file:
-            if (
-                next(etree.iterparse(file, ["start"], resolve_entities=False))[1].get("fmiVersion")
-                == "1.0"
-            ):
-                raise InputError(f"{path} is for FMI 1. {_EXPORT}")
+            root = etree.parse(file, etree.XMLParser(resolve_entities=False)).getroot()
+        if root.get("fmiVersion") == "1.0":
+            raise InputError(f"{path} is for FMI 1. {_EXPORT}")
         # Exporters often stray from the schema in ways that do no harm.
         model = fmpy.read_model_description(archive.open(), validate=False)
+        _add_unsigned_limits(model, root)
         description = _read(model) if model.coSimulation else None
     except InputError:
         raise
@@ -108,6 +118,14 @@ def _refuse_other_platforms(archive: Archive, description: Description) -> None:
         f"{archive.path} has binaries for {', '.join(theirs) or 'no platform'}, and this machine "
         f"is {ours}. {fix}"
     )
+
+
+def _add_unsigned_limits(model: Any, root: Any) -> None:
+    """FMPy reads the limits of every number but these."""
+    elements = {it.get("name"): it for it in root.iterfind("ModelVariables/*")}
+    for variable in model.modelVariables:
+        if variable.type.startswith("UInt"):
+            variable.min, variable.max = map(elements[variable.name].get, ("min", "max"))
 
 
 def _read(model: Any) -> Description:

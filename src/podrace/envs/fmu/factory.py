@@ -18,6 +18,10 @@ from podrace.envs.fmu.trial import try_out
 
 _sweep_once = functools.cache(sweep)
 """A new worker may be the successor of one that was killed."""
+_IDLE_CLOCK = (
+    "is an input clock, which podrace never ticks, so what it drives may never run. Export the "
+    "model with no clock among its inputs."
+)
 
 
 def read_fmu(resolved: Resolved) -> tuple[FmuOptions, Archive, Description]:
@@ -41,6 +45,9 @@ class Fmu(Factory):
         except OSError as error:
             raise InputError(f"{self._archive.path} could not be unpacked: {error}.") from None
         self.warnings = [("fmu_fallback", finding) for finding in self.verdict.findings]
+        for it in description.variables.values():
+            if (it.type, it.causality) == ("Clock", "input"):
+                self.warnings.append(("fmu_clock", f"{it.name!r} {_IDLE_CLOCK}"))
 
     def unknown_argument(self) -> str | None:
         """They have been checked."""

@@ -45,3 +45,5 @@ def _remove(path: Path, lock: FileLock) -> None:
         (path / _OWNED).unlink()
     lock.release(force=True)
     shutil.rmtree(path, ignore_errors=True)
+    with contextlib.suppress(OSError):  # Windows keeps a loaded library, for a later sweep to find.
+        (path / _OWNED).touch()

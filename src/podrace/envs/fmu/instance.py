@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ WARNING, DISCARD, ERROR, FATAL = 1, 2, 3, 4
 
 complaints: deque[str] = deque(maxlen=3)
 """The last warnings and errors that FMUs have logged in this process."""
+_loading = threading.Lock()
+"""FMPy changes the whole process's working folder while it loads a library."""
 
 
 def _log(status: int, message: bytes | None) -> None:
@@ -43,7 +46,7 @@ class Instance:
     def __init__(self, description: Description, folder: Path) -> None:
         self.fmi, self._description = description.fmi, description
         kind = fmi2.FMU2Slave if self.fmi == 2 else fmi3.FMU3Slave
-        with contextlib.chdir("."):  # FMPy stays in the library's folder if it fails to load.
+        with _loading, contextlib.chdir("."):  # It does not go back after a failure.
             self.fmu = kind(
                 guid=description.token,
                 modelIdentifier=description.identifier,
@@ -59,6 +62,7 @@ class Instance:
             self.fmu.instantiate(logMessage=lambda _, status, category, text: _log(status, text))
 
     def enter_initialization(self, stop_time: float | None) -> None:
+        self._flags[1].value = False  # A discarded step need not write it.
         times = self._description.tolerance, self._description.start_time, stop_time
         if self.fmi == 2:
             self.fmu.setupExperiment(*times)
@@ -83,7 +87,6 @@ class Instance:
         if self.fmu.component:
             getattr(self.fmu, f"fmi{self.fmi}FreeInstance")(self.fmu.component)
         self.fmu.component = None
-        self._flags[1].value = False
 
     def _asks_to_stop(self) -> bool:
         if self.fmi == 3:

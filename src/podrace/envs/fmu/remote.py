@@ -10,9 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from podrace.core.spans import ledger
+from podrace.envs.children import NO_CTRL_C, fate, kill_descendants
 from podrace.envs.fmu import host
 from podrace.envs.fmu.folders import Folder
 from podrace.envs.fmu.simulation import FmuError, Result, Simulation, Wiring
@@ -54,9 +53,7 @@ class Host:
 
     def kill(self) -> None:
         if self._process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    child.kill()
+            kill_descendants(self._process.pid)
             self._process.kill()
 
     def close(self) -> None:
@@ -82,6 +79,7 @@ class Host:
             stdout=subprocess.PIPE,
             cwd=self._work,
             env=os.environ | thread_limits() | {"PYTHONPATH": paths},
+            creationflags=NO_CTRL_C,
         )
 
 
@@ -109,7 +107,5 @@ class Remote:
 
 
 def _fate(status: int) -> str:
-    for known in signal.Signals:
-        if status in (-known, 128 + known):
-            return f"was killed by signal {known.name}"
-    return f"exited with status {status}"
+    """A host whose copy was killed exits as a shell would."""
+    return fate(128 - status if host.FORKS and 128 < status < 128 + signal.NSIG else status)

@@ -117,7 +117,7 @@ class _Binder:
         return [self._number(setting, variable, value) for value in values]
 
     def _number(self, setting: str, variable: Variable, value: Any) -> float:
-        allowed = Range(variable.low, variable.high, whole=not variable.real)
+        allowed = Range(*variable.limits, whole=not variable.real)
         try:
             number = allowed.convert(int(value) if isinstance(value, bool) else value)
         except ValueError as error:

@@ -21,6 +21,8 @@ def as_game(env: Any) -> Game | None:
     if hasattr(env, "agent_iter") and hasattr(env, "last"):
         return TurnBased(env)
     bases = {base.__name__ for base in type(env).__mro__}
+    if "turn_based_aec_to_parallel_wrapper" in bases:  # It asks every agent, and hears only one.
+        return TurnBased(env.aec_env)
     marks = ("possible_agents", "observation_spaces", "get_observation_space", "_agent_ids")
     if bases & {"ParallelEnv", "MultiAgentEnv"} or any(hasattr(env, mark) for mark in marks):
         return Simultaneous(env)
@@ -117,15 +119,19 @@ class TurnBased(_ByName):
 
     def reset(self, seed: int | None) -> News:
         self.env.reset(seed=seed)
+        self._unreported: dict[Name, float] = {}
         return self._advance()
 
     def step(self, actions: dict[Name, Any]) -> News:
         self.env.step(*actions.values())
+        # An env's own running sums may still hold what an agent has been told, so they will not do.
+        for agent, reward in self.env.rewards.items():
+            if reward:
+                self._unreported[agent] = self._unreported.get(agent, 0.0) + reward
         return self._advance()
 
     def unreported(self) -> Mapping[Name, float]:
-        waiting = self.env._cumulative_rewards
-        return {agent: waiting[agent] for agent in waiting if agent != self.env.agent_selection}
+        return self._unreported
 
     def _advance(self) -> News:
         env, rewards = self.env, {}
@@ -135,6 +141,7 @@ class TurnBased(_ByName):
             if agent in rewards:
                 raise ContractError(f"agent {agent!r} has ended, but step(None) did not remove it")
             obs, rewards[agent], terminated, truncated, info = env.last()
+            self._unreported.pop(agent, None)
             if not (terminated or truncated):
                 return News([(agent, obs, info or _NO_INFO)], ended, rewards)
             ended.append((agent, obs, info or _NO_INFO, bool(terminated)))

@@ -43,8 +43,9 @@ class PettingZoo(Factory):
         kind = "parallel" if self._id in zoo.parallel_registry else "aec"
         try:
             return zoo.make(kind, self._id, **(self.config.kwargs | request.render()))
-        except zoo.env_registry.exceptions.FailedToImport as error:
-            raise InputError(f"{self._id} needs another package: {error.__cause__}.") from None
+        except (zoo.env_registry.exceptions.FailedToImport, ImportError) as error:
+            reason = str(error.__cause__ or error).rstrip(".")
+            raise InputError(f"{self._id} needs another package: {reason}.") from None
 
 
 class OpenSpiel(Factory):

@@ -19,7 +19,7 @@ def find_executable(given: str, platform: str = sys.platform) -> Path:
         suffixes = (".exe",) if platform == "win32" else (".x86_64", ".x86")
         candidates = [Path(f"{bare}{suffix}") for suffix in suffixes]
         candidates += [bare, *(it for suffix in suffixes for it in sorted(bare.glob(f"*{suffix}")))]
-    playable = (it for it in candidates if not it.name.startswith("UnityCrashHandler"))
+    playable = (it for it in candidates if not it.name.startswith(("UnityCrashHandler", ".")))
     found = next((it for it in playable if it.is_file()), None)
     if found is None:
         hint = suggest(path.name, (it.name for it in path.parent.glob("*")))

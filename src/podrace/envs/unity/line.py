@@ -57,7 +57,7 @@ class Line:
                 self._server.request_call(self._queue, self._queue, _CALL)
                 return
             self._stop()
-            problem = os.strerror(errno.EADDRINUSE)
+            problem = "Address already in use"
         raise InputError(
             f"Port {port} cannot be listened on: {problem}. Stop the other trainer. For a build, "
             "choose another --base-port, or give none and free ports are found."

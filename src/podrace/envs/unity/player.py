@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from podrace.config.unity import UnityOptions
 from podrace.core.errors import ContractError, EnvError, InputError
+from podrace.envs.children import NO_CTRL_C, fate, kill_descendants, kill_group
 from podrace.envs.unity import messages
 from podrace.envs.unity.line import UNREADABLE, Line
 from podrace.envs.unity.messages import Message
@@ -85,8 +85,7 @@ class Player:
             self._waiting()
             naps += 1
             if self._process is not None and (status := self._process.poll()) is not None:
-                how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
-                raise self._lost(how)
+                raise self._lost(fate(status))
             if naps * _NAP_S >= self._options.timeout_wait:
                 raise self._lost(self._silence())
         if data == UNREADABLE:
@@ -126,9 +125,9 @@ class Player:
                     process.wait(min(_QUIT_S, self._options.timeout_wait))
         finally:
             if process is not None and process.poll() is None:
-                with contextlib.suppress(OSError, psutil.Error):
-                    if sys.platform != "win32":
-                        os.killpg(process.pid, signal.SIGKILL)
+                kill_descendants(process.pid)
+                kill_group(process.pid)
+                with contextlib.suppress(psutil.Error):
                     process.kill()
                 process.wait()
             self._line.close()
@@ -155,6 +154,7 @@ class Player:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
+                creationflags=NO_CTRL_C,
             )
         except OSError as error:
             raise InputError(f"{build} cannot be started: {error}.") from None

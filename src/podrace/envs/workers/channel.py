@@ -1,10 +1,13 @@
 """Messages between two processes: large arrays by shared memory, and the rest by a pipe."""
 
+import contextlib
 import os
 import pickle
+import socket
 import struct
 import sys
 import tempfile
+from collections.abc import Iterator
 from itertools import accumulate
 from multiprocessing import reduction
 from typing import Any
@@ -60,8 +63,9 @@ class Channel:
         header = _HEADER.pack(0 if descriptor is None else len(block), len(sizes))
         try:
             self.connection.send_bytes(header + struct.pack(f"<{len(sizes)}Q", *sizes) + body)
-            if descriptor is not None:
-                reduction.send_handle(self.connection, descriptor, None)
+            if sys.platform != "win32" and descriptor is not None:
+                with self._as_socket() as line:
+                    reduction.sendfds(line, [descriptor])
         finally:
             if descriptor is not None:
                 os.close(descriptor)
@@ -73,8 +77,9 @@ class Channel:
         sizes = struct.unpack_from(f"<{count}Q", data, _HEADER.size)
         *offsets, total = _offsets(sizes)
         block, huge = self._block, total >= _HUGE_BYTES
-        if new_size:
-            descriptor = reduction.recv_handle(self.connection)
+        if sys.platform != "win32" and new_size:
+            with self._as_socket() as line:
+                (descriptor,) = reduction.recvfds(line, 1)
             block = self._map(descriptor, new_size, huge)
             os.close(descriptor)
         views = [block[offset : offset + size] for offset, size in zip(offsets, sizes, strict=True)]
@@ -84,6 +89,16 @@ class Channel:
     def close(self) -> None:
         self.connection.close()
         self._block = memoryview(b"")
+
+    @contextlib.contextmanager
+    def _as_socket(self) -> Iterator[socket.socket]:
+        """Lend the pipe, to pass a descriptor over."""
+        with socket.socket(fileno=os.dup(self.connection.fileno())) as line:
+            line.setblocking(True)  # Or a program's default timeout would unblock the pipe too.
+            try:
+                yield line
+            except RuntimeError as error:  # The peer has gone, as macOS says it.
+                raise OSError(error) from None
 
     def _map(self, descriptor: int, size: int, for_one_message: bool) -> memoryview:
         pages = bulk.Pages(descriptor, size)

@@ -15,7 +15,9 @@ from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, PodraceError, WorkerLost
 from podrace.core.spans import Kind
 from podrace.envs import pulse as cells
-from podrace.envs.pulse import Phase, Pulse, Watchdog
+from podrace.envs.children import fate, kill_group
+from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.watchdog import Watchdog
 from podrace.envs.workers.channel import Channel
 from podrace.envs.workers.reaper import Reaper, environment
 from podrace.envs.workers.server import Reply, serve
@@ -30,7 +32,7 @@ THREAD_VARIABLES = (
 
 _WORKER_VARIABLES = {
     "JAX_PLATFORMS": "cpu",
-    "CUDA_VISIBLE_DEVICES": "",
+    "CUDA_VISIBLE_DEVICES": "-1" if sys.platform == "win32" else "",  # Windows drops an empty one.
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
 _SPAWN = multiprocessing.get_context("spawn")
@@ -56,6 +58,7 @@ class Worker:
         self, name: str, links: int, waiting: Kind, layout: LayoutConfig, reaper: Reaper
     ) -> None:
         self.name, self.waiting = name, waiting
+        self._reaper, self._family = reaper, os.urandom(8).hex()
         memory = _SPAWN.RawArray("q", cells.CELLS)
         self._pulse = Pulse(memory)
         self._pulse.enter(Phase.BUSY)
@@ -69,8 +72,8 @@ class Worker:
         self._process = _SPAWN.Process(
             target=serve, args=(name, theirs, memory, waiting), name=name
         )
-        variables = _WORKER_VARIABLES | thread_limits()
-        with _spawning, _signals_held(), _main_hidden(), reaper.marking(), environment(variables):
+        variables, marked = _WORKER_VARIABLES | thread_limits(), reaper.marking(self._family)
+        with _spawning, _signals_held(), _main_hidden(), marked, environment(variables):
             self._process.start()
         for connection in theirs:
             connection.close()
@@ -81,13 +84,12 @@ class Worker:
         self._pulse.cells[cells.CANCELLED] = 1
 
     def kill(self) -> None:
-        """End the process and all that its envs started."""
+        """End the process and its group."""
         with self._reaping:
             if self._last_status is not None:
                 return
-            if sys.platform != "win32" and self._process.pid is not None:
-                with contextlib.suppress(OSError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+            if self._process.pid is not None:
+                kill_group(self._process.pid)
             self._process.kill()
             self._process.join()
             self._last_status = self._process.exitcode
@@ -104,23 +106,23 @@ class Worker:
             self.kill()
 
     def failure(self) -> WorkerLost:
-        """Explain a broken pipe, and see that the others break too."""
+        """Explain a broken pipe, see that the others break too, and end what its envs started."""
         code = self._status(2.0)
         if self._hang is not None:
             what = self._hang
         elif code is None:
             what = f"stopped answering {self._pulse.where()}."
-        elif code >= 0:
-            what = f"exited with status {code} {self._pulse.where()}."
         else:
-            name = next((known.name for known in signal.Signals if known == -code), -code)
-            hint = " The system may have run out of memory." if name == "SIGKILL" else ""
-            what = f"was killed by signal {name} {self._pulse.where()}.{hint}"
+            hint = " The system may have run out of memory." * fate(code).endswith("SIGKILL")
+            what = f"{fate(code)} {self._pulse.where()}.{hint}"
         if note := self._pulse.note():
             what += f" Before that: {note}"
         with self._reaping:
             self._failure = self._failure or f"{self.name.capitalize()} {what}"
         self.kill()
+        self._reaper.end(
+            self._family
+        )  # A simulator outside its group may hold a port or a licence.
         return WorkerLost(self._failure)
 
     def _status(self, wait_s: float) -> int | None:

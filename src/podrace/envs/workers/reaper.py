@@ -41,8 +41,12 @@ class Reaper:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def marking(self) -> contextlib.AbstractContextManager[None]:
-        return environment({_MARK: self._token})
+    def marking(self, family: str = "") -> contextlib.AbstractContextManager[None]:
+        """Mark what is started inside the block. A `family` can be ended apart from the rest."""
+        return environment({_MARK: f"{self._token}/{family}/"})
+
+    def end(self, family: str) -> None:
+        _kill_marked(f"{self._token}/{family}/")
 
     def close(self) -> None:
         _kill_marked(self._token)
@@ -50,15 +54,18 @@ class Reaper:
         self._process.communicate()
 
 
-def _kill_marked(token: str) -> None:
+def _kill_marked(prefix: str) -> None:
     import psutil
 
     doomed = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
+            if process.pid == os.getpid() or not process.environ().get(_MARK, "").startswith(
+                prefix
+            ):
+                continue
             # Python's resource tracker serves the whole program, and exits with it.
-            marked = process.environ().get(_MARK) == token and process.pid != os.getpid()
-            if marked and "resource_tracker" not in " ".join(process.cmdline()):
+            if "resource_tracker" not in " ".join(process.cmdline()):
                 doomed += [process, *process.children(recursive=True)]
     for process in doomed:
         with contextlib.suppress(psutil.Error):

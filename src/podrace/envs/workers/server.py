@@ -16,6 +16,9 @@ from podrace.envs.guard import users_traceback
 from podrace.envs.pulse import NOTED, Phase, Pulse
 from podrace.envs.workers.channel import Channel
 
+_MOST_AWAITED = 60 if sys.platform == "win32" else sys.maxsize
+"""Windows waits for at most 64 handles at once, and Python needs some of those."""
+
 
 class Reply(NamedTuple):
     value: Any
@@ -49,7 +52,7 @@ def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> 
             pulse.enter(Phase.IDLE)
             asleep, several = perf_counter(), len(channels) > 1
             phase.turn(waiting)
-            ready = multiprocessing.connection.wait(list(channels)) if several else list(channels)
+            ready = _ready(list(channels)) if several else list(channels)
             connection = ready[0]
             channel = channels[connection] = channels.pop(connection)  # Last in line, next time.
             try:
@@ -70,6 +73,19 @@ def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> 
             del request, value
     hosted.clear()
     gc.freeze()  # Spares the exit a walk over every imported module.
+
+
+def _ready(connections: list[Any]) -> list[Any]:
+    """Wait for some that have a request. Where there are too many, they are polled in turn."""
+    wait = multiprocessing.connection.wait
+    if len(connections) <= _MOST_AWAITED:
+        return wait(connections)
+    timeout_s = 0.0
+    while True:
+        for start in range(0, len(connections), _MOST_AWAITED):
+            if ready := wait(connections[start : start + _MOST_AWAITED], timeout_s):
+                return ready
+        timeout_s = 0.001
 
 
 def _answer(
