@@ -43,15 +43,18 @@ def test_threads_that_load_libraries_leave_the_working_folder_as_it_was(fmus, mo
     load, entered = fmpy.fmi1.cdll.LoadLibrary, threading.Event()
 
     def slowly(path):
-        entered.set()
-        time.sleep(0.05)
+        if threading.current_thread() is first:
+            entered.set()
+            time.sleep(0.1)
+        else:
+            first.join()
         return load(path)
 
-    monkeypatch.setattr(fmpy.fmi1.cdll, "LoadLibrary", slowly)
     archive, before = Archive(fmus.two, 100), Path.cwd()
     description = describe(archive)
     with closing(Folder(archive)) as folder:
         first = threading.Thread(target=Instance, args=(description, folder.model))
+        monkeypatch.setattr(fmpy.fmi1.cdll, "LoadLibrary", slowly)
         first.start()
         entered.wait(120)
         Instance(description, folder.model)
