@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 from podrace.core.errors import InputError, suggest
 from podrace.core.learner import LearnerState, digest
 from podrace.core.spaces import RoleSpec
-from podrace.runs.arrays import Damaged, read_arrays, under, write_arrays
+from podrace.runs.arrays import Damaged as Damaged
+from podrace.runs.arrays import read_arrays, under, write_arrays
 from podrace.runs.files import patiently, write_atomically, writing
 
 Kind = Literal["step", "best", "rule", "good"]

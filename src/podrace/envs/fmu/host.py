@@ -21,10 +21,11 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What the model prints must not get among the replies.
-    while sys.platform != "win32" and FORKS and (child := os.fork()):
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if status != _AGAIN:
-            os._exit(status if status >= 0 else 128 - status)
+    if sys.platform == "linux":
+        while child := os.fork():
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            if status != _AGAIN:
+                os._exit(status if status >= 0 else 128 - status)
     renewing = _serve(requests, replies)
     if FORKS:
         ctypes.CDLL(None).fflush(None)
