@@ -1,5 +1,6 @@
 """Where FMPy, or Windows, does not do what one would suppose."""
 
+import os
 import shutil
 import threading
 import time
@@ -7,14 +8,17 @@ from contextlib import closing
 from pathlib import Path
 
 import fmpy.fmi1
+import psutil
 import pytest
 
 from podrace.core.errors import InputError
+from podrace.envs.fmu import remote
 from podrace.envs.fmu.archive import Archive
 from podrace.envs.fmu.description import describe
 from podrace.envs.fmu.folders import Folder, sweep
 from podrace.envs.fmu.instance import Instance
-from tests.support.fmus import altered
+from podrace.envs.fmu.simulation import FmuError
+from tests.support.fmus import Failure, altered
 
 
 def test_an_unsigned_variable_keeps_its_limits(fmus):
@@ -60,6 +64,20 @@ def test_threads_that_load_libraries_leave_the_working_folder_as_it_was(fmus, mo
         Instance(description, folder.model)
         first.join()
         assert Path.cwd() == before
+
+
+def test_with_no_fork_each_episode_still_gets_a_new_process(fmus, maker, monkeypatch):
+    make = maker(fmus.two, outputs=["pid"], reset="process")
+    monkeypatch.setattr(remote, "_FORKS", False)
+    env = make()
+    pids = [int(env.reset()[0][0]) for _ in range(2)]
+    assert psutil.Process(pids[1]).ppid() == os.getpid()
+    assert not psutil.pid_exists(pids[0])
+    env.set_parameters({"fail_at": 0.15, "fail_with": Failure.CRASH})
+    env.reset()
+    with pytest.raises(FmuError, match="was killed by signal SIG"):
+        for _ in range(3):
+            env.step([0.0])
 
 
 def test_a_folder_whose_library_is_still_loaded_goes_in_a_later_sweep(fmus, scratch, monkeypatch):

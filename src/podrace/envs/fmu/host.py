@@ -10,24 +10,24 @@ from typing import Any, BinaryIO
 
 from podrace.envs.fmu.simulation import FmuError
 
-FORKS = sys.platform == "linux"
-"""Whether a copy of this process does the work, so that a new process costs no imports."""
+FORK = "--fork"
+"""Has a copy of this process do the work, so that a new process costs no imports."""
 RENEW, _AGAIN = "renew", 75
 
 
-def main() -> None:
+def main(forks: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # The trainer alone answers these.
         signal.signal(number, signal.SIG_IGN)
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What the model prints must not get among the replies.
-    if sys.platform == "linux":
+    if sys.platform != "win32" and forks:
         while child := os.fork():
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
             if status != _AGAIN:
                 os._exit(status if status >= 0 else 128 - status)
     renewing = _serve(requests, replies)
-    if FORKS:
+    if forks:
         ctypes.CDLL(None).fflush(None)
         os._exit(_AGAIN if renewing else 0)
 
@@ -60,4 +60,4 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> bool:
 
 
 if __name__ == "__main__":
-    main()
+    main(FORK in sys.argv)

@@ -17,6 +17,9 @@ from podrace.envs.fmu.folders import Folder
 from podrace.envs.fmu.simulation import FmuError, Result, Simulation, Wiring
 from podrace.envs.workers.process import thread_limits
 
+_FORKS = sys.platform == "linux"
+"""Windows cannot, and the libraries of macOS do not survive it."""
+
 
 class Host:
     """A crash raises FmuError. A hang is for the caller's watchdog, which ends in `kill`."""
@@ -44,7 +47,7 @@ class Host:
 
     def renew(self) -> None:
         """Go on in a process that has never loaded the model."""
-        if host.FORKS and not self._busy:
+        if _FORKS and not self._busy:
             with contextlib.suppress(FmuError):
                 self.call(host.RENEW)
                 return
@@ -74,7 +77,7 @@ class Host:
         paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)
         self._busy = False
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", host.__name__],
+            [sys.executable, "-P", "-m", host.__name__, *[host.FORK] * _FORKS],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self._work,
@@ -108,4 +111,4 @@ class Remote:
 
 def _fate(status: int) -> str:
     """A host whose copy was killed exits as a shell would."""
-    return fate(128 - status if host.FORKS and 128 < status < 128 + signal.NSIG else status)
+    return fate(128 - status if _FORKS and 128 < status < 128 + signal.NSIG else status)
