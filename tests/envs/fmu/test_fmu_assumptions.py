@@ -70,7 +70,7 @@ def test_with_no_fork_each_episode_still_gets_a_new_process(fmus, maker, monkeyp
     make = maker(fmus.two, outputs=["pid"], reset="process")
     monkeypatch.setattr(remote, "_FORKS", False)
     env = make()
-    pids = [int(env.reset()[0][0]) for _ in range(2)]
+    pids = [env.reset() and int(env.step([0.0])[0][0]) for _ in range(2)]
     assert psutil.Process(pids[1]).ppid() == os.getpid()
     assert not psutil.pid_exists(pids[0])
     env.set_parameters({"fail_at": 0.15, "fail_with": Failure.CRASH})
