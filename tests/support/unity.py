@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 import standin
-from podrace.api.progress import Silent
+from podrace.api.display import Silent
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.envs.pulse import Pulse

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from podrace.api.companion import Companion, RoundNews
+from podrace.api.display import Display
 from podrace.api.examining import examine
 from podrace.api.explaining import write_report
 from podrace.api.faults import Faults
 from podrace.api.interrupts import Interrupts
 from podrace.api.placing import place
 from podrace.api.planning import Plan
-from podrace.api.progress import Callback, Display, Progress
+from podrace.api.progress import Callback, Progress
 from podrace.api.rules import EVERY_ROLE
 from podrace.api.state import Origin, RunState
 from podrace.api.verdict import silent_failures

@@ -11,10 +11,11 @@ from typing import Any
 from podrace.api.casting import describe_teams, unsquashed_roles
 from podrace.api.companion import Companion
 from podrace.api.containment import contained
+from podrace.api.display import Display, PlainLines, Silent
 from podrace.api.following import follow_if_launched
 from podrace.api.machines import dismiss_followers, reached
 from podrace.api.planning import Plan, make_plan
-from podrace.api.progress import Callback, Display, PlainLines, Silent
+from podrace.api.progress import Callback
 from podrace.api.resuming import already_met, how_to_go_on, refuse_changes
 from podrace.api.rules import check_statistics
 from podrace.api.stored import check_fit, network_layer, open_checkpoint, stored_layers

@@ -122,6 +122,6 @@ def tune(
 
 
 def _notes(as_json: bool) -> Callable[[str], None]:
-    from podrace.api.progress import PlainLines
+    from podrace.api.display import PlainLines
 
     return partial(print, file=sys.stderr) if as_json else PlainLines().note

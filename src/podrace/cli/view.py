@@ -11,7 +11,8 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from podrace.api import progress as words
-from podrace.api.progress import Display, PlainLines, Progress
+from podrace.api.display import Display, PlainLines
+from podrace.api.progress import Progress
 
 _REFRESH_S = 0.25
 _CHART_ROWS = 8

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from podrace.api.progress import Display
+from podrace.api.display import Display
 from podrace.api.stored import open_checkpoint, stored_layers
 from podrace.api.training import resume_run, start_run
 from podrace.config.layers import Layer, assignment_layers, file_layer, python_layer, setting_layer

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from podrace.api.progress import PlainLines, Silent
+from podrace.api.display import PlainLines, Silent
 from podrace.config.layers import Layer, python_layer, setting_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.config.schema import Config

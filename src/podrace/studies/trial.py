@@ -86,7 +86,7 @@ class Trial(contextlib.ExitStack):
 
 def train_as_told() -> None:
     collect_garbage_rarely()
-    from podrace.api.progress import Silent
+    from podrace.api.display import Silent
     from podrace.api.training import start_run
 
     def stop_when_input_closes() -> None:

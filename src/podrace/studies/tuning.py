@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from podrace.api.progress import PlainLines, Silent
+from podrace.api.display import PlainLines, Silent
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.config.values import Range
