@@ -18,6 +18,7 @@ from podrace.envs.fmu.description import describe
 from podrace.envs.fmu.folders import Folder, sweep
 from podrace.envs.fmu.instance import Instance
 from podrace.envs.fmu.simulation import FmuError
+from tests.envs.fmu.test_fmu_stepping import integrate
 from tests.support.fmus import Failure, altered
 
 
@@ -67,10 +68,10 @@ def test_threads_that_load_libraries_leave_the_working_folder_as_it_was(fmus, mo
 
 
 def test_with_no_fork_each_episode_still_gets_a_new_process(fmus, maker, monkeypatch):
-    make = maker(fmus.two, outputs=["pid"], reset="process")
+    make = maker(fmus.two, outputs=["pid"], reset="process", stop_time=6)
     monkeypatch.setattr(remote, "_FORKS", False)
     env = make()
-    pids = [env.reset() and int(env.step([0.0])[0][0]) for _ in range(2)]
+    pids = [int(integrate(env, [0.0] * 60)[-1]) for _ in range(2)]
     assert psutil.Process(pids[1]).ppid() == os.getpid()
     assert not psutil.pid_exists(pids[0])
     env.set_parameters({"fail_at": 0.15, "fail_with": Failure.CRASH})
