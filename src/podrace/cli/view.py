@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from podrace.api import progress as words
+from podrace.api import display as words
 from podrace.api.display import Display, PlainLines
 from podrace.api.progress import Progress
 
