@@ -30,38 +30,68 @@ class AlgorithmConfig(Section):
     """Whether its learner is told of teammates. See `podrace.core.teammates`."""
 
     name: str
+    """`ppo`, `mappo`, `poca`, `impala`, `a2c`, `pg`, `sac`, or [your own](extending.md) as
+    `file.py:Class`."""
     max_transitions: Count | None = None
     """A role stops learning after this many of its own, and its schedules run over them."""
 
 
-class _Gradient(AlgorithmConfig):
+class _BuiltIn(AlgorithmConfig):
     learning_rate: Scheduled = Schedule(start=1e-3)
+    """Adam's step for the actor."""
     gamma: Fraction = 0.99
-    batch_size: Annotated[int, Range(2, whole=True)] | None = None
-    entropy_coef: Scheduled = Schedule(start=0.01)
-    max_grad_norm: Positive | None = 0.5
-    adam_epsilon: Positive = 1e-5
+    """The discount for each decision."""
     clip_rewards: Positive | None = None
+    """Learn from rewards clipped to ± this. Reported returns stay raw."""
     reward_scale: NonNegative = 1.0
-    magnet_coef: Scheduled | None = None
-    magnet_rate: Fraction = 0.01
+    """Multiplies the env's reward for learning. 0 switches it off."""
 
 
-class _ActorCritic(Guided, _Gradient):
+class _WithCritic(Guided, _BuiltIn):
     critic_learning_rate: Scheduled | None = None
+    """By default the actor's."""
+
+
+class _Gradient(_BuiltIn):
+    batch_size: Annotated[int, Range(2, whole=True)] | None = None
+    """Transitions in an update. By default a round's; [a role's](multi-agent.md#roles-and-teams)
+    follows its agents."""
+    entropy_coef: Scheduled = Schedule(start=0.01)
+    """The weight of the entropy bonus."""
+    max_grad_norm: Positive | None = 0.5
+    """Clips the actor's gradient and the critic's, separately."""
+    adam_epsilon: Positive = 1e-5
+    """Added to the denominator of Adam's step."""
+    magnet_coef: Scheduled | None = None
+    """The weight of a [KL pull](multi-agent.md#self-play) toward a slow copy of the policy."""
+    magnet_rate: Fraction = 0.01
+    """How far that copy moves at each update."""
+
+
+class _ActorCritic(_WithCritic, _Gradient):
     gae_lambda: Fraction = 0.95
+    """λ of GAE or V-trace."""
     value_coef: NonNegative = 0.5
+    """The weight of the critic's loss. It matters where the critic shares layers with the actor."""
     normalize_rewards: bool = True
+    """Standardise the critic's targets."""
     horizon: Count | None = None
+    """Returns look this many steps ahead, across rounds. By default they look to the round's
+    end."""
 
 
 class PPOConfig(_ActorCritic):
     name: str = "ppo"
     epochs: Annotated[int, Range(1, 1000, whole=True)] = 8
+    """Passes over a batch."""
     minibatch_size: Count = 256
+    """Transitions in a gradient step. It is raised as needed to divide the batch evenly."""
     clip_range: Scheduled = Schedule(start=0.2, end=0.2)
+    """How far from 1 an action's probability ratio may go."""
     kl_limit: Positive | None = 0.1
+    """Ends an update early, once the policy has moved this far."""
     per_dimension: bool = False
+    """Clip each action dimension's ratio, and average continuous entropies, as ML-Agents does."""
 
 
 class MAPPOConfig(PPOConfig):
@@ -69,6 +99,8 @@ class MAPPOConfig(PPOConfig):
 
     name: str = "mappo"
     max_teammates: Natural | None = None
+    """The critic's room for teammates of each role. By default as many as the env lists or begins
+    with."""
 
 
 class POCAConfig(MAPPOConfig):
@@ -76,6 +108,7 @@ class POCAConfig(MAPPOConfig):
 
     name: str = "poca"
     clip_baseline: bool = False
+    """Clip the baseline's change by `clip_range` too."""
 
 
 class A2CConfig(_ActorCritic):
@@ -91,7 +124,9 @@ class ImpalaConfig(_ActorCritic):
     name: str = "impala"
     gae_lambda: Fraction = 1.0
     rho_clip: Positive = 1.0
+    """V-trace's bound on the importance of each step's own error."""
     trace_clip: Positive = 1.0
+    """Its bound on the importance that carries later errors back."""
 
 
 class PGConfig(_Gradient):
@@ -99,28 +134,36 @@ class PGConfig(_Gradient):
     learning_rate: Scheduled = Schedule(start=3e-3)
 
 
-class SACConfig(Guided, AlgorithmConfig):
+class SACConfig(_WithCritic):
     ROLLOUT: ClassVar = {"length": 8}
     NETWORK: ClassVar = {"squash": True, "hidden": [256, 256], "activation": "relu"}
 
     name: str = "sac"
     learning_rate: Scheduled = Schedule(start=1e-3, end=1e-3)
-    critic_learning_rate: Scheduled | None = None
     temperature_learning_rate: Scheduled | None = None
-    gamma: Fraction = 0.99
-    clip_rewards: Positive | None = None
-    reward_scale: NonNegative = 1.0
+    """By default the actor's. At 0 the temperature is fixed."""
     minibatch_size: Count = 256
+    """Transitions drawn from the replay for a gradient step."""
     updates_per_transition: Annotated[float, Range(0, 1000, above=True)] = 1.0
+    """Gradient steps for each transition after the warm-up. It may be a fraction."""
     signal_updates_per_transition: Annotated[float, Range(0, 1000, above=True)] | None = None
+    """Those of the reward signals' networks. By default the same."""
     actor_every: Annotated[int, Range(1, 1000, whole=True)] = 1
+    """The actor and the temperatures learn in one gradient step of this many."""
     target_rate: Fraction = 0.005
+    """How far the target critics move in a gradient step."""
     warmup: Natural = 1000
+    """Transitions before the first gradient step."""
     replay_size: Annotated[int, Range(2, 2**31 - 1, whole=True)] = 1_000_000
+    """Observations kept. An episode has one more than its steps."""
     save_replay: bool = False
+    """Keep the replay for a resume."""
     temperature: Positive = 0.2
+    """The first weight of entropy, in units of reward."""
     continuous_entropy: Real = -1.0
+    """The entropy that it steers toward, for each continuous dimension."""
     discrete_entropy: Fraction = 0.2
+    """Each discrete dimension's, as a share of the most that its legal choices allow."""
 
 
 BUILT_IN: dict[str, type[AlgorithmConfig]] = {

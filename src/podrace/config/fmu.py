@@ -46,7 +46,9 @@ class InputConfig(Section):
     """Neither is set where the FMU's own declaration is to be used."""
 
     bounds: tuple[Real, Real] | None = None
+    """`[low, high]` of a continuous input. The pair alone is short for it."""
     values: tuple[Annotated[Real, BeforeValidator(_number)], ...] | None = None
+    """The choices of a discrete one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -95,18 +97,36 @@ Function = Callable[[dict[str, Any]], Any]
 
 class FmuOptions(Section):
     inputs: Annotated[dict[str, InputConfig] | None, BeforeValidator(_by_name)] = None
+    """What the agent sets, by name; by default every input. A name alone takes the FMU's own
+    range."""
     outputs: Annotated[tuple[str, ...], OneOrMore] = ()
+    """What the agent observes, in this order. Any numeric variable will do. By default every output
+    but the reward and the ending."""
     reward: Annotated[str | dict[str, float] | Function | None, BeforeValidator(_reward)] = None
+    """A variable, `{variable: weight, ...}` or `file.py:function`."""
     terminated: Annotated[str | Function | None, BeforeValidator(_ending)] = None
+    """A variable that ends the episode when it is not 0, or `file.py:function`."""
     control_period: Positive | None = None
+    """Seconds between actions, which is the agent's `SampleTime`. A multiple of the solver's step,
+    and by default that step."""
     solver_step: Positive | None = None
+    """In seconds. Set it if the FMU declares none, or only a preference."""
     stop_time: Real | None = None
+    """Cuts the episode off, so its value is bootstrapped. By default the FMU's, unless
+    `env.max_episode_steps` is set."""
     start: Annotated[dict[str, Any], BeforeValidator(lambda it: it or {})] = Field(
         default_factory=dict
     )
+    """Fixed values of parameters, start values and inputs that the agent does not set."""
     on_error: Failure = "restart"
+    """What [an error, a NaN or an infinity](simulink.md#when-the-solver-fails) does."""
     on_discard: Failure = "restart"
+    """What a discarded step does."""
     failure_reward: Real = 0.0
+    """The reward of a step that fails, under `end`."""
     reset: Literal["auto", Reset] = "auto"
+    """What [an episode begins with](simulink.md#resets-and-instances)."""
     isolation: Literal["auto", "library", "process"] = "auto"
+    """What each env has to itself."""
     max_unpacked_mb: Count = 1000
+    """A larger FMU is refused."""

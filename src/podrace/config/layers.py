@@ -136,8 +136,9 @@ def _overlay(lower: Any, upper: Any) -> Any:
     return lower | {key: _overlay(lower.get(key), value) for key, value in upper.items()}
 
 
-_SECTIONS = {"algorithm", "network", "roles", "teams", "self_play", "rollout", "layout", "stop"}
-_SECTIONS |= {"checkpoint", "eval", "metrics", "alarms", "parameters"}
+SECTIONS = {"algorithm", "network", "roles", "teams", "self_play", "rollout", "layout", "stop"}
+SECTIONS |= {"checkpoint", "eval", "metrics", "alarms", "parameters", "faults"}
+"""Those that may be left empty."""
 
 
 def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -145,7 +146,7 @@ def _canonical(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     data = {
         key: dict(value) if isinstance(value, Mapping) else value
         for key, value in settings.items()
-        if value is not None or key not in _SECTIONS
+        if value is not None or key not in SECTIONS
     }
     if "env" in data:
         env = data["env"] = _anchored(data["env"], "id", folder)

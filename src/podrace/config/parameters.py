@@ -15,10 +15,15 @@ class SamplerConfig(Section):
     """A plain number is a constant."""
 
     constant: Real | None = None
+    """This value always. A plain number is short for it."""
     uniform: tuple[Real, Real] | None = None
+    """`[low, high]`."""
     normal: tuple[Real, NonNegative] | None = None
+    """`[mean, deviation]`."""
     ranges: Annotated[tuple[tuple[Real, Real], ...], Field(min_length=1)] | None = None
+    """Uniform over several `[low, high]`."""
     seed: Annotated[int, Range(0, 2**31 - 1, whole=True)] | None = None
+    """Draw from this seed, in place of the run's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -50,14 +55,21 @@ class SamplerConfig(Section):
 
 class LessonConfig(Section):
     name: str | None = None
+    """For the log."""
     value: SamplerConfig
+    """What the parameter is in this lesson."""
     threshold: Real | None = None
-    """The lesson ends when its `measure` is above this."""
+    """The lesson ends when its `measure` is above this. The last needs none."""
     measure: Literal["return", "progress"] = "return"
+    """The recent mean return, or the progress through the role's budget, from 0 to 1."""
     role: str | None = None
+    """Whose measure. By default the first role's."""
     episodes: Annotated[int, Range(0, 1_000_000, whole=True)] = 100
+    """Episodes that must end first. A role's mean is over the most that any lesson asks."""
     smoothing: bool = False
+    """Keep a quarter of the last round's measure."""
     reset: bool = False
+    """Abandon all episodes as the lesson ends."""
 
     @model_validator(mode="after")
     def _reachable(self) -> "LessonConfig":
@@ -68,6 +80,7 @@ class LessonConfig(Section):
 
 class ParameterConfig(Section):
     lessons: Annotated[tuple[LessonConfig, ...], Field(min_length=1)]
+    """A curriculum, in order."""
 
     @model_validator(mode="after")
     def _can_end(self) -> "ParameterConfig":

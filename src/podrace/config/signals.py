@@ -1,16 +1,16 @@
-"""The settings of reward signals and of cloning. docs/imitation.md describes them for users."""
+"""The settings of reward signals and of cloning."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
+from podrace.config.torso import TorsoConfig
 from podrace.config.values import (
     Activation,
     Count,
-    Encoder,
     Fraction,
     NonNegative,
     Positive,
@@ -27,22 +27,20 @@ IMITATORS = "gail", "cloning"
 """The sections that name demonstrations."""
 
 
-class SignalNetwork(Section):
-    """The keys of the `network` section that a signal has a use for."""
-
+class SignalNetwork(TorsoConfig):
     hidden: Annotated[Widths, Field(min_length=1)] = (64, 64)
     activation: Activation = "silu"
-    normalize_observations: bool = True
-    encoder: Literal["auto", "flat", Encoder] = "auto"
-    style: Literal["podrace", "mlagents"] = "podrace"
-    hypernetwork: bool = False
 
 
 class SignalConfig(Section):
     strength: NonNegative = 1.0
+    """Multiplies the signal's reward."""
     gamma: Fraction = 0.99
+    """The signal's own discount."""
     learning_rate: Positive = 1e-3
+    """The step of the signal's own Adam."""
     network: SignalNetwork = Field(default_factory=SignalNetwork)
+    """The signal's own network."""
 
     @property
     def shape(self) -> dict[str, Any]:
@@ -62,27 +60,40 @@ class RNDConfig(SignalConfig):
 
 class GAILConfig(SignalConfig):
     demos: str
+    """A recording, a `.demo` file or a folder of them."""
     learning_rate: Positive = 3e-4
     use_actions: bool = False
+    """The discriminator also sees the action, and whether it ended the episode."""
     use_vail: bool = False
+    """It sees through a noisy code, so that it cannot win too easily."""
     two_sided_penalty: bool = False
+    """Penalise the discriminator's slope below 1 too, as ML-Agents does."""
 
 
 class CloningConfig(Section):
     demos: str
+    """A recording, a `.demo` file or a folder of them."""
     strength: Scheduled = Schedule(start=1.0)
+    """Cloning's step, as a share of the first `learning_rate`."""
     epochs: Annotated[int, Range(1, 1000, whole=True)] = 3
+    """Passes over the demonstrations after each update."""
     minibatch_size: Count | None = None
+    """By default the algorithm's, or 256."""
     samples_per_epoch: Count | None = None
+    """Caps a pass."""
 
 
 class Guided(Section):
     """Mixed into the settings of an algorithm that takes reward signals and cloning."""
 
     curiosity: CuriosityConfig | None = None
+    """Pay for steps whose outcome was hard to predict. `on` takes the defaults."""
     rnd: RNDConfig | None = None
+    """Pay for reaching unfamiliar observations. `on` takes the defaults."""
     gail: GAILConfig | None = None
+    """Pay for looking like the demonstrations. A path alone is its `demos`."""
     cloning: CloningConfig | None = None
+    """Also train the policy to copy the demonstrations. A path alone is its `demos`."""
 
 
 def anchor_guidance(algorithm: dict[str, Any], folder: Path) -> None:

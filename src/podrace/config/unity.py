@@ -18,28 +18,48 @@ Argument = Annotated[str, BeforeValidator(str)]
 
 class EngineSettings(Section):
     width: Whole = 84
+    """Of a player's window."""
     height: Whole = 84
+    """Of a player's window."""
     quality_level: Limit = 5
+    """Unity's quality level."""
     time_scale: Positive = 20.0
+    """Unity's `Time.timeScale`."""
     target_frame_rate: Limit = -1
+    """Unity's `Application.targetFrameRate`."""
     capture_frame_rate: Limit = 60
+    """Unity's `Time.captureFramerate`."""
     no_graphics: bool = False
+    """Run without rendering, and so without cameras."""
     no_graphics_monitor: bool = False
+    """Render only in the first player."""
 
 
 class PlayerSettings(Section):
     base_port: Port | None = None
+    """The first build's port. By default free ports are found."""
     num_areas: Annotated[int, Range(1, 2**31 - 1, whole=True)] = 1
+    """Training areas in each player, for a scene that has a `TrainingAreaReplicator`."""
     timeout_wait: Positive = 60.0
+    """Seconds to wait for a player to start, and for each of its steps."""
     max_lifetime_restarts: Limit = 10
+    """How often each player may be restarted, or -1 for no limit."""
     restarts_rate_limit_n: Limit = 1
+    """How often within one period, or -1 for no limit."""
     restarts_rate_limit_period_s: NonNegative = 60.0
+    """That period."""
 
 
 class UnityOptions(EngineSettings, PlayerSettings):
     args: Annotated[tuple[Argument, ...], OneOrMore] = ()
+    """Arguments for the build."""
     editor_port: Port = 5004
+    """Where the Editor connects."""
     log_folder: str | None = None
+    """For the players' logs. By default a temporary one."""
     show_output: bool = False
+    """Let a player print."""
     planar_floats: bool = False
+    """Read uncompressed images channel by channel, and not pixel by pixel."""
     max_message_mb: Annotated[int, Range(1, 2000, whole=True)] = 256
+    """A larger message ends the run."""

@@ -127,10 +127,14 @@ class Schedule(Section):
     """A value that moves from `start` to `end` over the run. A plain number stays constant."""
 
     start: NonNegative
+    """The value at step 0."""
     end: NonNegative = 0.0
+    """The value at `steps`, and after."""
     shape: Literal["linear", "cosine"] = "linear"
+    """The curve between them."""
     steps: Count | None = None
-    """When `end` is reached, if before the run's end. Under `max_transitions` it counts those."""
+    """By default `stop.steps`, so raising that on a resume stretches the schedule. Under
+    `max_transitions` it counts those."""
 
     @model_validator(mode="before")
     @classmethod
