@@ -21,8 +21,8 @@ OPENING = """\
 
 # Settings
 
-Every key of a [config](config.md). One with no default is off, unless its meaning says otherwise, and
-`off` or `null` makes it so again. Where a list is wanted, a single item will do.
+Every key of a [config](config.md). One with no default is off, unless its meaning says otherwise,
+and `null` makes it so again. For a list of widths, names, rules or players, one alone will do.
 """
 SIGNALS = {
     "curiosity": signals.CuriosityConfig,
@@ -155,7 +155,8 @@ def _word(kind: Any, titles: Mapping[type, str]) -> str:
 def _range(limits: Range) -> str:
     text = "integer" if limits.whole else "number"
     if limits.high < 2**31 - 1:
-        text += f" {'> ' * limits.above}{_shown(limits.low)} to {_shown(limits.high)}"
+        low = f"> {_shown(limits.low)}, up" if limits.above else _shown(limits.low)
+        text += f" {low} to {_shown(limits.high)}"
     elif limits.low > -(2**31):
         text += f" {'>' if limits.above else '≥'} {_shown(limits.low)}"
     return f"`{limits.word}` or {text}" if limits.word else text

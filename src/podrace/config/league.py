@@ -81,8 +81,8 @@ class SelfPlayConfig(Section):
     streak: Annotated[int | Literal["auto"], Range(1, 65_536, whole=True, word="auto")] = "auto"
     """Matches in a row for which a group keeps one seating. `auto` is its number of envs."""
     turn_steps: ByTeam | None = None
-    """Teams [take turns](guides/two-agents.md#take-turns) of this many of their own transitions. By
-    default all learn at once."""
+    """Teams [take turns](guides/two-agents.md#take-turns) of this many of their own transitions:
+    one number, or one for each team. By default all learn at once."""
 
 
 class GhostsConfig(Section):

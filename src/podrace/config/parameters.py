@@ -23,7 +23,7 @@ class SamplerConfig(Section):
     ranges: Annotated[tuple[tuple[Real, Real], ...], Field(min_length=1)] | None = None
     """Uniform over several `[low, high]`."""
     seed: Annotated[int, Range(0, 2**31 - 1, whole=True)] | None = None
-    """Draw from this seed, in place of the run's."""
+    """Picks another random stream to draw from."""
 
     @model_validator(mode="before")
     @classmethod
