@@ -57,7 +57,10 @@ _OTHER_FORMS: dict[tuple[type[Section], str], Any] = {
     (FmuOptions, "inputs"): str | tuple[str, ...],
 }
 """And what a setting's own validator takes beside its type."""
-_KWARGS = {f"^{UNITY}": UnityOptions, rf"^{FMU}|\.[fF][mM][uU]$": FmuOptions}
+_KWARGS: dict[str, type[Section]] = {
+    f"^{UNITY}": UnityOptions,
+    rf"^{FMU}|\.[fF][mM][uU]$": FmuOptions,
+}
 
 
 def json_schema() -> Schema:
@@ -157,7 +160,7 @@ class _Writer:
     def _algorithm(self) -> Schema:
         """A user's own algorithm has keys that only its class knows."""
         name = {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string", "pattern": ".:."}]}
-        whole = self.mapping(AlgorithmConfig) | {"additionalProperties": True}
+        whole: Schema = self.mapping(AlgorithmConfig) | {"additionalProperties": True}
         whole["properties"]["name"] |= name
         whole["allOf"] = [{"if": _named(const=it), "then": self._keys_of(it)} for it in BUILT_IN]
         return {"anyOf": [whole, name]}
