@@ -1,4 +1,4 @@
-"""The runs behind docs/guides.md.
+"""The runs behind docs/guides/more-workers.md and speed-up-unity.md.
 
 python -m benchmarks.guides [width] [one_worker] [seven_workers]
 """

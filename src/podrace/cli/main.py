@@ -163,6 +163,14 @@ def check(
     raise typer.Exit(0 if report.ok else 1)
 
 
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of config files, for an editor."""
+    from podrace.config.json_schema import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
+
+
 app.command()(exporting.export)
 for _command in (analysis.explain, analysis.report, analysis.scale, analysis.tune):
     app.command()(_command)

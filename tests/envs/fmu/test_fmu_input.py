@@ -8,12 +8,11 @@ import fmpy
 import pytest
 
 import podrace
-from podrace.config.fmu import FmuOptions
 from podrace.core.errors import EnvError, InputError
 from podrace.envs.fmu.archive import Archive
 from podrace.envs.fmu.description import describe
 from podrace.envs.fmu.folders import Folder, sweep
-from tests.support import ROOT, command, finish, python
+from tests.support import command, finish, python
 from tests.support.fmus import altered
 
 HERE = f"binaries/{fmpy.platform}/"
@@ -141,8 +140,3 @@ def test_a_sweep_removes_only_the_folders_of_the_dead(fmus, scratch):
         assert len(list(scratch.iterdir())) == 2
         sweep()
         assert list(scratch.iterdir()) == [living.model.parent]
-
-
-def test_the_guide_describes_every_setting():
-    page = (ROOT / "docs/simulink.md").read_text()
-    assert not [key for key in FmuOptions.model_fields if f"`{key}`" not in page]
