@@ -68,7 +68,8 @@ def test_threads_that_load_libraries_leave_the_working_folder_as_it_was(fmus, mo
 
 
 def test_with_no_fork_each_episode_still_gets_a_new_process(fmus, maker, monkeypatch):
-    make = maker(fmus.two, outputs=["pid"], reset="process", stop_time=6)
+    config = {"parameters": {"fail_with": 0, "fail_at": 0}}
+    make = maker(fmus.two, config, outputs=["pid"], reset="process", stop_time=6)
     monkeypatch.setattr(remote, "_FORKS", False)
     env = make()
     pids = [int(integrate(env, [0.0] * 60)[-1]) for _ in range(2)]
