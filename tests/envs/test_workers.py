@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import podrace
+from podrace.envs.variables import THREAD_VARIABLES
 from podrace.envs.workers.channel import Channel
-from podrace.envs.workers.process import THREAD_VARIABLES
 from tests.support import env_with, finish, python, train
 from tests.support.envs import Corridor
 

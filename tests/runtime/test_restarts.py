@@ -47,7 +47,9 @@ def assert_true_steps(run, restarted, agents=1):
     assert set(env[anew]) == set(restarted)
     for number in restarted:
         own = env == number
-        assert replay["tick"][own & anew].min() > replay["next_tick"][own & ~anew].max()
+        old = own & ~anew
+        ended = replay["terminated"][old][replay["tick"][old].argmax()]
+        assert replay["tick"][own & anew].min() + ended > replay["next_tick"][old].max()
     assert not multiprocessing.active_children()
     return replay, anew
 
@@ -98,7 +100,6 @@ def test_a_vector_env_is_made_anew_whole(fault):
     [
         mortal("raise", "Duel"),
         mortal("nan", "Duel", at=5 * EPISODE),
-        mortal("raise", "Duel", phase="later reset"),
     ],
 )
 def test_a_game_that_fails_costs_the_others_nothing(env):
@@ -106,6 +107,18 @@ def test_a_game_that_fails_costs_the_others_nothing(env):
     run = train_replay(env, {"signs": True}, **options)
     assert_true_steps(run, [5], agents=2)
     assert {episode["length"] for episode in run.episodes} == {EPISODE}
+
+
+@pytest.mark.parametrize(("kind", "agents"), [("Mortal", 1), ("Duel", 2)])
+def test_a_reset_that_raises_costs_the_episode_before_it_nothing(kind, agents):
+    options = {"teams": {"both": ["player_0", "player_1"]}} if agents > 1 else {}
+    run = train_replay(mortal("raise", kind, phase="later reset"), {"signs": True}, **options)
+
+    replay, anew = assert_true_steps(run, [5], agents)
+    old = (replay["env"] == 5) & ~anew
+    assert (old.sum(), replay["terminated"][old].sum()) == (agents * EPISODE, agents)
+    assert (run.summary["env_steps"], run.summary["restarts"]) == (512, 1)
+    assert len(run.episodes) == agents * 8 * (64 // EPISODE)
 
 
 @pytest.mark.long

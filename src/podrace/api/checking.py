@@ -11,8 +11,9 @@ from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.core.errors import EnvError, InputError, import_extra
 from podrace.envs.check import CheckReport, check_env
-from podrace.envs.hosts import InProcess, in_worker
+from podrace.envs.hosts import InProcess
 from podrace.envs.source import EnvSource
+from podrace.envs.workers.errand import in_worker
 
 
 def check(target: Any, *, steps: int = 2000, **settings: Any) -> CheckReport:

@@ -6,9 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 from threadpoolctl import threadpool_limits
 
 from podrace.api.interrupts import Interrupts
+from podrace.core.process import many_open_files
 from podrace.core.references import refuse_while_importing
 from podrace.core.seeding import global_generators_restored
-from podrace.envs.workers.process import gpu_memory_on_demand, thread_limits
+from podrace.envs.variables import gpu_memory_on_demand, thread_limits
 from podrace.envs.workers.reaper import Reaper
 
 
@@ -19,6 +20,7 @@ def contained() -> Iterator[tuple[Interrupts, Reaper]]:
     with ExitStack() as stack:
         interrupts = stack.enter_context(Interrupts())
         stack.enter_context(global_generators_restored())
+        stack.enter_context(many_open_files())
         stack.enter_context(gpu_memory_on_demand())  # A user's file may be the first to use JAX.
         if thread_limits():
             stack.enter_context(threadpool_limits(1))

@@ -28,7 +28,7 @@ class Faults:
 
     def hear(self, restarts: Iterable[Restart]) -> None:
         """Charge the failures that a round brings word of."""
-        for env, reason in restarts:
+        for env, reason, _ in restarts:
             if reason and self._outside:
                 self._count(f"Env {env}: {reason}")
                 self._note(f"Warning: env {env} was restarted. {reason}")

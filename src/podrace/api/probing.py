@@ -12,9 +12,10 @@ from podrace.core.errors import InputError
 from podrace.core.seeding import Streams
 from podrace.diagnosis.footprint import footprint
 from podrace.envs.factories import Outside
-from podrace.envs.hosts import InProcess, in_worker
+from podrace.envs.hosts import InProcess
 from podrace.envs.probe import Probe, probe_env
 from podrace.envs.source import EnvSource
+from podrace.envs.workers.errand import in_worker
 from podrace.envs.workers.reaper import Reaper
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from podrace.core.errors import InputError, PodraceError
-from podrace.core.machine import collect_garbage_rarely
+from podrace.core.process import collect_garbage_rarely
 
 
 def _format_warning(message: Any, category: type[Warning], *place: Any, **more: Any) -> str:

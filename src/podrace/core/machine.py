@@ -1,7 +1,5 @@
 """The CPU time and memory that this process may really use, containers included."""
 
-import atexit
-import gc
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,9 +58,3 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
-
-
-def collect_garbage_rarely() -> None:
-    """Importing JAX makes a million lasting objects, and looking them over costs half a second."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)

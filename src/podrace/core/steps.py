@@ -72,6 +72,8 @@ class Restart(NamedTuple):
     env: int
     reason: str = ""
     """Empty if the failure goes to a `RestartBudget` another way. One with a reason is counted."""
+    abandons: bool = True
+    """False if only the reset failed. Then its episodes ended in this step, as reported."""
 
 
 class Statistic(NamedTuple):

@@ -44,7 +44,7 @@ class SingleEnvs:
         self._reviver.seeded(seeds)
         deciding = Deciding(self._index, self._slot, batch, np.zeros(self.num_envs))
         step = Step({SOLE_ROLE: Report(None, deciding)}, 0)
-        return self._mend(step, failed) if failed else step
+        return self._mend(step, failed, {}) if failed else step
 
     def step(self, actions: Actions) -> Step:
         spec, cells, first = self._spec, self._cells, self._first
@@ -53,6 +53,7 @@ class SingleEnvs:
         endings: list[tuple[int, bool, list[float]]] = []
         final: Arrays = {}
         failed: Failures = {}
+        unbegun: Failures = {}
         # One array with no mask is the usual observation, and this loop is the hottest there is.
         plain = batch[""] if list(batch) == [""] else None
         shape = spec.observation.leaves[0].shape
@@ -83,7 +84,8 @@ class SingleEnvs:
                 else:
                     self._write(batch, row, obs, info)
             except (Exception, SystemExit) as error:
-                failed[row] = self._reviver.excuse(error)
+                resetting = bool(endings) and endings[-1][0] == row
+                (unbegun if resetting else failed)[row] = self._reviver.excuse(error)
 
         ended, rewards = None, np.array(earned)
         if endings:
@@ -99,7 +101,9 @@ class SingleEnvs:
             rewards[rows] = 0.0
         deciding = Deciding(self._index, self._slot, batch, rewards)
         step = Step({SOLE_ROLE: Report(ended, deciding)}, self.num_envs)
-        return self._mend(step, failed) if self._reviver.screen(step, failed) else step
+        if self._reviver.screen(step, failed) or unbegun:
+            return self._mend(step, failed, unbegun)
+        return step
 
     def render(self) -> Any:
         return self._envs[0].render()
@@ -130,12 +134,12 @@ class SingleEnvs:
             raise ContractError(f"it differs from env {self._first}: {difference}")
         self._write(batch, row, obs, info)
 
-    def _mend(self, step: Step, failed: Failures) -> Step:
-        """Put a new env's first observation in the place of all that a failed one reported."""
+    def _mend(self, step: Step, failed: Failures, unbegun: Failures) -> Step:
+        """Give new envs' first observations, and take back all that the `failed` reported."""
         ended, deciding = step.reports[SOLE_ROLE]
         assert deciding is not None
         restarts = self._reviver.revive(
-            failed, self._envs, lambda row, seeds: self._begin(deciding.obs, row, *seeds)
+            failed, unbegun, self._envs, lambda row, seeds: self._begin(deciding.obs, row, *seeds)
         )
         deciding.reward[[*failed]] = 0.0
         ended = ended and select(ended, ~np.isin(ended.env, [*failed]))

@@ -1,4 +1,4 @@
-"""Runs one function over an env, in this process or in a worker, under the same deadlines."""
+"""Holds envs that step in this process to the deadlines that a worker's have."""
 
 import _thread
 import contextlib
@@ -14,9 +14,8 @@ from typing import Any
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import EnvError
 from podrace.envs.pulse import CANCELLED, Pulse
-from podrace.envs.source import EnvSource
+from podrace.envs.variables import environment
 from podrace.envs.watchdog import Watchdog
-from podrace.envs.workers.process import Worker, stop_workers
 from podrace.envs.workers.reaper import Reaper
 
 _STUCK_S = 5.0
@@ -70,7 +69,7 @@ class InProcess:
         """
         self._running = True
         try:
-            with self._reaper.marking() if self._in_main else contextlib.nullcontext():
+            with environment(self._reaper.mark() if self._in_main else {}):
                 yield
         except _Hung as hung:
             raise EnvError(f"The main process {hung}") from None
@@ -113,40 +112,3 @@ def _is_debugging() -> bool:
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     modules = (f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frame))
     return any(name == "bdb" or "pydevd" in name for name in modules)
-
-
-class _Result:
-    def __init__(
-        self, pulse: Pulse, function: Callable[..., Any], source: bytes, *args: Any
-    ) -> None:
-        self._value = function(pulse, EnvSource.unpack(source), *args)
-
-    def value(self) -> Any:
-        return self._value
-
-    def close(self) -> None:
-        """The function has closed its own envs."""
-
-
-@contextlib.contextmanager
-def in_worker(
-    name: str,
-    layout: LayoutConfig,
-    reaper: Reaper,
-    function: Callable[..., Any],
-    source: bytes,
-    *args: Any,
-) -> Iterator[Callable[[], Any]]:
-    """Start `function(pulse, source, *args)` in a new process, and yield a way to await it."""
-    worker = Worker(name, 1, "wait_actions", layout, reaper)
-    link = worker.links[0]
-
-    def result() -> Any:
-        link.receive()
-        return link.call("value")
-
-    try:
-        link.send(_Result, function, source, *args)
-        yield result
-    finally:
-        stop_workers([worker], [], grace_s=0.0 if link.awaiting else 2.0)

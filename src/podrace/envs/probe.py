@@ -133,6 +133,14 @@ def wrapper_warnings(env: Any) -> list[str]:
     return found
 
 
+def _typical_wait_s(waits_s: list[float]) -> float:
+    """The median ignores being scheduled out, and the mean sees through a coarse CPU clock.
+
+    Windows' ticks 64 times a second, so to most steps it gives no time at all.
+    """
+    return max(0.0, min(statistics.median(waits_s), statistics.fmean(waits_s)))
+
+
 def probe_env(
     pulse: Pulse, source: EnvSource, count: int, streams: Streams, may_compile: bool
 ) -> Probe:
@@ -174,7 +182,7 @@ def probe_env(
                 started = perf_counter()
                 continue
             cpu_s.append(played.cpu_s)
-            wait_s.append(max(0.0, played.wall_s - played.cpu_s))
+            wait_s.append(played.wall_s - played.cpu_s)
             if index >= _FEWEST_STEPS and perf_counter() - started > _TIMING_S:
                 break
         width, teams, resident = env.num_envs, teams_of(env), process.memory_info().rss
@@ -200,7 +208,7 @@ def probe_env(
         compiled,
         width,
         statistics.fmean(cpu_s or [0.0]),
-        statistics.median(wait_s or [0.0]),  # The median ignores being scheduled out.
+        _typical_wait_s(wait_s or [0.0]),
         instance_bytes,
         resident,
         uses_global,

@@ -69,13 +69,20 @@ class Reviver:
         return failed
 
     def revive(
-        self, failed: Failures, instances: list[Any], begin: Callable[[int, list[int]], None]
+        self,
+        failed: Failures,
+        unbegun: Failures,
+        instances: list[Any],
+        begin: Callable[[int, list[int]], None],
     ) -> tuple[Restart, ...]:
-        """Replace each that failed. `begin` is to reset the new one, with the seeds given."""
+        """Replace each that failed, and each whose step was whole but whose next reset was not.
+
+        `begin` is to reset the new one, with the seeds given.
+        """
         pulse, width = self._pulse, self._width
         restarts: list[Restart] = []
         before = Phase(pulse.cells[PHASE]), pulse.cells[ENV], width, pulse.cells[TICK]
-        for index, failure in sorted(failed.items()):
+        for index, failure in sorted((unbegun | failed).items()):
             own, first = range(index * width, (index + 1) * width), self._first + index * width
             while True:
                 self._budget.spend(failure)
@@ -92,7 +99,7 @@ class Reviver:
                     break
                 except (Exception, SystemExit) as error:
                     failure = self.excuse(error)
-            restarts += map(Restart, own)
+            restarts += (Restart(env, abandons=index in failed) for env in own)
         pulse.enter(*before)
         return tuple(restarts)
 
@@ -150,5 +157,5 @@ class RevivingBatch:
             steps.append(self._instances[0].reset(seeds))
 
         self._earlier_roles = self.roles
-        restarts = self._reviver.revive(failed, self._instances, begin)
+        restarts = self._reviver.revive(failed, {}, self._instances, begin)
         return steps[0]._replace(restarts=restarts)

@@ -127,7 +127,8 @@ class Actor:
 
     def _record(self, step: Step, version: Version) -> None:
         if step.restarts:
-            self._abandon(np.array([restart.env for restart in step.restarts]))
+            if broken_off := [restart.env for restart in step.restarts if restart.abandons]:
+                self._abandon(np.array(broken_off))
             first = self._stage.first_env
             self._restarts += [it._replace(env=it.env + first) for it in step.restarts]
         self._statistics += step.statistics

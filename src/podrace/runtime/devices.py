@@ -12,7 +12,7 @@ import jax
 from podrace.config.devices import DeviceLayout
 from podrace.core.errors import InputError, install_hint
 from podrace.diagnosis.facts import DeviceUse
-from podrace.envs.workers.process import gpu_memory_on_demand
+from podrace.envs.variables import gpu_memory_on_demand
 from podrace.nets.compiled import configure_jax
 
 _failures: list[RuntimeError] = []

@@ -20,7 +20,7 @@ import cloudpickle
 
 from podrace.config.layers import Layer
 from podrace.core.errors import InputError, PodraceError
-from podrace.core.machine import collect_garbage_rarely
+from podrace.core.process import collect_garbage_rarely
 from podrace.runs import logs
 
 _GRACE_S = 30.0

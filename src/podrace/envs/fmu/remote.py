@@ -15,7 +15,7 @@ from podrace.envs.children import NO_CTRL_C, fate, kill_descendants
 from podrace.envs.fmu import host
 from podrace.envs.fmu.folders import Folder
 from podrace.envs.fmu.simulation import FmuError, Result, Simulation, Wiring
-from podrace.envs.workers.process import thread_limits
+from podrace.envs.variables import thread_limits
 
 _FORKS = sys.platform == "linux"
 """Windows cannot, and the libraries of macOS do not survive it."""

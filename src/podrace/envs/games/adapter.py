@@ -115,7 +115,7 @@ class Games:
             except (Exception, SystemExit) as error:
                 self._fail(env, error, failed)
         self._reviver.seeded(seeds)
-        return self._mend(failed, 0) if failed else self._report(0)
+        return self._mend(failed, {}, 0) if failed else self._report(0)
 
     def step(self, actions: Actions) -> Step:
         by_env: list[dict[Name, Any]] = [{} for _ in self._games]
@@ -125,6 +125,7 @@ class Games:
                 by_env[env][name] = action
         self._clear()
         failed: Failures = {}
+        unbegun: Failures = {}
         for env, own in enumerate(by_env):
             self._cells[ENV], table = self._first + env, self._tables[env]
             try:
@@ -135,13 +136,12 @@ class Games:
                 self._hear(env, news)
                 if news.over:
                     self._matches.append((env, *table.result()))
-                    table.begin()
-                    self._begin(env, table.game.reset(None))
+                    self._begin_again(env, unbegun)
             except (Exception, SystemExit) as error:
                 self._fail(env, error, failed)
         step = self._report(self.num_envs)
-        if self._reviver.screen(step, failed):
-            return self._mend(failed, self.num_envs - len(failed))
+        if self._reviver.screen(step, failed) or unbegun:
+            return self._mend(failed, unbegun, self.num_envs - len(failed))
         return step
 
     def render(self) -> Any:
@@ -159,6 +159,16 @@ class Games:
         self._tables[env] = Table(game, self._company)
         self._begin(env, news)
 
+    def _begin_again(self, env: int, unbegun: Failures) -> None:
+        table = self._tables[env]
+        try:
+            news = table.game.reset(None)
+        except (Exception, SystemExit) as error:
+            unbegun[env] = self._reviver.excuse(error)
+        else:
+            table.begin()
+            self._begin(env, news)
+
     def _fail(self, env: int, error: BaseException, failed: Failures) -> None:
         failed[env] = self._reviver.excuse(error)
         self._forget(env)
@@ -171,12 +181,13 @@ class Games:
         )
         self._matches = [match for match in self._matches if match[0] != env]
 
-    def _mend(self, failed: Failures, env_steps: int) -> Step:
+    def _mend(self, failed: Failures, unbegun: Failures, env_steps: int) -> Step:
         def begin(env: int, seeds: Sequence[int]) -> None:
-            self._forget(env)
+            if env in failed:
+                self._forget(env)
             self._open(env, seeds)
 
-        restarts = self._reviver.revive(failed, self._games, begin)
+        restarts = self._reviver.revive(failed, unbegun, self._games, begin)
         return self._report(env_steps)._replace(restarts=restarts)
 
     def _begin(self, env: int, news: News) -> None:

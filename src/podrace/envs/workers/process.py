@@ -17,38 +17,14 @@ from podrace.core.spans import Kind
 from podrace.envs import pulse as cells
 from podrace.envs.children import fate, kill_group
 from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.variables import WORKER_VARIABLES, environment, thread_limits
 from podrace.envs.watchdog import Watchdog
 from podrace.envs.workers.channel import Channel
-from podrace.envs.workers.reaper import Reaper, environment
+from podrace.envs.workers.reaper import Reaper
 from podrace.envs.workers.server import Reply, serve
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
-
-_WORKER_VARIABLES = {
-    "JAX_PLATFORMS": "cpu",
-    "CUDA_VISIBLE_DEVICES": "-1" if sys.platform == "win32" else "",  # Windows drops an empty one.
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-}
 _SPAWN = multiprocessing.get_context("spawn")
 _spawning = threading.Lock()
-
-
-def thread_limits() -> dict[str, str]:
-    """One thread for each numerical library, unless the user has chosen for any of them."""
-    chosen = any(name in os.environ for name in THREAD_VARIABLES)
-    return {} if chosen else dict.fromkeys(THREAD_VARIABLES, "1")
-
-
-def gpu_memory_on_demand() -> contextlib.AbstractContextManager[None]:
-    """If JAX starts inside this block, it does not reserve most of a GPU, unless the user asked."""
-    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    return environment({name: os.environ.get(name, "false")})
 
 
 class Worker:
@@ -72,8 +48,8 @@ class Worker:
         self._process = _SPAWN.Process(
             target=serve, args=(name, theirs, memory, waiting), name=name
         )
-        variables, marked = _WORKER_VARIABLES | thread_limits(), reaper.marking(self._family)
-        with _spawning, _signals_held(), _main_hidden(), marked, environment(variables):
+        variables = WORKER_VARIABLES | thread_limits() | reaper.mark(self._family)
+        with _spawning, _signals_held(), _main_hidden(), environment(variables):
             self._process.start()
         for connection in theirs:
             connection.close()

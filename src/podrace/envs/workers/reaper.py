@@ -9,24 +9,8 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
 
 _MARK = "PODRACE_OWNER"
-
-
-@contextlib.contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set variables for the processes that are started inside the block."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 class Reaper:
@@ -41,9 +25,9 @@ class Reaper:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def marking(self, family: str = "") -> contextlib.AbstractContextManager[None]:
-        """Mark what is started inside the block. A `family` can be ended apart from the rest."""
-        return environment({_MARK: f"{self._token}/{family}/"})
+    def mark(self, family: str = "") -> dict[str, str]:
+        """Return the variable to start processes with. A `family` can be ended by itself."""
+        return {_MARK: f"{self._token}/{family}/"}
 
     def end(self, family: str) -> None:
         _kill_marked(f"{self._token}/{family}/")

@@ -15,7 +15,7 @@ from podrace.config.cluster import LOCAL, split_address
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, import_extra
 from podrace.core.machine import available_memory, usable_cpus
-from podrace.envs.workers.reaper import environment
+from podrace.envs.variables import environment
 from podrace.runtime.cluster.node import PINNED, LocalNode
 
 _ANSWER_S = 15.0

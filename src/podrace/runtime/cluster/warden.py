@@ -14,7 +14,8 @@ from typing import Any
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, PodraceError
 from podrace.envs.pulse import Pulse
-from podrace.envs.workers.process import THREAD_VARIABLES, Worker, stop_workers
+from podrace.envs.variables import THREAD_VARIABLES, environment
+from podrace.envs.workers.process import Worker, stop_workers
 from podrace.envs.workers.reaper import Reaper
 from podrace.runtime.luggage import Luggage
 
@@ -102,6 +103,6 @@ class Usher:
 
     def run(self, module: str, threads: Mapping[str, str], variables: Mapping[str, str]) -> int:
         _adopt(threads)
-        with self._reaper.marking():
+        with environment(self._reaper.mark()):
             command = [sys.executable, "-P", "-m", module]
             return subprocess.run(command, env=os.environ | dict(variables)).returncode

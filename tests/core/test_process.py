@@ -1,0 +1,23 @@
+import resource
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from podrace.api.containment import contained
+
+
+def test_a_run_may_open_more_files_than_macos_allows_and_puts_the_limit_back():
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    low = psutil.Process().num_fds() + 256, before[1]
+    if 0 <= before[1] < 2 * low[0]:
+        pytest.skip("the hard limit leaves no room")
+    resource.setrlimit(resource.RLIMIT_NOFILE, low)
+    try:
+        with contained(), ExitStack() as stack:
+            for _ in range(300):
+                stack.enter_context(Path(__file__).open())
+        assert resource.getrlimit(resource.RLIMIT_NOFILE) == low
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
