@@ -20,7 +20,7 @@ import cloudpickle
 
 from podrace.config.layers import Layer
 from podrace.core.errors import InputError, PodraceError
-from podrace.core.machine import collect_garbage_rarely
+from podrace.core.process import collect_garbage_rarely
 from podrace.runs import logs
 
 _GRACE_S = 30.0
@@ -86,7 +86,7 @@ class Trial(contextlib.ExitStack):
 
 def train_as_told() -> None:
     collect_garbage_rarely()
-    from podrace.api.progress import Silent
+    from podrace.api.display import Silent
     from podrace.api.training import start_run
 
     def stop_when_input_closes() -> None:

@@ -15,38 +15,16 @@ from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, PodraceError, WorkerLost
 from podrace.core.spans import Kind
 from podrace.envs import pulse as cells
-from podrace.envs.pulse import Phase, Pulse, Watchdog
+from podrace.envs.children import fate, kill_group
+from podrace.envs.pulse import Phase, Pulse
+from podrace.envs.variables import WORKER_VARIABLES, environment, thread_limits
+from podrace.envs.watchdog import Watchdog
 from podrace.envs.workers.channel import Channel
-from podrace.envs.workers.reaper import Reaper, environment
+from podrace.envs.workers.reaper import Reaper
 from podrace.envs.workers.server import Reply, serve
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
-
-_WORKER_VARIABLES = {
-    "JAX_PLATFORMS": "cpu",
-    "CUDA_VISIBLE_DEVICES": "",
-    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
-}
 _SPAWN = multiprocessing.get_context("spawn")
 _spawning = threading.Lock()
-
-
-def thread_limits() -> dict[str, str]:
-    """One thread for each numerical library, unless the user has chosen for any of them."""
-    chosen = any(name in os.environ for name in THREAD_VARIABLES)
-    return {} if chosen else dict.fromkeys(THREAD_VARIABLES, "1")
-
-
-def gpu_memory_on_demand() -> contextlib.AbstractContextManager[None]:
-    """If JAX starts inside this block, it does not reserve most of a GPU, unless the user asked."""
-    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    return environment({name: os.environ.get(name, "false")})
 
 
 class Worker:
@@ -56,6 +34,7 @@ class Worker:
         self, name: str, links: int, waiting: Kind, layout: LayoutConfig, reaper: Reaper
     ) -> None:
         self.name, self.waiting = name, waiting
+        self._reaper, self._family = reaper, os.urandom(8).hex()
         memory = _SPAWN.RawArray("q", cells.CELLS)
         self._pulse = Pulse(memory)
         self._pulse.enter(Phase.BUSY)
@@ -69,8 +48,8 @@ class Worker:
         self._process = _SPAWN.Process(
             target=serve, args=(name, theirs, memory, waiting), name=name
         )
-        variables = _WORKER_VARIABLES | thread_limits()
-        with _spawning, _signals_held(), _main_hidden(), reaper.marking(), environment(variables):
+        variables = WORKER_VARIABLES | thread_limits() | reaper.mark(self._family)
+        with _spawning, _signals_held(), _main_hidden(), environment(variables):
             self._process.start()
         for connection in theirs:
             connection.close()
@@ -81,13 +60,12 @@ class Worker:
         self._pulse.cells[cells.CANCELLED] = 1
 
     def kill(self) -> None:
-        """End the process and all that its envs started."""
+        """End the process and its group."""
         with self._reaping:
             if self._last_status is not None:
                 return
-            if sys.platform != "win32" and self._process.pid is not None:
-                with contextlib.suppress(OSError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+            if self._process.pid is not None:
+                kill_group(self._process.pid)
             self._process.kill()
             self._process.join()
             self._last_status = self._process.exitcode
@@ -104,23 +82,23 @@ class Worker:
             self.kill()
 
     def failure(self) -> WorkerLost:
-        """Explain a broken pipe, and see that the others break too."""
+        """Explain a broken pipe, see that the others break too, and end what its envs started."""
         code = self._status(2.0)
         if self._hang is not None:
             what = self._hang
         elif code is None:
             what = f"stopped answering {self._pulse.where()}."
-        elif code >= 0:
-            what = f"exited with status {code} {self._pulse.where()}."
         else:
-            name = next((known.name for known in signal.Signals if known == -code), -code)
-            hint = " The system may have run out of memory." if name == "SIGKILL" else ""
-            what = f"was killed by signal {name} {self._pulse.where()}.{hint}"
+            hint = " The system may have run out of memory." * fate(code).endswith("SIGKILL")
+            what = f"{fate(code)} {self._pulse.where()}.{hint}"
         if note := self._pulse.note():
             what += f" Before that: {note}"
         with self._reaping:
             self._failure = self._failure or f"{self.name.capitalize()} {what}"
         self.kill()
+        self._reaper.end(
+            self._family
+        )  # A simulator outside its group may hold a port or a licence.
         return WorkerLost(self._failure)
 
     def _status(self, wait_s: float) -> int | None:
