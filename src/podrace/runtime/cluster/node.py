@@ -50,6 +50,8 @@ class LocalNode:
             try:
                 self.address = self._process.stdout.readline().decode().strip()
                 if not self.address:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        self._process.wait(60)  # It says why only after it has hung up.
                     log.seek(0)
                     said = log.read().decode(errors="replace")[-2000:]
                     raise PodraceError(f"Ray did not start on this machine:\n\n{said}")
