@@ -1,0 +1,52 @@
+"""Pairwise covering arrays: a few rows, in which any two factors' levels meet at least once.
+
+A row maps each factor to a level. A pair is a frozenset of two of a row's items.
+"""
+
+import random
+from itertools import combinations, product
+
+_TRIES = 20
+
+
+def pairs_in(row):
+    return set(map(frozenset, combinations(row.items(), 2)))
+
+
+def all_pairs(factors):
+    levels = [[(name, level) for level in factors[name]] for name in factors]
+    return [frozenset(pair) for two in combinations(levels, 2) for pair in product(*two)]
+
+
+def cover(factors, forbidden, seed, given=()):
+    """Add to the `given` rows until they hold every pair but the `forbidden`, and none of those."""
+    rng, rows = random.Random(seed), list(given)
+    done = set(forbidden).union(*map(pairs_in, rows))
+    while missing := [pair for pair in all_pairs(factors) if pair not in done]:
+        tries = [_complete(missing[0], factors, forbidden, done, rng) for _ in range(_TRIES)]
+        rows.append(max(tries, key=lambda row: len(pairs_in(row) - done)))
+        done |= pairs_in(rows[-1])
+    return rows
+
+
+def row_around(pair, factors, forbidden, seed):
+    """Return a row with that pair, and no other that is `forbidden`."""
+    return _complete(pair, factors, forbidden, set(), random.Random(f"{seed} {sorted(pair)}"))
+
+
+def _complete(pair, factors, forbidden, done, rng):
+    """Give each other factor in turn the level that makes the most new pairs."""
+    for _ in range(_TRIES):
+        row = dict(sorted(pair))
+        for name in rng.sample([it for it in factors if it not in row], len(factors) - 2):
+            gains = {}
+            for level in rng.sample(factors[name], len(factors[name])):
+                made = {frozenset([(name, level), item]) for item in row.items()}
+                if made.isdisjoint(forbidden):
+                    gains[level] = len(made - done)
+            if not gains:
+                break
+            row[name] = max(gains, key=gains.get)
+        else:
+            return {name: row[name] for name in factors}
+    raise ValueError(f"No row with {sorted(pair)} avoids the forbidden pairs.")

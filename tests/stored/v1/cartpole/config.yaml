@@ -1,0 +1,128 @@
+format_version: 1
+name: null
+env:
+  id: CartPole-v1
+  kwargs: {}
+  wrappers: []
+  max_episode_steps: null
+  atari_preprocessing: true
+recipe: false
+seed: 0
+algorithm:
+  name: ppo
+  max_transitions: null
+  learning_rate: 0.003
+  gamma: 0.99
+  batch_size: null
+  entropy_coef:
+    start: 0.01
+    end: 0.0
+    shape: linear
+    steps: null
+  max_grad_norm: 0.5
+  adam_epsilon: 1.0e-05
+  clip_rewards: null
+  reward_scale: 1.0
+  magnet_coef: null
+  magnet_rate: 0.01
+  curiosity: null
+  rnd: null
+  gail: null
+  cloning: null
+  critic_learning_rate: null
+  gae_lambda: 0.95
+  value_coef: 0.5
+  normalize_rewards: true
+  horizon: null
+  epochs: 8
+  minibatch_size: 256
+  clip_range: 0.2
+  kl_limit: 0.1
+  per_dimension: false
+network:
+  hidden: [16]
+  critic_hidden: null
+  activation: tanh
+  shared_critic: false
+  normalize_observations: true
+  initial_std: 1.0
+  squash: false
+  encoder: auto
+  style: podrace
+  hypernetwork: false
+  memory: null
+  memory_size: 64
+  sequence_length: 16
+  custom: null
+roles: {}
+only_listed_roles: false
+teams: {}
+self_play:
+  opponents: auto
+  latest_share: 0.5
+  snapshot_every: auto
+  swap_every: auto
+  pool: 20
+  active: 4
+  streak: auto
+  turn_steps: null
+ghosts: null
+parameters: {}
+rollout:
+  envs: 64
+  length: 32
+  groups: 1
+  lag: 0
+  weights_timeout_s: null
+  first_ready: false
+  max_lag: 4
+layout:
+  workers: 0
+  inference: auto
+  devices: cpu
+  cluster: null
+  learners: 1
+  ship: []
+  start_timeout_s: 300.0
+  step_timeout_s: 60.0
+faults:
+  max_restarts: 10
+  window_minutes: 60.0
+  non_finite: stop
+stop:
+  steps: 16384
+  mean_return: null
+  window: 20
+  episodes: null
+  minutes: null
+  when: []
+checkpoint:
+  every_steps: 8192
+  every_minutes: 5.0
+  keep: 5
+  best: auto
+  when: [round <= 1]
+  keep_when: 10
+eval:
+  every_steps: 8192
+  episodes: 4
+  envs: 5
+  stochastic: false
+  max_episode_steps: 30000
+  against: []
+metrics:
+  info_keys: [is_success]
+  max_episodes_per_round: 8
+  tensorboard: true
+  report: false
+  noise_scale_every: auto
+alarms:
+  collapse: warn
+  suspect_reset: warn
+  constant_reward: warn
+  constant_actions: warn
+  entropy_gone: warn
+  kl_spike: warn
+  stale_weights: warn
+  no_episodes: warn
+  odd_worker: warn
