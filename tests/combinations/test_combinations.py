@@ -12,6 +12,9 @@ from tests.combinations.cases import QUICK, REFUSALS, WORKING, label
 from tests.combinations.envs import EPISODE, SHORT_LIFE, Task, parts
 from tests.support import exports
 
+# Gymnasium warns as it checks a NumPy scalar against a Box with no axes.
+pytestmark = pytest.mark.filterwarnings("ignore:.*Casting input x")
+
 ENVS, LENGTH, ROUNDS = 4, 6, 6
 ROUND = ENVS * LENGTH
 LIFE = ROUNDS * ROUND

@@ -108,7 +108,7 @@ def test_it_is_evaluated_explained_and_reported_and_stays_as_it_was(name):
 
 
 @cheap_runs
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error:.*(is damaged|not a whole podrace)")
 def test_it_goes_on_from_where_it_stopped(name):
     """At so low a rate, the actor must stay where it was."""
     run, stored = podrace.Run(copy_of(name)), contents(HERE / name)
