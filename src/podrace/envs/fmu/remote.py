@@ -10,13 +10,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from podrace.core.spans import ledger
+from podrace.envs.children import NO_CTRL_C, fate, kill_descendants
 from podrace.envs.fmu import host
 from podrace.envs.fmu.folders import Folder
 from podrace.envs.fmu.simulation import FmuError, Result, Simulation, Wiring
-from podrace.envs.workers.process import thread_limits
+from podrace.envs.variables import thread_limits
+
+_FORKS = sys.platform == "linux"
+"""Windows cannot, and the libraries of macOS do not survive it."""
 
 
 class Host:
@@ -45,7 +47,7 @@ class Host:
 
     def renew(self) -> None:
         """Go on in a process that has never loaded the model."""
-        if host.FORKS and not self._busy:
+        if _FORKS and not self._busy:
             with contextlib.suppress(FmuError):
                 self.call(host.RENEW)
                 return
@@ -54,9 +56,7 @@ class Host:
 
     def kill(self) -> None:
         if self._process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    child.kill()
+            kill_descendants(self._process.pid)
             self._process.kill()
 
     def close(self) -> None:
@@ -77,11 +77,12 @@ class Host:
         paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)
         self._busy = False
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", host.__name__],
+            [sys.executable, "-P", "-m", host.__name__, *[host.FORK] * _FORKS],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=self._work,
             env=os.environ | thread_limits() | {"PYTHONPATH": paths},
+            creationflags=NO_CTRL_C,
         )
 
 
@@ -109,7 +110,5 @@ class Remote:
 
 
 def _fate(status: int) -> str:
-    for known in signal.Signals:
-        if status in (-known, 128 + known):
-            return f"was killed by signal {known.name}"
-    return f"exited with status {status}"
+    """A host whose copy was killed exits as a shell would."""
+    return fate(128 - status if _FORKS and 128 < status < 128 + signal.NSIG else status)

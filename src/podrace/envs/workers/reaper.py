@@ -9,24 +9,8 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
 
 _MARK = "PODRACE_OWNER"
-
-
-@contextlib.contextmanager
-def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set variables for the processes that are started inside the block."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
 
 
 class Reaper:
@@ -41,8 +25,12 @@ class Reaper:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def marking(self) -> contextlib.AbstractContextManager[None]:
-        return environment({_MARK: self._token})
+    def mark(self, family: str = "") -> dict[str, str]:
+        """Return the variable to start processes with. A `family` can be ended by itself."""
+        return {_MARK: f"{self._token}/{family}/"}
+
+    def end(self, family: str) -> None:
+        _kill_marked(f"{self._token}/{family}/")
 
     def close(self) -> None:
         _kill_marked(self._token)
@@ -50,15 +38,18 @@ class Reaper:
         self._process.communicate()
 
 
-def _kill_marked(token: str) -> None:
+def _kill_marked(prefix: str) -> None:
     import psutil
 
     doomed = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
+            if process.pid == os.getpid() or not process.environ().get(_MARK, "").startswith(
+                prefix
+            ):
+                continue
             # Python's resource tracker serves the whole program, and exits with it.
-            marked = process.environ().get(_MARK) == token and process.pid != os.getpid()
-            if marked and "resource_tracker" not in " ".join(process.cmdline()):
+            if "resource_tracker" not in " ".join(process.cmdline()):
                 doomed += [process, *process.children(recursive=True)]
     for process in doomed:
         with contextlib.suppress(psutil.Error):
