@@ -31,7 +31,7 @@ REFUSED = {
     **_refuse("needs an env written in JAX", placement="compiled", agents="team self_play turns"),
     **_refuse("lacks a bound, and network.squash", algorithm="sac", spaces="unbounded"),
     **_refuse("reads a team cannot share", algorithm="mappo poca", network="shared"),
-    **_refuse("no setting 'algorithm.(curiosity|rnd)'", algorithm="pg", signal="curiosity rnd"),
+    **_refuse("pg takes no .*, which is for ppo", algorithm="pg", signal="curiosity rnd"),
 }
 """Each pair that cannot work, and a pattern for the reason that the user is given."""
 

@@ -136,6 +136,7 @@ def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
             "algorithm:\n  learning_rat: 1",
             "line 3: there is no setting 'algorithm.learning_rat'. Did you mean 'learning_rate'?",
         ),
+        ("algorithm: {name: a2c, epochs: 2}", "a2c takes no algorithm.epochs, which is for ppo, m"),
         ("algorithm: {name: pop}", "Did you mean 'ppo'?"),
         ("netwrok: {}", "line 2: there is no setting 'netwrok'. Did you mean 'network'?"),
         ("gamma: 0.9", "Did you mean 'algorithm.gamma'?"),
@@ -145,7 +146,8 @@ def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
         ("stop: {steps: 5", "line 2: while parsing"),
         ("seed: !!python/object/apply:os.getpid []", "line 2: the tag"),
         ("seed: 1\x00", "line 2: remove the control character"),
-        ("format_version: 2", "line 2: format_version"),
+        ("format_version: 2", "line 2: it has format version 2, and this podrace reads 1. Upgrade"),
+        ("format_version: 0", "line 2: format_version must be"),
     ],
 )
 def test_a_mistake_gets_its_file_line_and_fix(lines, expected):

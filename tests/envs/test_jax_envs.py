@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import podrace
+from podrace.core.teammates import SELF
 from podrace.envs.jax_envs.breakout import Breakout
 from podrace.envs.jax_envs.classic import CartPole, Motion, Pendulum
 from tests.support import train
-from tests.support.replay import replays, train_replay
+from tests.support.replay import Replay, replays, train_replay
 
 KEY = jax.random.key(0)
 
@@ -94,6 +95,18 @@ def test_the_compiled_placement_emits_the_rounds_that_workers_do(name):
         np.testing.assert_allclose(ours[column], theirs[column], atol=1e-3, err_msg=column)
     for a, b in zip(compiled.episodes, hosted.episodes, strict=True):
         assert a | {"seconds": b["seconds"], "return": pytest.approx(a["return"], rel=1e-4)} == b
+
+
+def test_a_learner_that_asks_for_teammates_is_told_of_none(monkeypatch):
+    seen = []
+    monkeypatch.setattr(Replay.Settings, "TEAM", "pooled")
+    monkeypatch.setattr(Replay, "learn", lambda self, rows, clock: seen.append(rows) or {})
+
+    run = train_replay("jax:CartPole-v1", layout={"workers": "auto"})
+
+    assert run.summary["layout"]["placement"] == "compiled"
+    for obs in (seen[0].obs, seen[0].next_obs()):
+        assert obs[SELF].tolist() == [True] * len(seen[0])
 
 
 class State(NamedTuple):

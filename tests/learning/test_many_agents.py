@@ -110,3 +110,8 @@ def test_roles_have_their_own_settings_and_a_rare_one_gets_a_batch_that_it_can_f
     assert [alarm["message"][:30] for alarm in again.summary["alarms"]] == [
         "Role 'mouse' never had a full "
     ]
+
+
+def test_a_team_critic_in_an_env_of_one_agent_draws_a_warning():
+    run = train("CartPole-v1", algorithm={"name": "mappo"}, stop={"steps": 128})
+    assert run.summary["alarms"][0]["kind"] == "no_teammates"

@@ -161,3 +161,9 @@ def test_a_recording_is_read_whole(version):
 
     assert len(demos.action) == VERSIONS[version]["recorded_steps"]
     assert demos.terminated.sum() == 2
+
+
+def test_the_report_says_that_it_could_not_read_the_ratings():
+    run = copy_of("v1/kuhn")
+    (run / "league.json").write_text('{"format_ver')
+    assert "The ratings are left out" in podrace.write_report(run).read_text()

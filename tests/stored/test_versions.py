@@ -29,6 +29,8 @@ USES = {
     "explain": podrace.explain,
     "report": podrace.write_report,
     "summary": lambda run: podrace.Run(run).summary,
+    "metrics": lambda run: podrace.Run(run).metrics,
+    "episodes": lambda run: podrace.Run(run).episodes,
     "league": lambda run: podrace.Run(run).league,
 }
 
@@ -89,7 +91,7 @@ def test_a_later_config_is_refused():
     config = copy_of(f"{NOW}/kuhn") / "config.yaml"
     postdate(config)
 
-    with pytest.raises(podrace.InputError, match=r"config\.yaml.*format.version"):
+    with pytest.raises(podrace.InputError, match=rf"config\.yaml.*{REFUSAL}\.$"):
         podrace.train(config)
 
 

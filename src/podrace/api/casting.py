@@ -24,14 +24,14 @@ def without_strays(resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Tea
     return replace(resolved, config=resolved.config.model_copy(update={"roles": roles}))
 
 
-def lonely_roles(config: Config, teams: Teams) -> list[tuple[str, str]]:
+def lonely_roles(config: Config, specs: Collection[str], teams: Teams) -> list[tuple[str, str]]:
     """Warn of a critic that was to read a team, and has only its own agent."""
-    roles = dict.fromkeys(role for cast in teams.values() for role in cast)
+    roles = dict.fromkeys(role for cast in teams.values() for role in cast) or specs
+    advice = " If the roles cooperate, set teams to {all: '*'}." * bool(teams)
     return [
         (
             "no_teammates",
-            f"Role {role!r} has no teammates, so {algorithm.name} does no more than ppo. If the "
-            "roles cooperate, set teams to {all: '*'}.",
+            f"Role {role!r} has no teammates, so {algorithm.name} does no more than ppo.{advice}",
         )
         for role in roles
         if (algorithm := config.algorithm_of(role)).TEAM

@@ -126,8 +126,8 @@ def make_plan(
     if layout.workers or groups > 1:
         source.factory.close()
 
-    warnings = [*probe.warnings, *lonely_roles(config, probe.teams), *warnings]
-    warnings += [*source.factory.warnings, *unseen_roles(config, probe.roles) * crowded]
+    of_roles = unseen_roles(config, probe.roles) if crowded else lonely_roles(config, *cast)
+    warnings = [*probe.warnings, *of_roles, *warnings, *source.factory.warnings]
     facts = Facts(
         work,
         room,

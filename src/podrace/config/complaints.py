@@ -41,6 +41,9 @@ def _explain(model: type[BaseModel], error: ErrorDetails, layers: Sequence[Layer
     key = (*top, *error["loc"])
     name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
     place, kind = place_of(layers, key), error["type"]
+    if kind == "extra_forbidden" and (takers := _algorithms_with(model, error["loc"])):
+        own, fix = model.model_fields["name"].default, "Remove it, or change the algorithm."
+        return f"{place}: {own} takes no {name}, which is for {takers}. {fix}"
     if kind == "extra_forbidden":
         return f"{place}: there is no setting {name!r}.{_nearest(model, error['loc'], top)}"
     if kind == "missing":
@@ -56,6 +59,13 @@ def _explain(model: type[BaseModel], error: ErrorDetails, layers: Sequence[Layer
     given = error["input"]
     shown = "empty" if given is None else reprlib.repr(given)
     return f"{place}: {name} {problem}; it is {shown}."
+
+
+def _algorithms_with(model: type[BaseModel], loc: Key) -> str:
+    """Name the other built-in algorithms that have a setting which this one lacks."""
+    if model not in BUILT_IN.values() or len(loc) != 1:
+        return ""
+    return ", ".join(name for name, it in BUILT_IN.items() if loc[0] in it.model_fields)
 
 
 def _nearest(model: type[BaseModel], loc: Key, top: Key) -> str:

@@ -10,7 +10,8 @@ from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
 from podrace.config.complaints import place_of, validate
 from podrace.config.layers import Layer, merge, recipe_layer
 from podrace.config.mlagents.translation import translated
-from podrace.config.schema import Config, RoleConfig
+from podrace.config.schema import FORMAT_VERSION, Config, RoleConfig
+from podrace.config.values import untyped
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import load_reference
 
@@ -38,6 +39,8 @@ class Resolved:
 
 def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> Resolved:
     """Validate layers, lowest first, over the env's recipe and the defaults."""
+    for layer in layers:
+        _refuse_later_format(layer)
     layers = translated(layers)
     config = _validate_all(layers)
     wanted = use_recipe and config.recipe
@@ -49,6 +52,16 @@ def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> Resolved:
         if not recipe.data:
             return Resolved(config, layers, None)
     return Resolved(_validate_all([recipe, *layers]), [recipe, *layers], recipe.source)
+
+
+def _refuse_later_format(layer: Layer) -> None:
+    """This comes first, as a later format's other keys would be taken for mistakes."""
+    version = untyped(layer.data.get("format_version"))
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{layer.place(('format_version',))}: it has format version {version:g}, and this "
+            f"podrace reads {FORMAT_VERSION}. Upgrade podrace."
+        )
 
 
 def _for_any_algorithm(recipe: Layer) -> Layer:

@@ -30,15 +30,9 @@ class Record:
         ]
         self.sampled: dict[int, Threads] = {}
         """The rounds that have raw spans."""
+        self.league = self._league()
         alarms = {"alarms": self.summary.get("alarms", [])}
         self.explanation = explain(self._profile(), self._unknown) | alarms
-
-    @property
-    def league(self) -> dict[str, Any] | None:
-        try:
-            return self._run.league
-        except InputError:
-            return None
 
     @property
     def settings(self) -> dict[str, str]:
@@ -53,6 +47,13 @@ class Record:
         if ending := _UNFINISHED.get(summary.get("status", "")):
             self._unknown.append(f"{ending} This covers the rounds that it has logged.")
         return summary
+
+    def _league(self) -> dict[str, Any] | None:
+        try:
+            return self._run.league
+        except InputError as error:
+            self._unknown.append(f"The ratings are left out. {error}")
+            return None
 
     def _rows(self, name: str) -> list[dict[str, Any]]:
         rows, unread = logs.read_with_remainder(self.path / name)

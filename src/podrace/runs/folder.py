@@ -49,11 +49,20 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """One row for each round."""
-        return logs.read_rows(self.path / logs.METRICS)
+        return self._rows(logs.METRICS)
 
     @property
     def episodes(self) -> list[dict[str, Any]]:
-        return logs.read_rows(self.path / logs.EPISODES)
+        return self._rows(logs.EPISODES)
+
+    def _rows(self, name: str) -> list[dict[str, Any]]:
+        """The summary's version covers the logs, but they can be read if it is lost or damaged."""
+        try:
+            version = json.loads((self.path / SUMMARY).read_bytes())["format_version"]
+        except (OSError, ValueError, LookupError, TypeError):
+            version = FORMAT_VERSION
+        check_version({"format_version": version}, self.path / SUMMARY)
+        return logs.read_rows(self.path / name)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class ScannedActor:
         self._policies, self._device = policies, device
         self._envs = range(groups[0].start, groups[-1].stop)
         self._noise = [(len(group), job.action_noise(group)) for group in groups]
+        self._team = job.roster.team_view(SOLE_ROLE, self._spec)
         self._play: Compiled | None = None
         self._tick = 0
         self._total_reward, self._steps = np.zeros(len(self._envs)), np.zeros(len(self._envs), int)
@@ -118,6 +119,9 @@ class ScannedActor:
         )
 
         rows = last[ended]
+        cut_obs = take(final, last)
+        if self._team:  # A critic that asks for teammates is told that there are none.
+            obs, cut_obs = obs | self._team.empty(len(env)), cut_obs | self._team.empty(len(last))
         numbers = {key: values[rows].astype(float) for key, values in info.items()}
         episodes = Episodes(
             env[rows], slot[rows], tick[rows] + 1, total_reward[ended], length[ended], numbers
@@ -135,7 +139,7 @@ class ScannedActor:
             terminated=terminated,
             truncated=truncated & ~terminated,
             cut=cut,
-            cut_obs=take(final, last),
+            cut_obs=cut_obs,
         )
         finished = {SOLE_ROLE: Episodes.merge([episodes])} if len(rows) else {}
         return Round(len(env), {SOLE_ROLE: self._spec}, {SOLE_ROLE: transitions}, finished)

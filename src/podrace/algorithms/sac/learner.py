@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from podrace.algorithms.common import divergence, progress
 from podrace.algorithms.effort import quick_is_better
 from podrace.algorithms.sac import guide
 from podrace.algorithms.sac.replay import Replay, Windows
@@ -17,7 +18,7 @@ from podrace.algorithms.setup import LearnerSetup
 from podrace.algorithms.sharding import Learners
 from podrace.config.algorithms import SACConfig
 from podrace.core import machine
-from podrace.core.errors import InputError, NonFiniteError, format_bytes
+from podrace.core.errors import InputError, format_bytes
 from podrace.core.learner import Clock, Column, LearnerState
 from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.transitions import Transitions
@@ -81,7 +82,7 @@ class SAC:
         largest, most = np.abs(transitions.reward).max(), float(np.finfo(np.float32).max)
         learned_from = min(largest, settings.clip_rewards or most) * settings.reward_scale
         if largest > most or learned_from**2 > most:  # In the replay it would spoil a later round.
-            raise NonFiniteError(self._explain_divergence(transitions, clock))
+            raise divergence(self._blueprint.role, transitions, clock)
         moments = moments and moments.including(self._blueprint.reader, transitions.obs)
         replay.add(self._with_a_legal_end(transitions))
         earning = min(len(transitions), max(0, replay.received - settings.warmup))
@@ -100,7 +101,7 @@ class SAC:
             )
             metrics |= guided | judged
             if metrics.pop("fault") or not all(map(math.isfinite, metrics.values())):
-                raise NonFiniteError(self._explain_divergence(transitions, clock))
+                raise divergence(self._blueprint.role, transitions, clock)
             self._state: State = state._replace(actor=actor)
             self._guide.learned, self._steps = learned, self._steps + steps
             metrics |= self._temperatures() | self._guide.report()
@@ -214,9 +215,7 @@ class SAC:
         return jax.tree.map(deal, Batch(windows._replace(reward=rewards), share, noise))
 
     def _done(self, clock: Clock) -> tuple[int, int]:
-        """Return how far the schedules have come, and of how far."""
-        own = self.settings.max_transitions
-        return (self._transitions, own) if own else (clock.env_steps, clock.total_env_steps)
+        return progress(self.settings, self._transitions, clock)
 
     def _knobs(self, clock: Clock) -> dict[str, float]:
         settings, signals, done = self.settings, self._guide.signals, self._done(clock)
@@ -277,13 +276,3 @@ class SAC:
         batches = Batch(windows, shaped(length), shaped(length, 2, spec.continuous))
         numbers, knobs = np.zeros(2, np.int32), np.zeros(len(names), np.float32)
         self._update.prepare(None, self._state, blueprint.acting.scaling(), batches, numbers, knobs)
-
-    def _explain_divergence(self, transitions: Transitions, clock: Clock) -> str:
-        row = int(np.abs(transitions.reward).argmax())
-        return (
-            f"The gradient of role {self._blueprint.role!r} was not finite after "
-            f"{clock.env_steps:,} env steps, so that round's updates were discarded. Its largest "
-            f"reward was {transitions.reward[row]:.3g}, in step {transitions.tick[row] + 1} of env "
-            f"{transitions.env[row]}. If that is sound, lower algorithm.learning_rate. If not, "
-            "mend the env or set algorithm.clip_rewards."
-        )
