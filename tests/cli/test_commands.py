@@ -51,8 +51,9 @@ def test_train_resume_and_eval_from_another_folder():
 
 
 @pytest.mark.parametrize("name", ["play.mp4", "clips/play.gif"])
-def test_a_video_has_a_frame_for_every_step(name):
+def test_a_video_has_a_frame_for_every_step(name, recwarn):
     result = podrace.evaluate(train("CartPole-v1").path, episodes=2, video=name)
+    assert not [it for it in recwarn if "fork" in str(it.message)]
     frames = imageio.imread(name, index=None, plugin="FFMPEG" if name.endswith("4") else "pillow")
     assert frames.shape[1:3] == (400, 600)
     # A GIF merges frames that look the same.

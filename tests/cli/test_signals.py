@@ -11,13 +11,7 @@ import yaml
 
 import podrace
 from podrace.runs.checkpoints import Shelf
-from tests.support import env_with, finish, python, settings, wait_until
-
-
-def alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+from tests.support import alive, env_with, finish, python, settings, wait_until
 
 
 @pytest.mark.parametrize(

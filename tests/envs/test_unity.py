@@ -18,6 +18,7 @@ from podrace.runtime.actor import Actor
 from podrace.runtime.policies import Policies
 from podrace.runtime.roster import Roster
 from standin.games import camera, counting
+from tests.support import command_lines
 from tests.support.unity import build, journal, players, resolved
 
 
@@ -127,7 +128,7 @@ def test_a_faulty_player_is_named_and_leaves_no_process(options, kwargs, message
         players(build(fault_at=3, **options), kwargs=kwargs) as env,
     ):
         play(env, 12)
-    assert not [it for it in psutil.Process().children() if str(Path.cwd()) in str(it.cmdline())]
+    assert not [it for it in command_lines(psutil.Process().children()) if str(Path.cwd()) in it]
 
 
 @pytest.mark.long

@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,16 @@ from podrace.runtime.cluster.fleet import Fleet
 from podrace.runtime.cluster.node import LocalNode
 from podrace.runtime.courier import Courier
 from podrace.runtime.luggage import Home, Labels
-from tests.support import env_with, finish, python, settings, train, wait_until
+from tests.support import (
+    alive,
+    command_lines,
+    env_with,
+    finish,
+    python,
+    settings,
+    train,
+    wait_until,
+)
 from tests.support.clusters import config_file, kill_node, only_loopback
 from tests.support.fmus import INTEGRATOR
 
@@ -77,8 +86,11 @@ def lottery(tmp_path):
 
 
 def living(pids):
-    found = (psutil.Process(pid) for pid in pids if psutil.pid_exists(pid))
-    return [it for it in found if it.status() != psutil.STATUS_ZOMBIE]
+    found = []
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(pid))
+    return [*filter(alive, found)]
 
 
 def test_a_resume_on_the_cluster_gives_the_weights_of_one_here(head):
@@ -99,7 +111,7 @@ def test_a_resume_on_the_cluster_gives_the_weights_of_one_here(head):
     assert there.summary["layout"]["cluster"] == head.address
     assert podrace.explain(there)["threads"]["worker 0"]["env"] > 0
     assert closed == [True]
-    assert not any("dashboard.py" in " ".join(it.cmdline()) for it in head.processes())
+    assert not any("dashboard.py" in it for it in command_lines(head.processes()))
 
 
 def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(head, lottery):
@@ -108,8 +120,9 @@ def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(he
         def strike(progress):
             if progress.metrics["round"] == 4:
                 shutil.rmtree("my project")  # The successor has only what the trainer sends.
+                workers = [int(it.name) for it in Path("log").iterdir()]  # Not yet the successor.
                 threading.Thread(target=kill_node, args=[doomed]).start()
-                wait_until(lambda: not living(int(it.name) for it in Path("log").iterdir()))
+                wait_until(lambda: not living(workers))
 
         run = train(
             lottery,

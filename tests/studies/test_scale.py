@@ -14,7 +14,7 @@ from podrace.core.seeding import Streams
 from podrace.studies.goal import Goal
 from podrace.studies.grid import cells, read_axes
 from podrace.studies.scaling import _digest
-from tests.support import command, env_with, finish, python, settings, wait_until
+from tests.support import alive, command, env_with, finish, python, settings, wait_until
 from tests.support.envs import Faulty
 from tests.support.games import game_with
 
@@ -29,7 +29,7 @@ def test_a_grid_that_is_killed_goes_on_and_counts_the_runs_that_never_get_there(
     family = psutil.Process(first.pid).children(recursive=True)
     first.kill()
     finish(first)
-    wait_until(lambda: not any(it.is_running() and it.status() != "zombie" for it in family))
+    wait_until(lambda: not any(map(alive, family)))
 
     text = command(*flags).stdout
     assert text.count("kept from before") == 1

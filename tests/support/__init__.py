@@ -1,10 +1,13 @@
 """Envs, learners and helpers for the tests. Workers import this package, so it avoids JAX."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 import podrace
 
@@ -59,6 +62,20 @@ def finish(process, timeout=180):
 
 def command(*args, **options):
     return finish(python("-m", "podrace", *args, **options))
+
+
+def alive(process):
+    """A process may end, or be reaped, between any two questions about it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def command_lines(processes):
+    """Of those that are alive."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            yield " ".join(process.cmdline())
 
 
 def wait_until(condition, timeout=120):

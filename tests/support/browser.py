@@ -20,4 +20,6 @@ def open_page(page, *flags):
         own = [*_FLAGS.split(), f"--user-data-dir={profile}", *["--no-sandbox"] * as_root]
         command = [CHROMIUM, *own, *flags, "--dump-dom", Path(page).resolve().as_uri()]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
+    # On a slow machine, the browser's own pages complain that their fonts are late.
+    lines = [line for line in done.stderr.splitlines() if "chrome://" not in line]
+    return done.stdout, [line for line in lines if ":CONSOLE" in line]

@@ -5,12 +5,15 @@ compile, and makes it about 40% faster. The two round differently, so the choice
 settings alone, and never on a clock or on what is in the cache.
 """
 
+import jax
+
 from podrace.nets.model import Blueprint
 
 _STEP_S = 70e-6
 """An optimised gradient step, apart from its arithmetic."""
 _FLOPS = 100e9
-_BREAK_EVEN_S = 4.0
+_BREAK_EVEN_S = 4.0 if jax.__version_info__ < (0, 12) else 1.5
+"""On the newer XLA, a quick compile saves only half as much."""
 
 
 def quick_is_better(blueprint: Blueprint, weights: int, steps: int, rows: int) -> bool:

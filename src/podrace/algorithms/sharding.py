@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from podrace.core import spaces
 from podrace.nets.compiled import Compiled
@@ -78,5 +78,5 @@ class Learners:
 
     def _sharding(self, spec: PartitionSpec) -> Any:
         if self.count == 1:
-            return SingleDeviceSharding(self._mesh.devices[0])
+            return make_single_device_sharding(self._mesh.devices[0])
         return NamedSharding(self._mesh, spec)

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from podrace.core.errors import InputError, import_extra
+from podrace.envs.variables import environment
 
 _DEFAULT_FPS = 30
+_NO_FORK = {"IMAGEIO_FFMPEG_NO_PREVENT_SIGINT": "1"}
+"""Otherwise ffmpeg is started by a fork that runs Python, which can deadlock once JAX is going."""
 
 
 class Video:
@@ -40,7 +43,8 @@ class Video:
             mp4 = {"fps": fps, "macro_block_size": 2}
             options = mp4 if self._suffix == ".mp4" else {"duration": 1000 / fps, "loop": 0}
             self._writer = self._imageio.get_writer(self._partial, mode="I", **options)
-        self._writer.append_data(np.asarray(frame, np.uint8))
+        with environment(_NO_FORK):
+            self._writer.append_data(np.asarray(frame, np.uint8))
 
     def __enter__(self) -> "Video":
         return self

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from pathlib import Path
@@ -110,3 +111,6 @@ def configure_jax() -> None:
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", os.fspath(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # JAX does not write an entry atomically, so a worker may read half of another's. It then
+        # compiles for itself, and nothing is wrong.
+        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")

@@ -59,7 +59,7 @@ class Breakout(JaxEnv):
         at_top, at_side = wanted[0] < 0, wanted[1] != column
 
         meets_brick = state.bricks[row, column]
-        breaks = meets_brick & ~state.in_wall
+        breaks = meets_brick & jnp.logical_not(state.in_wall)
         bricks = state.bricks & ~(breaks & _cell(row, column))
 
         at_floor = row == SIDE - 1
