@@ -1,6 +1,9 @@
 """Compiles a model written in C into an FMU, on Linux or macOS.
 
 python examples/fmu/build.py && podrace train examples/fmu/pendulum.yaml
+
+It needs podrace's fmu extra. For a model of your own, copy pendulum.c, list its variables in a
+`Model` like `PENDULUM`, and pass that to `build`.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Ways in which a run could quietly train on, or be judged on, something other than was meant."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import pytest
 
 import podrace
 from podrace.core.seeding import Streams
-from tests.support import ROOT, command, env_with, finish, python, train, wait_until
+from tests.support import ROOT, command, env_with, finish, python, settings, train, wait_until
 from tests.support.envs import Corridor
 
 
@@ -186,3 +187,57 @@ def test_the_example_env_is_learned_with_the_defaults():
     result = finish(python(ROOT / "examples/own_env.py"))
     assert "info/is_success >= 0.95" in result.stdout
     assert float(result.stdout.split("Success rate:")[1].split()[0]) >= 0.9
+
+
+SHARED = Corridor()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SHARED,
+        lambda: gym.wrappers.TimeLimit(SHARED, 3),
+        lambda: gym.vector.SyncVectorEnv([lambda: SHARED] * 4),
+    ],
+)
+def test_one_env_object_in_two_places_is_refused(make):
+    with pytest.raises(podrace.EnvError, match="the same Corridor object twice"):
+        train(make)
+    assert "object twice" in podrace.check(make, steps=9, layout={"workers": 0}).problems[0]
+
+
+def test_one_env_object_may_serve_one_place_in_run_after_run_but_not_evaluation_too():
+    alone = {"envs": 1, "groups": 1, "length": 128}
+    for _ in range(2):
+        assert train(lambda: SHARED, rollout=alone).summary["mean_return"] == 5
+    with pytest.raises(podrace.EnvError, match="object twice"):
+        train(lambda: SHARED, rollout=alone, eval={"every_steps": 128})
+
+
+class OldReset(Corridor):
+    def reset(self):
+        return super().reset()[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda env_config: Corridor(), "Give it as env.kwargs.env_config"),
+        (lambda: lambda: Corridor(), "returned a function"),
+        (OldReset, r"Gymnasium's form is reset\(self"),
+        (lambda: Path("maps/one.txt").read_text(), "relative, and the working folder is"),
+    ],
+)
+def test_a_habit_from_another_trainer_gets_its_fix(make, advice):
+    with pytest.raises(podrace.PodraceError, match=advice):
+        train(make)
+
+
+def test_the_hint_to_resume_can_be_pasted(capsys):
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        podrace.train(Corridor, run_dir="it's $mine", callback=interrupt, **settings())
+    hint = capsys.readouterr().out.partition("Continue with: ")[2]
+    assert shlex.split(hint) == ["podrace", "resume", "it's $mine"]

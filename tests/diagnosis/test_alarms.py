@@ -131,3 +131,11 @@ def test_a_task_that_is_only_won_or_lost(success, collapsed):
 def test_rewards_that_are_still_to_come_are_not_constant():
     run = train(env_with("LastStepPays", length=400), stop={"steps": ROUND * 24})
     assert "constant_reward" not in alarms(run)
+
+
+@pytest.mark.parametrize(("later", "cause"), [(0.0, "still pays"), (1.0, "gone too far")])
+def test_a_fall_to_exactly_nothing_points_first_at_the_env(later, cause):
+    watch, envs = Collapse(16), np.arange(16)
+    for update, level in enumerate([2.0] * 3 + [9.0] * 3 + [later] * 12):
+        alarm = watch.add(Episodes(envs, envs, envs, np.full(16, level), envs, {}), update, update)
+    assert cause in alarm.cause

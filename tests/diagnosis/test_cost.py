@@ -58,3 +58,9 @@ def test_auto_measures_a_real_env_and_the_spans_blame_it():
     slept_us = sum(t["wall_us"]["env"] for name, t in last.items() if name.startswith("worker"))
     assert slept_us >= 8 * 16 * 3000
     assert last["actor 0"]["wall_us"]["env"] >= 16 * 3000
+
+
+@pytest.mark.parametrize("step_s", [10e-6, 20e-6, 30e-6])
+def test_cartpoles_recipe_is_not_sent_to_central_workers_which_were_measured_slower(step_s):
+    recipe = work(instances=32, envs=32, length=32, rounds=100, step_cpu_s=step_s)
+    assert choose(recipe, TWO_CORES, None, ANY)[0].placement != "central"

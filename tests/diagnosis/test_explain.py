@@ -216,3 +216,10 @@ def test_sac_is_suggested_where_a_slow_env_dominates_and_has_advice_of_its_own()
     assert change_with(learning, "updates_per_transition=0.5")["speedup"] == pytest.approx(2, 0.05)
     assert not any("minibatch" in str(it["flags"]) for it in learning["changes"])
     assert not any("gradient noise" in it for it in learning["findings"])
+
+
+@pytest.mark.parametrize(("acting_s", "limit"), [(0.2, "learner"), (1.0, "inference")])
+def test_under_lag_learning_is_let_off_only_if_the_actors_work_for_longer(acting_s, limit):
+    main = thread("main", learn=0.6, wait_actors=0.2, log=0.2)
+    actor = thread("actor 0", inference=acting_s, wait_weights=1 - acting_s)
+    assert explained(main, actor, rollout={"lag": 1})["bottleneck"] == limit

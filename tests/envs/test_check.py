@@ -61,3 +61,9 @@ def test_an_env_that_waits_is_told_from_one_that_computes():
     report = podrace.check(env_with("Sleepy", length=10**6), steps=30, **INLINE)
     assert report.step_cpu_s < 0.003 <= report.step_s
     assert any("No episode ended" in note for note in report.notes)
+
+
+def test_settings_that_training_would_refuse_for_this_envs_teams_are_problems():
+    turns = {"turn_steps": {"*": 10, "plaier_0": 5}}
+    report = podrace.check("pettingzoo:tictactoe", steps=20, self_play=turns, **INLINE)
+    assert "no team 'plaier_0'" in report.problems[0]

@@ -115,8 +115,8 @@ def test_a_script_needs_no_main_guard_and_its_registered_envs_reach_workers():
     assert (result.stdout.split("\n"), result.stderr) == (["top level", "7.0", "7.0", ""], "")
 
     result = finish(python("-m", "podrace", "eval", "function"))
-    assert result.returncode == 2
-    assert "if __name__ == '__main__'" in result.stderr
+    assert result.returncode == 0 and "Mean return 7 " in result.stdout
+    assert result.stdout.count("top level") == 1 and "7.0" not in result.stdout
 
 
 def test_an_env_that_cannot_be_sent_trains_inline_or_is_refused():

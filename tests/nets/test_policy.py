@@ -42,3 +42,21 @@ def test_a_masked_policy_needs_its_mask_and_obeys_it():
 def test_a_mask_in_the_observation_needs_no_argument():
     policy = podrace.load(train(env_with("Masked", source="observation")).path)
     assert policy.act({"x": [0], "action_mask": [0, 1, 0, 0, 0]}) == -1
+
+
+def test_a_decisions_clock_stands_still_while_it_compiles(monkeypatch):
+    from podrace.nets import compiled
+    from podrace.runtime import cast
+
+    now = [0.0]
+
+    def slow_to_trace(x):
+        now[0] += 5
+        return x
+
+    for module in (compiled, cast):
+        monkeypatch.setattr(module, "perf_counter", lambda: now[0])
+    before = cast._clock()
+    compiled.Compiled(slow_to_trace)(None, 1.0)
+    now[0] += 2
+    assert cast._clock() - before == pytest.approx(2)

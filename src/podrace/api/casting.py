@@ -56,9 +56,7 @@ def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]
     return [it for it in wanting if specs[it].continuous and not config.network_of(it).squash]
 
 
-def check_cast(
-    resolved: Resolved, specs: Mapping[str, RoleSpec], teams: Teams, crowded: bool
-) -> None:
+def check_cast(resolved: Resolved, specs: Collection[str], teams: Teams, crowded: bool) -> None:
     """A `crowded` env may yet bring any role."""
     config = resolved.config
     roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]

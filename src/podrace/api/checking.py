@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from podrace.api.casting import refuse_unlisted
+from podrace.api.casting import check_cast
 from podrace.api.containment import contained
 from podrace.config.fmu import is_fmu
 from podrace.config.layers import Layer, python_layer, target_layer
@@ -47,7 +47,8 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
             source.factory.close()
     report.notes += [message for _, message in source.factory.warnings]
     try:
-        refuse_unlisted(config, report.roles)
+        if report.roles and not report.problems:
+            check_cast(resolved, report.roles, report.teams, source.factory.crowded)
     except InputError as error:
         report.problems.append(str(error))
     absent = (role for role in config.roles if report.roles and role not in report.roles)

@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from podrace.api.interrupts import Interrupts
 from podrace.core.process import many_open_files
-from podrace.core.references import refuse_while_importing
+from podrace.core.references import end_an_import
 from podrace.core.seeding import global_generators_restored
 from podrace.envs.variables import gpu_memory_on_demand, thread_limits
 from podrace.envs.workers.reaper import Reaper
@@ -16,7 +16,7 @@ from podrace.envs.workers.reaper import Reaper
 @contextmanager
 def contained() -> Iterator[tuple[Interrupts, Reaper]]:
     """Enclose work with envs, so that it leaves no process, handler or global setting behind."""
-    refuse_while_importing()
+    end_an_import()
     with ExitStack() as stack:
         interrupts = stack.enter_context(Interrupts())
         stack.enter_context(global_generators_restored())

@@ -19,7 +19,7 @@ from podrace.api.rules import EVERY_ROLE
 from podrace.api.state import Origin, RunState
 from podrace.api.verdict import silent_failures
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import EnvStopped, HostLost, NonFiniteError
+from podrace.core.errors import EnvStopped, HostLost, NonFiniteError, as_argument
 from podrace.core.spans import Spans, by_thread, ledger, span
 from podrace.core.steps import Statistic
 from podrace.core.transitions import Episodes
@@ -243,12 +243,13 @@ class Session:
             self._display.note(f"There are no ratings. {unrated}")
         if finished:
             steps, seconds = self._rounds.clock.env_steps, self._tally.seconds
-            self._display.note(f"Finished after {steps:,} steps and {seconds:.1f} s: {reason}.")
+            unit = "env steps" if self._tally.many_agents else "steps"
+            self._display.note(f"Finished after {steps:,} {unit} and {seconds:.1f} s: {reason}.")
             if self._config.stop.targets and self._state.target_reached is None:
                 missed = " or ".join(map(str, self._config.stop.targets))
                 self._display.note(f"The target was not reached: {missed}.")
         if saved is not None:
-            hint = "" if finished else f" Continue with: podrace resume {self._run}"
+            hint = "" if finished else f" Continue with: podrace resume {as_argument(self._run)}"
             self._display.note(f"Saved {saved}.{hint}")
 
     def _close_companion(self) -> None:

@@ -63,7 +63,7 @@ def round_length(config: Config, envs: int, probe: Probe) -> int:
 
 
 def planned_steps(config: Config, probe: Probe) -> int:
-    """Return about how many env steps the run's budgets allow."""
+    """Return about how many env steps the run will take. A target is taken to come half way."""
     learning = [role for role in probe.roles if not config.role(role).fixed]
     budgets = [
         most // probe.crowds.get(role, 1)
@@ -71,7 +71,8 @@ def planned_steps(config: Config, probe: Probe) -> int:
         else config.stop.last_step
         for role in learning
     ]
-    return min(config.stop.last_step, max(budgets, default=config.stop.last_step))
+    allowed = min(config.stop.last_step, max(budgets, default=config.stop.last_step))
+    return allowed // 2 if config.stop.targets else allowed
 
 
 def refuse_if_too_big(resolved: Resolved, needs: Footprint, envs_bytes: float) -> float:

@@ -10,6 +10,7 @@ import podrace
 from podrace.cli import analysis, exporting
 from podrace.cli.options import (
     Assignments,
+    Devices,
     Json,
     RunDir,
     Seed,
@@ -55,10 +56,7 @@ def train(
     steps: Steps = None,
     target_return: TargetReturn = None,
     workers: Workers = None,
-    devices: Annotated[
-        str | None,
-        typer.Option(metavar="a0_l12", help="Actor and learner devices, or 1gpu, cpu or auto."),
-    ] = None,
+    devices: Devices = None,
     init_from: Annotated[
         Path | None,
         typer.Option(metavar="D", help="Start from this run's or checkpoint's weights."),
@@ -87,6 +85,7 @@ def resume(
     steps: Steps = None,
     target_return: TargetReturn = None,
     workers: Workers = None,
+    devices: Devices = None,
     assignments: Assignments = None,
 ) -> None:
     """Continue a run from its latest checkpoint."""
@@ -94,7 +93,9 @@ def resume(
     from podrace.cli.view import choose_display
     from podrace.mlagents.results import Results
 
-    flags = flag_layers(assignments, steps=steps, target_return=target_return, workers=workers)
+    flags = flag_layers(
+        assignments, steps=steps, target_return=target_return, workers=workers, devices=devices
+    )
     display = choose_display()
     resume_run(run, flags, None, display, Results.of(run, display.note))
 

@@ -28,6 +28,10 @@ TargetReturn = Annotated[
 Workers = Annotated[
     str | None, typer.Option(metavar="N|auto", help="Worker processes. 0 runs in this process.")
 ]
+Devices = Annotated[
+    str | None,
+    typer.Option(metavar="a0_l12", help="Actor and learner devices, or 1gpu, cpu or auto."),
+]
 Seed = Annotated[str | None, typer.Option(metavar="S", help="The seed of every random stream.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from podrace.core.errors import as_argument
 from podrace.report import tables
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ def describe_evaluation(result: Evaluation, *written: Path | None) -> str:
         f"Mean length {result.mean_length:,.5g}.",
         *(f"Mean {key} {value:.4g}." for key, value in result.info.items()),
     ]
+    if len(result.roles) > 1 and result.contests:
+        del lines[1:3]  # They are over both sides' seats.
     if len(result.roles) > 1 and not result.contests:
         lines += [f"Role {role}: mean return {value:,.5g}." for role, value in result.roles.items()]
     for opponent, team, wins, draws, losses, ours, theirs in result.contests:
@@ -63,9 +66,8 @@ def describe_check(report: CheckReport) -> str:
     for team, roles in report.teams.items():
         lines.append(f"Team {team} has {', '.join(f'{n} {role}' for role, n in roles.items())}.")
     if report.steps:
-        lines.append(
-            f"Played {report.steps:,} random steps, in which {report.episodes:,} episodes ended."
-        )
+        ended = f"{report.episodes:,} episodes{' of single agents' * bool(report.teams)} ended"
+        lines.append(f"Played {report.steps:,} random steps, in which {ended}.")
     if report.step_s and report.step_cpu_s is not None:
         lines.append(
             f"A step takes {report.step_s * 1e3:.3g} ms ({1 / report.step_s:,.0f} steps/s), "
@@ -83,13 +85,14 @@ def describe_explanation(explanation: Mapping[str, Any], trace: Path | None) -> 
     parts += map(_aligned, tables.changes(explanation))
     parts += explanation["findings"]
     if rate := explanation["steps_per_second"]:
-        parts.append(f"Layout: {explanation['layout']}, at {rate:,.0f} steps/s.")
+        parts.append(f"Layout: {explanation['layout']}, at {rate:,.0f} env steps/s.")
     parts += map(_aligned, tables.times(explanation))
     return "\n\n".join(parts + [f"Wrote {trace}."] * (trace is not None))
 
 
 def describe_scale(study: Mapping[str, Any]) -> str:
-    closing = f"Speed-ups are over the first row. For the curves: podrace report {study['path']}"
+    path = as_argument(study["path"])
+    closing = f"Speed-ups are over the first row. For the curves: podrace report {path}"
     return "\n" + "\n\n".join([*map(_aligned, tables.scale(study)), closing])
 
 

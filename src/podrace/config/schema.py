@@ -45,7 +45,9 @@ def _code(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
     if hasattr(value, "step"):
-        raise ValueError("must be a function that makes an env, as podrace needs many of them")
+        raise ValueError(
+            "must be a class or a function that makes a new env, as podrace needs many"
+        )
     raise ValueError("must be a name, or a function")
 
 

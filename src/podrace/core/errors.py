@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterable
 from types import ModuleType
@@ -13,6 +15,10 @@ class PodraceError(Exception):
 
 class InputError(PodraceError, ValueError):
     """A setting, file or argument is wrong. Nothing was changed."""
+
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows this in place of podrace's own frames."""
+        return [f"InputError: {self}"]
 
 
 class EnvError(PodraceError):
@@ -54,10 +60,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
+def as_argument(path: object) -> str:
+    """Quote a path for a command that the user is to paste."""
+    text = str(path)
+    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
+
+
 def install_hint(extra: str) -> str:
     """pip finds podrace itself installed, however that was done, and fetches only the extra."""
-    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    return f'Run: {python} -m pip install "podrace[{extra}]"'
+    return f'Run: {as_argument(sys.executable)} -m pip install "podrace[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

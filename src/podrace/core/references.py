@@ -103,13 +103,14 @@ def is_loaded(reference: str) -> bool:
     )
 
 
-def refuse_while_importing() -> None:
-    """Stop a script from training again when it is imported for the env that it defines."""
+class _FarEnough(BaseException):
+    """A script that is being imported has come to its own call of podrace."""
+
+
+def end_an_import() -> None:
+    """A script that is imported for its env must not train again, so it is read only up to here."""
     if _loading:
-        raise InputError(
-            f"{_loading[-1]} starts podrace when it is imported. Put that call under "
-            "`if __name__ == '__main__':`."
-        )
+        raise _FarEnough
 
 
 def _load_file(path: Path) -> ModuleType:
@@ -127,6 +128,8 @@ def _load_file(path: Path) -> ModuleType:
     _loading.append(path)
     try:
         spec.loader.exec_module(module)
+    except _FarEnough:
+        pass
     except BaseException:
         del sys.modules[name]
         raise

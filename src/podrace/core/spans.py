@@ -99,7 +99,7 @@ class Ledger:
         self._spans = Spans(thread, {}, {}, [])
         self._wall, self._cpu = perf_counter(), thread_time()
         self._totals = _queued_s(), process_time()
-        self.lent_s = 0.0
+        self.lent_s = self.compiling_s = 0.0
         _current.ledger = self
 
     def charge(self) -> None:

@@ -161,7 +161,7 @@ def _learning(run: Measured) -> Iterator[Change]:
             yield change("Use a narrower network", role, to, *settings, spared_s=spared_s)
         if epochs := work.epochs // 2:
             to = work._replace(epochs=epochs)
-            yield change("Halve the epochs", role, to, f"algorithm.epochs={epochs}")
+            yield change("Use fewer epochs", role, to, f"algorithm.epochs={epochs}")
         if ratio := work.updates_per_transition / 2:
             to = work._replace(updates_per_transition=ratio)
             yield change("Halve the updates", role, to, f"algorithm.updates_per_transition={ratio}")

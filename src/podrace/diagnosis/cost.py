@@ -10,18 +10,21 @@ from typing import Literal, NamedTuple
 
 from podrace.core.errors import format_bytes
 
-INFERENCE_CALL_S = 70e-6
+INFERENCE_CALL_S = 150e-6
 """One group's inference, checking and recording, apart from the network's arithmetic."""
 FLOPS = 50e9
 BYTES_PER_S = 3e9
 MESSAGE_MAIN_S = 150e-6
 """The main process's part in one step of one central shard. These do not run in parallel."""
 MESSAGE_WORKER_S = 100e-6
+LATENCY_S = 200e-6
+"""For a worker to wake at a request, and a central actor at its answer."""
 ROUND_MESSAGE_S = 1e-3
 """Sending a version to a local worker, and its round back."""
-START_CPU_S = {"inline": 0.0, "central": 0.4, "local": 2.0}
+START_CPU_S = {"inline": 0.0, "central": 0.6, "local": 2.0}
 JAX_BYTES = 250e6
 MOST_WORKERS = 256
+_MODEL_ERROR = 1.05
 
 Name = Literal["inline", "central", "local", "compiled"]
 
@@ -79,7 +82,7 @@ class Costs(NamedTuple):
     """Of one step's observations, for all envs, into or out of a worker."""
     message_main_s: float = MESSAGE_MAIN_S
     message_worker_s: float = MESSAGE_WORKER_S
-    latency_s: float = 0.0
+    latency_s: float = LATENCY_S
     """How much longer a central group waits for a step than its workers take."""
     round_message_s: float = ROUND_MESSAGE_S
     delay_s: float = 0.0
@@ -163,7 +166,7 @@ def fits(layout: Layout, work: Workload, machine: Machine) -> bool:
 def quickest(seconds: Mapping[Layout, float]) -> Layout:
     """A gain within the model's error is not worth another process."""
     least = min(seconds.values())
-    close = (layout for layout in seconds if seconds[layout] <= 1.03 * least)
+    close = (layout for layout in seconds if seconds[layout] <= _MODEL_ERROR * least)
     return min(close, key=lambda layout: (layout.workers, seconds[layout]))
 
 
@@ -186,7 +189,7 @@ def choose(
     fitting = {layout: s for layout, s in seconds.items() if fits(layout, work, machine)}
     best = quickest(fitting)
     reason = _reason(best, work, machine)
-    if min(seconds.values()) < min(fitting.values()) / 1.03:
+    if min(seconds.values()) < min(fitting.values()) / _MODEL_ERROR:
         reason += f"; more would not fit in {format_bytes(machine.spare_bytes)} of memory"
     return best, reason
 

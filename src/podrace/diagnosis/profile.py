@@ -64,7 +64,12 @@ class Profile:
 
     @property
     def bottleneck(self) -> str:
-        return shares.bottleneck(self.sums.clock, overlapped=self.facts.work.lag > 0)
+        """Lag hides learning only behind actors that work for longer."""
+        sums = self.sums
+        walls = (it.wall for it in self.actors(sums.threads)) if sums.rounds else ()
+        acting = max((sum(it.values()) - it.get("wait_weights", 0.0) for it in walls), default=0.0)
+        hidden = self.facts.work.lag > 0 and acting > sums.clock["learn"]
+        return shares.bottleneck(sums.clock, overlapped=hidden)
 
     def actors(self, threads: Threads) -> list[Spans]:
         """Return the threads that run inference."""

@@ -155,7 +155,9 @@ class RoleWatch:
             yield Alarm(
                 "constant_reward",
                 f"Every reward has been {self._rewards.value:g} for {self._flat.length} updates.",
-                "There is nothing to learn from: the reward is not connected, or is never found.",
+                "It used to vary. If the actions still do, look for state that survives a reset."
+                if self._rewarded
+                else "There is nothing to learn from: the reward is not connected, or never found.",
                 self._flat.since,
             )
         if self._fixed.add(self._actions.constant(), env_steps):

@@ -11,6 +11,12 @@ from podrace.core import resets
 from podrace.core.spaces import Array
 from podrace.core.transitions import Episodes
 
+_TOO_FAR = "An update may have gone too far: lower algorithm.learning_rate. Or the env changed."
+_EXACTLY_0 = (
+    "Every return is exactly 0, so see first whether the env still pays. If it does, lower "
+    "algorithm.learning_rate."
+)
+
 
 class Alarm(NamedTuple):
     kind: str
@@ -98,7 +104,7 @@ class Collapse:
             "collapse",
             f"The return has fallen from {peak.mean:,.4g} to {now.mean:,.4g}, and stayed down for "
             f"{updates - self._fell_at} updates.",
-            "An update may have gone too far: lower algorithm.learning_rate. Or the env changed.",
+            _TOO_FAR if now.squares else _EXACTLY_0,
             self._peak_step,
         )
 

@@ -74,6 +74,8 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
                 "It is a program of its own, so its seed and its reset are not tested."
             )
         elif not report.problems:
+            # As a run's next env, which must not be the same object.
+            source.open(pulse, range(envs.stop, 2 * envs.stop), seed).close()
             with closing(source.open(pulse, envs, seed + 1)) as env:
                 _replay(env, streams, first, report)
                 varies = trace(env, streams, _SHORT) != first[:_SHORT]

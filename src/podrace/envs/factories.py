@@ -76,7 +76,8 @@ class Factory:
         return takes_count and "num_envs" not in self.config.kwargs
 
     def unknown_argument(self) -> str | None:
-        return unknown_argument(_callable(self._code), self.config)
+        function = _callable(self._code)
+        return unknown_argument(function, self.config) or _missing_argument(function, self.config)
 
     def make(self, request: Request) -> Any:
         function = _callable(self._code)
@@ -250,6 +251,15 @@ def unknown_argument(function: Callable[..., Any], call: Call, *also: str) -> st
     """Describe a keyword argument that `function` would refuse, if there is one."""
     parameters = _parameters(function)
     return None if "**" in parameters else _unknown(call, [*parameters, *also])
+
+
+def _missing_argument(function: Callable[..., Any], call: Call) -> str | None:
+    with contextlib.suppress(TypeError, ValueError):
+        for name, it in inspect.signature(function).parameters.items():
+            needed = it.default is it.empty and it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)
+            if needed and name not in (*call.kwargs, "num_envs"):
+                return f"{call.label} needs the argument {name!r}. Give it as env.kwargs.{name}."
+    return None
 
 
 def _unknown(call: Call, known: list[str]) -> str | None:

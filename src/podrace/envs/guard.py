@@ -37,7 +37,16 @@ def explained(pulse: Pulse, error: BaseException) -> PodraceError:
         return error
     if isinstance(error, ContractError):
         return BadData(f"Bad data {pulse.where()}: {error}.")
-    return EnvError(f"An exception {pulse.where()}:\n\n{users_traceback(error)}")
+    return EnvError(f"An exception {pulse.where()}:\n\n{users_traceback(error)}{_hint(error)}")
+
+
+def _hint(error: BaseException) -> str:
+    if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
+        return "\nGymnasium's form is reset(self, *, seed=None, options=None) -> obs, info."
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(name, str) and not Path(name).is_absolute():
+        return f"\nThat path is relative, and the working folder is {Path.cwd()}."
+    return ""
 
 
 def users_traceback(error: BaseException) -> str:

@@ -26,6 +26,7 @@ from podrace.envs.source import EnvSource
 _TIMING_S = 0.1
 _FEWEST_STEPS = 6
 _SLOW_CONSTRUCTION_S = 1.0
+_ADAPTER_CALL_S = 20e-6
 
 SAME_EPISODES = (
     "The env is random, but its seed changes nothing, so every copy plays the same episodes. Call "
@@ -133,6 +134,11 @@ def wrapper_warnings(env: Any) -> list[str]:
     return found
 
 
+def _own_cpu_s(step_s: float, *, alone: bool) -> float:
+    """An env that is probed `alone` also bears the adapter's call, which in a run many share."""
+    return max(step_s - _ADAPTER_CALL_S, step_s / 2) if alone else step_s
+
+
 def _typical_wait_s(waits_s: list[float]) -> float:
     """The median ignores being scheduled out, and the mean sees through a coarse CPU clock.
 
@@ -207,7 +213,7 @@ def probe_env(
         roles,
         compiled,
         width,
-        statistics.fmean(cpu_s or [0.0]),
+        _own_cpu_s(statistics.fmean(cpu_s or [0.0]), alone=width == 1 and not source.sized),
         _typical_wait_s(wait_s or [0.0]),
         instance_bytes,
         resident,

@@ -1,7 +1,9 @@
 """Turns the `env` setting into something that can make those envs in any process."""
 
 import contextlib
+import inspect
 import pickle
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,12 +20,14 @@ from podrace.core.restarts import Allowance, RestartBudget
 from podrace.core.seeding import seed_global_generators
 from podrace.core.steps import Env, configure
 from podrace.envs import factories
+from podrace.envs.claims import claim
 from podrace.envs.curriculum import samplers_at
 from podrace.envs.factories import Factory, Request, is_jax_env, is_single
 from podrace.envs.games.adapter import Games
 from podrace.envs.games.factories import find_game_factory
 from podrace.envs.games.game import Game
 from podrace.envs.games.naming import Naming
+from podrace.envs.games.spiel import is_spiel
 from podrace.envs.guard import Guarded, guarded
 from podrace.envs.gym_single import SingleEnvs
 from podrace.envs.gym_vector import VectorEnvs
@@ -46,6 +50,8 @@ class EnvSource:
     """Is shown each instance after the user's own wrappers, and may wrap it."""
     samplers: Samplers = field(default_factory=dict)
     spare: bool = False
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Tells this run's envs from those of another in the same process."""
 
     @classmethod
     def find(cls, resolved: Resolved, lessons: Mapping[str, Any] | None = None) -> "EnvSource":
@@ -55,10 +61,7 @@ class EnvSource:
         """
         config = resolved.config.env
         if setting := find_not_stored(config.model_dump(), "env"):
-            raise InputError(
-                f"This run's {setting} was something that no file can hold, such as a lambda. Give "
-                "it again: from Python, pass env=; on the command line, use --set."
-            )
+            raise InputError(_ask_again(setting))
         factory: Factory | None
         if is_fmu(config.id):
             factory = import_extra("podrace.envs.fmu.factory", "fmu").Fmu(resolved)
@@ -159,6 +162,12 @@ class EnvSource:
             env = self.factory.make(Request(count, self.render_mode, first, pulse, self.spare))
             for wrapper in config.wrappers if env is not None else ():
                 env = factories.wrap(env, wrapper)
+        if inspect.isfunction(env):
+            raise InputError(
+                f"{config.label} returned a function. Have it call that, and return the env."
+            )
+        if not (is_jax_env(env) or is_spiel(env)):  # Those hold no state.
+            claim(env, self.run, (first, self.spare), config.label)
         env = factories.find_game(env) or env
         if is_jax_env(env):
             from podrace.envs.jax_envs.adapter import JaxEnvs
@@ -181,3 +190,17 @@ class EnvSource:
         elif isinstance(env, Env):
             configure(env, self.samplers)
         return self.outermost(env) if self.outermost else env
+
+
+def _ask_again(setting: str) -> str:
+    key, argument = "env", "make_env"
+    if setting.startswith("env.wrappers"):
+        key, argument = "env.wrappers", '{"wrappers": [...]}'
+    elif setting.startswith("env.kwargs"):
+        name = setting.split(".")[2]
+        key, argument = f"env.kwargs.{name}", f'{{"kwargs": {{"{name}": ...}}}}'
+    return (
+        f"This run's {setting} was something that no file can name, such as a lambda, an array or "
+        f"a notebook's class. Give it again: env={argument} in Python, or --set {key}=..., where "
+        "code is named as file.py:name."
+    )

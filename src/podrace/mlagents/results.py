@@ -64,6 +64,7 @@ class Results:
 
     def __init__(self, options: Options, note: Callable[[str], None]) -> None:
         self._options, self._note = options, note
+        import_extra("onnx", "unity")
         self._to_onnx = import_extra("podrace.export.model", "unity").to_onnx
         self._behaviors: dict[str, _Behavior] = {}
         self._status: dict[str, Any] = {}

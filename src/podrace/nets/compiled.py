@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import jax
@@ -44,11 +45,13 @@ class Compiled:
 
     def executable(self, key: Hashable, *args: Any) -> Callable[..., Any]:
         if key not in self._ready:
+            started = perf_counter()
             with span("compile"):
                 future: Future[Callable[..., Any]] = Future()
                 if self._started.setdefault(key, future) is future:
                     self._compile(future, args)
                 self._ready[key] = self._started[key].result()
+            ledger().compiling_s += perf_counter() - started
         return self._ready[key]
 
     def prepare(self, key: Hashable, *args: Any) -> None:

@@ -46,7 +46,7 @@ class Checkpoint:
             return next(iter(self.roles))
         if name is None or name not in self.roles:
             raise InputError(
-                f"Choose one of this run's roles: {', '.join(self.roles)}."
+                f"Choose one of this run's roles, with role= or --role: {', '.join(self.roles)}."
                 + suggest(name or "", self.roles)
             )
         return name

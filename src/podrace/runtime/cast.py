@@ -9,6 +9,7 @@ from podrace.core.actions import ActionDecoder
 from podrace.core.learner import Version
 from podrace.core.lineup import LIVE, Effort
 from podrace.core.spaces import Array, RoleSpec
+from podrace.core.spans import ledger
 from podrace.core.steps import Agents, Deciding, Ended, select
 from podrace.nets.inference import Inference
 from podrace.runtime.bookkeeper import Bookkeeper
@@ -32,6 +33,11 @@ class Stage(NamedTuple):
     """Whether networks take their most likely actions."""
     seating: Seating
     huddle: Huddle | None
+
+
+def _clock() -> float:
+    """It stands still while this thread compiles, which is no cost of a decision."""
+    return perf_counter() - ledger().compiling_s
 
 
 class Cast:
@@ -113,7 +119,7 @@ class Cast:
     def _choose(self, controller: int, rows: Deciding, which: Array | None) -> Array:
         stage, learning = self._stage, controller == LEARNING
         player = self._player(controller)
-        started, rng = perf_counter(), None if stage.greedy else stage.rng
+        started, rng = _clock(), None if stage.greedy else stage.rng
         if isinstance(player, Script):
             action = player.choose(select(rows, which).obs, stage.rng)
         else:
@@ -127,7 +133,7 @@ class Cast:
             if state.shape[1]:
                 self._recalls[state.shape[1]].remember(rows, state)
         effort = self.effort.get(key := (self.role, learning), Effort())
-        self.effort[key] = effort.plus(len(action), perf_counter() - started)
+        self.effort[key] = effort.plus(len(action), _clock() - started)
         return action
 
     def _player(self, controller: int) -> Inference | Script:

@@ -17,6 +17,8 @@ from podrace.nets.compiled import configure_jax
 
 _failures: list[RuntimeError] = []
 
+_VIRTUAL = "Use --devices cpu, or for virtual ones set JAX_NUM_CPU_DEVICES before JAX starts."
+
 
 class Devices(NamedTuple):
     actors: tuple[Any, ...]
@@ -79,9 +81,10 @@ def find_devices(text: str, *, heavy_inference: bool) -> Devices:
     def pick(indices: tuple[int, ...] | None) -> tuple[Any, ...]:
         if indices is not None and max(indices) >= len(available):
             listed = ", ".join(f"{i} is {_name(device)}" for i, device in enumerate(available))
+            advice = unused_card() or _VIRTUAL * (available[0] == cpu)
             raise InputError(
                 f"layout.devices {text} needs device {max(indices)}, which does not exist. The "
-                f"devices are: {listed}. {unused_card() or ''}".strip()
+                f"devices are: {listed}. {advice}".strip()
             )
         return (cpu,) if indices is None else tuple(available[index] for index in indices)
 

@@ -14,7 +14,7 @@ from podrace.config.schema import Config
 from podrace.config.values import Range
 from podrace.config.yaml_writer import NOT_STORED, to_yaml
 from podrace.core.errors import InputError
-from podrace.core.references import refuse_while_importing
+from podrace.core.references import end_an_import
 from podrace.runs import folder, logs
 from podrace.runs.studies import SCALE
 from podrace.studies import grid, statistics
@@ -55,7 +55,7 @@ def run_grid(
     run_dir: PathLike | None,
     note: Callable[[str], None],
 ) -> dict[str, Any]:
-    refuse_while_importing()
+    end_an_import()
     config = resolve(layers).config
     goals = [Goal(statistic, it, config.stop.window) for it in _read_scores(scores, config)]
     seeds = read_number(seeds, "--seeds", Range(1, 10_000, whole=True))

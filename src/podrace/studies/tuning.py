@@ -17,7 +17,7 @@ from podrace.config.resolve import resolve
 from podrace.config.values import Range
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError, import_extra
-from podrace.core.references import refuse_while_importing
+from podrace.core.references import end_an_import
 from podrace.runs.files import write_output
 from podrace.runs.folder import slug
 from podrace.studies import statistics
@@ -64,7 +64,7 @@ def run_tuning(
     out: PathLike | None,
     note: Note,
 ) -> dict[str, Any]:
-    refuse_while_importing()
+    end_an_import()
     config, budget_s = resolve([target, *held]).config, read_budget(budget)
     if (score := config.stop.mean_return if score is None else score) is None:
         raise InputError("Give the score to reach, with --target-return.")
