@@ -11,24 +11,52 @@ import math
 import statistics
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
-from benchmarks.harness import one_core_each, print_machine, print_table, run_peer, run_podrace
+from benchmarks.harness import (
+    one_core_each,
+    print_machine,
+    print_table,
+    run_peer,
+    run_podrace,
+    spread,
+)
 from benchmarks.peers import PEERS, python_of
 from benchmarks.workloads import TARGETS, ZOO, recipe_as_peer_job
 
 SEEDS = range(5)
 
 
-def podrace_s(env: str, seed: int, recipe: bool) -> float:
+class Timing(NamedTuple):
+    """A run that used up its steps would have needed more than its `seconds`."""
+
+    seconds: float
+    reached: bool
+
+
+def median(timings: Sequence[Timing]) -> Timing:
+    """It is only a lower bound if a run that failed could yet move it."""
+    least = statistics.median(it.seconds for it in timings)
+    most = statistics.median(it.seconds if it.reached else math.inf for it in timings)
+    return Timing(least, least == most)
+
+
+def cell(timings: Sequence[Timing]) -> str:
+    missed = sum(not it.reached for it in timings)
+    text = "over " * (not median(timings).reached) + spread((it.seconds for it in timings), 1)
+    return text + f"; {missed} never" * bool(missed)
+
+
+def podrace_s(env: str, seed: int, recipe: bool) -> Timing:
     settings = {"env": env, "seed": seed, "recipe": recipe, "stop": {"mean_return": TARGETS[env]}}
     outcome = run_podrace(settings, cold=True)
-    return outcome.process_s if outcome.result["reached_target"] else math.inf
+    return Timing(outcome.process_s, outcome.result["reached_target"])
 
 
-def peer_s(env: str, seed: int, peer: str, zoo: bool) -> float:
+def peer_s(env: str, seed: int, peer: str, zoo: bool) -> Timing:
     job = (ZOO[env] if zoo else recipe_as_peer_job(env)) | {"seed": seed, "target": TARGETS[env]}
     outcome = run_peer(peer, job | {"layout": {"threads": 1} if peer == "sb3" else {}})
-    return outcome.process_s if outcome.result["reached"] else math.inf
+    return Timing(outcome.process_s, outcome.result["reached"])
 
 
 def main(peers: Sequence[str], envs: Sequence[str]) -> None:
@@ -49,20 +77,12 @@ def main(peers: Sequence[str], envs: Sequence[str]) -> None:
 
     rows, means = [], {}
     for name in trainers:
-        times = [sorted(seconds[name, env, seed] for seed in SEEDS) for env in envs]
-        means[name] = math.prod(map(statistics.median, times)) ** (1 / len(times))
-        cells = [
-            f"{statistics.median(t):.1f} ({t[0]:.1f} to {t[-1]:.1f})".replace("inf", "never")
-            for t in times
-        ]
-        rows.append(
-            [
-                name,
-                *cells,
-                f"{means[name]:.1f}",
-                f"{means[name] / means['podrace, its recipe']:.2f}",
-            ]
-        )
+        by_env = [[seconds[name, env, seed] for seed in SEEDS] for env in envs]
+        medians = [median(timings) for timings in by_env]
+        means[name] = statistics.geometric_mean(it.seconds for it in medians)
+        over = "" if all(it.reached for it in medians) else "over "
+        ratio = means[name] / means["podrace, its recipe"]
+        rows.append([name, *map(cell, by_env), f"{over}{means[name]:.1f}", f"{over}{ratio:.2f}"])
     header = ["Trainer", *(f"{env}, {TARGETS[env]}" for env in envs), "Geometric mean", "Ratio"]
     print_table(f"Seconds to the score, median of {len(SEEDS)} seeds", header, rows)
 
