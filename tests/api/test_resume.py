@@ -123,7 +123,7 @@ def test_weights_that_do_not_fit_are_refused_and_nothing_is_lost(changes, messag
 
 def test_a_lambda_must_be_given_again():
     run = train(lambda: gym.make("CartPole-v1"))
-    with pytest.raises(podrace.InputError, match="pass env="):
+    with pytest.raises(podrace.InputError, match="env=make_env in Python"):
         podrace.resume(run.path, stop={"steps": 640})
     again = podrace.resume(
         run.path, env=lambda: gym.make("CartPole-v1"), stop={"steps": 640}, quiet=True

@@ -148,7 +148,7 @@ def test_a_mask_that_reset_omits_is_not_silently_ignored():
         ),
         (lambda: Bandit(spaces.Dict(), box(1), None), "is empty"),
         (lambda: None, "returned None. It must return a gymnasium.Env"),
-        (Corridor(), "must be a function that makes an env"),
+        (Corridor(), "a function that makes a new env"),
     ],
 )
 def test_what_is_no_usable_env_is_refused(make, message):

@@ -105,7 +105,7 @@ def test_a_script_needs_no_main_guard_and_its_registered_envs_reach_workers():
                 return gymnasium.make("Mine-v0")
 
             print("top level")
-            gymnasium.register("Mine-v0", "__main__:Mine", kwargs={"length": 7})
+            gymnasium.register("Mine-v0", f"{__name__}:Mine", kwargs={"length": 7})
             for name, target in {"id": "Mine-v0", "function": make}.items():
                 run = train(target, name, layout={"workers": 1, "inference": "central"})
                 print(run.summary["mean_return"])

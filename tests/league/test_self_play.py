@@ -219,8 +219,8 @@ def test_a_snapshot_starts_its_own_role_and_leaves_the_others_alone():
     for source in (run.path, run.path / "snapshots/cat-0001.safetensors"):
         other = game_with("Duel", names=["cat", "dog"])
         new = podrace.train(other, init_from=source, quiet=True, **settings)
-        widths = [podrace.load(new.path, role=role).leaves[0].shape[1] for role in ("cat", "dog")]
-        assert widths == [3, 64]
+        policies = [podrace.load(new.path, role=role) for role in ("cat", "dog")]
+        assert [it._inference.leaves[0].shape[1] for it in policies] == [3, 64]
         assert "mouse" not in (new.path / "config.yaml").read_text()
 
 

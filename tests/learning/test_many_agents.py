@@ -66,7 +66,7 @@ def test_only_a_centralised_critic_knows_what_a_teammate_of_another_role_sees():
 def test_a_team_critic_with_no_team_draws_a_warning():
     teams = {"guard": {"guard": 1}, "scouts": {"scout": 2}}
     config = resolve([python_layer("", {"env": Secret, "algorithm": "mappo"})]).config
-    ((kind, message),) = lonely_roles(config, teams)
+    ((kind, message),) = lonely_roles(config, (), teams)
     assert (kind, message[:12]) == ("no_teammates", "Role 'guard'")
 
 
@@ -98,7 +98,7 @@ def test_roles_have_their_own_settings_and_a_rare_one_gets_a_batch_that_it_can_f
     )
     updates = [row["round"] for row in run.metrics if "roles/mouse/learn/updates" in row]
     assert updates == [8, 16]
-    assert podrace.load(run.path, role="mouse").leaves[0].shape == (5, 7)
+    assert podrace.load(run.path, role="mouse")._inference.leaves[0].shape == (5, 7)
     stored = (run.path / "config.yaml").read_text()
     assert stored.count("gamma: 0.5") == stored.count("gamma") == 1
 
