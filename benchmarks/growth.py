@@ -1,6 +1,8 @@
 """Time and memory at ten times the usual envs, agents and run length.
 
 python -m benchmarks.growth [CASE...]
+
+There are no workers, as `auto` would give the larger job another layout.
 """
 
 import sys
@@ -57,7 +59,7 @@ CASES: dict[str, Callable[[int], dict[str, Any]]] = {
 def measure(settings: dict[str, Any]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
-        outcome = run_podrace(settings, watch_memory=True, keep_in=run)
+        outcome = run_podrace(settings | {"layout": {"workers": 0}}, watch_memory=True, keep_in=run)
         rows = outcome.result["metrics"]
         size = sum(file.stat().st_size for file in run.rglob("*") if file.is_file())
         started = time.perf_counter()

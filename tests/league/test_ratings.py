@@ -132,9 +132,21 @@ def test_a_long_history_stays_small_and_keeps_its_scale(monkeypatch):
     for new in range(1, 40):
         table.add(results([new, new - 1], [[1, 0]] * 640 + [[0, 1]] * 360), [new])
         table.add(results([new - 1, new], [[0, 1]] * 640 + [[1, 0]] * 360), [new])
-        table.refit()
         table.age(pooled=[new])
         table = Standings(Sides(TEAMS, ()), list(TEAMS), json.loads(json.dumps(table.to_json())))
         sizes.append(len(table.table()))
     assert sizes[-1] == sizes[10]
     assert table.newest(0).elo == pytest.approx(39 * 100, rel=0.01)
+
+
+def test_the_work_of_fitting_grows_no_faster_than_the_generations(monkeypatch):
+    table, fitted, fit = rated([]), [], ratings.fit
+    monkeypatch.setattr(ratings, "fit", lambda *args: fitted.append(len(args[1][0])) or fit(*args))
+    work = {}
+    for new in range(1, 201):
+        table.add(results([new, new - 1], [[1, 0]] * 3 + [[0, 1]] * 2), [new])
+        table.add(results([new - 1, new], [[0, 1]] * 3 + [[1, 0]] * 2), [new])
+        table.age(pooled=[new])
+        work[new] = sum(fitted)
+    assert work[200] < 5 * work[50]  # A fit at every generation would make it 15 times.
+    assert max(table.ratings) > 190

@@ -130,5 +130,4 @@ class League:
                 self._generations[index] += 1
                 self._since_snapshot[index], self._digests[index], taken = 0, now, True
         if taken:
-            self.standings.refit()
             self.standings.age({number for line in self.pool.members for number in line})

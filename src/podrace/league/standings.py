@@ -12,6 +12,7 @@ from podrace.league.sides import Sides
 MOST_RATED = 250
 """Generations of a side. Older ones outside the pool keep their last rating."""
 _LEAST_PRIORITY = 0.05
+_CONTESTANTS_A_FIT = 25
 
 
 class Standings:
@@ -24,6 +25,7 @@ class Standings:
         self.ratings = {number: Rating(*rating) for number, rating in saved.get("ratings", ())}
         self.note: str | None = saved.get("note", ratings.why_meaningless(self.payoffs, teams))
         self.cycle: list[int] = saved.get("cycle", [])
+        self._until_fit = 0
 
     def add(self, results: Results, live: Collection[int]) -> None:
         for (_, first, _, second), payoff in self.payoffs.add(results):
@@ -38,8 +40,17 @@ class Standings:
         return max(_LEAST_PRIORITY, (points + 1) / (matches + 2))
 
     def age(self, pooled: Collection[int]) -> None:
-        """A generation has passed, so what the learners did before counts for less."""
+        """A generation has passed, so what the learners did before counts for less.
+
+        A fit's cost grows with the table, so a large one is fitted only every few generations.
+        """
         self._form = {n: [m / 2, p / 2] for n, (m, p) in self._form.items() if n in pooled}
+        self._until_fit -= 1
+        if self._until_fit <= 0:
+            self.refit()
+            self._settle(pooled)
+
+    def _settle(self, pooled: Collection[int]) -> None:
         for line in self._lines():
             for number in line[:-MOST_RATED]:
                 if number not in pooled:
@@ -48,6 +59,7 @@ class Standings:
         self.payoffs.drop(lambda pairing: {pairing.contestant, pairing.other} <= still)
         known = {number for line in self._lines() for number in line}
         self._settled = {number: elo for number, elo in self._settled.items() if number in known}
+        self._until_fit = len(known) // _CONTESTANTS_A_FIT
 
     def refit(self) -> None:
         self.note = ratings.why_meaningless(self.payoffs, self._teams)
