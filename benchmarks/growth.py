@@ -2,9 +2,11 @@
 
 python -m benchmarks.growth [CASE...]
 
-There are no workers, as `auto` would give the larger job another layout.
+There are no workers, as `auto` would give the larger job another layout. The usual job is the mean
+of a run before the large one and a run after it, so that a drift in the machine's speed cancels.
 """
 
+import statistics
 import sys
 import tempfile
 import time
@@ -72,7 +74,8 @@ def measure(settings: dict[str, Any]) -> list[float]:
 def main(names: list[str]) -> None:
     rows = []
     for name in names:
-        usual, large = measure(CASES[name](1)), measure(CASES[name](10))
+        before, large, after = (measure(CASES[name](times)) for times in (1, 10, 1))
+        usual = map(statistics.mean, zip(before, after, strict=True))
         cells = (f"{a:,.1f} to {b:,.1f}: {b / a:.1f}" for a, b in zip(usual, large, strict=True))
         rows.append([name, *cells])
     header = [
