@@ -1,5 +1,5 @@
-import compileall
 import os
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -15,8 +15,9 @@ os.environ["SDL_AUDIODRIVER"] = "dummy"
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="podrace-tests-")
     os.environ["XDG_CACHE_HOME"] = _cache.name
-    # Hundreds of processes import the source, and some machines tell Python to cache none of it.
-    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=2)
+# Hundreds of processes import the same modules, and some machines tell Python to cache none.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture(autouse=True)

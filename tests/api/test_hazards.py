@@ -14,9 +14,13 @@ import numpy as np
 import pytest
 
 import podrace
+from podrace.api.casting import idle_settings
+from podrace.config.layers import python_layer
+from podrace.config.resolve import resolve
 from podrace.core.seeding import Streams
 from tests.support import ROOT, command, env_with, finish, python, settings, train, wait_until
 from tests.support.envs import Corridor
+from tests.support.exports import unity_spec
 
 
 def kinds(run):
@@ -117,6 +121,27 @@ def test_a_script_evaluates_the_env_that_it_trained_on():
         """)
     )
     assert finish(python("script.py")).stdout == "35.0\n"
+
+
+def test_a_memory_size_with_no_memory_draws_a_warning():
+    (alarm,) = train(Corridor, network={"memory_size": 128}).summary["alarms"]
+    assert (alarm["kind"], alarm["message"].split()[0]) == ("idle_setting", "network.memory_size")
+
+
+@pytest.mark.parametrize(
+    ("network", "goal", "idle"),
+    [
+        ({"sequence_length": 8}, False, ["network.sequence_length"]),
+        ({"sequence_length": 8, "memory_size": 8, "memory": "gru"}, False, []),
+        ({"hypernetwork": True}, False, ["network.hypernetwork"]),
+        ({"hypernetwork": True}, True, []),
+        ({"hypernetwork": True, "sequence_length": 64, "style": "mlagents"}, False, []),
+    ],
+)
+def test_only_settings_that_do_nothing_are_called_idle(network, goal, idle):
+    config = resolve([python_layer("", {"env": Corridor, "network": network})]).config
+    spec = unity_spec((3,), (2,), continuous=1, goals=(1,) * goal)
+    assert [text.split()[0] for _, text in idle_settings(config, {"agent": spec})] == idle
 
 
 def test_the_last_round_is_evaluated_and_a_lone_checkpoint_can_be():

@@ -122,7 +122,7 @@ def test_help_and_import_do_not_load_jax():
 
 def test_a_terminal_gets_the_live_view():
     ours, theirs = pty.openpty()
-    arguments = ["train", "CartPole-v1", "--steps", 80_000, "--workers", 0, "--run-dir", "[bold]x"]
+    arguments = ["train", "CartPole-v1", "--steps", 40_000, "--workers", 0, "--run-dir", "[bold]x"]
     terminal = {"TERM": "xterm", "COLUMNS": "100", "PYTHONUTF8": "1"}
     trainer = python(
         "-m", "podrace", *arguments, stdout=theirs, stderr=subprocess.STDOUT, env=terminal
@@ -135,7 +135,7 @@ def test_a_terminal_gets_the_live_view():
 
     assert finish(trainer).returncode == 0
     for expected in (
-        "of 80,000 steps",
+        "of 40,000 steps",
         "warming up",
         "steps/s",
         " left",

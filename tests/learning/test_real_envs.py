@@ -5,9 +5,11 @@ import pytest
 import podrace
 from tests.support import train
 
+EARLY, NO_SKILL = 20_000, 40
 
-def solve(**settings):
-    stop = {"steps": 150_000, "mean_return": 475}
+
+def solve(steps=150_000, **settings):
+    stop = {"steps": steps, "mean_return": 475}
     return podrace.train("CartPole-v1", quiet=True, layout={"workers": 0}, stop=stop, **settings)
 
 
@@ -15,13 +17,14 @@ def solve(**settings):
 def test_cartpole_is_solved(settings):
     run = solve(**settings)
     assert run.summary["reached_target"]
+    assert next(it for it in run.metrics if it["env_steps"] >= EARLY)["mean_return"] > NO_SKILL
     assert podrace.evaluate(run.path).mean_return >= 475
 
 
 def test_cartpole_is_not_solved_without_learning():
-    summary = solve(algorithm={"learning_rate": 0, "epochs": 1}).summary
+    summary = solve(EARLY, algorithm={"learning_rate": 0, "epochs": 1}).summary
     assert not summary["reached_target"]
-    assert summary["mean_return"] < 40
+    assert summary["mean_return"] < NO_SKILL
 
 
 @pytest.mark.long

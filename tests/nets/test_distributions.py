@@ -45,7 +45,8 @@ def test_a_masked_hybrid_matches_scipy():
     assert distribution.sample(draw_noise(spec, rows, None))[0].tolist() == [0, 0, 0.5, -2]
 
 
-def test_extreme_logits_never_choose_an_illegal_action_nor_spoil_a_gradient():
+@pytest.mark.parametrize("draws", [100_000, pytest.param(1_000_000, marks=pytest.mark.long)])
+def test_extreme_logits_never_choose_an_illegal_action_nor_spoil_a_gradient(draws):
     rng, rows, choices = np.random.default_rng(0), 2000, 1400
     mask = np.zeros((rows, choices), bool)
     mask[np.arange(rows)[:, None], rng.integers(choices, size=(rows, 3))] = True
@@ -59,7 +60,7 @@ def test_extreme_logits_never_choose_an_illegal_action_nor_spoil_a_gradient():
     noise = jnp.asarray(draw_noise(spec_of(spaces.Discrete(choices)), rows, rng))
     draw = jax.jit(lambda d, shift: d.sample(jnp.roll(noise, shift, axis=0)))
     distribution = create(logits)
-    for shift in range(500):  # A million draws: each row meets 500 different rows of noise.
+    for shift in range(draws // rows):  # Each time, a row meets another row of noise.
         action = draw(distribution, shift)
         assert mask[np.arange(rows), np.asarray(action)[:, 0].astype(int)].all()
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from podrace.config.layers import merge
 from podrace.config.league import EVERY_TEAM, SelfPlayConfig
 from podrace.config.resolve import Resolved
-from podrace.config.schema import Config
+from podrace.config.schema import Config, NetworkConfig
 from podrace.core.errors import InputError, suggest
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
@@ -38,6 +38,24 @@ def lonely_roles(config: Config, specs: Collection[str], teams: Teams) -> list[t
         and not (config.role(role).fixed or getattr(algorithm, "max_teammates", None))
         and all(sum(cast.values()) == 1 for cast in teams.values() if role in cast)
     ]
+
+
+def idle_settings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
+    """Warn of network settings that change nothing. ML-Agents' defaults include some."""
+    messages = []
+    for role, spec in specs.items():
+        network, usual = config.network_of(role), NetworkConfig()
+        if network.style == "mlagents" or config.role(role).fixed:
+            continue
+        whose = f"Role {role!r}: " * (len(specs) > 1)
+        messages += [
+            f"{whose}network.{name} does nothing unless network.memory is gru or lstm."
+            for name in ("memory_size", "sequence_length")
+            if not network.memory and getattr(network, name) != getattr(usual, name)
+        ]
+        if network.hypernetwork and not any(leaf.goal for leaf in spec.observation):
+            messages.append(f"{whose}network.hypernetwork does nothing with no goal observation.")
+    return [("idle_setting", message) for message in messages]
 
 
 def unseen_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:

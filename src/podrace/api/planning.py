@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from podrace.api import sizing
-from podrace.api.casting import check_cast, lonely_roles, unseen_roles, without_strays
+from podrace.api.casting import (
+    check_cast,
+    idle_settings,
+    lonely_roles,
+    unseen_roles,
+    without_strays,
+)
 from podrace.api.demos import Library
 from podrace.api.interrupts import Interrupts
 from podrace.api.layouts import choose_devices, choose_layout
@@ -127,6 +133,7 @@ def make_plan(
         source.factory.close()
 
     of_roles = unseen_roles(config, probe.roles) if crowded else lonely_roles(config, *cast)
+    of_roles += idle_settings(config, probe.roles)
     warnings = [*probe.warnings, *of_roles, *warnings, *source.factory.warnings]
     facts = Facts(
         work,
