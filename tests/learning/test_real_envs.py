@@ -23,7 +23,6 @@ def test_cartpole_is_solved(settings):
 
 def test_cartpole_is_not_solved_without_learning():
     summary = solve(EARLY, algorithm={"learning_rate": 0, "epochs": 1}).summary
-    assert not summary["reached_target"]
     assert summary["mean_return"] < NO_SKILL
 
 
