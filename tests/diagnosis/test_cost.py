@@ -1,5 +1,6 @@
 import pytest
 
+from podrace.core import machine
 from podrace.diagnosis.cost import Layout, Machine, Workload, choose
 from podrace.runs.logs import SPANS, read_rows
 from tests.support import env_with, train
@@ -60,7 +61,16 @@ def test_auto_measures_a_real_env_and_the_spans_blame_it():
     assert last["actor 0"]["wall_us"]["env"] >= 16 * 3000
 
 
+@pytest.mark.parametrize("slowness", [0.5, 1, 3, 6])
 @pytest.mark.parametrize("step_s", [10e-6, 20e-6, 30e-6])
-def test_cartpoles_recipe_is_not_sent_to_central_workers_which_were_measured_slower(step_s):
-    recipe = work(instances=32, envs=32, length=32, rounds=100, step_cpu_s=step_s)
+def test_cartpoles_recipe_is_not_sent_to_central_workers_which_were_measured_slower(
+    step_s, slowness
+):
+    recipe = work(instances=32, envs=32, length=32, step_cpu_s=step_s * slowness, slowness=slowness)
     assert choose(recipe, TWO_CORES, None, ANY)[0].placement != "central"
+
+
+def test_a_run_is_planned_for_the_pace_that_its_probe_measured(monkeypatch):
+    monkeypatch.setattr(machine, "slowness", lambda: 7.0)
+    run = train(env_with("Corridor"), stop={"steps": 128})
+    assert run.summary["workload"]["work"]["slowness"] == 7

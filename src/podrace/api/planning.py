@@ -121,6 +121,7 @@ def make_plan(
         observation_bytes=sum(
             spec.observation_bytes * probe.crowds.get(role, 1) for role, spec in probe.roles.items()
         ),
+        slowness=probe.slowness,
     )
     layout, reason, room, possible = choose_layout(
         resolved, found, work, devices, fixed, machines, spare_bytes

@@ -1,12 +1,16 @@
-"""The CPU time and memory that this process may really use, containers included."""
+"""The CPUs and memory that this process may really use, containers included, and their speed."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from time import perf_counter
 
+import numpy as np
 import psutil
 
 _ROOT = Path("/")
+_YARDSTICK_S = 50e-6
+"""Defines the reference core. A 2.0 GHz Xeon takes nearly three times as long."""
 
 
 def usable_cpus(root: Path = _ROOT) -> float:
@@ -36,6 +40,19 @@ def available_memory(root: Path = _ROOT) -> int:
                 stat = dict(zip(words[::2], words[1::2], strict=False))
                 limits.append(int(limit) - int(stat.get("anon") or stat.get("total_rss") or 0))
     return max(0, min(limits))
+
+
+def slowness() -> float:
+    """Time some of podrace's kind of work once, as a multiple of the reference core's time.
+
+    A core's pace changes with its neighbours' load, so sample it between the things being timed.
+    """
+    started = perf_counter()
+    for _ in range(8):
+        row = np.array([float(index) for index in range(16)], np.float32)
+        np.isfinite(row).all()
+        np.stack([row, row])
+    return (perf_counter() - started) / _YARDSTICK_S
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:

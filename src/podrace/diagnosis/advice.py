@@ -82,9 +82,9 @@ def _with_best_layout(
 
 
 def _layouts(run: Measured) -> Iterator[Change]:
-    now, machine = run.facts.layout, run.facts.machine
-    layout, gain = best_layout(run, run.facts.work)
-    later_s = cost.start_s(layout, machine) - cost.start_s(now, machine)
+    now, work, machine = run.facts.layout, run.facts.work, run.facts.machine
+    layout, gain = best_layout(run, work)
+    later_s = cost.start_s(layout, work, machine) - cost.start_s(now, work, machine)
     what = f"Run {layout}" if layout.workers else "Run without workers"
     what += f", which starts about {later_s:.0f} s later" * (later_s >= 1)
     yield Change(what, _layout_flags(run, layout), gain, "moves_work")
@@ -155,7 +155,7 @@ def _learning(run: Measured) -> Iterator[Change]:
             widths = {"hidden": narrower.hidden, "critic_hidden": narrower.critic_hidden}
             settings = [f"network.{k}=[{','.join(map(str, v))}]" for k, v in widths.items() if v]
             spared = 1 - narrower.acting_flops / work.network.acting_flops
-            arithmetic_s = cost.estimate(run.facts.work).inference_s - cost.INFERENCE_CALL_S
+            arithmetic_s = cost.arithmetic_s(run.facts.work)
             spared_s = spared * min(arithmetic_s, 0.8 * costs.inference_s) / len(roles)
             to = work._replace(network=narrower)
             yield change("Use a narrower network", role, to, *settings, spared_s=spared_s)
@@ -185,7 +185,7 @@ def _batching(run: Measured) -> Iterator[Change]:
     if work.length % _MORE == 0 and work.length >= 16 * _MORE:
         envs, length = work.envs * _MORE, work.length // _MORE
         wider = work._replace(envs=envs, instances=envs, length=length)
-        arithmetic_s = cost.estimate(wider).inference_s - cost.estimate(work).inference_s
+        arithmetic_s = cost.arithmetic_s(wider) - cost.arithmetic_s(work)
         settings = {"envs": envs, "length": length, "groups": work.groups}
         yield from _with_best_layout(
             run,

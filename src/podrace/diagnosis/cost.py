@@ -1,7 +1,8 @@
 """Predicts how long a run takes in each layout, and picks the quickest.
 
-The env's cost is measured. The constants are podrace's own costs on a server core; only their
-order of magnitude decides anything. benchmarks/auto_layout.py checks the choices against real runs.
+The env's cost is measured. The constants are podrace's own costs on a reference core, and all but
+the rates of arithmetic and copying grow with the measured `slowness` of this one.
+benchmarks/auto_layout.py checks the choices against real runs.
 """
 
 import math
@@ -60,6 +61,8 @@ class Workload(NamedTuple):
     worker_bytes: int
     observation_bytes: int = 0
     """For one step of one env."""
+    slowness: float = 1.0
+    """How many times as long the interpreter took here as on the reference core."""
 
 
 class Machine(NamedTuple):
@@ -80,11 +83,11 @@ class Costs(NamedTuple):
     learn_cpu_s: float
     copy_s: float
     """Of one step's observations, for all envs, into or out of a worker."""
-    message_main_s: float = MESSAGE_MAIN_S
-    message_worker_s: float = MESSAGE_WORKER_S
-    latency_s: float = LATENCY_S
+    message_main_s: float
+    message_worker_s: float
+    latency_s: float
     """How much longer a central group waits for a step than its workers take."""
-    round_message_s: float = ROUND_MESSAGE_S
+    round_message_s: float
     delay_s: float = 0.0
     """What acting loses in a round to a straggler, or to a device that is busy."""
     rest_s: float = 0.0
@@ -93,15 +96,24 @@ class Costs(NamedTuple):
     """How much longer acting takes than all these suggest."""
 
 
+def arithmetic_s(work: Workload) -> float:
+    """Return the network's part in one group's inference."""
+    return work.inference_flops * work.envs / work.groups / FLOPS
+
+
 def estimate(work: Workload) -> Costs:
     learn_s = work.learning_flops * work.envs * work.length / FLOPS
     return Costs(
         step_s=work.step_cpu_s + work.step_wait_s,
         step_cpu_s=work.step_cpu_s,
-        inference_s=INFERENCE_CALL_S + work.inference_flops * work.envs / work.groups / FLOPS,
+        inference_s=INFERENCE_CALL_S * work.slowness + arithmetic_s(work),
         learn_s=learn_s,
         learn_cpu_s=learn_s,
         copy_s=work.observation_bytes * work.envs / BYTES_PER_S,
+        message_main_s=MESSAGE_MAIN_S * work.slowness,
+        message_worker_s=MESSAGE_WORKER_S * work.slowness,
+        latency_s=LATENCY_S * work.slowness,
+        round_message_s=ROUND_MESSAGE_S * work.slowness,
     )
 
 
@@ -142,14 +154,15 @@ def round_s(layout: Layout, work: Workload, costs: Costs, cpus: float) -> float:
     return max(wall_s, main_s, (cpu_s + costs.learn_cpu_s + costs.rest_s) / cpus)
 
 
-def start_s(layout: Layout, machine: Machine) -> float:
-    return START_CPU_S.get(layout.placement, 0.0) * max(1, layout.workers / machine.cpus)
+def start_s(layout: Layout, work: Workload, machine: Machine) -> float:
+    each_s = START_CPU_S.get(layout.placement, 0.0) * work.slowness
+    return each_s * max(1, layout.workers / machine.cpus)
 
 
 def predict_s(layout: Layout, work: Workload, machine: Machine) -> float:
     """Return the seconds that the run takes, apart from what is the same in every layout."""
     one_round_s = round_s(layout, work, estimate(work), machine.cpus)
-    return start_s(layout, machine) + work.rounds * one_round_s
+    return start_s(layout, work, machine) + work.rounds * one_round_s
 
 
 def layouts(work: Workload, allowed: Sequence[Name]) -> list[Layout]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+from podrace.core import machine
 from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.errors import BadData
 from podrace.core.learner import digest
@@ -27,6 +28,7 @@ _TIMING_S = 0.1
 _FEWEST_STEPS = 6
 _SLOW_CONSTRUCTION_S = 1.0
 _ADAPTER_CALL_S = 20e-6
+"""On the reference core."""
 
 SAME_EPISODES = (
     "The env is random, but its seed changes nothing, so every copy plays the same episodes. Call "
@@ -66,6 +68,8 @@ class Probe(NamedTuple):
     seats: tuple[Seat, ...] = ()
     group_sizes: Mapping[str, int] | None = None
     """This and `seats` are for Unity, whose players each hold many matches and name no teams."""
+    slowness: float = 1.0
+    """That of the core which stepped the env."""
 
 
 class Played(NamedTuple):
@@ -134,9 +138,9 @@ def wrapper_warnings(env: Any) -> list[str]:
     return found
 
 
-def _own_cpu_s(step_s: float, *, alone: bool) -> float:
+def _own_cpu_s(step_s: float, slowness: float, *, alone: bool) -> float:
     """An env that is probed `alone` also bears the adapter's call, which in a run many share."""
-    return max(step_s - _ADAPTER_CALL_S, step_s / 2) if alone else step_s
+    return max(step_s - _ADAPTER_CALL_S * slowness, step_s / 2) if alone else step_s
 
 
 def _typical_wait_s(waits_s: list[float]) -> float:
@@ -175,7 +179,7 @@ def probe_env(
         if compiled and may_compile:
             return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
         first: list[str] = []
-        cpu_s, wait_s = [], []
+        cpu_s, wait_s, paces = [], [], []
         crowds: dict[str, int] = {}
         for index, played in enumerate(play_randomly(env, streams)):
             if index < _FEWEST_STEPS:
@@ -189,6 +193,7 @@ def probe_env(
                 continue
             cpu_s.append(played.cpu_s)
             wait_s.append(played.wall_s - played.cpu_s)
+            paces.append(machine.slowness())
             if index >= _FEWEST_STEPS and perf_counter() - started > _TIMING_S:
                 break
         width, teams, resident = env.num_envs, teams_of(env), process.memory_info().rss
@@ -209,11 +214,13 @@ def probe_env(
         with closing(source.open(pulse, envs, seed)) as env:
             if trace(env, streams, len(first), "other seeds") == first:
                 warnings.append(("identical_envs", SAME_EPISODES))
+    slowness = statistics.median(paces or [1.0])
+    alone = width == 1 and not source.sized
     return Probe(
         roles,
         compiled,
         width,
-        _own_cpu_s(statistics.fmean(cpu_s or [0.0]), alone=width == 1 and not source.sized),
+        _own_cpu_s(statistics.fmean(cpu_s or [0.0]), slowness, alone=alone),
         _typical_wait_s(wait_s or [0.0]),
         instance_bytes,
         resident,
@@ -222,4 +229,5 @@ def probe_env(
         tuple(warnings),
         teams,
         crowds,
+        slowness=slowness,
     )

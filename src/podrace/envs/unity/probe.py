@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from podrace.core import machine
 from podrace.core.lineup import Seat
 from podrace.core.seeding import Streams
 from podrace.envs.probe import Probe, play_randomly
@@ -44,7 +45,7 @@ def probe_players(
     groups: dict[str, int] = {}
     living: dict[str, dict[Any, Any]] = {}
     seats: set[Seat] = set()
-    cpu_s, wait_s, deadline = [], [], np.inf
+    cpu_s, wait_s, paces, deadline = [], [], [], np.inf
     for index, played in enumerate(play_randomly(env, streams, "env")):
         for role, (ended, asked) in played.step.reports.items():
             members = living.setdefault(role, {})
@@ -59,6 +60,7 @@ def probe_players(
         deadline = min(deadline, perf_counter() + _LONGEST_S)
         cpu_s.append(played.cpu_s)
         wait_s.append(max(0.0, played.wall_s - played.cpu_s))
+        paces.append(machine.slowness())
         complete = index >= _FEWEST_STEPS and env.roles and env.roles.keys() >= set(expected)
         if complete or index >= _MOST_STEPS or perf_counter() > deadline:
             break
@@ -72,4 +74,5 @@ def probe_players(
         crowds=crowds,
         seats=tuple(sorted(seats)),
         group_sizes=groups,
+        slowness=statistics.median(paces),
     )
