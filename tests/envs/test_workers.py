@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import textwrap
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,11 @@ import psutil
 import pytest
 
 import podrace
+from podrace.config.schema import LayoutConfig
 from podrace.envs.variables import THREAD_VARIABLES
 from podrace.envs.workers.channel import Channel
+from podrace.envs.workers.process import Worker
+from podrace.envs.workers.reaper import Reaper
 from tests.support import env_with, finish, python, train
 from tests.support.envs import Corridor
 
@@ -90,6 +94,19 @@ def test_workers_start_again_and_again_after_jax_and_leak_nothing(recwarn):
     # shared heap may take two descriptors once.
     assert (np.min(counts[-2:], axis=0) - np.max(counts[1:3], axis=0) < 3).all(), counts
     assert not [warning for warning in recwarn if "fork" in str(warning.message)]
+
+
+def test_ended_workers_hold_no_descriptors_however_long_they_wait_to_be_collected():
+    ended, counts = [], []
+    with closing(Reaper()) as reaper:
+        for _ in range(40):
+            ended.append(worker := Worker("worker", 1, "wait_actions", LayoutConfig(), reaper))
+            worker.finish(deadline=0.0)
+            worker.links[0].close()
+            counts.append(psutil.Process().num_fds())
+
+    assert counts[-1] <= counts[0], counts
+    assert "SIGKILL" in str(ended[0].failure())
 
 
 def test_a_script_needs_no_main_guard_and_its_registered_envs_reach_workers():

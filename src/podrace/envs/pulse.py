@@ -1,6 +1,5 @@
 """Where in the user's code a process is, kept where another can read it after a crash or hang."""
 
-import ctypes
 from enum import IntEnum
 from typing import Any
 
@@ -23,10 +22,16 @@ class Phase(IntEnum):
 class Pulse:
     def __init__(self, memory: Any = None, resting: Phase = Phase.IDLE) -> None:
         """`resting` is the phase to return to after a call into an env."""
-        memory = (ctypes.c_int64 * CELLS)() if memory is None else memory
+        self._use(bytearray(8 * CELLS) if memory is None else memory)
+        self.resting = resting
+
+    def unshare(self) -> None:
+        """Go on with a copy, which frees the shared memory for another process."""
+        self._use(bytearray(self.cells) + self._note)
+
+    def _use(self, memory: Any) -> None:
         raw = memoryview(memory).cast("B")
         self.cells, self._note = raw[: 8 * _NUMBERS].cast("q"), raw[8 * _NUMBERS :]
-        self.resting = resting
 
     def enter(self, phase: Phase, env: int = 0, width: int = 1, tick: int = 0) -> None:
         cells = self.cells

@@ -68,6 +68,7 @@ class Worker:
                 kill_group(self._process.pid)
             self._process.kill()
             self._process.join()
+            self._pulse.unshare()  # This object is in a cycle, and a run seldom collects those.
             self._last_status = self._process.exitcode
             if self._last_status is not None:
                 with _spawning:  # Starting a process polls all the others.
