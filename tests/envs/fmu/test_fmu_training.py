@@ -47,7 +47,7 @@ def test_evaluation_beside_training_has_processes_of_its_own(fmus):
 @pytest.mark.parametrize("learns", [True, False])
 def test_the_example_is_learned_unless_the_agent_is_blind(fmus, learns):
     env = {"id": str(fmus.pendulum), "kwargs": {} if learns else {"outputs": ["mass"]}}
-    changes = {"env": env, "stop": {"steps": 120_000}, "layout": {"workers": 0}}
+    changes = {"env": env, "layout": {"workers": 0}}
     run = podrace.train(ROOT / "examples/fmu/pendulum.yaml", quiet=True, **changes)
     assert run.summary["reached_target"] == learns
 
