@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 
 _ROOT = Path("/")
-_YARDSTICK_S = 50e-6
-"""Defines the reference core. A 2.0 GHz Xeon takes nearly three times as long."""
+_YARDSTICK_S = 75e-6
+"""Defines the reference core. A shared 2.0 GHz Xeon takes two to four times as long."""
 
 
 def usable_cpus(root: Path = _ROOT) -> float:

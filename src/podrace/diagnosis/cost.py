@@ -22,7 +22,7 @@ LATENCY_S = 200e-6
 """For a worker to wake at a request, and a central actor at its answer."""
 ROUND_MESSAGE_S = 1e-3
 """Sending a version to a local worker, and its round back."""
-START_CPU_S = {"inline": 0.0, "central": 0.6, "local": 2.0}
+START_CPU_S = {"inline": 0.0, "central": 0.3, "local": 1.0}
 JAX_BYTES = 250e6
 MOST_WORKERS = 256
 _MODEL_ERROR = 1.05

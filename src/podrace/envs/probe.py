@@ -27,7 +27,7 @@ from podrace.envs.source import EnvSource
 _TIMING_S = 0.1
 _FEWEST_STEPS = 6
 _SLOW_CONSTRUCTION_S = 1.0
-_ADAPTER_CALL_S = 20e-6
+_ADAPTER_CALL_S = 25e-6
 """On the reference core."""
 
 SAME_EPISODES = (
