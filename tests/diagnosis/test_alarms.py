@@ -7,7 +7,7 @@ from podrace.core.seeding import Streams
 from podrace.core.transitions import Episodes
 from podrace.diagnosis.watch_returns import Collapse
 from tests.support import env_with, train
-from tests.support.envs import Bandit, box
+from tests.support.envs import Bandit
 
 ROUND = 128
 
@@ -66,8 +66,8 @@ def test_a_reward_that_never_changes():
 
 
 def test_a_rate_far_too_high_spikes_and_then_freezes_the_policy():
-    def make():
-        return Bandit(box(1, low=0, high=1), spaces.Discrete(2), lambda obs, action: action)
+    def make():  # With one observation, a certain policy has one action, however the CPU rounds.
+        return Bandit(spaces.Discrete(1), spaces.Discrete(2), lambda obs, action: action)
 
     algorithm = {"learning_rate": 3, "kl_limit": None, "entropy_coef": 0}
     run = train(make, algorithm=algorithm, stop={"steps": ROUND * 25})
