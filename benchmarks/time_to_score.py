@@ -1,17 +1,19 @@
 """Whole-process seconds until the last 100 training episodes average the score.
 
-python -m benchmarks.time_to_score [--peers sb3,sbx] [--envs CartPole-v1,...]
+python -m benchmarks.time_to_score [--peers sb3,sbx,...] [--envs CartPole-v1,...] [--limit SECONDS]
 
 Every run is pinned to a core of its own, so that one for each core goes at a time. podrace starts
-with an empty compile cache. The recipes were tuned on seeds from 100 up.
+with an empty compile cache. The recipes were tuned on seeds from 100 up. A peer with podrace's
+recipe is stopped after `--limit` seconds of training. The Zoo's recipes are written for SB3's PPO,
+so only it and SBX run them, and to their end.
 """
 
 import argparse
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.harness import (
     one_core_each,
@@ -25,10 +27,12 @@ from benchmarks.peers import PEERS, python_of
 from benchmarks.workloads import TARGETS, ZOO, recipe_as_peer_job
 
 SEEDS = range(5)
+ONE_CORE = {"workers": 0, "threads": 1, "batched": True}
+HAVE_ZOO_RECIPES = "sb3", "sbx"
 
 
 class Timing(NamedTuple):
-    """A run that used up its steps would have needed more than its `seconds`."""
+    """A run that used up its steps or its time would have needed more than its `seconds`."""
 
     seconds: float
     reached: bool
@@ -53,21 +57,22 @@ def podrace_s(env: str, seed: int, recipe: bool) -> Timing:
     return Timing(outcome.process_s, outcome.result["reached_target"])
 
 
-def peer_s(env: str, seed: int, peer: str, zoo: bool) -> Timing:
-    job = (ZOO[env] if zoo else recipe_as_peer_job(env)) | {"seed": seed, "target": TARGETS[env]}
-    outcome = run_peer(peer, job | {"layout": {"threads": 1} if peer == "sb3" else {}})
+def peer_s(env: str, seed: int, peer: str, jobs: Mapping[str, dict[str, Any]]) -> Timing:
+    outcome = run_peer(peer, jobs[env] | {"seed": seed, "target": TARGETS[env], "layout": ONE_CORE})
     return Timing(outcome.process_s, outcome.result["reached"])
 
 
-def main(peers: Sequence[str], envs: Sequence[str]) -> None:
+def main(peers: Sequence[str], envs: Sequence[str], limit_s: float) -> None:
+    ours = {env: recipe_as_peer_job(env) | {"limit_s": limit_s} for env in envs}
     trainers = {
         "podrace, its recipe": partial(podrace_s, recipe=True),
         "podrace, untuned defaults": partial(podrace_s, recipe=False),
     }
     for peer in peers:
         python_of(peer)
-        trainers[f"{PEERS[peer].label}, podrace's recipe"] = partial(peer_s, peer=peer, zoo=False)
-        trainers[f"{PEERS[peer].label}, RL Zoo recipe"] = partial(peer_s, peer=peer, zoo=True)
+        trainers[f"{PEERS[peer].label}, podrace's recipe"] = partial(peer_s, peer=peer, jobs=ours)
+        if peer in HAVE_ZOO_RECIPES:
+            trainers[f"{PEERS[peer].label}, RL Zoo recipe"] = partial(peer_s, peer=peer, jobs=ZOO)
     runs = [
         (name, env, seed) for seed in SEEDS for env in reversed(envs) for name in reversed(trainers)
     ]
@@ -89,8 +94,9 @@ def main(peers: Sequence[str], envs: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", default="sb3,sbx")
+    parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--envs", default=",".join(ZOO))
+    parser.add_argument("--limit", type=float, default=100)
     arguments = parser.parse_args()
     print_machine()
-    main(arguments.peers.split(","), arguments.envs.split(","))
+    main(arguments.peers.split(","), arguments.envs.split(","), arguments.limit)

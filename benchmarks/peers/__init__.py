@@ -19,6 +19,7 @@ _ENVIRONMENTS = _HERE.parent / ".peers"
 _CORES = os.cpu_count() or 1
 _TORCH = "torch==2.13.0"
 _SB3 = ("stable-baselines3==2.9.2", "gymnasium[box2d]==1.4.0", _TORCH)
+_BOX2D = ("box2d==2.3.10", "pygame-ce==2.5.9")
 _PUFFERLIB = "pufferlib==3.0.0"
 
 
@@ -66,7 +67,7 @@ PEERS = {
             {"workers": 0, "threads": 1},
             {"workers": max(_WORKERS // 2, 1), "threads": max(_THREADS // 2, 1)},
         ),
-        (_TORCH, "numpy<2", "setuptools<80", "wheel", "Cython"),
+        (_TORCH, "numpy<2", "setuptools<80", "wheel", "Cython", *_BOX2D),
     ),
     "sample_factory": Peer(
         "Sample Factory",
@@ -76,7 +77,7 @@ PEERS = {
             {"workers": _WORKERS, "threads": 1, "batched": False},
             {"workers": 0, "threads": _THREADS, "batched": True},
         ],
-        ("sample-factory==2.1.1", _TORCH, "setuptools<80"),
+        ("sample-factory==2.1.1", _TORCH, "setuptools<80", *_BOX2D),
     ),
     "rllib": Peer(
         "RLlib",
@@ -86,7 +87,7 @@ PEERS = {
             {"workers": _WORKERS, "threads": _THREADS},
             {"workers": 0, "threads": 1},
         ),
-        ("ray[rllib]==2.61.0", _TORCH, "pettingzoo==1.28.0", "mpe2==1.2.0"),
+        ("ray[rllib]==2.61.0", _TORCH, "pettingzoo==1.28.0", "mpe2==1.2.0", *_BOX2D),
     ),
 }
 

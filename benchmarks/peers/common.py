@@ -1,20 +1,24 @@
-"""What the peers' scripts share: their input, their stopwatch and their output.
+"""What the peers' scripts share: their input, what ends a run, and their output.
 
 It runs in every peer's environment, so it imports only the standard library.
 """
 
 import contextlib
+import functools
 import json
+import math
 import os
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
 WARM_UP_UPDATES = 2
+EPISODE_WINDOW = 100
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,8 @@ class Job:
     """One PPO run. An update is `epochs` passes over `envs` x `length` samples.
 
     With `seconds` it measures throughput. With `target` and `steps` it trains until the mean raw
-    return of the last 100 episodes reaches `target`, or for `steps` env steps. Only SB3 and SBX
-    read the fields after `seconds`.
+    return of the last 100 episodes reaches `target`, for at most `steps` env steps and `limit_s`
+    seconds. Only SB3 and SBX read the fields after `activation`.
     """
 
     peer: str
@@ -43,11 +47,12 @@ class Job:
     seconds: float | None = None
     target: float | None = None
     steps: int | None = None
+    limit_s: float = math.inf
     decay_steps: int | None = None
-    decay_clip: bool = False
-    normalize_observations: bool = False
     normalize_rewards: bool = False
     activation: str = "tanh"
+    decay_clip: bool = False
+    normalize_observations: bool = False
     kl_limit: float | None = None
     atari: bool = False
 
@@ -56,13 +61,15 @@ class Job:
         return self.envs * self.length
 
 
-def read_job(*, can_score: bool = False) -> Job:
+def read_job() -> Job:
     """The job in the first command-line argument. Unknown keys are errors."""
     job = Job(**json.loads(sys.argv[1]))
     if (job.seconds is None) == (job.target is None or job.steps is None):
         sys.exit('Give either "seconds", or "target" and "steps".')
-    if job.seconds is None and not can_score:
-        sys.exit(f"{job.peer} measures only throughput.")
+    if job.seconds is None and job.layout.get("workers"):
+        sys.exit("A run to the score counts its episodes in one process, so it has no workers.")
+    if job.peer not in ("sb3", "sbx") and (job.decay_clip or job.normalize_observations):
+        sys.exit('"decay_clip" and "normalize_observations" are only for sb3 and sbx.')
     if job.atari and (job.peer != "sb3" or job.seconds is None):
         sys.exit('"atari" is only for the throughput of sb3.')
     return job
@@ -84,12 +91,49 @@ class Stopwatch:
         return len(self._ends) > WARM_UP_UPDATES and self._elapsed_s >= self._job.seconds
 
     @property
-    def steps_per_second(self) -> float:
-        return (len(self._ends) - WARM_UP_UPDATES) * self._job.batch_size / self._elapsed_s
+    def result(self) -> dict[str, Any]:
+        steps = (len(self._ends) - WARM_UP_UPDATES) * self._job.batch_size
+        return {"steps_per_second": steps / self._elapsed_s}
 
     @property
     def _elapsed_s(self) -> float:
         return self._ends[-1] - self._ends[WARM_UP_UPDATES - 1]
+
+
+class Race:
+    """Ends a run when a full window of raw returns averages the target, or at the job's limits."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._deadline = time.perf_counter() + job.limit_s
+        self._returns: deque[float] = deque(maxlen=EPISODE_WINDOW)
+        self._reached = False
+        self.steps = 0
+
+    def lap(self) -> None:
+        """Updates do not matter to a race."""
+
+    def end_episode(self, raw_return: float) -> None:
+        self._returns.append(raw_return)
+        if len(self._returns) == EPISODE_WINDOW:
+            self._reached |= sum(self._returns) / EPISODE_WINDOW >= self._job.target
+
+    @property
+    def done(self) -> bool:
+        spent = self.steps >= self._job.steps or time.perf_counter() >= self._deadline
+        return self._reached or spent
+
+    @property
+    def result(self) -> dict[str, Any]:
+        mean = sum(self._returns) / len(self._returns) if self._returns else None
+        return {"reached": self._reached, "env_steps": self.steps, "mean_return": mean}
+
+
+@functools.cache
+def the_referee() -> Stopwatch | Race:
+    """One for the process. An env finds it here, as peers copy whatever an env's maker holds."""
+    job = read_job()
+    return Race(job) if job.seconds is None else Stopwatch(job)
 
 
 @contextlib.contextmanager

@@ -4,32 +4,36 @@ The layout has "workers" (0 steps the envs in the main process) and "threads" fo
 
 PufferLib draws each minibatch afresh, as whole trajectories, and recomputes advantages for it.
 The gradient steps are as many and as large as those of `epochs` passes. It spends a step on each
-reset, which counts as a sample.
+reset, which counts as a sample. It clips rewards to 1, and its rate decays along a cosine.
 """
 
 import sys
 from itertools import pairwise
 from typing import Any
 
-import gymnasium
 import torch
-from common import Job, Stopwatch, read_job, report, scratch_folder
+from common import Job, read_job, report, scratch_folder, the_referee
+from scored_env import make_env
 from torch import nn
 
 
-def mlp(inputs: int, hidden: list[int], outputs: int) -> nn.Sequential:
-    sizes = [inputs, *hidden]
-    layers = [layer for shape in pairwise(sizes) for layer in (nn.Linear(*shape), nn.Tanh())]
-    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
+def mlp(job: Job, inputs: int, outputs: int, last_gain: float) -> nn.Sequential:
+    from pufferlib.pytorch import layer_init
+
+    sizes = [inputs, *job.hidden]
+    activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[job.activation]
+    hidden = [layer_init(nn.Linear(*shape)) for shape in pairwise(sizes)]
+    layers = [layer for linear in hidden for layer in (linear, activation())]
+    return nn.Sequential(*layers, layer_init(nn.Linear(sizes[-1], outputs), last_gain))
 
 
 class Policy(nn.Module):
     """A separate actor and critic."""
 
-    def __init__(self, inputs: int, hidden: list[int], actions: int) -> None:
+    def __init__(self, job: Job, inputs: int, actions: int) -> None:
         super().__init__()
-        self.actor = mlp(inputs, hidden, actions)
-        self.critic = mlp(inputs, hidden, 1)
+        self.actor = mlp(job, inputs, actions, 0.01)
+        self.critic = mlp(job, inputs, 1, 1.0)
 
     def forward(self, observations: torch.Tensor, state: Any) -> tuple[torch.Tensor, torch.Tensor]:
         return self.actor(observations), self.critic(observations)
@@ -37,14 +41,14 @@ class Policy(nn.Module):
     forward_eval = forward
 
 
-def make_env(name: str, buf: Any = None, seed: int | None = None) -> gymnasium.Env:
+def puffer_env(job: Job, buf: Any = None, seed: int | None = None) -> Any:
     from pufferlib.emulation import GymnasiumPufferEnv
 
-    return GymnasiumPufferEnv(gymnasium.make(name, disable_env_checker=True), buf=buf, seed=seed)
+    return GymnasiumPufferEnv(make_env(job), buf=buf, seed=seed)
 
 
 def settings(job: Job) -> dict[str, Any]:
-    """Plain PPO: Adam, a constant rate and minibatches drawn uniformly."""
+    """Plain PPO: Adam, and minibatches drawn uniformly."""
     return {
         "env": job.env,
         "seed": job.seed,
@@ -54,7 +58,7 @@ def settings(job: Job) -> dict[str, Any]:
         "compile": False,
         "torch_deterministic": False,
         "use_rnn": False,
-        "total_timesteps": sys.maxsize,
+        "total_timesteps": job.decay_steps or sys.maxsize,
         "checkpoint_interval": sys.maxsize,
         "batch_size": job.batch_size,
         "bptt_horizon": job.length,
@@ -63,7 +67,7 @@ def settings(job: Job) -> dict[str, Any]:
         "update_epochs": job.epochs,
         "optimizer": "adam",
         "learning_rate": job.learning_rate,
-        "anneal_lr": False,
+        "anneal_lr": bool(job.decay_steps),
         "adam_beta1": 0.9,
         "adam_beta2": 0.999,
         "adam_eps": 1e-5,
@@ -81,7 +85,7 @@ def settings(job: Job) -> dict[str, Any]:
     }
 
 
-def measure(job: Job) -> float:
+def measure(job: Job) -> dict[str, Any]:
     # Importing PufferLib leaves a link in the working directory.
     from pufferlib import pufferl, vector
 
@@ -90,6 +94,9 @@ def measure(job: Job) -> float:
             pass
 
         def mean_and_log(self) -> None:
+            pass
+
+        def save_checkpoint(self) -> None:
             pass
 
     # It takes nvcc on the path to mean that its CUDA kernel was built.
@@ -103,27 +110,27 @@ def measure(job: Job) -> float:
             backend["batch_size"] = job.envs // 2
     else:
         backend = {"backend": vector.Serial}
-    envs = vector.make(make_env, env_args=[job.env], num_envs=job.envs, **backend)
+    referee = the_referee()
+    envs = vector.make(puffer_env, env_args=[job], num_envs=job.envs, **backend)
     try:
         (inputs,) = envs.single_observation_space.shape
-        policy = Policy(inputs, job.hidden, int(envs.single_action_space.n))
+        policy = Policy(job, inputs, int(envs.single_action_space.n))
         trainer = QuietTrainer(settings(job), envs, policy)
         trainer.utilization.stop()
-        stopwatch = Stopwatch(job)
-        while not stopwatch.done:
+        while not referee.done:
             trainer.evaluate()
             trainer.train()
-            stopwatch.lap()
+            referee.lap()
     finally:
         envs.close()
-    return stopwatch.steps_per_second
+    return referee.result
 
 
 def main() -> None:
     job = read_job()
     with scratch_folder():
-        steps_per_second = measure(job)
-    report(["pufferlib", "torch", "gymnasium"], steps_per_second=steps_per_second)
+        result = measure(job)
+    report(["pufferlib", "torch", "gymnasium"], **result)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,10 @@ gradient step than the job's: 17 for 16 on CartPole. It collects up to 1% more s
 import logging
 import os
 import sys
+from functools import partial
 from typing import Any
 
-from common import Job, Stopwatch, read_job, report, scratch_folder
+from common import Job, read_job, report, scratch_folder, the_referee
 
 LOOPBACK = "127.0.0.1"
 PETTINGZOO = "pettingzoo:"
@@ -37,7 +38,16 @@ def with_a_policy_for_each_role(config: Any, env_id: str) -> Any:
     return config.environment("game").multi_agent(policies=roles, policy_mapping_fn=role)
 
 
-def measure(job: Job, folder: str) -> float:
+def to_the_score(config: Any, job: Job) -> Any:
+    from ray.tune.registry import register_env
+    from scored_env import make_env
+
+    register_env("scored", partial(make_env, job))
+    rate = [[0, job.learning_rate], [job.decay_steps, 0]] if job.decay_steps else job.learning_rate
+    return config.environment("scored").training(lr=rate, vf_loss_coeff=0.5, grad_clip=0.5)
+
+
+def measure(job: Job, folder: str) -> dict[str, Any]:
     # Ray reads these when it is imported. Without clusters, it listens only on loopback.
     os.environ.update(
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
@@ -65,7 +75,7 @@ def measure(job: Job, folder: str) -> float:
         .learners(num_learners=0)
         .rl_module(
             model_config=DefaultModelConfig(
-                fcnet_hiddens=job.hidden, fcnet_activation="tanh", vf_share_layers=False
+                fcnet_hiddens=job.hidden, fcnet_activation=job.activation, vf_share_layers=False
             )
         )
         .training(
@@ -82,6 +92,8 @@ def measure(job: Job, folder: str) -> float:
         .reporting(log_gradients=False)
         .debugging(seed=job.seed, log_level="ERROR", log_sys_usage=False)
     )
+    if job.seconds is None:
+        config = to_the_score(config, job)
     if job.env.startswith(PETTINGZOO):
         config = with_a_policy_for_each_role(config, job.env.removeprefix(PETTINGZOO))
     # Even with the dashboard and usage reports off, Ray's API server asks the clouds' metadata
@@ -101,21 +113,21 @@ def measure(job: Job, folder: str) -> float:
     try:
         algorithm = config.build_algo()
         torch.set_num_threads(job.layout["threads"])
-        stopwatch = Stopwatch(job)
-        while not stopwatch.done:
+        referee = the_referee()
+        while not referee.done:
             algorithm.train()
-            stopwatch.lap()
+            referee.lap()
         algorithm.stop()
     finally:
         ray.shutdown()
-    return stopwatch.steps_per_second
+    return referee.result
 
 
 def main() -> None:
     job = read_job()
     with scratch_folder() as folder:
-        steps_per_second = measure(job, folder)
-    report(["ray", "torch", "gymnasium"], steps_per_second=steps_per_second)
+        result = measure(job, folder)
+    report(["ray", "torch", "gymnasium"], **result)
 
 
 if __name__ == "__main__":

@@ -9,17 +9,17 @@ Its learner skips an update's remaining epochs when an epoch moves the actor's l
 
 import logging
 import sys
-from typing import Any
+from functools import partial
 
-import gymnasium
 import torch
-from common import Job, Stopwatch, read_job, report, scratch_folder
+from common import Job, Race, Stopwatch, read_job, report, scratch_folder, the_referee
 from sample_factory.algo.runners.runner import AlgoObserver, Runner
 from sample_factory.algo.utils.misc import ExperimentStatus
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
 from sample_factory.train import make_runner
 from sample_factory.utils.utils import log
+from scored_env import make_env
 
 NEVER_S = 10**6
 
@@ -27,19 +27,15 @@ NEVER_S = 10**6
 log.setLevel(logging.ERROR)
 
 
-class StopAfterSeconds(AlgoObserver):
-    def __init__(self, stopwatch: Stopwatch) -> None:
-        self.stopwatch = stopwatch
+class StopWhenDone(AlgoObserver):
+    def __init__(self, referee: Stopwatch | Race) -> None:
+        self.referee = referee
 
     def on_training_step(self, runner: Runner, training_iteration_since_resume: int) -> None:
-        if not self.stopwatch.done:
-            self.stopwatch.lap()
-        if self.stopwatch.done:
+        if not self.referee.done:
+            self.referee.lap()
+        if self.referee.done:
             runner.cfg.train_for_seconds = -1
-
-
-def make_env(name: str, *_: Any, **__: Any) -> gymnasium.Env:
-    return gymnasium.make(name, disable_env_checker=True)
 
 
 def arguments(job: Job, folder: str) -> list[str]:
@@ -66,7 +62,7 @@ def arguments(job: Job, folder: str) -> list[str]:
         "num_epochs": job.epochs,
         "use_rnn": False,
         "recurrence": 1,
-        "nonlinearity": "tanh",
+        "nonlinearity": job.activation,
         "actor_critic_share_weights": False,
         "normalize_input": False,
         "learning_rate": job.learning_rate,
@@ -80,28 +76,34 @@ def arguments(job: Job, folder: str) -> list[str]:
         "save_every_sec": NEVER_S,
         "save_best_every_sec": NEVER_S,
     }
+    if job.seconds is None:
+        settings |= {"shuffle_minibatches": True, "value_bootstrap": True, "max_grad_norm": 0.5}
     flags = [f"--{name}={value}" for name, value in settings.items()]
     return [*flags, "--encoder_mlp_layers", *map(str, job.hidden)]
 
 
 def main() -> None:
     job = read_job()
-    stopwatch = Stopwatch(job)
+    referee = the_referee()
     torch.set_num_threads(job.layout["threads"])
-    register_env(job.env, make_env)
+    register_env(job.env, partial(make_env, job))
     # PyTorch's shared-memory manager outlives the scratch folder and aborts if its socket is there.
     torch.multiprocessing.set_sharing_strategy("file_system")
     torch.zeros(1).share_memory_()
     with scratch_folder() as folder:
         argv = arguments(job, folder)
         parser, _ = parse_sf_args(argv)
-        _, runner = make_runner(parse_full_cfg(parser, argv))
-        runner.register_observer(StopAfterSeconds(stopwatch))
+        config = parse_full_cfg(parser, argv)
+        if job.decay_steps:
+            # The learner has this schedule, but the command line does not offer it.
+            config.lr_schedule, config.train_for_env_steps = "linear_decay", job.decay_steps
+        _, runner = make_runner(config)
+        runner.register_observer(StopWhenDone(referee))
         if runner.init() == ExperimentStatus.SUCCESS:
             runner.run()
-    if not stopwatch.done:
+    if not referee.done:
         sys.exit("Sample Factory stopped early.")
-    report(["sample-factory", "torch", "gymnasium"], steps_per_second=stopwatch.steps_per_second)
+    report(["sample-factory", "torch", "gymnasium"], **referee.result)
 
 
 if __name__ == "__main__":

@@ -5,20 +5,18 @@ SBX's `target_kl` adapts the learning rate and never stops an update, so SBX ign
 """
 
 import sys
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium
 import torch
-from common import Job, Stopwatch, read_job, report
+from common import Job, Race, Stopwatch, read_job, report
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
-EPISODE_WINDOW = 100
 # SB3 stops an update when the approximate KL exceeds this multiple of `target_kl`.
 KL_MARGIN = 1.5
 
@@ -39,22 +37,15 @@ class StopAfterSeconds(BaseCallback):
 
 
 class StopAtScore(BaseCallback):
-    """Checks a full window of raw returns after every episode."""
-
-    def __init__(self, target: float, steps: int) -> None:
+    def __init__(self, race: Race) -> None:
         super().__init__()
-        self.target = target
-        self.steps = steps
-        self.returns: deque[float] = deque(maxlen=EPISODE_WINDOW)
-        self.reached = False
+        self.race = race
 
     def _on_step(self) -> bool:
+        self.race.steps = self.num_timesteps
         for index in self.locals["dones"].nonzero()[0]:
-            self.returns.append(float(self.locals["infos"][index]["episode"]["r"]))
-            full = len(self.returns) == EPISODE_WINDOW
-            if full and sum(self.returns) / EPISODE_WINDOW >= self.target:
-                self.reached = True
-        return not self.reached and self.num_timesteps < self.steps
+            self.race.end_episode(float(self.locals["infos"][index]["episode"]["r"]))
+        return not self.race.done
 
 
 def make_env(job: Job) -> gymnasium.Env:
@@ -133,18 +124,18 @@ def make_model(job: Job, envs: vec_env.VecEnv) -> BaseAlgorithm:
 
 
 def main() -> None:
-    job = read_job(can_score=True)
+    job = read_job()
     envs = make_envs(job)
     try:
         model = make_model(job, envs)
         if job.seconds is None:
-            stop = StopAtScore(job.target, job.steps)
-            model.learn(job.steps, stop, log_interval=None)
-            result = {"reached": stop.reached, "env_steps": model.num_timesteps}
+            race = Race(job)
+            model.learn(job.steps, StopAtScore(race), log_interval=None)
+            result = race.result
         else:
             stopwatch = Stopwatch(job)
             model.learn(sys.maxsize, StopAfterSeconds(stopwatch), log_interval=None)
-            result = {"steps_per_second": stopwatch.steps_per_second}
+            result = stopwatch.result
     finally:
         envs.close()
     packages = ["sbx-rl", "jax"] if job.peer == "sbx" else ["stable-baselines3", "torch"]
