@@ -1,16 +1,17 @@
 """Whole-process seconds until the last 100 training episodes average the score.
 
-python -m benchmarks.time_to_score [--peers sb3,sbx,...] [--envs CartPole-v1,...] [--limit SECONDS]
+python -m benchmarks.time_to_score [--peers sb3,...] [--zoo sb3,sbx] [--envs ENV,...] [--limit S]
 
 Every run is pinned to a core of its own, so that one for each core goes at a time. podrace starts
-with an empty compile cache. The recipes were tuned on seeds from 100 up. A peer with podrace's
-recipe is stopped after `--limit` seconds of training. The Zoo's recipes are written for SB3's PPO,
-so only it and SBX run them, and to their end.
+with an empty compile cache. The recipes were tuned on seeds from 100 up. `--peers` get podrace's
+recipe, and are stopped after `--limit` seconds of training. `--zoo` get the RL Zoo's, which are
+written for SB3's PPO and so suit only it and SBX, and run to their end.
 """
 
 import argparse
 import math
 import statistics
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,7 +29,6 @@ from benchmarks.workloads import TARGETS, ZOO, recipe_as_peer_job
 
 SEEDS = range(5)
 ONE_CORE = {"workers": 0, "threads": 1, "batched": True}
-HAVE_ZOO_RECIPES = "sb3", "sbx"
 
 
 class Timing(NamedTuple):
@@ -62,23 +62,28 @@ def peer_s(env: str, seed: int, peer: str, jobs: Mapping[str, dict[str, Any]]) -
     return Timing(outcome.process_s, outcome.result["reached"])
 
 
-def main(peers: Sequence[str], envs: Sequence[str], limit_s: float) -> None:
+def main(peers: Sequence[str], zoo: Sequence[str], envs: Sequence[str], limit_s: float) -> None:
     ours = {env: recipe_as_peer_job(env) | {"limit_s": limit_s} for env in envs}
     trainers = {
         "podrace, its recipe": partial(podrace_s, recipe=True),
         "podrace, untuned defaults": partial(podrace_s, recipe=False),
     }
     for peer in peers:
-        python_of(peer)
         trainers[f"{PEERS[peer].label}, podrace's recipe"] = partial(peer_s, peer=peer, jobs=ours)
-        if peer in HAVE_ZOO_RECIPES:
-            trainers[f"{PEERS[peer].label}, RL Zoo recipe"] = partial(peer_s, peer=peer, jobs=ZOO)
+    for peer in zoo:
+        trainers[f"{PEERS[peer].label}, RL Zoo recipe"] = partial(peer_s, peer=peer, jobs=ZOO)
+    for peer in (*peers, *zoo):
+        python_of(peer)
+
+    def measure(name: str, env: str, seed: int) -> Timing:
+        timing = trainers[name](env, seed)
+        print(f"{name}; {env}; seed {seed}: {cell([timing])}", file=sys.stderr, flush=True)
+        return timing
+
     runs = [
         (name, env, seed) for seed in SEEDS for env in reversed(envs) for name in reversed(trainers)
     ]
-    seconds = dict(
-        zip(runs, one_core_each(lambda name, *run: trainers[name](*run), runs), strict=True)
-    )
+    seconds = dict(zip(runs, one_core_each(measure, runs), strict=True))
 
     rows, means = [], {}
     for name in trainers:
@@ -92,11 +97,16 @@ def main(peers: Sequence[str], envs: Sequence[str], limit_s: float) -> None:
     print_table(f"Seconds to the score, median of {len(SEEDS)} seeds", header, rows)
 
 
+def names(text: str) -> list[str]:
+    return [name for name in text.split(",") if name]
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", default=",".join(PEERS))
-    parser.add_argument("--envs", default=",".join(ZOO))
+    parser.add_argument("--peers", type=names, default=[*PEERS])
+    parser.add_argument("--zoo", type=names, default=["sb3", "sbx"])
+    parser.add_argument("--envs", type=names, default=[*ZOO])
     parser.add_argument("--limit", type=float, default=100)
     arguments = parser.parse_args()
     print_machine()
-    main(arguments.peers.split(","), arguments.envs.split(","), arguments.limit)
+    main(arguments.peers, arguments.zoo, arguments.envs, arguments.limit)
