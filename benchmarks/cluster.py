@@ -21,9 +21,9 @@ from podrace.config.schema import LayoutConfig
 from podrace.core.errors import format_bytes
 from podrace.core.transitions import Round
 from podrace.diagnosis.causes import format_seconds
-from podrace.runtime.cluster.connection import Cluster, connected
-from podrace.runtime.cluster.fleet import Fleet
-from podrace.runtime.cluster.node import LocalNode
+from podrace.distributed.ray_cluster.actor_pool import RayActorPool
+from podrace.distributed.ray_cluster.connection import Cluster, connected
+from podrace.distributed.ray_cluster.local_node import LocalNode
 
 SLEEP_S, SLEEPERS = 0.02, 32
 SLEEPING_LAYOUTS = ("central", 8, 0), ("central", 8, 1), ("local", SLEEPERS, 1)
@@ -127,13 +127,13 @@ def message_s(cluster: Cluster, parcel: tuple[Any, ...], answer: Any) -> float:
 
 
 def measure(cluster: Cluster, env: str, envs: int, length: int, network: Any) -> Costs:
-    exchanges, call = [], Fleet.call
+    exchanges, call = [], RayActorPool.call
 
     def overheard(*arguments: Any) -> Any:
         exchanges.append((arguments[3:], call(*arguments)))
         return exchanges[-1][1]
 
-    with mock.patch.object(Fleet, "call", overheard):
+    with mock.patch.object(RayActorPool, "call", overheard):
         _, metrics = train(
             env,
             recipe=False,

@@ -94,7 +94,7 @@ class Campaign:
         self._inspect_machine(ending)
         self._ballast.unlink(missing_ok=True)
         if "damaged" in ending:
-            newest = checkpoints.Shelf(self._run).entries()[-1].path
+            newest = checkpoints.CheckpointManager(self._run).entries()[-1].path
             os.truncate(newest, int(newest.stat().st_size * choice))
         print(f"{workers} workers, {inference}: {[it for it, _ in faults]}, {ending}", flush=True)
 
@@ -154,10 +154,13 @@ class Campaign:
 
     def _inspect_run(self, fault: str, saved: int) -> None:
         try:
-            run, shelf = podrace.Run(self._run), checkpoints.Shelf(self._run)
+            run, checkpoint_manager = (
+                podrace.Run(self._run),
+                checkpoints.CheckpointManager(self._run),
+            )
             steps = [row["env_steps"] for row in run.metrics]
             sound = bool(run.summary and run.episodes) and steps == sorted(set(steps))
-            for entry in shelf.entries() if self._trainer.poll() is not None else ():
+            for entry in checkpoint_manager.entries() if self._trainer.poll() is not None else ():
                 state = checkpoints.read(entry.path).roles["agent"].state
                 sound &= all(np.isfinite(it).all() for part in state for it in part.values())
                 sound &= entry.env_steps in steps
@@ -207,7 +210,9 @@ class Campaign:
         self._trainer.wait()
 
     def _saved(self) -> int:
-        return max((it.env_steps for it in checkpoints.Shelf(self._run).entries()), default=0)
+        return max(
+            (it.env_steps for it in checkpoints.CheckpointManager(self._run).entries()), default=0
+        )
 
     def _restarts(self) -> int:
         log = self._run / FAULTS

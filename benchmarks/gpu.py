@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.harness import print_machine, print_table, run_podrace, steady_rate
 from benchmarks.workloads import PONG, throughput_settings
-from podrace.runtime.devices import start_jax, unused_card
+from podrace.nets.devices import start_jax, unused_card
 
 WORKLOADS = {
     "W64": throughput_settings(64),

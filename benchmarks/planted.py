@@ -7,8 +7,8 @@ from typing import Any
 
 from podrace.algorithms.ppo import PPO
 from podrace.algorithms.setup import LearnerSetup
-from podrace.envs.workers.channel import Channel
-from podrace.runtime.cast import Cast
+from podrace.rollout.role_runner import RoleRunner
+from podrace.workers.channel import Channel
 
 UPDATE_S, MESSAGE_S = 0.1, 0.002
 
@@ -19,13 +19,13 @@ class HoldsItsDevice(PPO):
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
         locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
-        self._held, actors, act = locks[setup.devices[0].id], locks[0], Cast.act
+        self._held, actors, act = locks[setup.devices[0].id], locks[0], RoleRunner.act
 
-        def act_in_turn(cast: Cast) -> Any:
+        def act_in_turn(cast: RoleRunner) -> Any:
             with actors:
                 return act(cast)
 
-        Cast.act = act_in_turn
+        RoleRunner.act = act_in_turn
 
     def learn(self, *args: Any) -> Any:
         with self._held:

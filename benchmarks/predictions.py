@@ -16,7 +16,7 @@ from benchmarks.harness import print_machine, print_table, run_podrace, spread, 
 from benchmarks.workloads import throughput_settings
 from podrace.config.layers import assignment_layers, merge, python_layer
 from podrace.config.values import untyped
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 
 MEASURE_S, REPEATS = 2.5, 3
 _FLAGS = {"--set": "", "--workers": "layout.workers=", "--devices": "layout.devices="}
@@ -33,7 +33,9 @@ def planted(name: str, envs: int, length: int, **kwargs: Any) -> dict[str, Any]:
 
 
 CARTPOLE = {"env": "CartPole-v1", "recipe": False}
-_STRAGGLER = planted("Straggler", 8, 32, sleep_s=0.002, slow_seed=Streams(0).seeds("env", [0])[0])
+_STRAGGLER = planted(
+    "Straggler", 8, 32, sleep_s=0.002, slow_seed=RandomStreams(0).seeds("env", [0])[0]
+)
 _GLANCE = {"hidden": [], "shared_critic": True, "custom": "benchmarks.glance:Glance"}
 CASES: dict[str, tuple[str | None, dict[str, Any]]] = {
     "busy env": ("busy_env", planted("Costly", 8, 32, busy_s=0.002) | INLINE),

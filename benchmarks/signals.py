@@ -12,8 +12,8 @@ import numpy as np
 
 import podrace
 from benchmarks.harness import print_machine, print_table, spread
-from podrace.envs.unity.demos import read_demo
 from podrace.runs import recordings
+from podrace.unity.demos import read_demo
 from tests.support import SHARED, sparse
 
 EXPLORING_STEPS, IMITATING_STEPS = 60_000, 40_000

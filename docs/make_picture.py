@@ -8,10 +8,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.terminal_theme import MONOKAI
 
-from podrace.api.training import start_run
 from podrace.cli.options import flag_layers
 from podrace.cli.view import LiveView
 from podrace.config.layers import target_layer
+from podrace.training.launch import start_run
 
 # Rich's own template fetches a font.
 SVG = """\

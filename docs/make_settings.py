@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from podrace.config import league, parameters, schema, signals
 from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
-from podrace.config.fmu import FmuOptions, InputConfig
 from podrace.config.json_schema import json_schema
 from podrace.config.reference import Kind, Setting, is_section, settings_of
-from podrace.config.unity import UnityOptions
 from podrace.config.values import Range, Schedule, Section
+from podrace.fmu.options import FmuOptions, InputConfig
+from podrace.unity.options import UnityOptions
 
 Models = Mapping[str, type[Section]]
 

@@ -11,7 +11,7 @@ import typer
 import podrace
 from podrace.cli import main
 from podrace.extend import algorithms, envs
-from podrace.mlagents.flags import parser
+from podrace.unity.mlagents.flags import parser
 
 LISTED = Path(__file__).with_name("public.txt")
 

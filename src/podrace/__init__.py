@@ -8,19 +8,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from podrace.api.assessment import Evaluation
-    from podrace.api.checking import check
-    from podrace.api.explaining import explain, write_report
-    from podrace.api.exporting import export_onnx
-    from podrace.api.progress import Progress
-    from podrace.api.training import resume, train
-    from podrace.api.using import evaluate, load
     from podrace.core.errors import EnvError, InputError, NonFiniteError, PodraceError
     from podrace.envs.check import CheckReport
+    from podrace.evaluation.evaluate import evaluate, load
+    from podrace.evaluation.results import Evaluation
+    from podrace.export.files import export_onnx
     from podrace.nets.policy import Policy
+    from podrace.planning.env_check import check
+    from podrace.report.explain import explain, write_report
     from podrace.runs.folder import Run
     from podrace.studies.scaling import scale
     from podrace.studies.tuning import tune
+    from podrace.training.launch import resume, train
+    from podrace.training.progress import Progress
 
 __all__ = [
     "CheckReport",

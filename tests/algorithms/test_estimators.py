@@ -13,9 +13,9 @@ from podrace.algorithms.setup import LearnerSetup, learner_class
 from podrace.config.algorithms import BUILT_IN
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import Clock
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.core.transitions import Transitions
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 from tests.algorithms.test_ppo import SPEC, head, plain_adam
 from tests.support import env_with, train
 
@@ -69,7 +69,13 @@ def learner(name, rows, **settings):
         learning_rate=0.05, entropy_coef=0, max_grad_norm=None, gamma=0.8, **settings
     )
     setup = LearnerSetup(
-        Blueprint("agent", SPEC, network, 0), config, rows, 1, Streams(0), jax.devices()[:1], rows
+        ModelSpec("agent", SPEC, network, 0),
+        config,
+        rows,
+        1,
+        RandomStreams(0),
+        jax.devices()[:1],
+        rows,
     )
     return learner_class(config)(setup)
 

@@ -14,11 +14,11 @@ from podrace.algorithms.batching import pauses
 from podrace.algorithms.ppo import PPO
 from podrace.algorithms.setup import LearnerSetup
 from podrace.core.learner import Clock
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Leaf, RoleSpec, Space
 from podrace.core.transitions import Transitions
 from podrace.envs.gym_spaces import convert_space
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
 from tests.support import SHARED
 from tests.support.unity import resolved
@@ -51,8 +51,8 @@ def test_the_update_is_ml_agents_ppo():
     hyper = {"batch_size": ROWS, "buffer_size": ROWS, "learning_rate": 0.08, "beta": 0.3}
     settings, network = translated(hyperparameters=hyper | {"num_epoch": 5}, time_horizon=5)
     network = network.model_copy(update={"hidden": ()})
-    blueprint = Blueprint("agent", spec_of([2], branches=[3], continuous=2), network, 0)
-    ppo = PPO(LearnerSetup(blueprint, settings, 1, ROWS, Streams(0), jax.devices()[:1], ROWS))
+    blueprint = ModelSpec("agent", spec_of([2], branches=[3], continuous=2), network, 0)
+    ppo = PPO(LearnerSetup(blueprint, settings, 1, ROWS, RandomStreams(0), jax.devices()[:1], ROWS))
     rng, ticks, zeros = np.random.default_rng(0), np.arange(ROWS), np.zeros(ROWS, int)
     obs, reward = rng.normal(size=(ROWS + 1, 2)).astype(np.float32), rng.normal(size=ROWS)
     choice, raw = rng.integers(3, size=ROWS), rng.normal(size=(ROWS, 2))
@@ -125,13 +125,13 @@ def test_the_horizon_counts_from_each_cut():
 def test_an_actor_has_as_many_weights_in_its_matrices_as_unitys_model(name, spec, network):
     graph = onnx.load(SHARED / f"mlagents/samples/{name}.onnx").graph
     theirs = sum(np.prod(it.dims) for it in graph.initializer if sum(n > 1 for n in it.dims) > 1)
-    actor = Blueprint(name, spec, translated(network_settings=network)[1], 0).acting.actor
+    actor = ModelSpec(name, spec, translated(network_settings=network)[1], 0).acting.actor
     assert sum(it.size for it in jax.tree.leaves(actor) if it.ndim > 1) == theirs
 
 
 def test_entities_are_a_set_and_a_goal_changes_the_weights():
     spec = spec_of([(4, 3), "entities"], [2, "plain", True], [0], continuous=2)
-    blueprint = Blueprint("agent", spec, translated(network_settings={"hidden_units": 8})[1], 0)
+    blueprint = ModelSpec("agent", spec, translated(network_settings={"hidden_units": 8})[1], 0)
     rng = np.random.default_rng(0)
     entities = rng.normal(size=(4, 3)) * [[1], [0], [1], [0]]
     others = [

@@ -16,11 +16,11 @@ from podrace.config.algorithms import PPOConfig
 from podrace.config.schema import NetworkConfig
 from podrace.core import bulk
 from podrace.core.learner import Clock
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import RoleSpec
 from podrace.core.transitions import Transitions
 from podrace.envs.gym_spaces import convert_space
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 from tests.support import env_with, train
 from tests.support.envs import box
 
@@ -31,8 +31,10 @@ SPEC = RoleSpec(convert_space(box(2), "observation"), convert_space(spaces.Discr
 def learner(network=(), budget=ROWS, **settings):
     config = NetworkConfig(**{"hidden": [], "normalize_observations": False} | dict(network))
     settings = PPOConfig(**{"minibatch_size": ROWS, "epochs": 5, "kl_limit": None} | settings)
-    blueprint = Blueprint("agent", SPEC, config, 0)
-    return PPO(LearnerSetup(blueprint, settings, ROWS, 1, Streams(0), jax.devices()[:1], budget))
+    blueprint = ModelSpec("agent", SPEC, config, 0)
+    return PPO(
+        LearnerSetup(blueprint, settings, ROWS, 1, RandomStreams(0), jax.devices()[:1], budget)
+    )
 
 
 def one_step_episodes():

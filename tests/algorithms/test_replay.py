@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from podrace.algorithms.sac.replay import Replay
+from podrace.algorithms.replay import ReplayBuffer
 from podrace.core.errors import InputError
 from podrace.core.transitions import Transitions
 from podrace.runs import replays
@@ -52,7 +52,7 @@ class Agents:
 
 
 def filled(capacity, rounds, window=1):
-    agents, replay = Agents(capacity), Replay(capacity, LIKE, 1, window)
+    agents, replay = Agents(capacity), ReplayBuffer(capacity, LIKE, 1, window)
     for _ in range(rounds):
         replay.add(agents.round())
     return agents, replay
@@ -74,7 +74,7 @@ def test_each_observation_is_held_once_and_every_transition_is_as_likely():
 
 @pytest.mark.parametrize("capacity", [2, 3, 7, 50, 200])
 def test_a_full_ring_holds_only_true_transitions_and_the_newest(capacity):
-    agents, replay = Agents(capacity), Replay(capacity, LIKE, 1)
+    agents, replay = Agents(capacity), ReplayBuffer(capacity, LIKE, 1)
     for _ in range(60):
         replay.add(agents.round())
         held = set(drawn(replay, 4000))
@@ -95,14 +95,14 @@ def test_a_window_follows_one_agent_across_rounds_and_goes_on_with_another_at_it
 
 def stored(replay):
     Path("checkpoints").mkdir(exist_ok=True)
-    replays.write(Path(), {"idle": Replay(4, LIKE, 1).contents(), "a/b": replay.contents()})
+    replays.write(Path(), {"idle": ReplayBuffer(4, LIKE, 1).contents(), "a/b": replay.contents()})
 
 
 @pytest.mark.parametrize("capacity", [40, 100, 1000])
 def test_it_comes_back_from_its_file_at_any_size_and_goes_on(capacity):
     agents, before = filled(100, 30)
     stored(before)
-    after, idle = Replay(capacity, LIKE, 1), Replay(4, LIKE, 1)
+    after, idle = ReplayBuffer(capacity, LIKE, 1), ReplayBuffer(4, LIKE, 1)
     with replays.opened(Path()) as roles:
         after.fill(roles["a/b"])
         idle.fill(roles["idle"])

@@ -8,10 +8,10 @@ import pytest
 from podrace.algorithms.returns import by_halves, explained_variance, gae, row_by_row, standardise
 from podrace.algorithms.value_scale import rescale
 from podrace.config.schema import NetworkConfig
-from podrace.nets.layers import Start
-from podrace.nets.model import Valuing
+from podrace.nets.layers import Initializer
+from podrace.nets.model import CriticParams
 from podrace.nets.networks import Critic
-from podrace.nets.observations import Features, Reader
+from podrace.nets.observations import Features, ObsPreprocessor
 from tests.support.counting import SPEC
 
 
@@ -74,10 +74,12 @@ def test_explained_variance():
 
 def test_rescaling_pools_the_statistics_and_changes_no_value():
     rng = np.random.default_rng(0)
-    critic = Critic(Reader(SPEC, NetworkConfig()), NetworkConfig(hidden=[8]), 8, Start(rng))
-    object.__setattr__(critic, "head", Start(rng).dense(8, 1, 1.0))
+    critic = Critic(
+        ObsPreprocessor(SPEC, NetworkConfig()), NetworkConfig(hidden=[8]), 8, Initializer(rng)
+    )
+    object.__setattr__(critic, "head", Initializer(rng).dense(8, 1, 1.0))
     valuing, features = (
-        Valuing(critic, jnp.array([0.0, 1.0])),
+        CriticParams(critic, jnp.array([0.0, 1.0])),
         Features(jnp.asarray(rng.normal(size=(5, 4))), ()),
     )
     batches = rng.normal([[50], [-20], [400]], [[3], [10], [1]], (3, 100)).astype(np.float32)

@@ -12,16 +12,16 @@ from podrace.algorithms.teams import POCA
 from podrace.config.algorithms import POCAConfig
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import Clock, LearnerState
-from podrace.core.seeding import Streams
-from podrace.core.teammates import SELF, Mates, TeamView
-from podrace.nets.model import Blueprint
+from podrace.core.seeding import RandomStreams
+from podrace.core.teammates import SELF, TeammateSpec, TeamView
+from podrace.nets.model import ModelSpec
 from tests.algorithms.test_estimators import experience
 from tests.algorithms.test_ppo import SPEC, head
 
 ROWS = 12
-MATES = Mates("agent", SPEC, 2)
+MATES = TeammateSpec("agent", SPEC, 2)
 NETWORK = NetworkConfig(hidden=[], critic_hidden=[8], normalize_observations=False)
-BLUEPRINT = Blueprint("agent", SPEC, NETWORK, 0, TeamView((MATES,), pooled=True))
+BLUEPRINT = ModelSpec("agent", SPEC, NETWORK, 0, TeamView((MATES,), pooled=True))
 OBS, HEAD = MATES.entry(""), "valuing.critic.head.weight"
 WEIGHTS = BLUEPRINT.valuing.to_arrays() | {HEAD: np.linspace(-9, 9, 8, dtype="f")[:, None]}
 
@@ -66,7 +66,9 @@ def test_the_advantage_is_the_lambda_return_less_the_baseline():
     obs = team(rng)
     data = dataclasses.replace(data, obs=obs, cut_obs={k: v[:2] for k, v in team(rng).items()})
     settings = POCAConfig(epochs=1, gamma=0.8, gae_lambda=0.7, normalize_rewards=False)
-    poca = POCA(LearnerSetup(BLUEPRINT, settings, ROWS, 1, Streams(0), jax.devices()[:1], ROWS))
+    poca = POCA(
+        LearnerSetup(BLUEPRINT, settings, ROWS, 1, RandomStreams(0), jax.devices()[:1], ROWS)
+    )
     poca.restore(LearnerState(poca.save().weights | WEIGHTS, {}))
     (value, baseline), following = np.array(estimates(obs)), estimates(data.next_obs())[0]
     target, later = np.zeros(ROWS), 0.0

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import podrace
-from podrace.runs.checkpoints import Shelf
+from podrace.runs.checkpoints import CheckpointManager
 from tests.support import alive, env_with, finish, python, settings, wait_until
 
 
@@ -58,7 +58,7 @@ def test_a_signal_leaves_nothing_behind(signals, layout):
         summary = podrace.Run("run").summary
         assert (result.returncode, result.stderr) == (128 + signals[0], "")
         assert (summary["status"], summary["stop_reason"]) == ("interrupted", signals[0].name)
-        checkpoint = Shelf(Path("run")).get("latest")[0]
+        checkpoint = CheckpointManager(Path("run")).get("latest")[0]
         assert checkpoint.env_steps == summary["env_steps"] > 0
         assert checkpoint.roles["agent"].state.training["updates"] == checkpoint.env_steps // 128
         assert result.stdout.endswith("Continue with: podrace resume run\n")

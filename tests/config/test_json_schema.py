@@ -9,15 +9,15 @@ import yaml
 
 from podrace.config import yaml_reader
 from podrace.config.algorithms import BUILT_IN
-from podrace.config.complaints import validate
-from podrace.config.fmu import FmuOptions, is_fmu
 from podrace.config.json_schema import json_schema
 from podrace.config.layers import target_layer
 from podrace.config.resolve import resolve
-from podrace.config.unity import UnityOptions
+from podrace.config.validation import validate
 from podrace.config.values import Plain, untyped
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
+from podrace.fmu.options import FmuOptions, is_fmu
+from podrace.unity.options import UnityOptions
 from tests.support import ROOT
 
 VALIDATOR = jsonschema.Draft7Validator(json.loads(json.dumps(json_schema(), allow_nan=False)))

@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from podrace.api.containment import contained
+from podrace.workers.containment import contained
 
 
 def test_a_run_may_open_more_files_than_macos_allows_and_puts_the_limit_back():

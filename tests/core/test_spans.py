@@ -7,7 +7,7 @@ from podrace.diagnosis.shares import bottleneck, wall_clock
 def test_each_moment_is_charged_once_to_the_innermost_span(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(spans, "perf_counter", lambda: now[0])
-    ledger = spans.Ledger("test")
+    ledger = spans.Timer("test")
     now[0] += 1
     with spans.span("learn") as phase:
         now[0] += 2

@@ -3,9 +3,9 @@ import pytest
 from gymnasium import spaces
 
 import podrace
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.core.transitions import Episodes
-from podrace.diagnosis.watch_returns import Collapse
+from podrace.diagnosis.return_alarms import Collapse
 from tests.support import env_with, train
 from tests.support.envs import Bandit
 
@@ -88,7 +88,7 @@ def test_no_episode_ends():
 
 @pytest.mark.parametrize("odd", [True, False])
 def test_one_workers_returns_stand_apart(odd):
-    seeds = Streams(0).seeds("env", range(4, 8)) if odd else []
+    seeds = RandomStreams(0).seeds("env", range(4, 8)) if odd else []
     layout = {"workers": 2, "inference": "central"}
     found = alarms(matching(12, odd_seeds=list(seeds), changes={"layout": layout}))
     assert ("odd_worker" in found) == odd

@@ -13,7 +13,7 @@ from podrace.core.spaces import RoleSpec
 from podrace.core.spans import Spans, by_thread
 from podrace.diagnosis.cost import Layout, Machine, Workload
 from podrace.diagnosis.explanation import NOTHING_HELPS, explain
-from podrace.diagnosis.facts import NATIVE_TWINS, DeviceUse, Facts, from_settings
+from podrace.diagnosis.facts import NATIVE_TWINS, DeviceUse, RunFacts, from_settings
 from podrace.diagnosis.profile import Profile
 from podrace.envs.gym_spaces import convert_space
 from tests.support import command, env_with, train
@@ -40,7 +40,7 @@ def explained(*threads, layout=("inline", 0), cpus=4, first=None, devices=1, siz
     use, known = DeviceUse(True, True, 1, True, devices), from_settings(config, {"a": SPEC}, {})
     placements = ["inline", "central", "local"]
     profile = Profile(
-        Facts(work, Machine(cpus, 1e10), Layout(*layout), placements, use, 1, 0, **known)
+        RunFacts(work, Machine(cpus, 1e10), Layout(*layout), placements, use, 1, 0, **known)
     )
     for number in range(1, 21):
         own = first if first and number == 1 else threads

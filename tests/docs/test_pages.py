@@ -19,7 +19,6 @@ from podrace.algorithms.pg import PolicyGradient
 from podrace.algorithms.ppo import PPO
 from podrace.algorithms.sac.learner import SAC
 from podrace.algorithms.teams import POCA
-from podrace.api import rules
 from podrace.cli.main import app
 from podrace.config.algorithms import BUILT_IN
 from podrace.config.json_schema import json_schema
@@ -28,8 +27,9 @@ from podrace.config.reference import is_section, settings_of
 from podrace.config.resolve import resolve
 from podrace.config.schema import Config
 from podrace.core.spans import Kind
-from podrace.mlagents import flags
 from podrace.studies.grid import cells, read_axes
+from podrace.training import rules
+from podrace.unity.mlagents import flags
 from tests.docs.pages import PAGES, blocks, name_of, prose, spans, undefined
 from tests.support import ROOT
 

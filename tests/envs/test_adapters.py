@@ -8,8 +8,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import podrace
-from podrace.core.seeding import Streams
-from podrace.runs.checkpoints import Shelf
+from podrace.core.seeding import RandomStreams
+from podrace.runs.checkpoints import CheckpointManager
 from tests.support import env_with, train
 from tests.support.envs import Bandit, Corridor, Counter, Masked, box
 from tests.support.replay import replays, train_replay
@@ -47,7 +47,7 @@ def test_every_convention_gives_the_real_transitions_and_no_filler(name, layout)
     replay = replays(run)["agent"]
     assert len(replay["reward"]) == run.summary["env_steps"]
     assert 512 <= run.summary["env_steps"] < 512 + 8
-    for index, seed in enumerate(Streams(0).seeds("env", range(8))):
+    for index, seed in enumerate(RandomStreams(0).seeds("env", range(8))):
         env, rows = Counter(), np.flatnonzero(replay["env"] == index)
         obs, _ = env.reset(seed=seed)
         assert len(rows) > 50
@@ -64,7 +64,7 @@ def test_every_convention_gives_the_real_transitions_and_no_filler(name, layout)
 
 def test_the_filler_step_reaches_no_normaliser_and_delays_no_update():
     run = train(vectorised(Counter, AutoresetMode.NEXT_STEP))
-    weights = Shelf(run.path).get("latest")[0].roles["agent"].state.weights
+    weights = CheckpointManager(run.path).get("latest")[0].roles["agent"].state.weights
     assert weights["acting.observations.seen"] == 512
     assert [row["learn/updates"] for row in run.metrics] == [1, 2, 3, 4]
 
@@ -96,7 +96,7 @@ def test_envpool_gives_what_a_pool_of_one_gives_for_each_envs_seed(layout):
 
     assert len(replay["reward"]) == 512
     assert replay["terminated"].sum() > 10
-    for index, seed in enumerate(Streams(0).seeds("env", range(8))):
+    for index, seed in enumerate(RandomStreams(0).seeds("env", range(8))):
         pool = envpool.make_gymnasium("CartPole-v1", num_envs=1, seed=[seed])
         obs = pool.reset()[0]
         for row in np.flatnonzero(replay["env"] == index):

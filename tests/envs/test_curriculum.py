@@ -9,13 +9,13 @@ import scipy.stats
 import podrace
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
+from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import Clock
 from podrace.core.lessons import Sampler
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.core.transitions import Episodes, Round
 from podrace.envs.curriculum import Curriculum
 from podrace.envs.probe import play_randomly
-from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 from tests.support import env_with, train
 
@@ -92,8 +92,8 @@ def test_each_episode_of_each_env_draws_afresh_and_a_seed_repeats_the_draws(env,
         made = []
         source = EnvSource.find(config_with(env, **{name: {"uniform": [0.1, 0.9]}}))
         source = EnvSource(**vars(source) | {"outermost": lambda it: made.append(it) or it})
-        with closing(source.open(Pulse(), range(2), 0)) as envs:
-            steps = islice(play_randomly(envs, Streams(0)), 80)
+        with closing(source.open(Heartbeat(), range(2), 0)) as envs:
+            steps = islice(play_randomly(envs, RandomStreams(0)), 80)
             return {read(it) for _ in steps for it in made}
 
     values = drawn()

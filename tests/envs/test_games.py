@@ -10,10 +10,10 @@ import pytest
 import podrace
 from podrace.config.layers import python_layer, target_layer
 from podrace.config.resolve import resolve
-from podrace.core.seeding import Streams
+from podrace.core.heartbeat import Heartbeat
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import MASK
 from podrace.envs.probe import play_randomly
-from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 from tests.support.games import Crowd, Duel, Lives, game_with, parallel_lives
 
@@ -23,8 +23,8 @@ def play(target, steps, envs=1, **settings):
     made = []
     source = EnvSource.find(resolve([target_layer(target), python_layer("test", settings)]))
     source = dataclasses.replace(source, outermost=lambda game: made.append(game.env) or game)
-    env = source.open(Pulse(), range(envs), 0)
-    return env, [it.step for it in islice(play_randomly(env, Streams(0)), steps + 1)], made
+    env = source.open(Heartbeat(), range(envs), 0)
+    return env, [it.step for it in islice(play_randomly(env, RandomStreams(0)), steps + 1)], made
 
 
 def news(steps, role, which):
@@ -74,7 +74,7 @@ def test_in_tic_tac_toe_the_reward_goes_to_whoever_has_the_line():
 
 def test_the_parallel_and_turn_based_forms_of_an_env_give_the_same_returns():
     def returns(target):
-        env = EnvSource.find(resolve([target_layer(target)])).open(Pulse(), range(1), 0)
+        env = EnvSource.find(resolve([target_layer(target)])).open(Heartbeat(), range(1), 0)
         step, earned = env.reset([3]), dict.fromkeys(("adversary", "agent"), 0.0)
         while step.matches is None:
             asked = {role: it.deciding for role, it in step.reports.items() if it.deciding}
@@ -180,10 +180,10 @@ def test_an_unknown_game_gets_a_suggestion(target, message):
 def test_nothing_is_kept_of_names_that_never_return():
     env = EnvSource.find(
         resolve([target_layer(Crowd), python_layer("test", {"teams": {"all": "*"}})])
-    ).open(Pulse(), range(1), 0)
+    ).open(Heartbeat(), range(1), 0)
     sizes = [
         len(pickle.dumps(env._env._tables))
-        for tick, _ in enumerate(islice(play_randomly(env, Streams(0)), 5000))
+        for tick, _ in enumerate(islice(play_randomly(env, RandomStreams(0)), 5000))
         if tick % 500 == 0
     ]
     assert max(sizes) < 1.3 * min(sizes)

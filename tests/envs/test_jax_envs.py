@@ -50,7 +50,7 @@ def test_the_classics_match_gymnasium_step_for_step(name, ours):
         assert np.abs(found).max() < 0.1 * np.abs(expected).max()
 
 
-def court(ball, heading, paddle=4, **others):
+def evaluator(ball, heading, paddle=4, **others):
     start = Breakout().begin(KEY, None)
     return start._replace(ball=jnp.array(ball), heading=jnp.array(heading), paddle=paddle, **others)
 
@@ -58,14 +58,14 @@ def court(ball, heading, paddle=4, **others):
 @pytest.mark.parametrize(
     ("before", "action", "ball", "heading", "reward", "over"),
     [
-        (court([5, 5], [1, 1]), 0, [6, 6], [1, 1], 0, False),
-        (court([5, 9], [1, 1]), 0, [6, 9], [1, -1], 0, False),
-        (court([0, 3], [-1, -1]), 0, [0, 2], [1, -1], 0, False),
-        (court([4, 5], [-1, 1]), 0, [4, 6], [1, 1], 1, False),
-        (court([4, 5], [-1, 1], in_wall=jnp.array(True)), 0, [3, 6], [-1, 1], 0, False),
-        (court([8, 4], [1, 1]), 0, [8, 5], [-1, 1], 0, False),
-        (court([8, 4], [1, 1]), 2, [8, 5], [-1, -1], 0, False),
-        (court([8, 4], [1, 1]), 1, [9, 5], [1, 1], 0, True),
+        (evaluator([5, 5], [1, 1]), 0, [6, 6], [1, 1], 0, False),
+        (evaluator([5, 9], [1, 1]), 0, [6, 9], [1, -1], 0, False),
+        (evaluator([0, 3], [-1, -1]), 0, [0, 2], [1, -1], 0, False),
+        (evaluator([4, 5], [-1, 1]), 0, [4, 6], [1, 1], 1, False),
+        (evaluator([4, 5], [-1, 1], in_wall=jnp.array(True)), 0, [3, 6], [-1, 1], 0, False),
+        (evaluator([8, 4], [1, 1]), 0, [8, 5], [-1, 1], 0, False),
+        (evaluator([8, 4], [1, 1]), 2, [8, 5], [-1, -1], 0, False),
+        (evaluator([8, 4], [1, 1]), 1, [9, 5], [1, 1], 0, True),
     ],
 )
 def test_breakouts_rules(before, action, ball, heading, reward, over):

@@ -15,19 +15,19 @@ from pettingzoo.utils import ParallelEnv, conversions
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.errors import BadData, InputError
-from podrace.core.seeding import Streams
+from podrace.core.heartbeat import Heartbeat
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import MASK
-from podrace.envs import pool
+from podrace.envs import envpool as envpool_adapter
 from podrace.envs.probe import fingerprint, play_randomly
-from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 from tests.support.envs import Corridor, box, vec
 
 
 def play(target, steps=0, envs=1, seed=0, **env):
     source = EnvSource.find(resolve([python_layer("test", {"env": {"id": target, **env}})]))
-    with closing(source.open(Pulse(), range(envs), 0)) as opened:
-        return [it.step for it in islice(play_randomly(opened, Streams(seed)), steps + 1)]
+    with closing(source.open(Heartbeat(), range(envs), 0)) as opened:
+        return [it.step for it in islice(play_randomly(opened, RandomStreams(seed)), steps + 1)]
 
 
 def decisions(steps):
@@ -101,7 +101,7 @@ def test_envpools_own_name_for_a_mask_is_honoured():
 
 def test_a_pool_takes_no_more_threads_than_the_container_has_cpus(monkeypatch):
     threads, make = [], envpool.make_gymnasium
-    monkeypatch.setattr(pool, "usable_cpus", lambda: 2.5)
+    monkeypatch.setattr(envpool_adapter, "usable_cpus", lambda: 2.5)
     monkeypatch.setattr(
         envpool, "make_gymnasium", lambda *a, **k: threads.append(k["num_threads"]) or make(*a, **k)
     )

@@ -4,9 +4,9 @@ import pytest
 
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
-from podrace.core.seeding import Streams, global_generators_restored
+from podrace.core.heartbeat import Heartbeat
+from podrace.core.seeding import RandomStreams, global_generators_restored
 from podrace.envs import probe
-from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 from tests.support.envs import Corridor
 
@@ -24,7 +24,7 @@ def probe_by_a_set_clock(monkeypatch, cpu_ms, wait_ms, cpu_clock, slowness=1.0):
     monkeypatch.setattr(probe.machine, "slowness", lambda: slowness)
     source = EnvSource.find(resolve([python_layer("test", {"env": {"id": Timed}})]))
     with global_generators_restored():
-        return probe.probe_env(Pulse(), source, 1, Streams(0), False)
+        return probe.probe_env(Heartbeat(), source, 1, RandomStreams(0), False)
 
 
 @pytest.mark.parametrize(("cpu_ms", "wait_ms"), [(2, 0), (0, 2), (1, 1)])

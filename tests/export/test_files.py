@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import podrace
 from podrace.export.model import to_onnx
-from podrace.runs.checkpoints import Checkpoint, Shelf
+from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from tests.support import command, finish, python, train
 from tests.support.exports import gym_spec, run, saved_role, session, unity_spec
 
@@ -26,7 +26,7 @@ def role(width):
 
 def shelve(roles, kind="step", steps=10):
     Path("run").mkdir(exist_ok=True)
-    return Shelf(Path("run")).add(kind, Checkpoint(steps, roles, {}), keep=9)
+    return CheckpointManager(Path("run")).add(kind, Checkpoint(steps, roles, {}), keep=9)
 
 
 def test_the_command_exports_a_trained_run():

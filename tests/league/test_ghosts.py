@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from podrace.core.learner import Clock, Standing
-from podrace.core.lineup import LIVE, Lineup, Play, Verdicts
-from podrace.core.seeding import Streams
+from podrace.core.learner import Clock, RoleStates
+from podrace.core.matchups import LIVE, GhostResults, MatchReport, Matchups
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Deciding, Ended
 from podrace.core.transitions import Round
 from podrace.envs.gym_spaces import convert_space
 from podrace.league.ghosts import Ghosts
-from podrace.runtime.ghost_seating import GhostSeating
-from podrace.runtime.seating import LEARNING
+from podrace.rollout.ghost_mapping import GhostMapping
+from podrace.rollout.policy_mapping import LEARNING
 from tests.support.envs import box
 from tests.support.unity import resolved
 
@@ -27,31 +27,31 @@ class Game:
     def __init__(self, seats, saved=None, **roles):
         self.seats, self.version, self.steps = seats, 0, dict.fromkeys(roles, 0)
         config = resolved("", roles={role: {"ghosts": it} for role, it in roles.items()}).config
-        self.ghosts = Ghosts(config, seats, {}, [range(1)], Streams(0), Path.cwd(), saved)
-        self.lineup = self._next(None)
+        self.ghosts = Ghosts(config, seats, {}, [range(1)], RandomStreams(0), Path.cwd(), saved)
+        self.matchups = self._next(None)
 
     def play(self, rounds=1, verdicts=()):
         for _ in range(rounds):
             learned = {
                 seat[0]: range(n)
                 for seat, n in self.seats.items()
-                if seat not in self.lineup.ghosts
+                if seat not in self.matchups.ghosts
             }
             for role, transitions in learned.items():
                 self.steps[role] += len(transitions)
-            seated = frozenset(self.lineup.ghosts.values())
-            play = Play(0, self.version, seated, None, None, {}, self.seats, verdicts)
+            seated = frozenset(self.matchups.ghosts.values())
+            play = MatchReport(0, self.version, seated, None, None, {}, self.seats, verdicts)
             self.version += 1
-            self.lineup = self._next(Round(1, {}, learned, {}, (play,)))
+            self.matchups = self._next(Round(1, {}, learned, {}, (play,)))
         return self
 
     def _next(self, played):
         weights = {role: {"steps": np.array(steps)} for role, steps in self.steps.items()}
-        standing = Standing(dict.fromkeys(weights, SPEC), weights, frozenset())
-        return self.ghosts.next_lineup(played, Clock(self.version, 0, 1), standing)
+        standing = RoleStates(dict.fromkeys(weights, SPEC), weights, frozenset())
+        return self.ghosts.next_matchups(played, Clock(self.version, 0, 1), standing)
 
     def ghost(self, seat):
-        return int(self.lineup.frozen[self.lineup.ghosts[seat]][seat[0]].weights["steps"])
+        return int(self.matchups.frozen[self.matchups.ghosts[seat]][seat[0]].weights["steps"])
 
 
 def two_against_one(saved=None):
@@ -64,14 +64,14 @@ def test_each_counter_is_the_roles_own_and_must_be_passed():
     game, turns, resets = two_against_one(), [], []
     for _ in range(37):
         turns.append(game.ghosts.team)
-        resets.append(game.play().lineup.reset_at)
+        resets.append(game.play().matchups.reset_at)
     assert turns == ([0] * 11 + [1] * 7) * 2 + [0]
     assert sorted(set(resets)) == [0, 11, 18, 29, 36]
     statistics = game.ghosts.role_statistics()
     assert (statistics["Striker"]["snapshots"], statistics["Goalie"]["snapshots"]) == (8, 3)
     assert (statistics["Striker"]["ghost_steps"], statistics["Goalie"]["ghost_steps"]) == (280, 230)
     assert game.ghost(("Goalie", 1)) in (60, 90, 120)
-    assert len(game.lineup.frozen) <= 2
+    assert len(game.matchups.frozen) <= 2
 
 
 def test_latest_is_a_copy_that_is_made_at_each_swap():
@@ -81,8 +81,8 @@ def test_latest_is_a_copy_that_is_made_at_each_swap():
 
 def test_elo_moves_by_one_at_most_and_not_at_all_against_oneself():
     def won(game, seat):
-        rival = np.array([*game.lineup.ghosts.values()] * 2)
-        return (Verdicts(seat, np.array([LIVE] * 2), rival, np.ones(2)),)
+        rival = np.array([*game.matchups.ghosts.values()] * 2)
+        return (GhostResults(seat, np.array([LIVE] * 2), rival, np.ones(2)),)
 
     game = two_against_one()
     game.play(verdicts=won(game, ("Striker", 0)))
@@ -97,8 +97,8 @@ def test_a_game_that_both_sides_lose_is_warned_of():
     def verdicts(theirs):
         ours, ghost = np.full(200, LIVE), np.ones(200, int)
         return (
-            Verdicts(("Striker", 0), ours, ghost, np.zeros(200)),
-            Verdicts(("Goalie", 1), ghost, ours, np.full(200, theirs)),
+            GhostResults(("Striker", 0), ours, ghost, np.zeros(200)),
+            GhostResults(("Goalie", 1), ghost, ours, np.full(200, theirs)),
         )
 
     assert not two_against_one().play(verdicts=verdicts(1.0)).ghosts.alarms()
@@ -124,13 +124,13 @@ def test_a_swap_reaches_an_agent_only_as_its_next_episode_begins():
         return Ended(*place, np.full(len(slot), reward), slot >= 0, {}, **sides)
 
     def begin(ghost):
-        seating.begin(Lineup.single([LIVE], {}, [0])._replace(ghosts={("A", 1): ghost}))
+        seating.begin(Matchups.single([LIVE], {}, [0])._replace(ghosts={("A", 1): ghost}))
 
     def controllers():
         seating.enter("A", rows(range(4)))
         return {who: it.tolist() for who, it in seating.split("A", rows(range(4))).items()}
 
-    seating = GhostSeating(1, 0, np.random.default_rng(0))
+    seating = GhostMapping(1, 0, np.random.default_rng(0))
     begin(7)
     assert controllers() == {LEARNING: [0, 1], 7: [2, 3]}
     begin(8)

@@ -6,7 +6,7 @@ import pytest
 import scipy.optimize
 import scipy.special
 
-from podrace.core.lineup import Results
+from podrace.core.matchups import MatchResults
 from podrace.league import ratings, standings
 from podrace.league.payoffs import Payoffs
 from podrace.league.sides import Sides
@@ -19,7 +19,7 @@ def results(seats, returns, outcome=np.nan):
     returns = np.array(returns, float)
     nothing = np.zeros(len(returns), int)
     seats, outcome = (np.broadcast_to(column, returns.shape) for column in (seats, outcome))
-    return Results(nothing, nothing, seats, returns, outcome)
+    return MatchResults(nothing, nothing, seats, returns, outcome)
 
 
 def rated(matches):

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import podrace
-from podrace.core.learner import Version
-from podrace.core.lineup import LIVE, Lineup, Saved
+from podrace.core.learner import PolicyVersion
+from podrace.core.matchups import LIVE, FrozenPolicy, Matchups
 from podrace.core.steps import Matches
-from podrace.league.bench import Bench
+from podrace.league.active_snapshots import ActiveSnapshots
 from podrace.league.sides import Sides
 from podrace.league.standings import Standings
-from podrace.runs.checkpoints import Shelf
-from podrace.runtime.courier import Courier
-from podrace.runtime.seating import Seating
+from podrace.rollout.policy_mapping import PolicyMapping
+from podrace.rollout.weight_sync import WeightSync
+from podrace.runs.checkpoints import CheckpointManager
 from tests.league.test_ratings import TEAMS, results
 from tests.support import train
 from tests.support.games import GAMES, game_with
@@ -104,11 +104,11 @@ def test_a_snapshot_keeps_the_weights_and_normaliser_of_its_time():
 
 
 def test_a_streak_keeps_a_groups_batch_whole_and_the_chances_as_they_are():
-    lineup = Lineup.single([LIVE, LIVE], {})._replace(
+    matchups = Matchups.single([LIVE, LIVE], {})._replace(
         seatings=np.array([[LIVE, LIVE], [LIVE, 0], [LIVE, 1]]), chances=np.array([0.5, 0.4, 0.1])
     )
-    seating, drawn = Seating(8, 0, np.random.default_rng(0)), []
-    seating.begin(lineup)
+    seating, drawn = PolicyMapping(8, 0, np.random.default_rng(0)), []
+    seating.begin(matchups)
     for start in range(0, 3 * 4001, 3):
         envs = np.arange(start, start + 3) % 8
         seating.finish(Matches(envs, np.zeros((3, 2)), np.zeros((3, 2))), 0)
@@ -116,9 +116,9 @@ def test_a_streak_keeps_a_groups_batch_whole_and_the_chances_as_they_are():
         drawn += results.seats[:, 1].tolist()
     streaks = np.reshape(drawn[:12_000], (-1, 8))
     assert (streaks == streaks[:, :1]).all()
-    assert np.bincount(streaks[:, 0] + 1) / 1500 == pytest.approx(lineup.chances, abs=0.04)
+    assert np.bincount(streaks[:, 0] + 1) / 1500 == pytest.approx(matchups.chances, abs=0.04)
 
-    seating.begin(Lineup.single([LIVE, 7], {}))
+    seating.begin(Matchups.single([LIVE, 7], {}))
     seating.finish(Matches(np.arange(8), np.zeros((8, 2)), np.zeros((8, 2))), 0)
     assert seating.flush(0, {}).seated == {LIVE, 7}
 
@@ -128,7 +128,7 @@ def test_prioritised_play_prefers_the_snapshots_that_win():
     table = Standings(sides, list(TEAMS))
     table.add(results([9, 0], [[1, 0]] * 90 + [[0, 1]] * 8), live=[9])
     table.add(results([1, 9], [[1, 0]] * 71 + [[0, 1]] * 27), live=[9])
-    bench = Bench(None, sides, 2, [range(1)], None)
+    bench = ActiveSnapshots(None, sides, 2, [range(1)], None)
     bench.loaded = {0: {}, 1: {}}
 
     seatings, chances = bench.seatings({0, 1}, 0.1, table.priority)
@@ -160,12 +160,12 @@ def test_teams_alternate_by_their_own_decisions_and_uneven_turns_draw_a_warning(
 def test_a_resume_restores_the_pool_the_ratings_and_the_turn():
     settings = {"turn_steps": 500, "opponents": "prioritised", "pool": 3}
     run, _ = duel(6, settings, {"names": RIVALS})
-    before, table = Shelf(run.path).get("latest")[0].progress["league"], run.league
+    before, table = CheckpointManager(run.path).get("latest")[0].progress["league"], run.league
     assert table["turn"]["team"] == "mouse"
 
     podrace.resume(run.path, stop={"steps": 7 * ROUND}, quiet=True)
 
-    after = Shelf(run.path).get("latest")[0].progress["league"]
+    after = CheckpointManager(run.path).get("latest")[0].progress["league"]
     assert run.league["turn"]["team"] == "mouse"
     assert 0 < run.league["turn"]["steps"] - table["turn"]["steps"] <= ROUND
     assert after["generations"] == [before["generations"][0], before["generations"][1] + 1]
@@ -225,17 +225,17 @@ def test_a_snapshot_starts_its_own_role_and_leaves_the_others_alone():
 
 
 def test_weights_that_a_worker_has_are_not_sent_again():
-    weights, snapshot = {"w": np.ones(3)}, {"a": Saved(None, None, {"w": np.zeros(3)})}
-    sender, receiver = Courier(), Courier()
+    weights, snapshot = {"w": np.ones(3)}, {"a": FrozenPolicy(None, None, {"w": np.zeros(3)})}
+    sender, receiver = WeightSync(), WeightSync()
     versions = [
-        Version(n, {"a": weights, "b": {"w": np.full(3, n)}}, Lineup.single([0], frozen))
+        PolicyVersion(n, {"a": weights, "b": {"w": np.full(3, n)}}, Matchups.single([0], frozen))
         for n, frozen in enumerate([{0: snapshot}, {0: snapshot}, {}, {0: snapshot}])
     ]
     packed = [sender.pack(version) for version in versions]
-    assert [it.lineup.frozen for it in packed] == [{0: snapshot}, {0: None}, {}, {0: snapshot}]
+    assert [it.matchups.frozen for it in packed] == [{0: snapshot}, {0: None}, {}, {0: snapshot}]
     assert [it.weights["a"] is None for it in packed] == [False, True, True, True]
     for version, got in zip(versions, map(receiver.unpack, packed), strict=True):
-        assert (got.weights, got.lineup.frozen) == (version.weights, version.lineup.frozen)
+        assert (got.weights, got.matchups.frozen) == (version.weights, version.matchups.frozen)
 
 
 def test_a_fixed_role_is_a_function_or_random_or_a_copy_of_a_saved_run():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import podrace
-from podrace.envs.unity.demos import read_demo
+from podrace.unity.demos import read_demo
 from tests.support import SHARED, sparse, train
 from tests.support.unity import build, learn, scalars
 

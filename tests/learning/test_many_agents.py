@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import podrace
-from podrace.api.casting import lonely_roles
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
+from podrace.planning.role_checks import lonely_roles
 from tests.support import ROOT, command, train
 from tests.support.games import Secret, game_with
 

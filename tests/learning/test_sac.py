@@ -10,12 +10,12 @@ from gymnasium import spaces
 from scipy.special import logsumexp, softmax
 
 import podrace
-from podrace.api.stored import open_checkpoint
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core import machine
 from podrace.core.steps import SOLE_ROLE
 from podrace.runs import replays
+from podrace.runs.stored import open_checkpoint
 from podrace.studies.space import Space
 from tests.learning.test_algorithms_and_networks import Cue
 from tests.support import env_with, train

@@ -11,7 +11,7 @@ import podrace
 from podrace.config.images import find_images
 from podrace.config.schema import NetworkConfig
 from podrace.nets.convolution import convolve
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 from podrace.nets.observations import pixels
 from tests.nets.test_observations import spec_of
 
@@ -80,7 +80,7 @@ def test_channels_go_last_and_bytes_become_fractions():
 
 
 def test_the_nature_encoder_has_the_published_number_of_weights():
-    torso = Blueprint(
+    torso = ModelSpec(
         "agent", spec_of(frames(4, 84, 84)), NetworkConfig(hidden=[]), 0
     ).acting.actor.torso
     assert sum(leaf.size for leaf in jax.tree.leaves(torso)) == 8224 + 32832 + 36928 + 1606144

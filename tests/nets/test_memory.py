@@ -5,9 +5,9 @@ from scipy.special import expit
 import podrace
 from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import MEMORY
-from podrace.nets.layers import Start
+from podrace.nets.layers import Initializer
 from podrace.nets.memory import Memory
-from podrace.runs.checkpoints import Shelf
+from podrace.runs.checkpoints import CheckpointManager
 from tests.support import train
 from tests.support.replay import replays, train_replay
 
@@ -28,7 +28,7 @@ def textbook(kind, cell, x, state):
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_unrolling_follows_the_equations_and_restarts_from_stored_states(kind):
     rng, config = np.random.default_rng(0), NetworkConfig(memory=kind, memory_size=3)
-    cell = Memory(2, config, Start(rng))
+    cell = Memory(2, config, Initializer(rng))
     x, stored = (rng.normal(size=(12, n)).astype(np.float32) for n in (2, config.state_size))
     restart, expected, state = np.isin(np.arange(12), [2, 3, 9]), [], None
     for t in range(12):
@@ -58,7 +58,7 @@ def test_the_learner_reproduces_a_recurrent_actors_log_probabilities(kind, targe
     network = {"memory": kind, "sequence_length": 5, "normalize_observations": False}
     run = train(target, network=network, algorithm={"learning_rate": 0.01}, stop={"steps": 1024})
     assert max(row["learn/behaviour_kl"] for row in run.metrics) < 1e-9
-    assert Shelf(run.path).get("latest")[0].roles["agent"].network["memory"] == kind
+    assert CheckpointManager(run.path).get("latest")[0].roles["agent"].network["memory"] == kind
 
     policy = podrace.load(run.path)
     actions, states = policy.act(np.zeros((3, 4)), state=policy.initial_state(3))

@@ -4,7 +4,7 @@ from gymnasium import spaces
 from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import RoleSpec
 from podrace.envs.gym_spaces import convert_space
-from podrace.nets.observations import Moments, Reader
+from podrace.nets.observations import ObsPreprocessor, RunningMoments
 
 
 def spec_of(observation):
@@ -30,7 +30,7 @@ def test_encoding_matches_gymnasiums_flatten():
     for row, sample in enumerate(samples):
         spec.observation.write(batch, row, sample)
 
-    reader = Reader(spec, NetworkConfig())
+    reader = ObsPreprocessor(spec, NetworkConfig())
     features = reader.encode(batch, None).vector
 
     assert features.shape == (100, reader.width)
@@ -40,8 +40,8 @@ def test_encoding_matches_gymnasiums_flatten():
 def test_moments_match_numpy_for_constant_and_far_off_features():
     spec, rng = spec_of(spaces.Box(-np.inf, np.inf, (3,))), np.random.default_rng(0)
     data = (rng.normal(size=(1000, 3)) * [1, 0, 0.01] + [0, 1800, 1800]).astype(np.float32)
-    reader = Reader(spec, NetworkConfig())
-    moments = Moments.initial(reader)
+    reader = ObsPreprocessor(spec, NetworkConfig())
+    moments = RunningMoments.initial(reader)
     for batch in np.split(data, [1, 300, 301]):
         moments = moments.including(reader, {"": batch})
 

@@ -46,7 +46,7 @@ def test_a_mask_in_the_observation_needs_no_argument():
 
 def test_a_decisions_clock_stands_still_while_it_compiles(monkeypatch):
     from podrace.nets import compiled
-    from podrace.runtime import cast
+    from podrace.rollout import role_runner
 
     now = [0.0]
 
@@ -54,9 +54,9 @@ def test_a_decisions_clock_stands_still_while_it_compiles(monkeypatch):
         now[0] += 5
         return x
 
-    for module in (compiled, cast):
+    for module in (compiled, role_runner):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
-    before = cast._clock()
+    before = role_runner._clock()
     compiled.Compiled(slow_to_trace)(None, 1.0)
     now[0] += 2
-    assert cast._clock() - before == pytest.approx(2)
+    assert role_runner._clock() - before == pytest.approx(2)

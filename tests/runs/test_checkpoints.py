@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 import podrace
-from podrace.runs.checkpoints import Shelf
+from podrace.runs.checkpoints import CheckpointManager
 from tests.support import finish, python, train
 
 
 def steps(run, kind):
-    return [entry.env_steps for entry in Shelf(run.path).entries(kind)]
+    return [entry.env_steps for entry in CheckpointManager(run.path).entries(kind)]
 
 
 def test_the_last_few_the_best_and_those_that_rules_ask_for_are_kept():
@@ -38,7 +38,7 @@ def test_the_last_few_the_best_and_those_that_rules_ask_for_are_kept():
         [768, 896],
     )
     for which in ("best", 512, "latest", "1024", 768):
-        hashes[which] = Shelf(run.path).get(which)[0].weights_sha256
+        hashes[which] = CheckpointManager(run.path).get(which)[0].weights_sha256
     assert hashes["best"] == hashes[512] != hashes[768] != hashes["latest"] == hashes["1024"]
     stopped = train("CartPole-v1", stop={"steps": 1024, "when": "round >= 4"})
     assert hashes["best"] == stopped.summary["weights_sha256"]
@@ -66,11 +66,11 @@ def test_checkpoints_by_minutes():
 )
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage):
     run = train("CartPole-v1", checkpoint={"every_steps": 128, "best": "user/none"})
-    newest = Shelf(run.path).entries()[-1].path
+    newest = CheckpointManager(run.path).entries()[-1].path
     newest.write_bytes(damage(newest.read_bytes()))
 
     with pytest.warns(UserWarning, match=newest.name):
-        assert Shelf(run.path).get("latest")[0].env_steps == 384
+        assert CheckpointManager(run.path).get("latest")[0].env_steps == 384
     with pytest.raises(podrace.InputError, match=newest.name):
         podrace.load(newest)
 
@@ -96,7 +96,7 @@ def test_a_full_disk_loses_no_checkpoint(monkeypatch):
             "CartPole-v1", "run", callback=fill_the_disk, checkpoint={"every_steps": 128, "keep": 1}
         )
 
-    assert Shelf(Path("run")).get("latest")[0].env_steps == 256
+    assert CheckpointManager(Path("run")).get("latest")[0].env_steps == 256
     assert not list(Path("run").rglob("*.partial"))
 
 

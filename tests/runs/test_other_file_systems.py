@@ -12,7 +12,7 @@ import pytest
 
 from podrace.core.errors import InputError, PodraceError
 from podrace.runs import files, folder, replays
-from podrace.runs.checkpoints import Checkpoint, Shelf
+from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 
 
 def refuse(monkeypatch, name, times):
@@ -46,12 +46,12 @@ def test_a_file_that_stays_open_is_named_and_left_whole(monkeypatch):
 
 
 def test_an_old_checkpoint_that_is_open_goes_with_the_next_save(monkeypatch):
-    shelf, kept = Shelf(Path()), []
+    checkpoint_manager, kept = CheckpointManager(Path()), []
     for step in (1, 2, 3):
         with monkeypatch.context() as patch:
             refuse(patch, "unlink", float("inf") if step == 2 else 0)
-            shelf.add("step", Checkpoint(step, {}, {}), keep=1)
-        kept.append([entry.env_steps for entry in shelf.entries()])
+            checkpoint_manager.add("step", Checkpoint(step, {}, {}), keep=1)
+        kept.append([entry.env_steps for entry in checkpoint_manager.entries()])
     assert kept == [[1], [1, 2], [3]]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import podrace
 from podrace.runs import checkpoints
-from podrace.runs.checkpoints import Shelf
+from podrace.runs.checkpoints import CheckpointManager
 from tests.support import command, finish, python
 from tests.support.replay import train_replay
 
@@ -19,7 +19,7 @@ ON_SMALL_DISKS = """
 import contextlib, pathlib, gymnasium, numpy, podrace
 from tests.support.envs import Corridor
 from tests.support.replay import train_replay
-from podrace.envs.workers.channel import Channel
+from podrace.workers.channel import Channel
 
 def fill(path):
     with contextlib.suppress(OSError), open(path, "ab", buffering=0) as file:
@@ -70,7 +70,7 @@ def test_a_disk_and_a_shared_memory_store_that_are_really_full():
 
 def test_a_damaged_newest_checkpoint_is_set_aside_and_pushes_out_no_whole_one():
     run = train_replay("CartPole-v1", checkpoint=EVERY_ROUND, stop={"steps": 640})
-    *_, older, newest = Shelf(run.path).entries()
+    *_, older, newest = CheckpointManager(run.path).entries()
     newest.path.write_bytes(b"\0" * 100)
 
     with pytest.warns(UserWarning, match=f"{newest.path.name}.*Trying the one before"):
@@ -78,7 +78,9 @@ def test_a_damaged_newest_checkpoint_is_set_aside_and_pushes_out_no_whole_one():
             run.path, rollout={"length": 8}, quiet=True, callback=lambda progress: progress.stop()
         )
 
-    kept = [checkpoints.read(entry.path).env_steps for entry in Shelf(run.path).entries()]
+    kept = [
+        checkpoints.read(entry.path).env_steps for entry in CheckpointManager(run.path).entries()
+    ]
     assert kept == [older.env_steps, older.env_steps + 64]
     assert [row["env_steps"] for row in run.metrics][-2:] == kept
     assert Path(f"{newest.path}.damaged").read_bytes() == b"\0" * 100
@@ -94,4 +96,4 @@ def test_a_second_process_is_refused_and_touches_nothing():
             assert {path: path.read_bytes() for path in progress.path.rglob("*.*")} == before
 
     run = train_replay("CartPole-v1", checkpoint=EVERY_ROUND, callback=intrude)
-    assert [entry.env_steps for entry in Shelf(run.path).entries()] == [384, 512]
+    assert [entry.env_steps for entry in CheckpointManager(run.path).entries()] == [384, 512]

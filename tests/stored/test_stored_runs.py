@@ -44,7 +44,7 @@ def test_its_results_are_read_whole(name):
     assert run.episodes == lines(run.path / "episodes.jsonl")
     assert (len(run.metrics), len(run.episodes)) == (recorded["rounds"], recorded["episodes"])
     assert run.metrics[-1]["env_steps"] == run.summary["env_steps"]
-    latest, _ = checkpoints.Shelf(run.path).get("latest")
+    latest, _ = checkpoints.CheckpointManager(run.path).get("latest")
     assert latest.weights_sha256 == run.summary["weights_sha256"]
 
 
@@ -132,7 +132,8 @@ def test_it_goes_on_from_where_it_stopped(name):
         assert first["learn/replay_size"] >= metrics[-1]["learn/replay_size"] + each_round
 
     (before,), (after,) = (
-        checkpoints.Shelf(run.path).get(it)[0].roles.values() for it in (steps, "latest")
+        checkpoints.CheckpointManager(run.path).get(it)[0].roles.values()
+        for it in (steps, "latest")
     )
     actor = {k: v for k, v in before.state.weights.items() if k.startswith("acting.actor.")}
     assert actor and all(np.allclose(after.state.weights[k], v, 0, 1e-4) for k, v in actor.items())

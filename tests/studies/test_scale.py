@@ -10,7 +10,7 @@ import yaml
 import podrace
 from podrace.config.layers import target_layer
 from podrace.config.resolve import resolve
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.studies.goal import Goal
 from podrace.studies.grid import cells, read_axes
 from podrace.studies.scaling import _digest
@@ -47,7 +47,7 @@ def test_a_grid_that_is_killed_goes_on_and_counts_the_runs_that_never_get_there(
 
 
 def test_a_lambda_can_be_studied_and_a_run_that_fails_is_counted():
-    (victim,) = Streams(0).seeds("env", range(1))
+    (victim,) = RandomStreams(0).seeds("env", range(1))
     options = settings(stop={"steps": 10**5}, faults={"max_restarts": 0})
     study = podrace.scale(
         lambda: Faulty("raise", 40, victim), scores=[1e6], seeds=1, quiet=True, **options

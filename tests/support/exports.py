@@ -9,7 +9,7 @@ from podrace.core.learner import LearnerState
 from podrace.core.spaces import Leaf, RoleSpec, Space
 from podrace.envs.gym_spaces import convert_space
 from podrace.export.model import to_onnx
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
 from podrace.runs.checkpoints import SavedRole
 
@@ -46,7 +46,7 @@ def saved_role(spec, head=1.0, **network):
     """`head` scales the last layer, whose outputs otherwise vary by about as much as its inputs."""
     config, rng = NetworkConfig(**{"hidden": (16, 12)} | network), np.random.default_rng(0)
     weights = {}
-    for name, initial in Blueprint("", spec, config, 1).acting.to_arrays().items():
+    for name, initial in ModelSpec("", spec, config, 1).acting.to_arrays().items():
         noise = rng.normal(size=initial.shape)
         if name.endswith("variance"):
             changed = np.exp(noise)
@@ -59,7 +59,7 @@ def saved_role(spec, head=1.0, **network):
 
 
 def policy_of(saved):
-    blueprint = Blueprint("", saved.spec, NetworkConfig.model_validate(saved.network), 2)
+    blueprint = ModelSpec("", saved.spec, NetworkConfig.model_validate(saved.network), 2)
     return Policy(blueprint, saved.state.weights)
 
 

@@ -8,7 +8,7 @@ from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.values import NonNegative
 from podrace.core.learner import LearnerState
 from podrace.core.spaces import MEMORY
-from podrace.runs.checkpoints import Shelf
+from podrace.runs.checkpoints import CheckpointManager
 
 NAME = "tests.support.replay:Replay"
 
@@ -64,7 +64,7 @@ class Replay:
 
 
 def replays(run):
-    checkpoint, _ = Shelf(run.path).get("latest")
+    checkpoint, _ = CheckpointManager(run.path).get("latest")
     return {role: saved.state.training for role, saved in checkpoint.roles.items()}
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import yaml
 
 import standin
-from podrace.api.display import Silent
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
-from podrace.envs.pulse import Pulse
+from podrace.core.heartbeat import Heartbeat
 from podrace.envs.source import EnvSource
-from podrace.mlagents.flags import parser
-from podrace.mlagents.learn import learn as start
 from podrace.runs.folder import Run
+from podrace.training.display import Silent
+from podrace.unity.mlagents.flags import parser
+from podrace.unity.mlagents.learn import learn as start
 from tests.support import ROOT
 
 CONFIGS = ROOT / "standin" / "configs"
@@ -34,7 +34,7 @@ def resolved(player, kwargs=(), **settings):
 
 def players(player, count=1, kwargs=(), **settings):
     source = EnvSource.find(resolved(player, kwargs, **settings))
-    return closing(source.open(Pulse(), range(count), 0))
+    return closing(source.open(Heartbeat(), range(count), 0))
 
 
 class Notes(Silent, list):

@@ -15,15 +15,15 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from podrace.algorithms.sharding import Learners
 from podrace.algorithms.update import Outcomes
 from podrace.core import spaces
 from podrace.core.errors import HostLost
 from podrace.nets.compiled import Compiled
-from podrace.nets.observations import Moments, Reader
+from podrace.nets.device_mesh import DeviceMesh
+from podrace.nets.observations import ObsPreprocessor, RunningMoments
 
 
-class Company(Protocol):
+class ProcessGroup(Protocol):
     rank: int
 
     def gather(self, own: Any) -> list[Any]:
@@ -35,20 +35,22 @@ class Company(Protocol):
         ...
 
 
-class AcrossHosts(Learners):
+class MultiHostMesh(DeviceMesh):
     """Between updates the weights are this host's own arrays, so reading them needs no other."""
 
-    def __init__(self, devices: Sequence[Any], company: Company) -> None:
+    def __init__(self, devices: Sequence[Any], company: ProcessGroup) -> None:
         self._company, self._local = company, list(devices)
         known = {device.id: device for device in jax.devices(devices[0].platform)}
         shares = company.gather([device.id for device in devices])
         super().__init__([known[number] for share in shares for number in share])
         self.hosts, self._on_all = len(shares), self.everywhere
-        self.everywhere = Learners(devices).everywhere
+        self.everywhere = DeviceMesh(devices).everywhere
 
-    def including(self, moments: Moments, reader: Reader, obs: spaces.Arrays) -> Moments:
-        own = Moments.initial(reader).including(reader, obs)
-        return reduce(Moments.merged, self._company.gather(own), moments)
+    def including(
+        self, moments: RunningMoments, reader: ObsPreprocessor, obs: spaces.Arrays
+    ) -> RunningMoments:
+        own = RunningMoments.initial(reader).including(reader, obs)
+        return reduce(RunningMoments.merged, self._company.gather(own), moments)
 
     def pooled(self, rows: Any) -> tuple[Any, slice]:
         size, rank = len(jax.tree.leaves(rows)[0]), self._company.rank
@@ -70,7 +72,7 @@ class AcrossHosts(Learners):
 
         def on_all(*args: Any) -> Any:
             shardings = tuple(map(self._across, args, inputs))
-            return Learners.spread(self, on_device, shardings)(*args)
+            return DeviceMesh.spread(self, on_device, shardings)(*args)
 
         return on_all
 
@@ -89,7 +91,7 @@ class _Joint(Compiled):
     """Takes and returns this host's arrays. A call gives up as soon as another host is lost."""
 
     def __init__(
-        self, learners: AcrossHosts, spread: Any, inputs: tuple[Any, ...], quick: bool
+        self, learners: MultiHostMesh, spread: Any, inputs: tuple[Any, ...], quick: bool
     ) -> None:
         super().__init__(spread, quick=quick)
         self._learners, self._inputs = learners, inputs

@@ -7,7 +7,7 @@ settings alone, and never on a clock or on what is in the cache.
 
 import jax
 
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 
 _STEP_S = 70e-6
 """An optimised gradient step, apart from its arithmetic."""
@@ -16,7 +16,7 @@ _BREAK_EVEN_S = 4.0 if jax.__version_info__ < (0, 12) else 1.5
 """On the newer XLA, a quick compile saves only half as much."""
 
 
-def quick_is_better(blueprint: Blueprint, weights: int, steps: int, rows: int) -> bool:
+def quick_is_better(blueprint: ModelSpec, weights: int, steps: int, rows: int) -> bool:
     """For a run of that many gradient `steps`, each on a minibatch of `rows`, on the CPU."""
     network = blueprint.network
     reader = blueprint.reader

@@ -13,12 +13,10 @@ from podrace.algorithms import update
 from podrace.algorithms.batching import Batcher, Minibatches, pauses
 from podrace.algorithms.common import divergence, progress
 from podrace.algorithms.effort import quick_is_better
-from podrace.algorithms.noise import NoiseGauge
+from podrace.algorithms.noise_scale import NoiseGauge
 from podrace.algorithms.objective import Estimate, Knobs, Trace
 from podrace.algorithms.programs import Programs, pass_rows
 from podrace.algorithms.setup import LearnerSetup
-from podrace.algorithms.sharding import Learners
-from podrace.algorithms.signals import guide
 from podrace.algorithms.update import Outcomes, Rows, State
 from podrace.algorithms.value_scale import SMALLEST_SHARE
 from podrace.config.values import Schedule
@@ -26,8 +24,10 @@ from podrace.core.learner import Clock, LearnerState
 from podrace.core.spaces import Array, Arrays
 from podrace.core.spans import span
 from podrace.core.transitions import Transitions
+from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.layers import from_arrays, to_arrays
-from podrace.nets.model import Acting
+from podrace.nets.model import ActorParams
+from podrace.rewards import auxiliary
 
 _PATIENCE_ROUNDS = 8
 _SMALLEST_BATCH = 64
@@ -61,12 +61,17 @@ class OnPolicy(ABC):
     @classmethod
     def metric_names(cls) -> tuple[str, ...]:
         others = "magnet_kl", "learning_rate", "lag", "max_lag", "updates", "noise_scale"
-        return (*cls.STEP_METRICS, *cls._batch_metrics(), *others, *guide.METRICS * cls.HAS_CRITIC)
+        return (
+            *cls.STEP_METRICS,
+            *cls._batch_metrics(),
+            *others,
+            *auxiliary.METRICS * cls.HAS_CRITIC,
+        )
 
     def __init__(self, setup: LearnerSetup) -> None:
         self.settings, self._blueprint = setup.settings, setup.blueprint
         self._rng = setup.streams.generator("minibatches", self._blueprint.role)
-        self._learners = setup.across_hosts or Learners(setup.devices)
+        self._learners = setup.across_hosts or DeviceMesh(setup.devices)
         self._updates = self._batches_scaled = self._rounds = self._transitions = 0
         self._horizon = getattr(self.settings, "horizon", None)
         self._epochs = getattr(self.settings, "epochs", 1)
@@ -79,7 +84,7 @@ class OnPolicy(ABC):
         self._step_metrics = (*self.STEP_METRICS, *["magnet_kl"] * pulled)
 
         actor, self._moments = self._blueprint.acting
-        self._guide = guide.Guide(setup, self._learners, self._planned_transitions)
+        self._guide = auxiliary.Guide(setup, self._learners, self._planned_transitions)
         valuing = self._guide.widened(self._blueprint.valuing, {}) if self.HAS_CRITIC else None
         networks = (actor, valuing.critic) if valuing else (actor,)
         shapes = tuple(
@@ -111,7 +116,7 @@ class OnPolicy(ABC):
         return means | self._noise.report() | self._guide.report()
 
     def acting_state(self) -> Arrays:
-        return Acting(self._state.actor, self._moments).to_arrays()
+        return ActorParams(self._state.actor, self._moments).to_arrays()
 
     def save(self) -> LearnerState:
         weights = self.acting_state()
@@ -129,7 +134,7 @@ class OnPolicy(ABC):
 
     def restore(self, state: LearnerState) -> None:
         actor, valuing, optimisers, magnet = self._state
-        actor, self._moments = Acting(actor, self._moments).with_arrays(state.weights)
+        actor, self._moments = ActorParams(actor, self._moments).with_arrays(state.weights)
         critics = {name for name in state.weights if name.startswith("valuing.")}
         # A new run keeps its new critic if the weights have none, or one of another kind.
         if valuing and (state.training or critics == valuing.to_arrays().keys()):

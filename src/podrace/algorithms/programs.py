@@ -14,16 +14,16 @@ from podrace.algorithms.update import Outcomes, Rows, State, Update
 from podrace.core.spaces import MEMORY, Array, Arrays
 from podrace.core.steps import take
 from podrace.nets.compiled import Compiled
-from podrace.nets.model import Blueprint, Valuing
+from podrace.nets.model import CriticParams, ModelSpec
 from podrace.nets.networks import Actor
-from podrace.nets.observations import Reader
+from podrace.nets.observations import ObsPreprocessor
 
 _IMAGE_PASS_PIXELS = {True: 2**18, False: 2**23}
 """By whether the device is a CPU, whose caches a pass should fit."""
 _CPU_PASS_ROWS = 2048
 
 
-def pass_rows(reader: Reader, plan: Minibatches, on_cpu: bool) -> int:
+def pass_rows(reader: ObsPreprocessor, plan: Minibatches, on_cpu: bool) -> int:
     """Return about how many rows should go through a network at once."""
     if pixels := sum(math.prod(image.shape[:2]) for image in reader.images):
         return max(1, _IMAGE_PASS_PIXELS[on_cpu] // pixels)
@@ -55,7 +55,7 @@ class Programs:
         self._values = Compiled(partial(_values, update.reader), quick=quick)
 
     def prepare(
-        self, blueprint: Blueprint, state: State, epochs: int, columns: tuple[int, ...]
+        self, blueprint: ModelSpec, state: State, epochs: int, columns: tuple[int, ...]
     ) -> None:
         """Compile while the workers start. `columns` is the shape of one transition's reward."""
         plan, learners = self._plan, self._learners
@@ -96,7 +96,11 @@ class Programs:
 
 
 def _values(
-    reader: Reader, actor: Actor, valuing: Valuing, scaling: Any, obs: dict[str, jax.Array]
+    reader: ObsPreprocessor,
+    actor: Actor,
+    valuing: CriticParams,
+    scaling: Any,
+    obs: dict[str, jax.Array],
 ) -> jax.Array:
     features = reader.encode(obs, scaling)
     return valuing.value(features, actor.step(features, obs.get(MEMORY))[0])

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from podrace.algorithms.sharding import Learners
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.core.demonstrations import Demonstrations
 from podrace.core.references import load_reference
-from podrace.core.seeding import Streams
-from podrace.nets.model import Blueprint
+from podrace.core.seeding import RandomStreams
+from podrace.nets.device_mesh import DeviceMesh
+from podrace.nets.model import ModelSpec
 
 _BUILT_IN = {
     "ppo": "podrace.algorithms.ppo:PPO",
@@ -22,12 +22,12 @@ _BUILT_IN = {
 
 
 class LearnerSetup(NamedTuple):
-    blueprint: Blueprint
+    blueprint: ModelSpec
     settings: Any
     """The `algorithm` section, as the class's `Settings`."""
     envs: int
     rollout_length: int
-    streams: Streams
+    streams: RandomStreams
     devices: Sequence[Any]
     """The JAX devices to learn on."""
     env_steps: int
@@ -37,7 +37,7 @@ class LearnerSetup(NamedTuple):
     noise_scale_every: int | Literal["auto"] | None = None
     demos: Mapping[str, Demonstrations] = {}
     """What `gail` and `cloning` name, already fitted to the role's spaces."""
-    across_hosts: Learners | None = None
+    across_hosts: DeviceMesh | None = None
     """The devices of every learner host, if there are several."""
 
 

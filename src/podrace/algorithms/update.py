@@ -12,18 +12,18 @@ from podrace.algorithms.batching import Minibatches
 from podrace.algorithms.loss import LOG_LIMIT, Inputs, Loss, Metrics, Networks, Samples
 from podrace.algorithms.objective import Estimate, Knobs, Objective, Trace, kl_estimate
 from podrace.algorithms.returns import explained_variance, standardise
-from podrace.algorithms.sharding import Learners
 from podrace.algorithms.value_scale import rescale
 from podrace.core.spaces import MASK, MEMORY
+from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.distributions import total
-from podrace.nets.model import Valuing
+from podrace.nets.model import CriticParams
 from podrace.nets.networks import Actor
-from podrace.nets.observations import Reader
+from podrace.nets.observations import ObsPreprocessor
 
 
 class State(NamedTuple):
     actor: Actor
-    valuing: Valuing | None
+    valuing: CriticParams | None
     optimisers: tuple[Any, ...]
     magnet: Actor | None = None
     """A slow average of the actor, toward which it is pulled (Sokota et al., arXiv:2206.05825)."""
@@ -59,9 +59,9 @@ def optimiser(max_grad_norm: Any, epsilon: Any) -> Any:
 @dataclass(frozen=True)
 class Update:
     objective: Objective
-    reader: Reader
+    reader: ObsPreprocessor
     minibatches: Minibatches
-    learners: Learners
+    learners: DeviceMesh
     pass_rows: int
     """About how many rows go through a network at once. Gradients are summed over such passes."""
     step_metrics: tuple[str, ...]
@@ -146,7 +146,7 @@ class Update:
 
     def _prepare(
         self, state: State, scaling: Array | None, rows: Rows, outcomes: Outcomes, knobs: Knobs
-    ) -> tuple[Valuing | None, Samples, Metrics]:
+    ) -> tuple[CriticParams | None, Samples, Metrics]:
         """Judge the batch by the weights as they are before the update."""
         size, valuing = self.minibatches.size, state.valuing
 
@@ -190,12 +190,12 @@ class Update:
 
     def _estimate(
         self,
-        valuing: Valuing | None,
+        valuing: CriticParams | None,
         outcomes: Outcomes,
         log_importance: Array,
         estimates: list[Array],
         knobs: Knobs,
-    ) -> tuple[Valuing | None, Estimate, Metrics]:
+    ) -> tuple[CriticParams | None, Estimate, Metrics]:
         """Also move the critic's scale toward that of the targets."""
         value, *baseline = estimates
         next_value = jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1))

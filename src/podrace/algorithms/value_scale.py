@@ -9,13 +9,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from podrace.nets.layers import Dense
-from podrace.nets.model import Valuing
+from podrace.nets.model import CriticParams
 
 SMALLEST_SHARE = 0.01
 """The newest batch always counts for this much, so the scale follows the last hundred or so."""
 
 
-def rescale(valuing: Valuing, target: Float[Array, " T"], share: Float[Array, ""]) -> Valuing:
+def rescale(
+    valuing: CriticParams, target: Float[Array, " T"], share: Float[Array, ""]
+) -> CriticParams:
     """Move the return statistics `share` of the way to a batch's, leaving every value as it was.
 
     A critic that has never been trained has no values worth keeping, and predicts the new mean.
@@ -31,4 +33,4 @@ def rescale(valuing: Valuing, target: Float[Array, " T"], share: Float[Array, ""
         head.weight * (old_deviation / deviation), (head.bias * old_deviation + shift) / deviation
     )
     critic = eqx.tree_at(lambda critic: critic.head, valuing.critic, head)
-    return Valuing(critic, jnp.stack([mean, deviation]))
+    return CriticParams(critic, jnp.stack([mean, deviation]))

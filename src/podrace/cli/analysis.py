@@ -34,10 +34,10 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say what limits a run, and what would speed it up."""
-    from podrace.api import explaining
     from podrace.cli.reports import describe_explanation
+    from podrace.report.explain import explain as explain_run
 
-    explanation = explaining.explain(run, trace=trace)
+    explanation = explain_run(run, trace=trace)
     print(json.dumps(explanation) if as_json else describe_explanation(explanation, trace))
 
 
@@ -50,7 +50,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML page about some runs."""
-    from podrace.api.explaining import write_report
+    from podrace.report.explain import write_report
 
     print(f"Wrote {write_report(*runs, out=out)}.")
 
@@ -122,6 +122,6 @@ def tune(
 
 
 def _notes(as_json: bool) -> Callable[[str], None]:
-    from podrace.api.display import PlainLines
+    from podrace.training.display import PlainLines
 
     return partial(print, file=sys.stderr) if as_json else PlainLines().note

@@ -5,14 +5,14 @@ import sys
 
 from podrace.cli.process import as_a_command
 from podrace.core.errors import EnvStopped
-from podrace.mlagents.flags import parser
+from podrace.unity.mlagents.flags import parser
 
 
 def main() -> None:
     given = vars(parser().parse_args())
     with as_a_command():
         from podrace.cli.view import choose_display
-        from podrace.mlagents.learn import learn
+        from podrace.unity.mlagents.learn import learn
 
         try:
             learn(given, choose_display())

@@ -64,9 +64,9 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Train an agent."""
-    from podrace.api.training import start_run
     from podrace.cli.view import choose_display
     from podrace.config.layers import target_layer
+    from podrace.training.launch import start_run
 
     flags = flag_layers(
         assignments,
@@ -89,9 +89,9 @@ def resume(
     assignments: Assignments = None,
 ) -> None:
     """Continue a run from its latest checkpoint."""
-    from podrace.api.training import resume_run
     from podrace.cli.view import choose_display
-    from podrace.mlagents.results import Results
+    from podrace.training.launch import resume_run
+    from podrace.unity.mlagents.results import Results
 
     flags = flag_layers(
         assignments, steps=steps, target_return=target_return, workers=workers, devices=devices
@@ -127,8 +127,8 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Play episodes with a trained agent."""
-    from podrace.api.using import evaluate_run
     from podrace.cli.reports import describe_evaluation, only_json_on_stdout
+    from podrace.evaluation.evaluate import evaluate_run
 
     flags = flag_layers(
         assignments,
@@ -154,9 +154,9 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Find an env's faults, and time it. Exits with 1 if it has any."""
-    from podrace.api.checking import check_layers
     from podrace.cli.reports import describe_check, only_json_on_stdout
     from podrace.config.layers import target_layer
+    from podrace.planning.env_check import check_layers
 
     with only_json_on_stdout(as_json):
         report = check_layers([target_layer(target), *flag_layers(assignments, seed=seed)], steps)

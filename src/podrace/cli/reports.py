@@ -13,8 +13,8 @@ from podrace.core.errors import as_argument
 from podrace.report import tables
 
 if TYPE_CHECKING:
-    from podrace.api.assessment import Evaluation
     from podrace.envs.check import CheckReport
+    from podrace.evaluation.results import Evaluation
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from podrace.api import display as words
-from podrace.api.display import Display, PlainLines
-from podrace.api.progress import Progress
+from podrace.training import display as words
+from podrace.training.display import Display, PlainLines
+from podrace.training.progress import Progress
 
 _REFRESH_S = 0.25
 _CHART_ROWS = 8

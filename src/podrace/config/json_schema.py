@@ -10,14 +10,12 @@ import re
 from typing import Any, Literal, get_args, get_origin
 
 from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
-from podrace.config.fmu import FMU, FmuOptions, InputConfig
 from podrace.config.layers import MLAGENTS_KEYS, SECTIONS
 from podrace.config.league import PlayerConfig, SelfPlayConfig
 from podrace.config.parameters import ParameterConfig, SamplerConfig
 from podrace.config.reference import Kind, is_section, settings_of
 from podrace.config.schema import AlarmsConfig, Call, Config, EnvConfig, LayoutConfig, RoleConfig
 from podrace.config.signals import CloningConfig, CuriosityConfig, GAILConfig, RNDConfig
-from podrace.config.unity import UNITY, UnityOptions
 from podrace.config.values import (
     Count,
     NonNegative,
@@ -27,6 +25,8 @@ from podrace.config.values import (
     Schedule,
     Section,
 )
+from podrace.fmu.options import FMU, FmuOptions, InputConfig
+from podrace.unity.options import UNITY, UnityOptions
 
 Schema = dict[str, Any]
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from podrace.config import yaml_reader
-from podrace.config.fmu import anchor_fmu
 from podrace.config.league import RANDOM
 from podrace.config.parameters import spelt_out
 from podrace.config.signals import anchor_guidance
-from podrace.config.unity import UNITY
 from podrace.config.yaml_reader import Key
 from podrace.core.errors import InputError
 from podrace.core.references import anchor_reference
+from podrace.fmu.options import anchor_fmu
+from podrace.unity.options import UNITY
 
 MLAGENTS_KEYS = frozenset(
     ["behaviors", "default_settings", "environment_parameters", "debug"]

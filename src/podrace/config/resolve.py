@@ -7,19 +7,19 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
-from podrace.config.complaints import place_of, validate
 from podrace.config.layers import Layer, merge, recipe_layer
-from podrace.config.mlagents.translation import translated
 from podrace.config.schema import FORMAT_VERSION, Config, RoleConfig
+from podrace.config.validation import place_of, validate
 from podrace.config.values import untyped
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import load_reference
+from podrace.unity.mlagents.translation import translated
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedConfig:
     config: Config
     layers: Sequence[Layer]
     recipe: str | None
@@ -37,7 +37,7 @@ class Resolved:
         return validate(model, data, self.layers, *key)
 
 
-def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> Resolved:
+def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> ResolvedConfig:
     """Validate layers, lowest first, over the env's recipe and the defaults."""
     for layer in layers:
         _refuse_later_format(layer)
@@ -46,12 +46,12 @@ def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> Resolved:
     wanted = use_recipe and config.recipe
     recipe = recipe_layer(config.env.id, config.algorithm.name) if wanted else None
     if recipe is None:
-        return Resolved(config, layers, None)
+        return ResolvedConfig(config, layers, None)
     if recipe.data["algorithm"]["name"] != config.algorithm.name:
         recipe = _for_any_algorithm(recipe)
         if not recipe.data:
-            return Resolved(config, layers, None)
-    return Resolved(_validate_all([recipe, *layers]), [recipe, *layers], recipe.source)
+            return ResolvedConfig(config, layers, None)
+    return ResolvedConfig(_validate_all([recipe, *layers]), [recipe, *layers], recipe.source)
 
 
 def _refuse_later_format(layer: Layer) -> None:

@@ -16,7 +16,6 @@ from podrace.config.devices import DeviceText
 from podrace.config.league import GhostsConfig, PlayerConfig, SelfPlayConfig
 from podrace.config.parameters import ParameterConfig
 from podrace.config.torso import TorsoConfig
-from podrace.config.unity import UNITY
 from podrace.config.values import (
     AutoCount,
     Count,
@@ -32,6 +31,7 @@ from podrace.config.values import (
     Section,
     Widths,
 )
+from podrace.unity.options import UNITY
 
 FORMAT_VERSION = 1
 DEFAULT_ENVS = 16

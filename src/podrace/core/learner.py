@@ -7,19 +7,19 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from podrace.core.lessons import Lesson
-from podrace.core.lineup import EVERYONE_LEARNS, Lineup
+from podrace.core.matchups import EVERYONE_LEARNS, Matchups
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.transitions import Round, Transitions
 
 
-class Version(NamedTuple):
+class PolicyVersion(NamedTuple):
     """Everything that decides how agents act for one round. Nobody may change its arrays."""
 
     number: int
     """How many rounds had been learned from when it was published."""
     weights: dict[str, Arrays]
     """Each role's acting state. A role that is not here yet acts with its initial weights."""
-    lineup: Lineup = EVERYONE_LEARNS
+    matchups: Matchups = EVERYONE_LEARNS
     lesson: Lesson = Lesson()
 
 
@@ -84,7 +84,7 @@ class Replaying(Protocol):
         ...
 
 
-class Standing(NamedTuple):
+class RoleStates(NamedTuple):
     """The roles, as they are about to be published."""
 
     specs: Mapping[str, RoleSpec]
@@ -93,12 +93,12 @@ class Standing(NamedTuple):
 
 
 class Matchmaker(Protocol):
-    def next_lineup(self, played: Round | None, clock: Clock, roles: Standing) -> Lineup:
+    def next_matchups(self, played: Round | None, clock: Clock, roles: RoleStates) -> Matchups:
         """Return the lineup of version `clock.version`, given the round just learned from."""
         ...
 
 
-class Teacher(Protocol):
+class LessonSource(Protocol):
     def next_lesson(self, played: Round | None, clock: Clock) -> Lesson:
         """Return the lesson of version `clock.version`, given the round just learned from."""
         ...

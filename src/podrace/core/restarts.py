@@ -10,7 +10,7 @@ from typing import NamedTuple
 from podrace.core.errors import BadData, EnvError, EnvStopped, OutOfRestarts, PodraceError
 
 
-class Allowance(NamedTuple):
+class RestartLimit(NamedTuple):
     """At most `restarts` in any `window_s`."""
 
     restarts: int = 0
@@ -32,7 +32,7 @@ class RestartBudget:
     worker has a stand-in, which keeps it from looping, and holds failures until they are fetched.
     """
 
-    def __init__(self, allowance: Allowance, tell: Callable[[str], None] | None = None) -> None:
+    def __init__(self, allowance: RestartLimit, tell: Callable[[str], None] | None = None) -> None:
         self.allowance = allowance
         self._untold: list[str] = []
         self._tell = tell or self._untold.append

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Streams(NamedTuple):
+class RandomStreams(NamedTuple):
     """The streams of one life of a run. A resume raises the incarnation."""
 
     seed: int

@@ -90,7 +90,7 @@ def _queued_s() -> float:
         return 0.0
 
 
-class Ledger:
+class Timer:
     """The account of the thread that creates it."""
 
     def __init__(self, thread: str) -> None:
@@ -132,15 +132,15 @@ class Ledger:
 
 
 class _Current(threading.local):
-    ledger: Ledger | None = None
+    current_timer: Timer | None = None
 
 
 _current = _Current()
 
 
-def ledger() -> Ledger:
+def current_timer() -> Timer:
     """Return this thread's ledger, opening one if it has none."""
-    return _current.ledger or Ledger(threading.current_thread().name)
+    return _current.ledger or Timer(threading.current_thread().name)
 
 
 class span:
@@ -150,7 +150,7 @@ class span:
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._ledger = ledger()
+        self._ledger = current_timer()
 
     def __enter__(self) -> Self:
         self._ledger.charge()
@@ -172,7 +172,7 @@ class whole_span(span):
 
     def __enter__(self) -> Self:
         super().__enter__()
-        Ledger("absorbed")
+        Timer("absorbed")
         return self
 
     def __exit__(self, *exception: object) -> None:

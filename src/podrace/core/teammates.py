@@ -10,7 +10,7 @@ SELF = "team/self"
 """False where an agent has died, and its teammates of the same role stand for it."""
 
 
-class Mates(NamedTuple):
+class TeammateSpec(NamedTuple):
     """An agent's teammates of one role. Their entries have an axis of `seats` after the rows."""
 
     role: str
@@ -31,7 +31,7 @@ class Mates(NamedTuple):
 
 
 class TeamView(NamedTuple):
-    mates: tuple[Mates, ...]
+    mates: tuple[TeammateSpec, ...]
     pooled: bool
     """Whether an agent earns its teammates' rewards too, and its value outlives it."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from podrace.core.bulk import move_together
-from podrace.core.lineup import Play
+from podrace.core.matchups import MatchReport
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.steps import Restart, Statistic, concatenate_arrays, concatenate_info, take
 
@@ -139,7 +139,7 @@ class Round:
     transitions: dict[str, Transitions]
     episodes: dict[str, Episodes]
     """Those that a role played with its current weights, or as a fixed role."""
-    plays: tuple[Play, ...] = ()
+    plays: tuple[MatchReport, ...] = ()
     restarts: tuple[Restart, ...] = ()
     statistics: tuple[Statistic, ...] = ()
     elsewhere: dict[str, int] = field(default_factory=dict)

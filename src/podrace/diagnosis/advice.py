@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from podrace.diagnosis import cost, learning_cost, unity
+from podrace.diagnosis import cost, learning_cost
 from podrace.diagnosis.cost import Layout, Workload
 from podrace.diagnosis.facts import RoleWork
 from podrace.diagnosis.measured import Measured
+from podrace.unity import advice
 
 WORTHWHILE = 1.1
 """A smaller gain is within the model's error."""
@@ -31,10 +32,10 @@ def advise(run: Measured) -> list[Change]:
     sources = _layouts, _overlap, _stragglers, _devices, _learning, _batching, _evaluation, _bounds
     changes = [it for source in sources for it in source(run)]
     if players := run.facts.unity:
-        changes = [it._replace(flags=unity.reworded(it.flags, players)) for it in changes]
+        changes = [it._replace(flags=advice.reworded(it.flags, players)) for it in changes]
         changes += [
             Change(what, flags, gain, "bound" if bound else "alters_learning")
-            for what, flags, gain, bound in unity.suggestions(run, players)
+            for what, flags, gain, bound in advice.suggestions(run, players)
         ]
     changes = [it for it in changes if it.speedup >= WORTHWHILE]
     return sorted(

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from podrace.core.errors import format_bytes
-from podrace.diagnosis import learning_cost, unity
+from podrace.diagnosis import learning_cost
 from podrace.diagnosis.advice import best_layout
 from podrace.diagnosis.measured import Measured
+from podrace.unity import advice
 
 _LARGE_OBSERVATION = 20_000
 _OVERHEADS = {"evaluate": "Evaluation", "save": "Saving", "log": "Logs and callbacks"}
@@ -75,7 +76,7 @@ def _stage(run: Measured) -> Finding:
             text = f"The compiled env and its inference together limit the run ({env:.0%}): {each}."
             return Finding("busy_env", text, env)
         if run.facts.unity and costs.step_cpu_s < costs.step_s / 2:
-            wait = unity.waiting(run)
+            wait = advice.waiting(run)
             each = f"{format_seconds(costs.step_s)} a step"
             if wait.idle > wait.total / 2:
                 text = f"The Unity players limit the run ({env:.0%}), and they mostly idle: {each}."

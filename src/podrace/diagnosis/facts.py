@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from podrace.config.schema import Config, NetworkConfig
-from podrace.config.unity import UNITY, UnityOptions
 from podrace.core.spaces import RoleSpec
 from podrace.diagnosis.cost import Layout, Machine, Name, Workload
 from podrace.diagnosis.footprint import NetworkSize, network_size
+from podrace.unity.options import UNITY, UnityOptions
 
 _NARROWEST = 64
 NATIVE_TWINS = {
@@ -54,7 +54,7 @@ class UnityFacts(NamedTuple):
     """Those that it lists. Others have its `default_settings`."""
 
 
-class Facts(NamedTuple):
+class RunFacts(NamedTuple):
     work: Workload
     machine: Machine
     layout: Layout
@@ -77,8 +77,8 @@ class Facts(NamedTuple):
         return _plain(self)
 
     @staticmethod
-    def from_json(data: Any) -> "Facts":
-        return TypeAdapter(Facts).validate_python(data)
+    def from_json(data: Any) -> "RunFacts":
+        return TypeAdapter(RunFacts).validate_python(data)
 
 
 def from_settings(

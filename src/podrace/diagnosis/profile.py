@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from podrace.core.spans import Spans, Threads
 from podrace.core.steps import PLAYERS_CPU
 from podrace.diagnosis import shares
-from podrace.diagnosis.facts import Facts
+from podrace.diagnosis.facts import RunFacts
 
 _SUMMED = ("decision_us", "frozen_decision_us", PLAYERS_CPU)
 
@@ -33,7 +33,7 @@ class Sums:
 
 
 class Profile:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: RunFacts) -> None:
         self.facts = facts
         self.warm_up_rounds = facts.work.lag + 1
         self.spent: Counter[str] = Counter()

@@ -12,12 +12,12 @@ import numpy as np
 
 from podrace.core import resets
 from podrace.core.errors import EnvError
-from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
+from podrace.core.heartbeat import Heartbeat
+from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.steps import Env, Step, teams_of
 from podrace.core.validation import find_reported_fault
 from podrace.envs.inspection import Inspector
 from podrace.envs.probe import SAME_EPISODES, fingerprint, play_randomly, trace
-from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 
 _PASS_S = 4.0
@@ -52,8 +52,8 @@ class CheckReport:
         return not self.problems
 
 
-def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckReport:
-    report, inspector, streams = CheckReport(), Inspector(), Streams(seed)
+def check_env(heartbeat: Heartbeat, source: EnvSource, steps: int, seed: int) -> CheckReport:
+    report, inspector, streams = CheckReport(), Inspector(), RandomStreams(seed)
     outside = source.factory.outside
     envs = range(_SIZED_ENVS if source.sized and not outside else 1)
     try:
@@ -61,7 +61,7 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
         generators = global_generator_state()
         started = perf_counter()
         inspected = dataclasses.replace(source, outermost=inspector.wrap)
-        with closing(inspected.open(pulse, envs, seed)) as env:
+        with closing(inspected.open(heartbeat, envs, seed)) as env:
             report.construction_s = perf_counter() - started
             first = _validate(env, streams, steps, report)
         if global_generator_state() != generators:
@@ -75,18 +75,18 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
             )
         elif not report.problems:
             # As a run's next env, which must not be the same object.
-            source.open(pulse, range(envs.stop, 2 * envs.stop), seed).close()
-            with closing(source.open(pulse, envs, seed + 1)) as env:
+            source.open(heartbeat, range(envs.stop, 2 * envs.stop), seed).close()
+            with closing(source.open(heartbeat, envs, seed + 1)) as env:
                 _replay(env, streams, first, report)
                 varies = trace(env, streams, _SHORT) != first[:_SHORT]
-            with closing(source.open(pulse, envs, seed + 1)) as env:
+            with closing(source.open(heartbeat, envs, seed + 1)) as env:
                 seedless = trace(env, streams, _SHORT, "other seeds") == first[:_SHORT]
             if seedless and varies:
                 report.problems.append(SAME_EPISODES)
             elif seedless:
                 report.notes.append("Two different seeds gave the same episodes.")
             if not report.problems:
-                _check_reset(pulse, source, envs, seed, report)
+                _check_reset(heartbeat, source, envs, seed, report)
         if not (report.episodes or report.problems):
             report.notes.append(
                 f"No episode ended in {report.steps:,} steps. If none ever does there is no "
@@ -98,7 +98,7 @@ def check_env(pulse: Pulse, source: EnvSource, steps: int, seed: int) -> CheckRe
     return report
 
 
-def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> list[str]:
+def _validate(env: Env, streams: RandomStreams, steps: int, report: CheckReport) -> list[str]:
     """Check every step, and return their fingerprints."""
     fingerprints, deadline, spent = [], np.inf, np.zeros(2)
     for tick, played in enumerate(islice(play_randomly(env, streams), steps + 1)):
@@ -123,14 +123,14 @@ def _validate(env: Env, streams: Streams, steps: int, report: CheckReport) -> li
 
 
 def _check_reset(
-    pulse: Pulse, source: EnvSource, envs: range, seed: int, report: CheckReport
+    heartbeat: Heartbeat, source: EnvSource, envs: range, seed: int, report: CheckReport
 ) -> None:
     """Set one instance's later episodes against the first episodes of several."""
     first: list[float] = []
     later: list[float] = []
     for instance in range(_FRESH_INSTANCES):
-        with closing(source.open(pulse, envs, seed + instance)) as env:
-            own, others = _returns(env, Streams(seed + instance), 0 if instance else _LATER)
+        with closing(source.open(heartbeat, envs, seed + instance)) as env:
+            own, others = _returns(env, RandomStreams(seed + instance), 0 if instance else _LATER)
         first, later = first + own, later + others
         if len(later) < _LATER // 2:
             report.notes.append("Too few episodes ended in time to tell whether a reset resets.")
@@ -140,7 +140,7 @@ def _check_reset(
     report.problems.append(f"{resets.describe(first, later)} {resets.CAUSE}")
 
 
-def _returns(env: Env, streams: Streams, wanted: int) -> tuple[list[float], list[float]]:
+def _returns(env: Env, streams: RandomStreams, wanted: int) -> tuple[list[float], list[float]]:
     """Return each agent's first return, and about `wanted` later ones."""
     earned: Counter[tuple[str, int, int]] = Counter()
     first: dict[tuple[str, int, int], float] = {}
@@ -169,7 +169,7 @@ def _first_fault(env: Env, step: Step) -> str | None:
     return None
 
 
-def _replay(env: Env, streams: Streams, first: list[str], report: CheckReport) -> None:
+def _replay(env: Env, streams: RandomStreams, first: list[str], report: CheckReport) -> None:
     """Repeat the first pass on a new instance, timing it this time."""
     differs_at, times = None, []
     for tick, played in enumerate(islice(play_randomly(env, streams), len(first))):

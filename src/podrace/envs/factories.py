@@ -18,17 +18,17 @@ from gymnasium.envs.registration import (
 from podrace.config.layers import is_atari
 from podrace.config.schema import Call, EnvConfig
 from podrace.core.errors import InputError, import_extra, install_hint, suggest
+from podrace.core.heartbeat import Heartbeat
 from podrace.core.references import (
     in_running_script,
     load_place,
     load_reference,
     split_reference,
 )
-from podrace.core.seeding import Streams
-from podrace.envs import pool
-from podrace.envs.games import dicts, spiel
+from podrace.core.seeding import RandomStreams
+from podrace.envs import envpool
+from podrace.envs.games import dicts, openspiel
 from podrace.envs.games.game import Game
-from podrace.envs.pulse import Pulse
 
 if TYPE_CHECKING:
     from podrace.envs.probe import Probe
@@ -38,12 +38,12 @@ _JAX_PREFIX = "jax:"
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
 
 
-class Request(NamedTuple):
+class EnvRequest(NamedTuple):
     envs: int
     render_mode: str | None
     first: int
     """The run's number for the first of them."""
-    pulse: Pulse
+    heartbeat: Heartbeat
     spare: bool
     """Whether they are for evaluation, beside a run's own."""
 
@@ -51,7 +51,7 @@ class Request(NamedTuple):
         return {"render_mode": self.render_mode} if self.render_mode else {}
 
 
-class Factory:
+class EnvFactory:
     """A function, or a reference to one. The other kinds refine it. All can go to a worker."""
 
     compiled = False
@@ -79,7 +79,7 @@ class Factory:
         function = _callable(self._code)
         return unknown_argument(function, self.config) or _missing_argument(function, self.config)
 
-    def make(self, request: Request) -> Any:
+    def make(self, request: EnvRequest) -> Any:
         function = _callable(self._code)
         kwargs = _as_annotated(function, self.config.kwargs)
         kwargs |= {"num_envs": request.envs} if self.sized else {}
@@ -101,14 +101,14 @@ class Factory:
     def close(self) -> None:
         """Let go of whatever it holds for the run."""
 
-    def _keywords(self, request: Request) -> dict[str, Any]:
+    def _keywords(self, request: EnvRequest) -> dict[str, Any]:
         limit = self.config.max_episode_steps
         return (
             self.config.kwargs | request.render() | ({"max_episode_steps": limit} if limit else {})
         )
 
 
-class Outside(Factory, ABC):
+class Outside(EnvFactory, ABC):
     """Its envs are programs of their own, which start slowly and may connect only once."""
 
     outside = True
@@ -116,17 +116,17 @@ class Outside(Factory, ABC):
     @abstractmethod
     def probe(
         self,
-        pulse: Pulse,
+        heartbeat: Heartbeat,
         source: "EnvSource",
         count: int,
-        streams: Streams,
+        streams: RandomStreams,
         expected: Collection[str],
         meanwhile: Callable[[], None],
     ) -> "Probe":
         """Look at the run's own first envs, and keep them. Call `meanwhile` as they start."""
 
 
-class Registered(Factory):
+class Registered(EnvFactory):
     sized = False
 
     def __init__(self, config: EnvConfig) -> None:
@@ -153,14 +153,14 @@ class Registered(Factory):
             creator = load_env_creator(entry) if isinstance(entry, str) else entry
         return unknown_argument(creator, self.config, "max_episode_steps", "disable_env_checker")
 
-    def make(self, request: Request) -> Any:
+    def make(self, request: EnvRequest) -> Any:
         return gymnasium.make(self._spec, **self._keywords(request))
 
 
 class Atari(Registered):
     """With the usual preprocessing: 4 frames a step, 84 by 84 grey, and the last 4 stacked."""
 
-    def make(self, request: Request) -> Any:
+    def make(self, request: EnvRequest) -> Any:
         import_extra("ale_py", "atari")
         config = self.config
         if not config.atari_preprocessing or config.kwargs.get("obs_type") == "ram":
@@ -176,21 +176,21 @@ class Atari(Registered):
         return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
-class EnvPool(Factory):
+class EnvPool(EnvFactory):
     sized = True
 
     def __init__(self, config: EnvConfig) -> None:
-        self.config, self._task = config, str(config.id).removeprefix(pool.PREFIX)
-        pool.check_task(self._task)
+        self.config, self._task = config, str(config.id).removeprefix(envpool.PREFIX)
+        envpool.check_task(self._task)
 
     def unknown_argument(self) -> str | None:
-        return _unknown(self.config, pool.options(self._task))
+        return _unknown(self.config, envpool.options(self._task))
 
-    def make(self, request: Request) -> Any:
-        return pool.Pool(self._task, request.envs, **self._keywords(request))
+    def make(self, request: EnvRequest) -> Any:
+        return envpool.Pool(self._task, request.envs, **self._keywords(request))
 
 
-class NamedJax(Factory):
+class NamedJax(EnvFactory):
     sized, compiled = False, True
 
     def __init__(self, config: EnvConfig) -> None:
@@ -199,7 +199,7 @@ class NamedJax(Factory):
     def unknown_argument(self) -> str | None:
         """The registry checks them, as it needs JAX to know them."""
 
-    def make(self, request: Request) -> Any:
+    def make(self, request: EnvRequest) -> Any:
         from podrace.envs.jax_envs import registry
 
         if request.render_mode:
@@ -207,11 +207,11 @@ class NamedJax(Factory):
         return registry.make(str(self.config.id).removeprefix(_JAX_PREFIX), **self.config.kwargs)
 
 
-def find_factory(config: EnvConfig) -> Factory:
+def find_factory(config: EnvConfig) -> EnvFactory:
     name = config.id
     if not isinstance(name, str):
-        return Factory(config)
-    if name.startswith(pool.PREFIX):
+        return EnvFactory(config)
+    if name.startswith(envpool.PREFIX):
         return EnvPool(config)
     if name.startswith(_JAX_PREFIX):
         return NamedJax(config)
@@ -223,7 +223,9 @@ def find_factory(config: EnvConfig) -> Factory:
         load_place(place)  # Gymnasium's `module:Env-v0` imports the module to register the env.
     is_code = place and all(part.isidentifier() for part in attribute.split("."))
     return (
-        Factory(config) if is_code and attribute not in gymnasium.registry else Registered(config)
+        EnvFactory(config)
+        if is_code and attribute not in gymnasium.registry
+        else Registered(config)
     )
 
 
@@ -282,7 +284,7 @@ def is_jax_env(made: Any) -> bool:
 
 
 def find_game(made: Any) -> Game | None:
-    return spiel.Spiel(made) if spiel.is_spiel(made) else dicts.as_game(made)
+    return openspiel.Spiel(made) if openspiel.is_spiel(made) else dicts.as_game(made)
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

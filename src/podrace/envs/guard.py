@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from podrace.core.errors import BadData, ContractError, EnvError, PodraceError
+from podrace.core.heartbeat import CANCELLED, Heartbeat, Phase
 from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Actions, Env, Step, Teams, configure, teams_of
-from podrace.envs.pulse import CANCELLED, Phase, Pulse
 
 _T = TypeVar("_T")
 _PACKAGE = Path(__file__).parents[1]
@@ -20,24 +20,24 @@ class Cancelled(PodraceError):
     """The run is over, so the round in progress was abandoned."""
 
 
-def guarded(pulse: Pulse, function: Callable[..., _T], *args: Any) -> _T:
+def guarded(heartbeat: Heartbeat, function: Callable[..., _T], *args: Any) -> _T:
     """Call into an env, in the phase that `pulse` has just entered."""
     try:
         return function(*args)
     except PodraceError:
         raise
     except (Exception, SystemExit) as error:
-        raise explained(pulse, error) from None
+        raise explained(heartbeat, error) from None
     finally:
-        pulse.rest()
+        heartbeat.rest()
 
 
-def explained(pulse: Pulse, error: BaseException) -> PodraceError:
+def explained(heartbeat: Heartbeat, error: BaseException) -> PodraceError:
     if isinstance(error, PodraceError):
         return error
     if isinstance(error, ContractError):
-        return BadData(f"Bad data {pulse.where()}: {error}.")
-    return EnvError(f"An exception {pulse.where()}:\n\n{users_traceback(error)}{_hint(error)}")
+        return BadData(f"Bad data {heartbeat.where()}: {error}.")
+    return EnvError(f"An exception {heartbeat.where()}:\n\n{users_traceback(error)}{_hint(error)}")
 
 
 def _hint(error: BaseException) -> str:
@@ -61,14 +61,16 @@ def users_traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
-class Guarded:
+class GuardedEnv:
     """`first` is the run's number for the first of these envs. `width` of them step as one."""
 
-    def __init__(self, env: Env, pulse: Pulse, first: int, width: int, dials: Any = None) -> None:
+    def __init__(
+        self, env: Env, heartbeat: Heartbeat, first: int, width: int, env_parameters: Any = None
+    ) -> None:
         """`dials` is what to `configure`, if that is not the env itself."""
-        self._env, self._dials = env, dials or env
+        self._env, self._env_parameters = env, env_parameters or env
         self.num_envs = env.num_envs
-        self._pulse, self._first, self._width = pulse, first, width
+        self._heartbeat, self._first, self._width = heartbeat, first, width
         self._tick = 0
 
     @property
@@ -88,13 +90,13 @@ class Guarded:
         return self._call(Phase.RESET, self._env.reset, seeds)
 
     def step(self, actions: Actions) -> Step:
-        if self._pulse.cells[CANCELLED]:
+        if self._heartbeat.cells[CANCELLED]:
             raise Cancelled
         self._tick += 1
         return self._call(Phase.STEP, self._env.step, actions)
 
     def configure(self, samplers: Samplers) -> None:
-        self._call(Phase.RESET, configure, self._dials, samplers)
+        self._call(Phase.RESET, configure, self._env_parameters, samplers)
 
     def render(self) -> Any:
         """Return the first env's frame, or None if it draws none."""
@@ -109,5 +111,5 @@ class Guarded:
         self._call(Phase.CLOSE, self._env.close)
 
     def _call(self, phase: Phase, function: Callable[..., _T], *args: Any) -> _T:
-        self._pulse.enter(phase, self._first, self._width, self._tick)
-        return guarded(self._pulse, function, *args)
+        self._heartbeat.enter(phase, self._first, self._width, self._tick)
+        return guarded(self._heartbeat, function, *args)

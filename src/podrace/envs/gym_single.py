@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 
 from podrace.core.errors import ContractError
+from podrace.core.heartbeat import ENV, Heartbeat
 from podrace.core.spaces import MASK, Arrays, RoleSpec
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, select, take
 from podrace.envs import gym_spaces
-from podrace.envs.pulse import ENV, Pulse
-from podrace.envs.revival import Failures, Reviver
+from podrace.envs.restarter import EnvRestarter, Failures
 
 
 class SingleEnvs:
@@ -21,14 +21,14 @@ class SingleEnvs:
         self,
         envs: list[gymnasium.Env[Any, Any]],
         info_keys: Sequence[str],
-        pulse: Pulse,
+        heartbeat: Heartbeat,
         first: int,
-        reviver: Reviver,
+        restarter: EnvRestarter,
     ) -> None:
         self.num_envs = len(envs)
         self.roles: dict[str, RoleSpec] = {}
         self._envs, self._info_keys = envs, info_keys
-        self._cells, self._first, self._reviver = pulse.cells, first, reviver
+        self._cells, self._first, self._restarter = heartbeat.cells, first, restarter
         self._index = np.arange(len(envs), dtype=np.int32)
         self._slot = np.zeros(len(envs), np.int32)
 
@@ -40,8 +40,8 @@ class SingleEnvs:
             try:
                 self._begin(batch, row, seed)
             except (Exception, SystemExit) as error:
-                failed[row] = self._reviver.excuse(error)
-        self._reviver.seeded(seeds)
+                failed[row] = self._restarter.excuse(error)
+        self._restarter.seeded(seeds)
         deciding = Deciding(self._index, self._slot, batch, np.zeros(self.num_envs))
         step = Step({SOLE_ROLE: Report(None, deciding)}, 0)
         return self._mend(step, failed, {}) if failed else step
@@ -85,7 +85,7 @@ class SingleEnvs:
                     self._write(batch, row, obs, info)
             except (Exception, SystemExit) as error:
                 resetting = bool(endings) and endings[-1][0] == row
-                (unbegun if resetting else failed)[row] = self._reviver.excuse(error)
+                (unbegun if resetting else failed)[row] = self._restarter.excuse(error)
 
         ended, rewards = None, np.array(earned)
         if endings:
@@ -101,7 +101,7 @@ class SingleEnvs:
             rewards[rows] = 0.0
         deciding = Deciding(self._index, self._slot, batch, rewards)
         step = Step({SOLE_ROLE: Report(ended, deciding)}, self.num_envs)
-        if self._reviver.screen(step, failed) or unbegun:
+        if self._restarter.screen(step, failed) or unbegun:
             return self._mend(step, failed, unbegun)
         return step
 
@@ -138,7 +138,7 @@ class SingleEnvs:
         """Give new envs' first observations, and take back all that the `failed` reported."""
         ended, deciding = step.reports[SOLE_ROLE]
         assert deciding is not None
-        restarts = self._reviver.revive(
+        restarts = self._restarter.revive(
             failed, unbegun, self._envs, lambda row, seeds: self._begin(deciding.obs, row, *seeds)
         )
         deciding.reward[[*failed]] = 0.0

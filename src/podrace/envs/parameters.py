@@ -8,13 +8,13 @@ import numpy as np
 
 from podrace.core.errors import InputError, suggest
 from podrace.core.lessons import Samplers
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.envs.games.game import Game, News
 
 METHOD = "set_parameters"
 
 
-class Dials:
+class EnvParameters:
     """The current samplers of some envs. Each env draws from streams of its own."""
 
     def __init__(self, samplers: Samplers) -> None:
@@ -40,8 +40,8 @@ class Dials:
 
 
 class _Drawer:
-    def __init__(self, dials: Dials, env: Any) -> None:
-        self._dials, self._layers = dials, list(_layers(env))
+    def __init__(self, env_parameters: EnvParameters, env: Any) -> None:
+        self._env_parameters, self._layers = env_parameters, list(_layers(env))
         self._seed = 0
         self._rngs: dict[tuple[str, int | None], np.random.Generator] = {}
 
@@ -49,9 +49,9 @@ class _Drawer:
         if seed is not None:
             self._seed, self._rngs = seed, {}
         values = {}
-        for name, sampler in self._dials.samplers.items():
+        for name, sampler in self._env_parameters.samplers.items():
             if (key := (name, sampler.seed)) not in self._rngs:
-                self._rngs[key] = Streams(self._seed).generator("parameter", repr(key))
+                self._rngs[key] = RandomStreams(self._seed).generator("parameter", repr(key))
             values[name] = sampler.draw(self._rngs[key])
         self._apply(values)
 

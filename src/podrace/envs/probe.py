@@ -14,14 +14,14 @@ import psutil
 from podrace.core import machine
 from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.errors import BadData
+from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import digest
-from podrace.core.lineup import Seat
-from podrace.core.seeding import Streams, global_generator_state, seed_global_generators
+from podrace.core.matchups import Seat
+from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.spaces import RoleSpec
-from podrace.core.spans import ledger
+from podrace.core.spans import current_timer
 from podrace.core.steps import Env, Step, Teams, teams_of
 from podrace.core.validation import find_fault
-from podrace.envs.pulse import Pulse
 from podrace.envs.source import EnvSource
 
 _TIMING_S = 0.1
@@ -78,7 +78,7 @@ class Played(NamedTuple):
     cpu_s: float
 
 
-def play_randomly(env: Env, streams: Streams, purpose: str = "probe") -> Iterator[Played]:
+def play_randomly(env: Env, streams: RandomStreams, purpose: str = "probe") -> Iterator[Played]:
     """Yield a reset, then steps of legal random actions, until the env gives faulty data.
 
     Another `purpose` gives the env other seeds, and the same actions.
@@ -98,9 +98,9 @@ def play_randomly(env: Env, streams: Streams, purpose: str = "probe") -> Iterato
                     decoders[role] = ActionDecoder(spec)
                 actions[role] = decoders[role](random_actions(spec, deciding.obs, rng))
         earlier, as_given = step, tick < _FEWEST_STEPS and fingerprint(step)
-        wall, cpu = perf_counter(), process_time() + ledger().lent_s
+        wall, cpu = perf_counter(), process_time() + current_timer().lent_s
         step = env.step(actions)
-        played = Played(step, perf_counter() - wall, process_time() + ledger().lent_s - cpu)
+        played = Played(step, perf_counter() - wall, process_time() + current_timer().lent_s - cpu)
         if as_given and fingerprint(earlier) != as_given:
             raise BadData(
                 f"In step {tick} the env wrote to arrays that it had already reported. podrace "
@@ -120,7 +120,7 @@ def fingerprint(step: Step) -> str:
     )
 
 
-def trace(env: Env, streams: Streams, steps: int, purpose: str = "probe") -> list[str]:
+def trace(env: Env, streams: RandomStreams, steps: int, purpose: str = "probe") -> list[str]:
     return [
         fingerprint(played.step)
         for played in itertools.islice(play_randomly(env, streams, purpose), steps)
@@ -152,7 +152,7 @@ def _typical_wait_s(waits_s: list[float]) -> float:
 
 
 def probe_env(
-    pulse: Pulse, source: EnvSource, count: int, streams: Streams, may_compile: bool
+    heartbeat: Heartbeat, source: EnvSource, count: int, streams: RandomStreams, may_compile: bool
 ) -> Probe:
     """`count` is how many envs to ask of a sized source.
 
@@ -169,7 +169,7 @@ def probe_env(
         return instance
 
     started = perf_counter()
-    with closing(dataclasses.replace(source, outermost=keep).open(pulse, envs, seed)) as env:
+    with closing(dataclasses.replace(source, outermost=keep).open(heartbeat, envs, seed)) as env:
         slow = perf_counter() - started > _SLOW_CONSTRUCTION_S
         compiled = type(made[0]).__name__ == "JaxEnvs"  # Naming the class would load JAX.
         warnings = [("stateful_wrapper", text) for text in wrapper_warnings(made[0])]
@@ -207,11 +207,11 @@ def probe_env(
     repeats, instance_bytes = repeats_in_place, 0
     if not (slow and repeats_in_place):
         before = process.memory_info().rss
-        with closing(source.open(pulse, envs, seed)) as env:
+        with closing(source.open(heartbeat, envs, seed)) as env:
             repeats = trace(env, streams, len(first)) == first
             instance_bytes = max(0, process.memory_info().rss - before)
     if repeats and not (repeats_in_place or uses_global or warnings):
-        with closing(source.open(pulse, envs, seed)) as env:
+        with closing(source.open(heartbeat, envs, seed)) as env:
             if trace(env, streams, len(first), "other seeds") == first:
                 warnings.append(("identical_envs", SAME_EPISODES))
     slowness = statistics.median(paces or [1.0])

@@ -11,38 +11,38 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
-from podrace.config.fmu import is_fmu
-from podrace.config.resolve import Resolved
+from podrace.config.resolve import ResolvedConfig
 from podrace.config.yaml_writer import find_not_stored
 from podrace.core.errors import InputError, import_extra
+from podrace.core.heartbeat import Heartbeat, Phase
 from podrace.core.lessons import Samplers
-from podrace.core.restarts import Allowance, RestartBudget
+from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.seeding import seed_global_generators
 from podrace.core.steps import Env, configure
 from podrace.envs import factories
 from podrace.envs.claims import claim
+from podrace.envs.concatenated import ConcatenatedEnvs
 from podrace.envs.curriculum import samplers_at
-from podrace.envs.factories import Factory, Request, is_jax_env, is_single
+from podrace.envs.factories import EnvFactory, EnvRequest, is_jax_env, is_single
 from podrace.envs.games.adapter import Games
 from podrace.envs.games.factories import find_game_factory
 from podrace.envs.games.game import Game
 from podrace.envs.games.naming import Naming
-from podrace.envs.games.spiel import is_spiel
-from podrace.envs.guard import Guarded, guarded
+from podrace.envs.games.openspiel import is_spiel
+from podrace.envs.guard import GuardedEnv, guarded
 from podrace.envs.gym_single import SingleEnvs
 from podrace.envs.gym_vector import VectorEnvs
-from podrace.envs.joined import Joined
-from podrace.envs.parameters import Dials
-from podrace.envs.pulse import Phase, Pulse
-from podrace.envs.revival import Reviver, RevivingBatch
-from podrace.envs.unity.factory import Unity
+from podrace.envs.parameters import EnvParameters
+from podrace.envs.restarter import EnvRestarter, RestartingBatch
+from podrace.fmu.options import is_fmu
+from podrace.unity.factory import Unity
 
 
 @dataclass(frozen=True)
 class EnvSource:
     """An *instance* is what one call of the factory returns: one env, or a batch."""
 
-    factory: Factory
+    factory: EnvFactory
     info_keys: Sequence[str] = ()
     naming: Naming = field(default_factory=Naming)
     render_mode: str | None = None
@@ -54,7 +54,9 @@ class EnvSource:
     """Tells this run's envs from those of another in the same process."""
 
     @classmethod
-    def find(cls, resolved: Resolved, lessons: Mapping[str, Any] | None = None) -> "EnvSource":
+    def find(
+        cls, resolved: ResolvedConfig, lessons: Mapping[str, Any] | None = None
+    ) -> "EnvSource":
         """Check that the env, its wrappers and their arguments exist, without making one.
 
         `lessons` are a checkpoint's, whose parameters the envs are to begin with.
@@ -62,9 +64,9 @@ class EnvSource:
         config = resolved.config.env
         if setting := find_not_stored(config.model_dump(), "env"):
             raise InputError(_ask_again(setting))
-        factory: Factory | None
+        factory: EnvFactory | None
         if is_fmu(config.id):
-            factory = import_extra("podrace.envs.fmu.factory", "fmu").Fmu(resolved)
+            factory = import_extra("podrace.fmu.factory", "fmu").Fmu(resolved)
         else:
             factory = Unity(resolved) if config.is_unity else find_game_factory(config)
         factory = factory or factories.find_factory(config)
@@ -85,7 +87,7 @@ class EnvSource:
         if self.factory.in_process_only:
             raise InputError(f"There can be no workers: {self.factory.in_process_only}.")
         registered = []
-        for spec in gymnasium.registry.values() if type(self.factory) is Factory else ():
+        for spec in gymnasium.registry.values() if type(self.factory) is EnvFactory else ():
             if not str(spec.entry_point).startswith("gymnasium."):
                 with contextlib.suppress(Exception):
                     registered.append(dumps(factories.portable(spec)))
@@ -107,16 +109,22 @@ class EnvSource:
         return source
 
     def open(
-        self, pulse: Pulse, envs: range, global_seed: int, budget: RestartBudget | None = None
+        self,
+        heartbeat: Heartbeat,
+        envs: range,
+        global_seed: int,
+        budget: RestartBudget | None = None,
     ) -> Env:
         """Make enough instances to hold `envs`. With a `budget`, one that raises is made anew."""
         seed_global_generators(global_seed)
         parts: list[Any] = []
-        first, dials = envs.start, Dials(self.samplers)
+        first, env_parameters = envs.start, EnvParameters(self.samplers)
         try:
             while first < envs.stop:
-                pulse.enter(Phase.CONSTRUCTION, first, len(envs) if self.sized else 1)
-                parts.append(guarded(pulse, self._make, pulse, first, len(envs), dials))
+                heartbeat.enter(Phase.CONSTRUCTION, first, len(envs) if self.sized else 1)
+                parts.append(
+                    guarded(heartbeat, self._make, heartbeat, first, len(envs), env_parameters)
+                )
                 alone = is_single(parts[-1]) or isinstance(parts[-1], Game)
                 first += 1 if alone else parts[-1].num_envs
         except BaseException:
@@ -127,39 +135,45 @@ class EnvSource:
         if self.sized and first != envs.stop:
             raise InputError(f"Asked for num_envs={len(envs)}, the env made {first - envs.start}.")
         if budget is None or self.factory.outside:  # Such an adapter restarts its own programs.
-            budget = RestartBudget(Allowance())
+            budget = RestartBudget(RestartLimit())
 
         def make(first: int) -> Any:
-            return self._adapt(self._make(pulse, first, len(envs), dials))
+            return self._adapt(self._make(heartbeat, first, len(envs), env_parameters))
 
-        place = pulse, envs.start, Reviver(make, budget, pulse, envs.start, 1)
+        place = heartbeat, envs.start, EnvRestarter(make, budget, heartbeat, envs.start, 1)
         if isinstance(parts[0], Game):
             limit = self.factory.config.max_episode_steps
             games = Games(parts, self.naming, self.info_keys, limit, *place)
-            return Guarded(games, pulse, envs.start, 1, dials)
+            return GuardedEnv(games, heartbeat, envs.start, 1, env_parameters)
         if is_single(parts[0]):
-            return Guarded(SingleEnvs(parts, self.info_keys, *place), pulse, envs.start, 1, dials)
+            return GuardedEnv(
+                SingleEnvs(parts, self.info_keys, *place), heartbeat, envs.start, 1, env_parameters
+            )
         batches = []
         for i, batch in enumerate(map(self._adapt, parts)):
-            own = pulse, envs.start + i * batch.num_envs, batch.num_envs
+            own = heartbeat, envs.start + i * batch.num_envs, batch.num_envs
             if budget.allowance.restarts:
-                batch = RevivingBatch(batch, Reviver(make, budget, *own))
-            batches.append(Guarded(batch, *own))
-        return batches[0] if len(batches) == 1 else Joined(batches)
+                batch = RestartingBatch(batch, EnvRestarter(make, budget, *own))
+            batches.append(GuardedEnv(batch, *own))
+        return batches[0] if len(batches) == 1 else ConcatenatedEnvs(batches)
 
-    def open_compiled(self, pulse: Pulse, envs: range) -> Any:
+    def open_compiled(self, heartbeat: Heartbeat, envs: range) -> Any:
         """Return the `JaxEnvs` of a source that the probe found to make them."""
-        pulse.enter(Phase.CONSTRUCTION, envs.start, len(envs))
-        return guarded(pulse, self._make, pulse, envs.start, len(envs), Dials({}))
+        heartbeat.enter(Phase.CONSTRUCTION, envs.start, len(envs))
+        return guarded(heartbeat, self._make, heartbeat, envs.start, len(envs), EnvParameters({}))
 
     def _adapt(self, batch: Any) -> Env:
         is_vector = isinstance(batch, gymnasium.vector.VectorEnv)
         return VectorEnvs(batch, self.info_keys) if is_vector else batch
 
-    def _make(self, pulse: Pulse, first: int, count: int, dials: Dials) -> Any:
+    def _make(
+        self, heartbeat: Heartbeat, first: int, count: int, env_parameters: EnvParameters
+    ) -> Any:
         config = self.factory.config
         with factories.missing_extras_named():
-            env = self.factory.make(Request(count, self.render_mode, first, pulse, self.spare))
+            env = self.factory.make(
+                EnvRequest(count, self.render_mode, first, heartbeat, self.spare)
+            )
             for wrapper in config.wrappers if env is not None else ():
                 env = factories.wrap(env, wrapper)
         if inspect.isfunction(env):
@@ -180,7 +194,7 @@ class EnvSource:
                 "convention or a podrace.extend.envs.Env."
             )
         if is_single(env) or isinstance(env, Game):
-            env = dials.attach(env)
+            env = env_parameters.attach(env)
         elif self.samplers and not hasattr(env, "configure"):
             env.close()
             raise InputError(

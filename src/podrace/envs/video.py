@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from podrace.core.environ import environment
 from podrace.core.errors import InputError, import_extra
-from podrace.envs.variables import environment
 
 _DEFAULT_FPS = 30
 _NO_FORK = {"IMAGEIO_FFMPEG_NO_PREVENT_SIGINT": "1"}

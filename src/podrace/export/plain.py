@@ -7,11 +7,11 @@ from podrace.core.spaces import Leaf, Space
 from podrace.export.graph import USUAL_OPSET, Graph, Rows
 from podrace.export.head import Actions, action_head, within_bounds
 from podrace.export.torso import hidden_units
-from podrace.nets.model import Acting, Blueprint
+from podrace.nets.model import ActorParams, ModelSpec
 from podrace.nets.observations import pixel_range
 
 
-def plain_graph(blueprint: Blueprint, acting: Acting) -> Graph:
+def plain_graph(blueprint: ModelSpec, acting: ActorParams) -> Graph:
     graph, spec, reader = Graph(USUAL_OPSET), blueprint.spec, blueprint.reader
     obs = {}
     for leaf, name in _names("obs", spec.observation).items():

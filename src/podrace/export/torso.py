@@ -9,13 +9,13 @@ from podrace.core.spaces import Leaf
 from podrace.export.graph import Rows, join
 from podrace.export.layers import encode_entities, encode_image, hypernetwork, mlp, remember
 from podrace.export.translation import translate
-from podrace.nets.model import Acting
-from podrace.nets.observations import Reader
+from podrace.nets.model import ActorParams
+from podrace.nets.observations import ObsPreprocessor
 from podrace.nets.torsos import CustomTorso, Torso
 
 
 def hidden_units(
-    acting: Acting, reader: Reader, obs: Mapping[str, Rows], state: Rows | None
+    acting: ActorParams, reader: ObsPreprocessor, obs: Mapping[str, Rows], state: Rows | None
 ) -> tuple[Rows, Rows | None]:
     """Return them, and the memory's next state if there is a memory.
 
@@ -32,7 +32,7 @@ def hidden_units(
     return remember(actor.memory, hidden, state)
 
 
-def _vector(acting: Acting, reader: Reader, obs: Mapping[str, Rows]) -> Rows | None:
+def _vector(acting: ActorParams, reader: ObsPreprocessor, obs: Mapping[str, Rows]) -> Rows | None:
     parts = [obs[leaf.name].flatten() for leaf in reader.boxes]
     if parts and (scaling := acting.scaling()) is not None:
         parts = [((join(parts) - scaling[0]) * scaling[1]).clip(-reader.clip, reader.clip)]
@@ -65,7 +65,9 @@ def _built_in(torso: Torso, vector: Rows | None, obs: Mapping[str, Rows]) -> Row
     return hypernetwork(torso.hyper, hidden, join(goal))
 
 
-def _columns(reader: Reader, vector: Rows | None, *, goals_only: bool = False) -> dict[Leaf, Rows]:
+def _columns(
+    reader: ObsPreprocessor, vector: Rows | None, *, goals_only: bool = False
+) -> dict[Leaf, Rows]:
     """Return each leaf's part of the vector."""
     leaves = reader.boxes + reader.others
     edges = pairwise(np.cumsum([0, *(leaf.width for leaf in leaves)]).tolist())
@@ -77,7 +79,7 @@ def _columns(reader: Reader, vector: Rows | None, *, goals_only: bool = False) -
 
 
 def _custom(
-    torso: CustomTorso, reader: Reader, vector: Rows | None, obs: Mapping[str, Rows]
+    torso: CustomTorso, reader: ObsPreprocessor, vector: Rows | None, obs: Mapping[str, Rows]
 ) -> Rows:
     space, parts = reader.spec.observation, dict(obs)
     for leaf, part in _columns(reader, vector).items():

@@ -8,12 +8,21 @@ from urllib.parse import quote
 
 from podrace.config.league import GhostsConfig
 from podrace.config.schema import Config
-from podrace.core.learner import Clock, Standing
-from podrace.core.lineup import FIXED, LIVE, Contestant, Lineup, Play, Saved, Seat, Verdicts
-from podrace.core.seeding import Streams
+from podrace.core.learner import Clock, RoleStates
+from podrace.core.matchups import (
+    FIXED,
+    LIVE,
+    Contestant,
+    FrozenPolicy,
+    GhostResults,
+    MatchReport,
+    Matchups,
+    Seat,
+)
+from podrace.core.seeding import RandomStreams
 from podrace.core.spans import span
 from podrace.core.transitions import Round
-from podrace.league import pool
+from podrace.league import snapshot_pool
 
 MOST_PLAYING = 8
 """Of one role's ghosts. Each costs an inference call, so a swap waits for a place."""
@@ -43,14 +52,14 @@ class Ghosts:
         seats: Iterable[Seat],
         fixed: Contestant,
         groups: Sequence[range],
-        streams: Streams,
+        streams: RandomStreams,
         run: Path,
         saved: Any = None,
     ) -> None:
         self._config, self._fixed, self._folder, saved = (
             config,
             fixed,
-            run / pool.FOLDER,
+            run / snapshot_pool.FOLDER,
             saved or {},
         )
         self._rng = streams.generator("opponents")
@@ -69,13 +78,13 @@ class Ghosts:
         self._ghosts: dict[Seat, int] = {}
         self._loaded: dict[int, Contestant] = {}
         self._last_offered: dict[int, int] = {}
-        self._plays: dict[int, Play | None] = dict.fromkeys(group.start for group in groups)
+        self._plays: dict[int, MatchReport | None] = dict.fromkeys(group.start for group in groups)
         self._owners = {n: role for role, line in self._lines.items() for n in line.snapshots}
         """The role of each recent ghost."""
         self._reset_at = 0
         self._needed = self._files()
 
-    def next_lineup(self, played: Round | None, clock: Clock, roles: Standing) -> Lineup:
+    def next_matchups(self, played: Round | None, clock: Clock, roles: RoleStates) -> Matchups:
         with span("league"):
             if played is not None:
                 self._hear(played)
@@ -88,8 +97,8 @@ class Ghosts:
             self._seat_ghosts(roles, changed)
             self._last_offered |= dict.fromkeys(self._ghosts.values(), clock.version)
             frozen = self._loaded | ({FIXED: self._fixed} if self._fixed else {})
-            lineup = Lineup.single([LIVE], frozen, learning=[0])
-            return lineup._replace(
+            matchups = Matchups.single([LIVE], frozen, learning=[0])
+            return matchups._replace(
                 resting=roles.resting, ghosts=dict(self._ghosts), reset_at=self._reset_at
             )
 
@@ -161,7 +170,7 @@ class Ghosts:
                 del self._loaded[number]
                 self._last_offered.pop(number, None)
 
-    def _rate(self, verdicts: Verdicts) -> None:
+    def _rate(self, verdicts: GhostResults) -> None:
         """Elo with K = 1. A copy of the latest weights shares its role's rating."""
         if (line := self._lines.get(verdicts.seat[0])) is None:
             return
@@ -181,7 +190,7 @@ class Ghosts:
             else:
                 theirs.elos[place] -= change
 
-    def _take_turns(self, roles: Standing) -> bool:
+    def _take_turns(self, roles: RoleStates) -> bool:
         """Return whether another team now learns. One whose roles have all finished is skipped."""
         able = sorted({team for role, team in self._seats if role not in roles.resting})
         if self.team is None or not able:
@@ -199,9 +208,9 @@ class Ghosts:
         self.turns += self.team != before
         return self.team != before
 
-    def _snapshot(self, role: str, line: _Line, env_steps: int, roles: Standing) -> None:
+    def _snapshot(self, role: str, line: _Line, env_steps: int, roles: RoleStates) -> None:
         number = self._new_number(role)
-        pool.write(self._path(role, number), self._config, [role], env_steps, roles)
+        snapshot_pool.write(self._path(role, number), self._config, [role], env_steps, roles)
         window = self._settings(role).window
         line.snapshots, line.elos = (
             [*line.snapshots, number][-window:],
@@ -209,7 +218,7 @@ class Ghosts:
         )
         line.unsaved = 0
 
-    def _seat_ghosts(self, roles: Standing, changed: bool) -> None:
+    def _seat_ghosts(self, roles: RoleStates, changed: bool) -> None:
         frozen = sorted(it for it in self._seats if it[1] != self.team and it[0] in roles.weights)
         due = {
             role
@@ -229,11 +238,11 @@ class Ghosts:
         for role in due:
             self._lines[role].unswapped = 0
 
-    def _draw(self, role: str, roles: Standing) -> int:
+    def _draw(self, role: str, roles: RoleStates) -> int:
         line, weights = self._lines[role], roles.weights[role]
         if line.snapshots and self._rng.random() >= self._settings(role).latest_share:
             number = int(self._rng.choice(line.snapshots))
-            if contestant := self._loaded.get(number) or pool.read(
+            if contestant := self._loaded.get(number) or snapshot_pool.read(
                 self._path(role, number), self._config
             ):
                 self._loaded[number] = contestant
@@ -245,7 +254,7 @@ class Ghosts:
                 return number
         number = self._new_number(role)
         self._loaded[number] = {
-            role: Saved(roles.specs[role], self._config.network_of(role), weights)
+            role: FrozenPolicy(roles.specs[role], self._config.network_of(role), weights)
         }
         return number
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from podrace.config.schema import Config
-from podrace.core.learner import Clock, Standing, digest
-from podrace.core.lineup import FIXED, LIVE, Contestant, Lineup, Results
-from podrace.core.seeding import Streams
+from podrace.core.learner import Clock, RoleStates, digest
+from podrace.core.matchups import FIXED, LIVE, Contestant, MatchResults, Matchups
+from podrace.core.seeding import RandomStreams
 from podrace.core.spans import span
 from podrace.core.steps import Teams
 from podrace.core.transitions import Round
-from podrace.league.bench import Bench
-from podrace.league.pool import Pool
+from podrace.league.active_snapshots import ActiveSnapshots
 from podrace.league.sides import Sides
+from podrace.league.snapshot_pool import SnapshotPool
 from podrace.league.standings import Standings
 from podrace.league.turns import Turns
 
@@ -25,10 +25,10 @@ _FIRST_INTERVAL_ROUNDS = 8
 
 class OneTeam:
     def __init__(self, fixed: Contestant) -> None:
-        self._lineup = Lineup.single([LIVE], {FIXED: fixed} if fixed else {}, learning=[0])
+        self._matchups = Matchups.single([LIVE], {FIXED: fixed} if fixed else {}, learning=[0])
 
-    def next_lineup(self, played: Round | None, clock: Clock, roles: Standing) -> Lineup:
-        return self._lineup._replace(resting=roles.resting)
+    def next_matchups(self, played: Round | None, clock: Clock, roles: RoleStates) -> Matchups:
+        return self._matchups._replace(resting=roles.resting)
 
 
 class League:
@@ -40,7 +40,7 @@ class League:
         teams: Teams,
         fixed: Contestant,
         groups: Sequence[range],
-        streams: Streams,
+        streams: RandomStreams,
         run: Path,
         saved: Any = None,
     ) -> None:
@@ -48,10 +48,10 @@ class League:
         self._settings, self._fixed = settings, fixed
         self.teams, self.sides = list(teams), Sides(teams, fixed)
         self.turns = Turns(self.teams, settings.turn_steps, groups[-1].stop, saved.get("turns"))
-        self.pool = Pool(run, config, self.sides, saved.get("pool"))
+        self.pool = SnapshotPool(run, config, self.sides, saved.get("pool"))
         self.standings = Standings(self.sides, self.teams, saved.get("standings"))
         rng = streams.generator("opponents")
-        self.bench = Bench(self.pool, self.sides, settings.active, groups, rng)
+        self.bench = ActiveSnapshots(self.pool, self.sides, settings.active, groups, rng)
         for number in saved.get("active", ()):
             self.bench.admit(number)
 
@@ -62,7 +62,7 @@ class League:
         self._digests: list[str] = list(saved.get("digests", [""] * len(self.sides)))
         self.learning: frozenset[int] = frozenset()
 
-    def next_lineup(self, played: Round | None, clock: Clock, roles: Standing) -> Lineup:
+    def next_matchups(self, played: Round | None, clock: Clock, roles: RoleStates) -> Matchups:
         with span("league"):
             if played is not None:
                 self._hear(played)
@@ -83,7 +83,7 @@ class League:
             seatings = self.bench.seatings(self.learning, self._settings.latest_share, priority)
             frozen = self.bench.loaded | ({FIXED: self._fixed} if self._fixed else {})
             streak = None if self._settings.streak == "auto" else self._settings.streak
-            return Lineup(*seatings, frozen, self.learning, roles.resting, streak)
+            return Matchups(*seatings, frozen, self.learning, roles.resting, streak)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -112,12 +112,12 @@ class League:
         for side in {self.sides.of_team[team] for team in self.learning}:
             self._since_snapshot[side] += played.env_steps
         if finished := [play.results for play in played.plays if play.results is not None]:
-            results = Results.join(finished)
+            results = MatchResults.join(finished)
             live = [self.sides.number(side, self._generations[side]) for side in self.sides.of_team]
             seats = np.where(results.seats == LIVE, np.array(live), results.seats)
             self.standings.add(results._replace(seats=seats), live)
 
-    def _take_snapshots(self, env_steps: int, roles: Standing, every: float) -> None:
+    def _take_snapshots(self, env_steps: int, roles: RoleStates, every: float) -> None:
         """A side that has not changed since its last snapshot waits until it has."""
         taken = False
         for index, side in enumerate(self.sides):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from podrace.core.lineup import Results
+from podrace.core.matchups import MatchResults
 from podrace.core.spaces import Array
 
 _SHARED_SHARE = 0.05
@@ -51,7 +51,7 @@ class Payoffs:
     def __iter__(self) -> Iterator[tuple[Pairing, Payoff]]:
         return ((pairing, Payoff(*sums.tolist())) for pairing, sums in self._cells.items())
 
-    def add(self, results: Results) -> list[tuple[Pairing, Payoff]]:
+    def add(self, results: MatchResults) -> list[tuple[Pairing, Payoff]]:
         """`results.seats` are contestants' numbers. Returns what was added."""
         added = []
         for team, other in combinations(range(results.seats.shape[1]), 2):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from podrace.core.lineup import Results
+from podrace.core.matchups import MatchResults
 from podrace.league import ratings
 from podrace.league.payoffs import Payoffs
 from podrace.league.ratings import Rating
@@ -27,7 +27,7 @@ class Standings:
         self.cycle: list[int] = saved.get("cycle", [])
         self._until_fit = 0
 
-    def add(self, results: Results, live: Collection[int]) -> None:
+    def add(self, results: MatchResults, live: Collection[int]) -> None:
         for (_, first, _, second), payoff in self.payoffs.add(results):
             if (first in live) != (second in live):
                 points = payoff.points if second in live else payoff.matches - payoff.points

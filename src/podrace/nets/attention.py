@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from podrace.nets.layers import MLP, Dense, Start, layer_norm
+from podrace.nets.layers import MLP, Dense, Initializer, layer_norm
 
 HEADS = 4
 ENTITY_WIDTH = 128
@@ -24,7 +24,7 @@ class Attention(eqx.Module):
     heads: int = eqx.field(static=True)
     scale: float = eqx.field(static=True)
 
-    def __init__(self, width: int, start: Start) -> None:
+    def __init__(self, width: int, start: Initializer) -> None:
         self.mix, self.out = (start.dense(width, n * width, 0.5, 0.125**0.5) for n in (3, 1))
         self.heads = math.gcd(width, HEADS)
         self.scale = (width if start.style == "mlagents" else width // self.heads) ** -0.5
@@ -51,7 +51,7 @@ class EntityEncoder(eqx.Module):
     embeddings: tuple[MLP, ...]
     attention: Attention
 
-    def __init__(self, others: int, features: Sequence[int], start: Start) -> None:
+    def __init__(self, others: int, features: Sequence[int], start: Initializer) -> None:
         """`others` is the width of the rest of the observation, and `features` each set's."""
         self.observer = MLP((others, ENTITY_WIDTH), "silu", start) if others else None
         prefix = ENTITY_WIDTH * bool(others)

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from podrace.core.spans import ledger, span
+from podrace.core.spans import current_timer, span
 
 _QUICK: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
@@ -51,7 +51,7 @@ class Compiled:
                 if self._started.setdefault(key, future) is future:
                     self._compile(future, args)
                 self._ready[key] = self._started[key].result()
-            ledger().compiling_s += perf_counter() - started
+            current_timer().compiling_s += perf_counter() - started
         return self._ready[key]
 
     def prepare(self, key: Hashable, *args: Any) -> None:
@@ -91,7 +91,7 @@ def _compile_with(lowered: Any, wanted: dict[str, Any]) -> Any:
 def _charge_compiling(event: str, duration_secs: float, **details: Any) -> None:
     """A user's own `jax.jit` compiles in the middle of another span."""
     if event.endswith(("/backend_compile_duration", "/jaxpr_to_mlir_module_duration")):
-        own = ledger()
+        own = current_timer()
         own.charge()
         own.move(duration_secs, own.stack[-1], "compile")
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from podrace.nets.layers import HIDDEN_GAIN, Start, no_bias
+from podrace.nets.layers import HIDDEN_GAIN, Initializer, no_bias
 
 Images = Float[Array, "B H W C"]
 Kernel = Float[Array, "K K C O"]
@@ -66,7 +66,7 @@ class Conv(eqx.Module):
         inputs: int,
         outputs: int,
         size: int,
-        start: Start,
+        start: Initializer,
         *,
         stride: int = 1,
         padding: int = 0,

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from podrace.config.images import Image
 from podrace.nets.convolution import Conv, Images
-from podrace.nets.layers import HIDDEN_GAIN, Dense, Start
+from podrace.nets.layers import HIDDEN_GAIN, Dense, Initializer
 
 _NATURE = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # Mnih et al. 2015
 _STACKS = {
@@ -31,7 +31,7 @@ class ConvStack(eqx.Module):
     dense: Dense
     leak: float = eqx.field(static=True)
 
-    def __init__(self, image: Image, outputs: int, start: Start) -> None:
+    def __init__(self, image: Image, outputs: int, start: Initializer) -> None:
         height, width, channels = image.shape
         convolutions = []
         for filters, size, stride in _STACKS[image.encoder]:
@@ -62,7 +62,7 @@ class Residual(eqx.Module):
     dense: Dense
     resnet: bool = eqx.field(static=True)
 
-    def __init__(self, image: Image, outputs: int, start: Start) -> None:
+    def __init__(self, image: Image, outputs: int, start: Initializer) -> None:
         height, width, channels = image.shape
         stages, self.resnet = [], image.encoder == "resnet"
         for filters in (16, 32, 32):
@@ -94,6 +94,6 @@ def _overlapping_pool(x: Images) -> Images:
     return jnp.maximum(jnp.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])
 
 
-def image_encoder(image: Image, hidden: int, start: Start) -> Any:
+def image_encoder(image: Image, hidden: int, start: Initializer) -> Any:
     kind = ConvStack if image.encoder in _STACKS else Residual
     return kind(image, _OWN_WIDTHS.get(image.encoder, hidden), start)

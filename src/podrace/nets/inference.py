@@ -12,7 +12,7 @@ from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.steps import concatenate_arrays
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import ActionDistribution, draw_noise
-from podrace.nets.model import Blueprint
+from podrace.nets.model import ModelSpec
 from podrace.nets.observations import Features
 
 _FEWEST_PADDED_ROWS = 4
@@ -30,7 +30,7 @@ class Decision(NamedTuple):
 class Inference:
     """An actor's weights on a device, with compiled code for each size of batch."""
 
-    def __init__(self, blueprint: Blueprint, weights: Arrays | None = None) -> None:
+    def __init__(self, blueprint: ModelSpec, weights: Arrays | None = None) -> None:
         self.spec, self.state_size = blueprint.spec, blueprint.network.state_size
         self.decode = ActionDecoder(self.spec)
         self._blueprint = blueprint

@@ -37,7 +37,7 @@ def no_bias(size: int) -> Any:
     return np.zeros(size, np.float32)
 
 
-class Start(NamedTuple):
+class Initializer(NamedTuple):
     """How initial weights are drawn. A layer asks for one gain for each of the two styles."""
 
     rng: np.random.Generator
@@ -80,7 +80,7 @@ class MLP(eqx.Module):
     activation: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, widths: Sequence[int], activation: str, start: Start) -> None:
+    def __init__(self, widths: Sequence[int], activation: str, start: Initializer) -> None:
         self.layers = tuple(start.dense(a, b, HIDDEN_GAIN) for a, b in pairwise(widths))
         self.activation, self.width = activation, widths[-1]
 

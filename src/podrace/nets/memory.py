@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from podrace.config.schema import NetworkConfig
-from podrace.nets.layers import Dense, Start
+from podrace.nets.layers import Dense, Initializer
 
 
 class Memory(eqx.Module):
@@ -20,7 +20,7 @@ class Memory(eqx.Module):
     kind: Literal["gru", "lstm"] = eqx.field(static=True)
     forget_bias: float = eqx.field(static=True)
 
-    def __init__(self, inputs: int, config: NetworkConfig, start: Start) -> None:
+    def __init__(self, inputs: int, config: NetworkConfig, start: Initializer) -> None:
         assert config.memory is not None
         size, gates = config.memory_size, 4 if config.memory == "lstm" else 3
         self.from_input = start.dense(inputs, gates * size, 1.0)

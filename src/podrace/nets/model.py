@@ -9,12 +9,12 @@ from jaxtyping import Array, Float
 
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
-from podrace.core.seeding import Streams
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import MEMORY, Arrays, RoleSpec
 from podrace.core.teammates import TeamView
-from podrace.nets.layers import Start, from_arrays, to_arrays
+from podrace.nets.layers import Initializer, from_arrays, to_arrays
 from podrace.nets.networks import Actor, Critic
-from podrace.nets.observations import Features, Moments, Reader
+from podrace.nets.observations import Features, ObsPreprocessor, RunningMoments
 from podrace.nets.q_critic import QCritic
 from podrace.nets.team_critic import TeamCritic
 
@@ -22,11 +22,11 @@ Q_CRITIC = "q_critic"
 """The prefix of its arrays."""
 
 
-class Acting(NamedTuple):
+class ActorParams(NamedTuple):
     """The weights that choose actions."""
 
     actor: Actor
-    observations: Moments | None
+    observations: RunningMoments | None
 
     def scaling(self) -> spaces.Array | None:
         return None if self.observations is None else self.observations.scaling()
@@ -34,11 +34,11 @@ class Acting(NamedTuple):
     def to_arrays(self) -> Arrays:
         return to_arrays(self, "acting")
 
-    def with_arrays(self, arrays: Arrays) -> "Acting":
+    def with_arrays(self, arrays: Arrays) -> "ActorParams":
         return from_arrays(self, "acting", arrays)
 
 
-class Valuing(NamedTuple):
+class CriticParams(NamedTuple):
     """The weights that estimate returns."""
 
     critic: Critic | TeamCritic
@@ -55,12 +55,12 @@ class Valuing(NamedTuple):
     def to_arrays(self) -> Arrays:
         return to_arrays(self, "valuing")
 
-    def with_arrays(self, arrays: Arrays) -> "Valuing":
+    def with_arrays(self, arrays: Arrays) -> "CriticParams":
         return from_arrays(self, "valuing", arrays)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """What decides a role's initial weights. Any process can build the same ones from it."""
 
     role: str
@@ -71,29 +71,35 @@ class Blueprint:
     """What the critic is told of teammates, if anything."""
 
     @cached_property
-    def reader(self) -> Reader:
-        return Reader(self.spec, self.network, self.team)
+    def reader(self) -> ObsPreprocessor:
+        return ObsPreprocessor(self.spec, self.network, self.team)
 
     @cached_property
-    def acting(self) -> Acting:
-        rng = Streams(self.seed).generator("actor", self.role)
-        moments = Moments.initial(self.reader) if self.network.normalize_observations else None
-        return Acting(Actor(self.reader, self.network, Start(rng, self.network.style)), moments)
+    def acting(self) -> ActorParams:
+        rng = RandomStreams(self.seed).generator("actor", self.role)
+        moments = (
+            RunningMoments.initial(self.reader) if self.network.normalize_observations else None
+        )
+        return ActorParams(
+            Actor(self.reader, self.network, Initializer(rng, self.network.style)), moments
+        )
 
     @cached_property
-    def valuing(self) -> Valuing:
-        rng = Streams(self.seed).generator("critic", self.role)
+    def valuing(self) -> CriticParams:
+        rng = RandomStreams(self.seed).generator("critic", self.role)
         kind = Critic if self.team is None else TeamCritic
-        start = Start(rng, self.network.style)
+        start = Initializer(rng, self.network.style)
         critic = kind(self.reader, self.network, len(self.acting.actor.head.weight), start)
-        return Valuing(critic, np.array([0, 1], np.float32))
+        return CriticParams(critic, np.array([0, 1], np.float32))
 
     def q_critic(self, rewards: int) -> QCritic:
-        start = Start(Streams(self.seed).generator("critic", self.role), self.network.style)
+        start = Initializer(
+            RandomStreams(self.seed).generator("critic", self.role), self.network.style
+        )
         width = len(self.acting.actor.head.weight)
         return QCritic(self.reader, self.network, width, rewards, start)
 
-    def saved_critic(self, arrays: Arrays) -> Valuing | QCritic | None:
+    def saved_critic(self, arrays: Arrays) -> CriticParams | QCritic | None:
         if (outputs := arrays.get(f"{Q_CRITIC}.twins.0.1.bias")) is not None:
             like = self.q_critic(len(outputs) // (1 + sum(self.spec.choices)))
             return from_arrays(like, Q_CRITIC, arrays)

@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 
 from podrace.config.schema import MLAGENTS_REACH, NetworkConfig
 from podrace.nets.distributions import LOG_STD_RANGE, ActionDistribution, Squashed
-from podrace.nets.layers import MLP, Dense, Start
+from podrace.nets.layers import MLP, Dense, Initializer
 from podrace.nets.memory import Memory
-from podrace.nets.observations import Features, Reader
+from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
 
@@ -28,7 +28,7 @@ class Actor(eqx.Module):
     """The continuous values that go through tanh: all or none. The head's last outputs are their
     log deviations, to which `log_std` is added."""
 
-    def __init__(self, reader: Reader, config: NetworkConfig, start: Start) -> None:
+    def __init__(self, reader: ObsPreprocessor, config: NetworkConfig, start: Initializer) -> None:
         spec = reader.spec
         log_std: Any = np.full(spec.continuous, math.log(config.initial_std), np.float32)
         self.torso = make_torso(reader, config, config.hidden, start)
@@ -81,7 +81,7 @@ class Critic(eqx.Module):
     head: Dense
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, actors_width: int, start: Start
+        self, reader: ObsPreprocessor, config: NetworkConfig, actors_width: int, start: Initializer
     ) -> None:
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
         if config.shared_critic:

@@ -11,7 +11,7 @@ from podrace.config.images import Image, find_images
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
 from podrace.core.spaces import Arrays, Leaf, RoleSpec
-from podrace.core.teammates import SELF, Mates, TeamView
+from podrace.core.teammates import SELF, TeammateSpec, TeamView
 
 CLIPS = {"podrace": 10.0, "mlagents": 5.0}
 """By style, the standard deviations at which a normalised observation is clipped."""
@@ -36,7 +36,7 @@ class Features(NamedTuple):
     """Whether the agent itself counts among its team."""
 
 
-class Reader:
+class ObsPreprocessor:
     """Sorts a role's observation into images, sets of entities, and a vector of everything else."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Reader:
         self.spec, self.team = spec, team
         plain = NetworkConfig(encoder="flat" if network.encoder == "flat" else "auto")
         self.mates = [
-            (mates, self if mates.spec is spec else Reader(mates.spec, plain))
+            (mates, self if mates.spec is spec else ObsPreprocessor(mates.spec, plain))
             for mates in (team.mates if team else ())
         ]
         self.images = find_images(spec, network)
@@ -66,7 +66,11 @@ class Reader:
         return features._replace(mates=mates, present=obs[SELF])
 
     def _encode_mates(
-        self, mates: Mates, reader: "Reader", obs: dict[str, Any], scaling: Array | None
+        self,
+        mates: TeammateSpec,
+        reader: "ObsPreprocessor",
+        obs: dict[str, Any],
+        scaling: Array | None,
     ) -> Teammates:
         """Another role has a normaliser of its own, so here its values are only squashed."""
         leaves = mates.spec.observation
@@ -127,7 +131,7 @@ def _one_hot(leaf: Leaf, values: Array) -> Float[Array, "B _"]:
     return (values[:, element] == meaning[None].astype(np.int32)).astype(jnp.float32)
 
 
-class Moments(NamedTuple):
+class RunningMoments(NamedTuple):
     """Running statistics of Box observations, in 64 bits so that they never saturate."""
 
     seen: spaces.Array
@@ -135,11 +139,11 @@ class Moments(NamedTuple):
     variance: spaces.Array
 
     @classmethod
-    def initial(cls, reader: Reader) -> "Moments":
+    def initial(cls, reader: ObsPreprocessor) -> "RunningMoments":
         size = sum(leaf.size for leaf in reader.boxes)
         return cls(np.zeros((), np.int64), np.zeros(size), np.ones(size))
 
-    def including(self, reader: Reader, obs: Arrays) -> "Moments":
+    def including(self, reader: ObsPreprocessor, obs: Arrays) -> "RunningMoments":
         """Merge in a batch (Chan et al. 1979). Every term of the variance is non-negative."""
         boxes = [obs[leaf.name] for leaf in reader.boxes]
         if not boxes:
@@ -147,15 +151,17 @@ class Moments(NamedTuple):
         rows = len(boxes[0])
         columns = np.concatenate([box.reshape(rows, -1).T for box in boxes], dtype=np.float64)
         columns = np.ascontiguousarray(columns)
-        return self.merged(Moments(np.asarray(rows), columns.mean(axis=1), columns.var(axis=1)))
+        return self.merged(
+            RunningMoments(np.asarray(rows), columns.mean(axis=1), columns.var(axis=1))
+        )
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: "RunningMoments") -> "RunningMoments":
         if not other.seen:
             return self
         seen = np.asarray(self.seen + other.seen)
         share, delta = other.seen / seen, other.mean - self.mean
         variance = (1 - share) * (self.variance + share * delta**2) + share * other.variance
-        return Moments(seen, self.mean + share * delta, variance)
+        return RunningMoments(seen, self.mean + share * delta, variance)
 
     def scaling(self) -> spaces.Array:
         """Return the shift and the factor that standardise, as two rows."""

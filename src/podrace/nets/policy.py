@@ -12,7 +12,7 @@ from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.validation import find_fault
 from podrace.nets.compiled import Compiled
 from podrace.nets.inference import Inference
-from podrace.nets.model import Blueprint, Valuing
+from podrace.nets.model import CriticParams, ModelSpec
 from podrace.nets.q_critic import QCritic
 
 
@@ -24,11 +24,11 @@ class Policy:
     start of each episode, and after that the one that `act` returned.
     """
 
-    def __init__(self, blueprint: Blueprint, weights: Arrays | None = None) -> None:
+    def __init__(self, blueprint: ModelSpec, weights: Arrays | None = None) -> None:
         self._blueprint, self.spec = blueprint, blueprint.spec
         inference = self._inference = Inference(blueprint, weights)
         self._rng = np.random.default_rng()
-        self._valuing: Valuing | QCritic | None = None
+        self._valuing: CriticParams | QCritic | None = None
         self._probabilities = Compiled(lambda *args: inference.trace(*args)[0].probabilities())
         self._value = Compiled(self._trace_value)
 
@@ -84,9 +84,9 @@ class Policy:
         """Make the samples of `act(deterministic=False)` repeatable."""
         self._rng = np.random.default_rng(seed)
 
-    def _trace_value(self, critic: Valuing | QCritic, leaves: Any, obs: Any) -> jax.Array:
+    def _trace_value(self, critic: CriticParams | QCritic, leaves: Any, obs: Any) -> jax.Array:
         policy, _, features, hidden = self._inference.trace(leaves, obs)
-        if isinstance(critic, Valuing):
+        if isinstance(critic, CriticParams):
             return critic.value(features, hidden)
         likeliest, _ = policy.reparameterised(jnp.zeros_like(policy.mean))
         return critic.of_policy(critic.read(features, hidden), policy, likeliest)[:, 0]

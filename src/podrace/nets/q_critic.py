@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 
 from podrace.config.schema import NetworkConfig
 from podrace.nets.distributions import ActionDistribution, total
-from podrace.nets.layers import MLP, Dense, Start
-from podrace.nets.observations import Features, Reader
+from podrace.nets.layers import MLP, Dense, Initializer
+from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
 _LEAST_HIDDEN = (256,)
@@ -31,7 +31,12 @@ class QCritic(eqx.Module):
     """Beside the actor's hidden units."""
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, actors_width: int, rewards: int, start: Start
+        self,
+        reader: ObsPreprocessor,
+        config: NetworkConfig,
+        actors_width: int,
+        rewards: int,
+        start: Initializer,
     ) -> None:
         spec, shares = reader.spec, config.shared_critic or config.memory
         self.encoder = None if shares else make_torso(reader, config, (), start)

@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import RoleSpec
 from podrace.nets.attention import Attention
-from podrace.nets.layers import MLP, Dense, Start
-from podrace.nets.observations import Features, Reader
+from podrace.nets.layers import MLP, Dense, Initializer
+from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
 _USUAL_WIDTH = 64
@@ -26,7 +26,12 @@ class Embedding(eqx.Module):
     spec: RoleSpec = eqx.field(static=True)
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, width: int, acts: bool, start: Start
+        self,
+        reader: ObsPreprocessor,
+        config: NetworkConfig,
+        width: int,
+        acts: bool,
+        start: Initializer,
     ) -> None:
         self.spec, self.encoder = reader.spec, make_torso(reader, config, (), start)
         with_action = self.encoder.width + sum(self.spec.choices) + self.spec.continuous
@@ -63,7 +68,7 @@ class TeamCritic(eqx.Module):
     recurrent: bool = eqx.field(static=True)
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, actors_width: int, start: Start
+        self, reader: ObsPreprocessor, config: NetworkConfig, actors_width: int, start: Initializer
     ) -> None:
         assert reader.team is not None
         hidden = config.hidden if config.critic_hidden is None else config.critic_hidden

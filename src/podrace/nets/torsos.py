@@ -14,8 +14,8 @@ from podrace.core.errors import InputError
 from podrace.core.references import in_running_script, load_reference
 from podrace.nets.attention import ENTITY_WIDTH, EntityEncoder
 from podrace.nets.encoders import image_encoder
-from podrace.nets.layers import MLP, Dense, Start, layer_norm
-from podrace.nets.observations import Features, Reader, pixels
+from podrace.nets.layers import MLP, Dense, Initializer, layer_norm
+from podrace.nets.observations import Features, ObsPreprocessor, pixels
 
 _USUAL_WIDTH = 128
 
@@ -27,7 +27,7 @@ class Hypernetwork(eqx.Module):
     weights: Float[Array, "G in out"]
     shared: Dense
 
-    def __init__(self, inputs: int, outputs: int, goal: int, start: Start) -> None:
+    def __init__(self, inputs: int, outputs: int, goal: int, start: Initializer) -> None:
         self.mlp = MLP((goal, outputs, outputs), "silu", start)
         flat = start.rng.normal(0, (3 * outputs * inputs) ** -0.5, (outputs, inputs, outputs))
         weights: Any = flat.astype(np.float32)
@@ -48,11 +48,15 @@ class Torso(eqx.Module):
     entities: EntityEncoder | None
     mlp: MLP
     hyper: Hypernetwork | None
-    reader: Reader = eqx.field(static=True)
+    reader: ObsPreprocessor = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
     def __init__(
-        self, reader: Reader, config: NetworkConfig, hidden: Sequence[int], start: Start
+        self,
+        reader: ObsPreprocessor,
+        config: NetworkConfig,
+        hidden: Sequence[int],
+        start: Initializer,
     ) -> None:
         usual = (config.hidden or [_USUAL_WIDTH])[0]
         self.encoders = tuple(image_encoder(image, usual, start) for image in reader.images)
@@ -87,10 +91,10 @@ class CustomTorso(eqx.Module):
     weights: Any
     module: Callable[[Any], Any] = eqx.field(static=True)
     """Puts the module together again from weights."""
-    reader: Reader = eqx.field(static=True)
+    reader: ObsPreprocessor = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, reader: Reader, custom: Call, rng: np.random.Generator) -> None:
+    def __init__(self, reader: ObsPreprocessor, custom: Call, rng: np.random.Generator) -> None:
         example = jax.eval_shape(
             lambda obs: reader.nested(reader.encode(obs, None)), reader.spec.empty(1)
         )
@@ -117,7 +121,7 @@ class CustomTorso(eqx.Module):
 
 
 def make_torso(
-    reader: Reader, config: NetworkConfig, hidden: Sequence[int], start: Start
+    reader: ObsPreprocessor, config: NetworkConfig, hidden: Sequence[int], start: Initializer
 ) -> Torso | CustomTorso:
     if config.custom is not None:
         return CustomTorso(reader, config.custom, start.rng)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podrace.core.spaces import Array
-from podrace.report.record import Record
+from podrace.report.record import RunRecord
 
 POINTS = 400
 _MOST_NAMED = 3
@@ -14,7 +14,7 @@ _MOST_NAMED = 3
 
 class Group(NamedTuple):
     label: str
-    records: list[Record]
+    records: list[RunRecord]
 
 
 class Band(NamedTuple):
@@ -25,9 +25,9 @@ class Band(NamedTuple):
     high: Array
 
 
-def by_settings(records: Sequence[Record]) -> list[Group]:
+def by_settings(records: Sequence[RunRecord]) -> list[Group]:
     """A group is named for the settings that set it apart, or else for its first run."""
-    groups: dict[tuple[tuple[str, str], ...], list[Record]] = {}
+    groups: dict[tuple[tuple[str, str], ...], list[RunRecord]] = {}
     for record in records:
         settings = (item for item in record.settings.items() if item[0] not in ("seed", "name"))
         groups.setdefault(tuple(settings), []).append(record)
@@ -50,7 +50,7 @@ def return_bands(group: Group, against: str) -> Iterator[Band]:
         yield from bands(group.records, metric, against, group.label + f": {role}" * bool(role))
 
 
-def bands(records: Sequence[Record], metric: str, against: str, label: str) -> Iterator[Band]:
+def bands(records: Sequence[RunRecord], metric: str, against: str, label: str) -> Iterator[Band]:
     """Yield one, if there is any data. A run that has ended keeps its last value."""
     rows = (
         [(row[against], row[metric]) for row in it.metrics if metric in row and against in row]

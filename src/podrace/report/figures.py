@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from podrace.core.spans import Threads
 from podrace.report import curves
 from podrace.report.curves import Band, Group
-from podrace.report.record import Record
+from podrace.report.record import RunRecord
 
 _LINES = "#2a6fdb", "#e07b00", "#1a9c6b", "#c2408f", "#7a5bd6", "#b39500", "#0e9aa7", "#8a6a55"
 _KINDS = {"env": "#2a6fdb", "inference": "#1a9c6b", "record": "#7cc9a8", "learn": "#e07b00"}
@@ -31,7 +31,7 @@ def returns(groups: Sequence[Group], against: str) -> Figure:
     return Figure(title, _band_traces(bands), _axes(_AXES[against], "Mean return"))
 
 
-def lag(record: Record) -> Figure:
+def lag(record: RunRecord) -> Figure:
     names = {"learn/lag": "mean", "learn/max_lag": "greatest"}
     bands = [it for name in names for it in curves.bands([record], name, "env_steps", names[name])]
     layout = _axes("Env steps", "Versions old")
@@ -39,7 +39,7 @@ def lag(record: Record) -> Figure:
     return Figure("Lag of the data that was learned from", _band_traces(bands), layout)
 
 
-def shares(record: Record) -> Figure:
+def shares(record: RunRecord) -> Figure:
     explanation = record.explanation
     threads = list(explanation["threads"].items())[:_MOST_THREADS]
     rows = {"wall clock": explanation["time_shares"], **dict(threads)}

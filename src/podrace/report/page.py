@@ -11,7 +11,7 @@ from podrace.core.errors import PodraceError
 from podrace.report import curves, figures, tables
 from podrace.report.curves import Group
 from podrace.report.figures import Figure
-from podrace.report.record import Record
+from podrace.report.record import RunRecord
 from podrace.report.tables import Table
 
 MARK = '<meta name="generator" content="podrace">'
@@ -26,7 +26,7 @@ class _Markup(str):
     __slots__ = ()
 
 
-def render(records: Sequence[Record], studies: Sequence[Mapping[str, Any]]) -> str:
+def render(records: Sequence[RunRecord], studies: Sequence[Mapping[str, Any]]) -> str:
     groups = curves.by_settings(records)
     title = groups[0].label if len(groups) == 1 else f"{len(records)} runs"
     own = resources.files(__package__)
@@ -73,7 +73,7 @@ def _verdict(group: Group, *, named: bool) -> _Markup:
     return _tag("section", *parts)
 
 
-def _alarms(records: Sequence[Record]) -> Iterator[_Markup]:
+def _alarms(records: Sequence[RunRecord]) -> Iterator[_Markup]:
     rows = [
         [record.path.resolve().name, alarm["kind"], alarm["message"]]
         for record in records
@@ -97,7 +97,7 @@ def _returns(groups: Sequence[Group]) -> Iterator[_Markup]:
         yield _tag("p", text + "its last value.", class_="aside")
 
 
-def _details(record: Record, *, is_open: bool) -> _Markup:
+def _details(record: RunRecord, *, is_open: bool) -> _Markup:
     explanation = record.explanation
     parts = [
         _tag("summary", f"Inside {record.path.resolve().name}"),

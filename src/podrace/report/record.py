@@ -7,7 +7,7 @@ from podrace.config import yaml_reader
 from podrace.core.errors import InputError
 from podrace.core.spans import Threads
 from podrace.diagnosis.explanation import explain
-from podrace.diagnosis.facts import Facts
+from podrace.diagnosis.facts import RunFacts
 from podrace.diagnosis.profile import Profile
 from podrace.runs import logs
 from podrace.runs.folder import CONFIG, SUMMARY, Run
@@ -19,7 +19,7 @@ _UNFINISHED = {
 }
 
 
-class Record:
+class RunRecord:
     def __init__(self, run: Run) -> None:
         self.path, self._run = run.path, run
         self._unknown: list[str] = []
@@ -68,7 +68,7 @@ class Record:
             return None
         metrics = {row.get("round"): row for row in self.metrics}
         try:
-            profile = Profile(Facts.from_json(self.summary["workload"]))
+            profile = Profile(RunFacts.from_json(self.summary["workload"]))
             first = profile.facts.first_round
             for row in self._rows(logs.SPANS):
                 if row["round"] >= first:

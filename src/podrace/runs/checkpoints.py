@@ -86,7 +86,7 @@ class Entry(NamedTuple):
     path: Path
 
 
-class Shelf:
+class CheckpointManager:
     """The checkpoints of one run."""
 
     def __init__(self, run: Path) -> None:

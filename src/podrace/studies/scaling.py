@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from podrace.api.display import PlainLines, Silent
 from podrace.config.layers import Layer, python_layer, setting_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.config.schema import Config
@@ -20,6 +19,7 @@ from podrace.runs.studies import SCALE
 from podrace.studies import grid, statistics
 from podrace.studies.goal import RETURN, Arrival, Goal, read_number
 from podrace.studies.trial import Trial, pack
+from podrace.training.display import PlainLines, Silent
 
 PathLike = str | os.PathLike[str]
 

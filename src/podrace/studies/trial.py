@@ -86,8 +86,8 @@ class Trial(contextlib.ExitStack):
 
 def train_as_told() -> None:
     collect_garbage_rarely()
-    from podrace.api.display import Silent
-    from podrace.api.training import start_run
+    from podrace.training.display import Silent
+    from podrace.training.launch import start_run
 
     def stop_when_input_closes() -> None:
         os.read(sys.stdin.fileno(), 1)

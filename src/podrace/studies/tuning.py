@@ -11,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from podrace.api.display import PlainLines, Silent
 from podrace.config.layers import Layer, python_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.config.values import Range
@@ -24,6 +23,7 @@ from podrace.studies import statistics
 from podrace.studies.goal import RETURN, Goal, read_number
 from podrace.studies.search import Attempt, Candidate, Changes, Runner, Search, as_layers
 from podrace.studies.space import Space
+from podrace.training.display import PlainLines, Silent
 
 PathLike = str | os.PathLike[str]
 Note = Callable[[str], None]

@@ -6,23 +6,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from podrace.algorithms.sac.replay import Replay, Windows
+from podrace.algorithms.replay import ReplayBuffer, Windows
 from podrace.algorithms.setup import LearnerSetup
-from podrace.algorithms.sharding import Learners
-from podrace.algorithms.signals import cloning, rewards
-from podrace.algorithms.signals.base import Steps, if_finite
 from podrace.config.signals import signals_of
 from podrace.core.spaces import Array, Arrays
 from podrace.core.transitions import Transitions
 from podrace.nets.compiled import Compiled
+from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.layers import from_arrays, to_arrays
 from podrace.nets.networks import Actor
+from podrace.rewards import cloning, signals
+from podrace.rewards.base import Steps, if_finite
 
-METRICS = (*rewards.METRICS, *cloning.METRICS)
+METRICS = (*signals.METRICS, *cloning.METRICS)
 
 
 class Learned(NamedTuple):
-    signals: rewards.States
+    signals: signals.States
     cloning_adam: Any
 
 
@@ -32,14 +32,16 @@ class Guide:
     The replay holds no signal's reward, as those change: they are computed when a step is drawn.
     """
 
-    def __init__(self, setup: LearnerSetup, learners: Learners, windows: int, length: int) -> None:
+    def __init__(
+        self, setup: LearnerSetup, learners: DeviceMesh, windows: int, length: int
+    ) -> None:
         """A minibatch is that many `windows` of that `length`."""
-        settings, alone = setup.settings, Learners(setup.devices[:1])
-        self.signals = rewards.Signals(setup.blueprint, signals_of(settings), setup.demos, alone)
+        settings, alone = setup.settings, DeviceMesh(setup.devices[:1])
+        self.signals = signals.Signals(setup.blueprint, signals_of(settings), setup.demos, alone)
         self._leaves = [leaf.name for leaf in setup.blueprint.spec.observation]
         self._windows, self._rows, self._everywhere = windows, windows * length, learners.everywhere
         self._rng = setup.streams.generator("signals", setup.blueprint.role)
-        self._returns = rewards.Returns(self.signals.names)
+        self._returns = signals.Returns(self.signals.names)
         self._judge, self._learn = Compiled(self.signals.rewards), Compiled(self._one_step)
         rounds = setup.env_steps // (setup.envs * setup.rollout_length)
         self._cloning = settings.cloning and cloning.Cloning(setup, learners, rounds)
@@ -52,7 +54,12 @@ class Guide:
         return self._rewards(self._steps(windows)).reshape(shape) if shape[2] else np.zeros(shape)
 
     def improve(
-        self, replay: Replay, steps: int, actor: Actor, scaling: Array | None, done: tuple[int, int]
+        self,
+        replay: ReplayBuffer,
+        steps: int,
+        actor: Actor,
+        scaling: Array | None,
+        done: tuple[int, int],
     ) -> tuple[Learned, Actor, dict[str, float]]:
         """Give each signal that many gradient steps, and then clone. Nothing here is changed."""
         (states, adam), names, losses = self.learned, self.signals.metric_names, []

@@ -11,11 +11,10 @@ import numpy as np
 
 from podrace.algorithms.common import divergence, progress
 from podrace.algorithms.effort import quick_is_better
+from podrace.algorithms.replay import ReplayBuffer, Windows
 from podrace.algorithms.sac import guide
-from podrace.algorithms.sac.replay import Replay, Windows
 from podrace.algorithms.sac.update import ADAM, Batch, State, Update
 from podrace.algorithms.setup import LearnerSetup
-from podrace.algorithms.sharding import Learners
 from podrace.config.algorithms import SACConfig
 from podrace.core import machine
 from podrace.core.errors import InputError, format_bytes
@@ -23,8 +22,9 @@ from podrace.core.learner import Clock, Column, LearnerState
 from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.transitions import Transitions
 from podrace.nets.compiled import Compiled
+from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.layers import from_arrays, to_arrays
-from podrace.nets.model import Q_CRITIC, Acting
+from podrace.nets.model import Q_CRITIC, ActorParams
 
 _CALL_STEPS, _CALL_BYTES = 64, 1 << 24
 """The most that one compiled call takes."""
@@ -56,7 +56,7 @@ class SAC:
         blueprint = self._blueprint = setup.blueprint
         settings, spec, network = self.settings, blueprint.spec, blueprint.network
         self._rng = setup.streams.generator("minibatches", blueprint.role)
-        self._learners = Learners(setup.devices)
+        self._learners = DeviceMesh(setup.devices)
         self._steps = self._transitions = 0
         self._owed = np.zeros(2)
         """Gradient steps: SAC's own, and the signals'."""
@@ -112,7 +112,7 @@ class SAC:
         return metrics
 
     def acting_state(self) -> Arrays:
-        return Acting(self._state.actor, self._moments).to_arrays()
+        return ActorParams(self._state.actor, self._moments).to_arrays()
 
     def save(self) -> LearnerState:
         state = self._state
@@ -125,7 +125,7 @@ class SAC:
 
     def restore(self, state: LearnerState) -> None:
         (weights, training), (actor, critic, _, log_temperature, *adams) = state, self._state
-        actor, self._moments = Acting(actor, self._moments).with_arrays(weights)
+        actor, self._moments = ActorParams(actor, self._moments).with_arrays(weights)
         # A new run keeps its new critic if the weights have none, or one of another shape.
         ours = to_arrays(critic, Q_CRITIC).items()
         if training or all(np.shape(weights.get(name, 0)) == it.shape for name, it in ours):
@@ -145,7 +145,7 @@ class SAC:
     def restore_replay(self, stored: dict[str, Column]) -> None:
         self._replay.fill(stored)
 
-    def _new_replay(self) -> Replay:
+    def _new_replay(self) -> ReplayBuffer:
         like, dims = self._blueprint.empty(1), self._blueprint.spec.action_dims
         rows = self.settings.replay_size
         # The plan has checked this already, unless the role appeared after the start.
@@ -155,7 +155,7 @@ class SAC:
                 f"The replay of role {self._blueprint.role!r} needs {format_bytes(needed)}, and "
                 f"{format_bytes(free)} is free. Lower its algorithm.replay_size."
             )
-        return Replay(rows, like, dims, self._length)
+        return ReplayBuffer(rows, like, dims, self._length)
 
     def _set_state(self, state: State) -> None:
         self._state = jax.device_put(state, self._learners.everywhere)

@@ -11,12 +11,12 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Bool, Float
 
 from podrace.algorithms.objective import Knobs
-from podrace.algorithms.sac.replay import Windows
-from podrace.algorithms.sharding import Learners
+from podrace.algorithms.replay import Windows
 from podrace.core.spaces import MASK, MEMORY
+from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.distributions import ActionDistribution, total
 from podrace.nets.networks import Actor
-from podrace.nets.observations import Features, Reader
+from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.q_critic import QCritic
 
 ADAM = optax.flatten(optax.scale_by_adam())
@@ -63,8 +63,8 @@ class _View(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
-    reader: Reader
-    learners: Learners
+    reader: ObsPreprocessor
+    learners: DeviceMesh
     passes: int
     """A device's windows go through the networks in this many parts."""
     actor_every: int

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from podrace.core.errors import ContractError
+from podrace.core.heartbeat import ENV, Heartbeat
 from podrace.core.spaces import MASK, Arrays, RoleSpec
 from podrace.core.steps import Actions, Deciding, Ended, Matches, Report, Step, Teams, take
 from podrace.envs import gym_spaces
-from podrace.envs.games.company import Company, Role
+from podrace.envs.games.agent_groups import AgentGroups, Role
 from podrace.envs.games.game import Game, Info, Name, News
+from podrace.envs.games.live_agents import GROUP_REWARD, Agent, LiveAgents
 from podrace.envs.games.naming import Naming
-from podrace.envs.games.table import GROUP_REWARD, Agent, Table
 from podrace.envs.gym_single import reward_number
-from podrace.envs.pulse import ENV, Pulse
-from podrace.envs.revival import Failures, Reviver
+from podrace.envs.restarter import EnvRestarter, Failures
 
 _MOST_EMPTY_GAMES = 100
 
@@ -79,16 +79,16 @@ class Games:
         naming: Naming,
         info_keys: Sequence[str],
         max_steps: int | None,
-        pulse: Pulse,
+        heartbeat: Heartbeat,
         first: int,
-        reviver: Reviver,
+        restarter: EnvRestarter,
     ) -> None:
         self.num_envs = len(games)
         self._games, self._naming, self._info_keys = games, naming, info_keys
         self._max_steps = max_steps or math.inf
-        self._cells, self._first, self._reviver = pulse.cells, first, reviver
-        self._tables: dict[int, Table] = {}
-        self._company: Company | None = None
+        self._cells, self._first, self._restarter = heartbeat.cells, first, restarter
+        self._tables: dict[int, LiveAgents] = {}
+        self._company: AgentGroups | None = None
         self._deciding: dict[str, _Rows] = {}
         self._ended: dict[str, _Rows] = {}
         self._matches: list[tuple[int, list[float], list[float]]] = []
@@ -114,7 +114,7 @@ class Games:
                 self._open(env, [seed])
             except (Exception, SystemExit) as error:
                 self._fail(env, error, failed)
-        self._reviver.seeded(seeds)
+        self._restarter.seeded(seeds)
         return self._mend(failed, {}, 0) if failed else self._report(0)
 
     def step(self, actions: Actions) -> Step:
@@ -140,7 +140,7 @@ class Games:
             except (Exception, SystemExit) as error:
                 self._fail(env, error, failed)
         step = self._report(self.num_envs)
-        if self._reviver.screen(step, failed) or unbegun:
+        if self._restarter.screen(step, failed) or unbegun:
             return self._mend(failed, unbegun, self.num_envs - len(failed))
         return step
 
@@ -155,8 +155,8 @@ class Games:
     def _open(self, env: int, seeds: Sequence[int]) -> None:
         game = self._games[env]
         news = game.reset(seeds[0])
-        self._company = self._company or Company(game, news, self._naming)
-        self._tables[env] = Table(game, self._company)
+        self._company = self._company or AgentGroups(game, news, self._naming)
+        self._tables[env] = LiveAgents(game, self._company)
         self._begin(env, news)
 
     def _begin_again(self, env: int, unbegun: Failures) -> None:
@@ -164,13 +164,13 @@ class Games:
         try:
             news = table.game.reset(None)
         except (Exception, SystemExit) as error:
-            unbegun[env] = self._reviver.excuse(error)
+            unbegun[env] = self._restarter.excuse(error)
         else:
             table.begin()
             self._begin(env, news)
 
     def _fail(self, env: int, error: BaseException, failed: Failures) -> None:
-        failed[env] = self._reviver.excuse(error)
+        failed[env] = self._restarter.excuse(error)
         self._forget(env)
 
     def _forget(self, env: int) -> None:
@@ -187,7 +187,7 @@ class Games:
                 self._forget(env)
             self._open(env, seeds)
 
-        restarts = self._reviver.revive(failed, unbegun, self._games, begin)
+        restarts = self._restarter.revive(failed, unbegun, self._games, begin)
         return self._report(env_steps)._replace(restarts=restarts)
 
     def _begin(self, env: int, news: News) -> None:

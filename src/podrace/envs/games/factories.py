@@ -7,13 +7,13 @@ from typing import Any
 
 from podrace.config.schema import EnvConfig
 from podrace.core.errors import InputError, import_extra, suggest
-from podrace.envs.factories import Factory, Request
-from podrace.envs.games import spiel
+from podrace.envs.factories import EnvFactory, EnvRequest
+from podrace.envs.games import openspiel
 
 PETTINGZOO = "pettingzoo:"
 
 
-class PettingZoo(Factory):
+class PettingZoo(EnvFactory):
     """An id from its registry, in the parallel form where there is one."""
 
     sized = False
@@ -38,7 +38,7 @@ class PettingZoo(Factory):
     def unknown_argument(self) -> str | None:
         """Its functions pass on whatever they are given."""
 
-    def make(self, request: Request) -> Any:
+    def make(self, request: EnvRequest) -> Any:
         zoo = _registry()
         kind = "parallel" if self._id in zoo.parallel_registry else "aec"
         try:
@@ -48,23 +48,23 @@ class PettingZoo(Factory):
             raise InputError(f"{self._id} needs another package: {reason}.") from None
 
 
-class OpenSpiel(Factory):
+class OpenSpiel(EnvFactory):
     sized = False
 
     def __init__(self, config: EnvConfig) -> None:
-        self.config, self._name = config, str(config.id).removeprefix(spiel.PREFIX)
+        self.config, self._name = config, str(config.id).removeprefix(openspiel.PREFIX)
 
     def unknown_argument(self) -> str | None:
         """Loading the game checks them."""
 
-    def make(self, request: Request) -> Any:
+    def make(self, request: EnvRequest) -> Any:
         if request.render_mode:
             raise InputError(f"{self.config.label} does not render.")
-        return spiel.load(self._name, self.config.kwargs)
+        return openspiel.load(self._name, self.config.kwargs)
 
 
-def find_game_factory(config: EnvConfig) -> Factory | None:
-    kinds = {PETTINGZOO: PettingZoo, spiel.PREFIX: OpenSpiel}
+def find_game_factory(config: EnvConfig) -> EnvFactory | None:
+    kinds = {PETTINGZOO: PettingZoo, openspiel.PREFIX: OpenSpiel}
     named = config.id if isinstance(config.id, str) else ""
     return next((kind(config) for prefix, kind in kinds.items() if named.startswith(prefix)), None)
 

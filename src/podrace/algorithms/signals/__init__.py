@@ -1,1 +1,0 @@
-"""Rewards beside the env's own, and cloning: parts that any learner can use."""

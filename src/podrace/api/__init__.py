@@ -1,1 +1,0 @@
-"""The public functions, which hand learners to the runtime and results to the run folder."""

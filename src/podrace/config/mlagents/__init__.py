@@ -1,1 +1,0 @@
-"""ML-Agents' trainer files, read as podrace's settings."""

@@ -1,1 +1,0 @@
-"""Co-simulation FMUs as envs, through FMPy. This is how a Simulink model gets here."""

@@ -1,1 +1,0 @@
-"""Unity players as envs, over the protocol of ML-Agents."""

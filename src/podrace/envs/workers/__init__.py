@@ -1,1 +1,0 @@
-"""Worker processes: starting them, talking to them, and leaving none behind."""

@@ -1,0 +1,1 @@
+"""Plays episodes with fixed weights, to score, record or watch a policy."""

@@ -1,1 +1,0 @@
-"""`podrace-learn`: the flags, the results folder and the tags of `mlagents-learn`."""

@@ -1,0 +1,129 @@
+"""Finds the devices that a layout names, and says why a card that is there goes unused."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from typing import Any, NamedTuple
+
+import jax
+
+from podrace.config.devices import DeviceLayout
+from podrace.core.environ import gpu_memory_on_demand
+from podrace.core.errors import InputError, install_hint
+from podrace.diagnosis.facts import DeviceUse
+from podrace.nets.compiled import configure_jax
+
+_failures: list[RuntimeError] = []
+
+_VIRTUAL = "Use --devices cpu, or for virtual ones set JAX_NUM_CPU_DEVICES before JAX starts."
+
+
+class Devices(NamedTuple):
+    actors: tuple[Any, ...]
+    learners: tuple[Any, ...]
+
+    @property
+    def actors_on_cpu(self) -> bool:
+        """Whether workers could run the inference instead, and get the same result."""
+        return [(device.platform, device.id) for device in self.actors] == [("cpu", 0)]
+
+    @property
+    def separate(self) -> bool:
+        """Whether they split accelerators, or virtual devices, between the two jobs."""
+        same_kind = self.actors[0].platform == self.learners[0].platform
+        return same_kind and not set(self.actors) & set(self.learners)
+
+    def use(self) -> DeviceUse:
+        available = start_jax()
+        return DeviceUse(
+            actors_on_cpu=self.actors[0].platform == "cpu",
+            learners_on_cpu=self.learners[0].platform == "cpu",
+            learners=len(self.learners),
+            shared=bool(set(self.actors) & set(self.learners)),
+            available=len(available),
+        )
+
+    def names(self) -> dict[str, list[str]]:
+        return {job: [*map(_name, devices)] for job, devices in self._asdict().items()}
+
+
+def _name(device: Any) -> str:
+    kind = "" if device.platform == "cpu" else f" ({device.device_kind})"
+    return f"{device.platform}:{device.id}{kind}"
+
+
+def start_jax() -> list[Any]:
+    """Return JAX's default devices. A GPU's memory is then taken as it is needed."""
+    configure_jax()
+    with gpu_memory_on_demand():
+        try:
+            return jax.local_devices()
+        except RuntimeError as error:
+            if os.environ.get("JAX_PLATFORMS"):
+                raise InputError(f"JAX cannot start what JAX_PLATFORMS asks for: {error}") from None
+            _failures.append(error)  # A busy card, say. `unused_card` will tell.
+            jax.config.update("jax_platforms", "cpu")
+            return jax.local_devices()
+
+
+def find_devices(text: str, *, heavy_inference: bool) -> Devices:
+    """`auto` learns on the first device. It acts there too only if that repays the transfers."""
+    available = start_jax()
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        cpu = available[0]
+    if text == "auto":
+        return Devices((available[0] if heavy_inference else cpu,), (available[0],))
+
+    def pick(indices: tuple[int, ...] | None) -> tuple[Any, ...]:
+        if indices is not None and max(indices) >= len(available):
+            listed = ", ".join(f"{i} is {_name(device)}" for i, device in enumerate(available))
+            advice = unused_card() or _VIRTUAL * (available[0] == cpu)
+            raise InputError(
+                f"layout.devices {text} needs device {max(indices)}, which does not exist. The "
+                f"devices are: {listed}. {advice}".strip()
+            )
+        return (cpu,) if indices is None else tuple(available[index] for index in indices)
+
+    return Devices(*map(pick, DeviceLayout.parse(text)))
+
+
+def unused_card() -> str | None:
+    """If there is an NVIDIA card and JAX has only the CPU, say why, and what to do."""
+    if start_jax()[0].platform != "cpu" or (card := _first_card()) is None:
+        return None
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or hidden:
+        variable = "CUDA_VISIBLE_DEVICES" if hidden else "JAX_PLATFORMS"
+        cause = f"{variable} hides it. Unset that variable to use it."
+    elif sys.platform == "win32":
+        cause = "JAX has no GPU build for Windows. Run podrace in WSL2, with its cuda extra."
+    elif not any(map(importlib.util.find_spec, ("jax_cuda12_plugin", "jax_cuda13_plugin"))):
+        cause = f"JAX's CUDA plugin is not installed. {install_hint('cuda')}"
+    else:
+        cause = f"CUDA did not start{_cuda_error()}. Update the driver, and unset LD_LIBRARY_PATH."
+    return f"The {card} is not in use: {cause}"
+
+
+def _first_card() -> str | None:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return None
+    query = [program, "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        names = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return names.strip().partition("\n")[0] or None
+
+
+def _cuda_error() -> str:
+    try:
+        jax.devices("cuda")
+    except RuntimeError as error:
+        first_line = str(_failures[0] if _failures else error).partition("\n")[0]
+        return f" ({first_line})"
+    return ""

@@ -1,0 +1,1 @@
+"""Intrinsic rewards and imitation, which any learner can use."""

@@ -1,0 +1,1 @@
+"""Collects experience: rollout workers, their env runners, and where they are placed."""

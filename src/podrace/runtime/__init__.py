@@ -1,1 +1,0 @@
-"""Actors, rounds and placements. The runtime moves data and knows no algorithm."""

@@ -1,0 +1,1 @@
+"""Unity: the ML-Agents protocol, its options and files, and models that Unity can load."""

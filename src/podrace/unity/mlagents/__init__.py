@@ -1,0 +1,1 @@
+"""`podrace-learn`: the trainer files, flags and results folder of `mlagents-learn`."""

@@ -1,0 +1,259 @@
+"""The settings of `mlagents-learn` 1.1.0, with its defaults."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny, model_validator
+
+from podrace.config.values import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    OneOrMore,
+    Positive,
+    Range,
+    Real,
+    Section,
+)
+from podrace.unity.options import Argument, EngineSettings, Limit, PlayerSettings
+
+Decay = Literal["linear", "constant"]
+Whole = Annotated[int, Range(whole=True)]
+
+
+class Lenient(Section):
+    """ML-Agents passes over an unknown key in these sections, so here it draws only a warning."""
+
+
+class Hyperparameters(Section):
+    batch_size: Count = 1024
+    buffer_size: Annotated[int, Range(2, whole=True)] = 10_240
+    learning_rate: NonNegative = 3e-4
+    learning_rate_schedule: Decay = "linear"
+
+
+class POCAHyperparameters(Hyperparameters):
+    beta: NonNegative = 0.005
+    epsilon: NonNegative = 0.2
+    lambd: Fraction = 0.95
+    num_epoch: Annotated[int, Range(1, 1000, whole=True)] = 3
+    beta_schedule: Decay = "linear"
+    epsilon_schedule: Decay = "linear"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_rate(cls, given: Any) -> Any:
+        rate = given.get("learning_rate_schedule") if isinstance(given, dict) else None
+        followers = dict.fromkeys(("beta_schedule", "epsilon_schedule"), rate)
+        return followers | given if rate == "constant" else given
+
+
+class PPOHyperparameters(POCAHyperparameters):
+    shared_critic: bool = False
+
+
+class SACHyperparameters(Hyperparameters):
+    batch_size: Count = 128
+    buffer_size: Annotated[int, Range(2, whole=True)] = 50_000
+    learning_rate_schedule: Decay = "constant"
+    buffer_init_steps: Natural = 0
+    tau: Fraction = 0.005
+    steps_per_update: Positive = 1.0
+    reward_signal_steps_per_update: Positive | None = None
+    init_entcoef: Positive = 1.0
+    save_replay_buffer: bool = False
+
+
+HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOHyperparameters,
+    "poca": POCAHyperparameters,
+    "sac": SACHyperparameters,
+}
+
+
+class Memory(Lenient):
+    sequence_length: Count = 64
+    memory_size: Annotated[int, Range(2, 32_768, whole=True)] = 128
+
+    @model_validator(mode="after")
+    def _even(self) -> "Memory":
+        if self.memory_size % 2:
+            raise ValueError("memory_size has to be even")
+        return self
+
+
+class Network(Lenient):
+    normalize: bool = False
+    hidden_units: Annotated[int, Range(1, 65_536, whole=True)] = 128
+    num_layers: Annotated[int, Range(0, 100, whole=True)] = 2
+    vis_encode_type: Literal["simple", "nature_cnn", "match3", "fully_connected", "resnet"] = (
+        "simple"
+    )
+    memory: Memory | None = None
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    deterministic: bool = False
+
+
+class Signal(Section):
+    gamma: Fraction = 0.99
+    strength: NonNegative = 1.0
+    network_settings: Network = Field(default_factory=Network)
+
+
+class Curiosity(Signal):
+    learning_rate: Positive = 3e-4
+    encoding_size: Count | None = None
+
+
+class RND(Curiosity):
+    learning_rate: Positive = 1e-4
+
+
+class GAIL(Curiosity):
+    use_actions: bool = False
+    use_vail: bool = False
+    demo_path: str
+
+
+class Signals(Section):
+    extrinsic: Signal | None = None
+    curiosity: Curiosity | None = None
+    rnd: RND | None = None
+    gail: GAIL | None = None
+
+
+class Cloning(Lenient):
+    demo_path: str
+    steps: Natural = 0
+    strength: NonNegative = 1.0
+    samples_per_update: Natural = 0
+    num_epoch: Count | None = None
+    batch_size: Count | None = None
+
+
+class SelfPlay(Lenient):
+    save_steps: Count = 20_000
+    team_change: Count | None = None
+    swap_steps: Count = 2000
+    window: Annotated[int, Range(1, 10_000, whole=True)] = 10
+    play_against_latest_model_ratio: Real = 0.5
+    initial_elo: Real = 1200.0
+
+
+class Trainer(Section):
+    trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
+    hyperparameters: SerializeAsAny[Hyperparameters]
+    checkpoint_interval: Count = 500_000
+    network_settings: Network = Field(default_factory=Network)
+    reward_signals: Signals = Field(default_factory=lambda: Signals(extrinsic=Signal()))
+    init_path: str | None = None
+    keep_checkpoints: Whole = 5
+    even_checkpoints: bool = False
+    max_steps: Count = 500_000
+    time_horizon: Count = 64
+    summary_freq: Count = 50_000
+    threaded: bool = False
+    self_play: SelfPlay | None = None
+    behavioral_cloning: Cloning | None = None
+
+    @property
+    def steps_between_checkpoints(self) -> int:
+        even = self.even_checkpoints and self.keep_checkpoints > 0
+        return max(1, self.max_steps // self.keep_checkpoints) if even else self.checkpoint_interval
+
+
+class _Seeded(Section):
+    seed: Limit = -1
+
+
+class Constant(_Seeded):
+    value: Real = 0.0
+
+
+class Uniform(_Seeded):
+    min_value: Real = 0.0
+    max_value: Real = 1.0
+
+
+class Gaussian(_Seeded):
+    mean: Real = 1.0
+    st_dev: NonNegative = 1.0
+
+
+class MultiRange(_Seeded):
+    intervals: tuple[tuple[Real, Real], ...] = ((0.0, 1.0),)
+
+
+SAMPLERS: dict[str, type[_Seeded]] = {
+    "constant": Constant,
+    "uniform": Uniform,
+    "gaussian": Gaussian,
+    "multirangeuniform": MultiRange,
+}
+
+
+class Sampler(Section):
+    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    sampler_parameters: Any
+
+
+class Criteria(Lenient):
+    behavior: str
+    measure: Literal["reward", "progress"] = "reward"
+    min_lesson_length: Annotated[int, Range(0, 1_000_000, whole=True)] = 0
+    signal_smoothing: bool = True
+    threshold: Real = 0.0
+    require_reset: bool = False
+
+    @model_validator(mode="after")
+    def _reachable(self) -> "Criteria":
+        if self.measure == "progress" and not 0 <= self.threshold <= 1:
+            raise ValueError("a threshold of progress is from 0 to 1")
+        return self
+
+
+class Lesson(Section):
+    value: Sampler
+    name: str
+    completion_criteria: Criteria | None = None
+
+
+class Parameter(Section):
+    curriculum: Annotated[tuple[Lesson, ...], Field(min_length=1)]
+
+
+class EnvSettings(PlayerSettings):
+    env_path: str | None = None
+    env_args: Annotated[tuple[Argument, ...], OneOrMore] = ()
+    num_envs: Count = 1
+    seed: Annotated[int, Range(-1, whole=True)] = -1
+
+
+class CheckpointSettings(Section):
+    run_id: str = "ppo"
+    initialize_from: str | None = None
+    load_model: bool = False
+    resume: bool = False
+    force: bool = False
+    train_model: bool = False
+    inference: bool = False
+    results_dir: str = "results"
+
+
+class TorchSettings(Lenient):
+    device: str | None = None
+
+
+class Options(Section):
+    default_settings: Trainer | None = None
+    behaviors: dict[str, Trainer] = Field(default_factory=dict)
+    env_settings: EnvSettings = Field(default_factory=EnvSettings)
+    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    environment_parameters: dict[str, Parameter] = Field(default_factory=dict)
+    checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
+    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    debug: bool = False
+
+    def trainer(self, behavior: str) -> Trainer:
+        listed = self.behaviors.get(behavior) or self.default_settings
+        return listed or Trainer(hyperparameters=PPOHyperparameters())

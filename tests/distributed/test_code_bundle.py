@@ -1,0 +1,64 @@
+"""The user's code and files on a machine that does not have them."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+from podrace.config.layers import python_layer
+from podrace.config.resolve import resolve
+from podrace.core.errors import InputError
+from podrace.distributed import code_bundle
+from podrace.distributed.code_bundle import CodeBundle
+from tests.support import finish, python
+
+ABROAD = """
+import pathlib, pickle
+from podrace.core.references import load_reference
+luggage, packed = pickle.loads(pathlib.Path("sent").read_bytes())
+reference, table, plain = luggage.unpack(pathlib.Path("spare").resolve()).loads(packed)
+print(load_reference(reference)(table), plain)
+"""
+
+
+def packed(**settings):
+    return CodeBundle.of(resolve([python_layer("test", settings)]).config)
+
+
+def test_references_paths_and_late_imports_hold_on_another_machine(tmp_path, monkeypatch):
+    files = {
+        "code/env.py": "def make(table):\n"
+        "    from parts.deep import word\n"
+        "    return word + table.read_text() + open('data/maps/é.txt').read()",
+        "code/parts/__init__.py": "",
+        "code/parts/deep.py": "word = 'a'",
+        "code/notes.txt": "not asked for",
+        "table.csv": "b",
+        "data/maps/é.txt": "c",
+    }
+    project = tmp_path / "project"
+    for name, text in files.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text, "utf-8")
+    monkeypatch.chdir(project)
+    env = {"id": f"{project / 'code/env.py'}:make", "kwargs": {"table": project / "table.csv"}}
+    sent = packed(env=env, layout={"ship": "data"})
+    labelled = sent.labels.dumps((env["id"], env["kwargs"]["table"], "code:text"))
+    monkeypatch.chdir(tmp_path)
+    Path("sent").write_bytes(pickle.dumps((sent, labelled)))
+    shutil.rmtree(project)
+
+    result = finish(python("-c", ABROAD))
+
+    assert result.stdout == "abc code:text\n", result.stderr
+    assert not [*Path("spare").rglob("notes.txt")]
+
+
+def test_a_missing_or_huge_file_is_refused_by_name(monkeypatch):
+    with pytest.raises(InputError, match=r"gone\.bin, which does not exist"):
+        packed(env="CartPole-v1", layout={"ship": "gone.bin"})
+    Path("big.bin").write_bytes(bytes(10**6))
+    monkeypatch.setattr(code_bundle, "MOST_BYTES", 10**6 - 1)
+    with pytest.raises(InputError, match=r"The largest file is .*big\.bin"):
+        packed(env="CartPole-v1", layout={"ship": "big.bin"})

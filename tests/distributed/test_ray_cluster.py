@@ -1,0 +1,308 @@
+"""Actors on real Ray nodes, all of them on this machine's loopback."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import podrace
+from examples.fmu.build import COMPILER, build
+from podrace.core.errors import InputError, OutOfRestarts, PodraceError
+from podrace.core.learner import PolicyVersion
+from podrace.distributed.code_bundle import Home, Labels
+from podrace.distributed.ray_cluster.actor_pool import RayActorPool
+from podrace.distributed.ray_cluster.local_node import LocalNode
+from podrace.distributed.ray_cluster.weight_store import WeightStore, assemble
+from podrace.rollout.weight_sync import WeightSync
+from tests.support import (
+    alive,
+    command_lines,
+    env_with,
+    finish,
+    python,
+    settings,
+    train,
+    wait_until,
+)
+from tests.support.clusters import config_file, kill_node, only_loopback
+from tests.support.fmus import INTEGRATOR
+
+ENV = """
+import os, time
+import gymnasium, numpy as np
+
+class Lottery(gymnasium.Env):
+    "Each step is an episode, whose return is a number that no other has."
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, prize, log, trap=""):
+        import lottery_rules
+        self.prize, self.trap = lottery_rules.read(prize), trap
+        open(os.path.join(log, str(os.getpid())), "w").write(__file__)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return 100 + self.np_random.normal(size=4), {}
+
+    def step(self, action):
+        if self.trap and os.path.exists(self.trap):
+            os.rename(self.trap, self.trap + ".sprung")
+            time.sleep(1000)
+        return np.zeros(4), self.prize * action + self.np_random.random(), True, False, {}
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _token():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", os.urandom(16).hex())
+        yield
+
+
+@pytest.fixture(scope="module")
+def head(_token):
+    with closing(LocalNode(1)) as node:
+        yield node
+
+
+@pytest.fixture
+def lottery(tmp_path):
+    (project := tmp_path / "my project").mkdir()
+    (tmp_path / "log").mkdir()
+    (project / "lottery.py").write_text(ENV)
+    (project / "lottery_rules.py").write_text("read = lambda path: float(open(path).read())")
+    (project / "prize.txt").write_text("10")
+    kwargs = {"prize": str(project / "prize.txt"), "log": str(tmp_path / "log")}
+    return {"id": f"{project / 'lottery.py'}:Lottery", "kwargs": kwargs}
+
+
+def living(pids):
+    found = []
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(pid))
+    return [*filter(alive, found)]
+
+
+def test_a_resume_on_the_cluster_gives_the_weights_of_one_here(head):
+    options = {"rollout": {"lag": 1}, "eval": {"every_steps": 512, "episodes": 1}}
+    shutil.copytree(train("CartPole-v1", "here", **options), "there")
+    stop, closed = {"steps": 1536}, []
+    layout = {"cluster": head.address, "workers": 1, "inference": "local"}
+
+    def look(progress):
+        if progress.metrics["round"] == 6:
+            closed.append(only_loopback([psutil.Process(), *head.processes()]))
+
+    here = podrace.resume("here", stop=stop, quiet=True)
+    there = podrace.resume("there", stop=stop, layout=layout, callback=look, quiet=True)
+
+    assert there.summary["weights_sha256"] == here.summary["weights_sha256"]
+    assert there.summary["evaluation"] == here.summary["evaluation"]
+    assert there.summary["layout"]["cluster"] == head.address
+    assert podrace.explain(there)["threads"]["worker 0"]["env"] > 0
+    assert closed == [True]
+    assert not any("dashboard.py" in it for it in command_lines(head.processes()))
+
+
+def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(head, lottery):
+    with closing(LocalNode(4, head.address)) as doomed:
+
+        def strike(progress):
+            if progress.metrics["round"] == 4:
+                shutil.rmtree("my project")  # The successor has only what the trainer sends.
+                workers = [int(it.name) for it in Path("log").iterdir()]  # Not yet the successor.
+                threading.Thread(target=kill_node, args=[doomed]).start()
+                wait_until(lambda: not living(workers))
+
+        run = train(
+            lottery,
+            layout={"cluster": head.address, "workers": 1, "inference": "local"},
+            network={"normalize_observations": False, "activation": "tanh"},
+            algorithm={"learning_rate": 0.003},
+            stop={"steps": 128 * 8},
+            callback=strike,
+        )
+
+    assert run.summary["restarts"] == 1
+    returns = [row["return"] for row in run.episodes]
+    assert len(set(returns)) == len(returns) == run.summary["transitions"] == 128 * 8
+    assert max(row["learn/behaviour_kl"] for row in run.metrics) < 1e-6
+    assert run.metrics[0]["learn/kl"] > 1e-4, "stale weights would have shown"
+    copies = [it for it in map(Path.read_text, Path("log").iterdir()) if "podrace-" in it]
+    assert len(copies) == 1
+    assert not Path(copies[0]).exists()
+
+
+def test_weights_are_stored_once_a_version_and_sent_only_to_those_who_lack_them():
+    store, first, second = [], {"w": np.ones(3)}, {"w": np.zeros(3)}
+    weight_store = WeightStore(
+        lambda data: store.append(data) or len(store) - 1, Labels(frozenset()), 0
+    )
+    lanes = [(WeightSync(), WeightSync()) for _ in range(3)]
+
+    def send(version, sender, receiver):
+        outline, *references = weight_store.parcel(sender.pack(version))
+        arrived = receiver.unpack(assemble(outline, [store[it] for it in references], Home()))
+        np.testing.assert_equal(arrived.weights, version.weights)
+        return references
+
+    assert [send(PolicyVersion(0, {"a": first, "b": second}), *it) for it in lanes] == [[0, 1]] * 3
+    newer = PolicyVersion(1, {"a": {"w": np.full(3, 2.0)}, "b": second})
+    assert [send(newer, *it) for it in lanes] == [[2]] * 3
+    assert send(newer, WeightSync(), WeightSync()) == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "complaint"),
+    [("closed", "no Ray cluster answers"), ("mute", "nothing came"), ("web", "not a Ray cluster")],
+)
+def test_a_cluster_that_does_not_answer_is_refused(kind, complaint):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        if kind != "closed":
+            held.listen()
+
+        def answer():
+            with held.accept()[0] as line:
+                line.recv(100)
+                line.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+        if kind == "web":
+            threading.Thread(target=answer).start()
+        layout = {"cluster": f"127.0.0.1:{held.getsockname()[1]}", "workers": 1}
+        with pytest.raises(InputError, match=complaint):
+            train("CartPole-v1", layout=layout | {"start_timeout_s": 0.2 if kind == "mute" else 60})
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("layout", "complaint"),
+    [
+        ({"cluster": "no port"}, "HOST:PORT"),
+        ({"cluster": "127.0.0.1:70000"}, "HOST:PORT"),
+        ({"cluster": True, "workers": 0}, "runs its envs in workers"),
+    ],
+)
+def test_bad_settings_are_refused(layout, complaint):
+    with pytest.raises(InputError, match=complaint):
+        train("CartPole-v1", layout=layout)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("inference", "workers"), [("local", 2), ("central", 3)])
+def test_many_roles_learn_the_same_on_a_cluster(head, inference, workers):
+    def weights(**layout):
+        options = {"algorithm": {"batch_size": 32, "minibatch_size": 16}, "layout": layout}
+        return train("tests.support.counting:Counting", **options).summary["weights_sha256"]
+
+    assert weights(cluster=head.address, workers=workers, inference=inference) == weights()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("inference", ["local", "central"])
+def test_a_hang_on_a_node_meets_the_deadline(head, lottery, inference):
+    lottery["kwargs"]["trap"] = str(trap := Path("trap").resolve())
+    run = train(
+        lottery,
+        layout={"cluster": head.address, "workers": 1, "inference": inference, "step_timeout_s": 5},
+        callback=lambda progress: progress.metrics["round"] == 1 and trap.touch(),
+    )
+    assert (run.summary["status"], run.summary["restarts"]) == ("finished", 1)
+    assert "Worker 0 hung for 5 s in step" in (run.path / "faults.log").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("inference", ["local", "central"])
+def test_the_round_that_spends_the_budget_has_its_restarts_logged(head, inference):
+    kwargs = {
+        "fault": "raise",
+        "victim": None,
+        "only_with": str(Path("run/summary.json").resolve()),
+    }
+    with pytest.raises(OutOfRestarts, match=r"(?s)max_restarts is 3.*planted$"):
+        train(
+            {"id": "tests.support.mortal:Mortal", "kwargs": kwargs},
+            run_dir="run",
+            layout={"cluster": head.address, "workers": 1, "inference": inference},
+            faults={"max_restarts": 3},
+            stop={"steps": 10**5},
+        )
+    assert podrace.Run("run").summary["restarts"] == 3
+    assert Path("run/faults.log").read_text().count("--- Restart") == 3
+
+
+def test_a_ray_whose_insides_have_changed_is_refused_in_a_line(tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(PodraceError, match=r"Install Ray 2\.61") as refusal:
+        LocalNode(1)
+    assert "Traceback" not in str(refusal.value)
+
+
+@pytest.mark.long
+def test_a_scripts_lambda_and_network_run_on_a_local_ray_that_ctrl_c_ends(tmp_path):
+    options = settings(layout={"cluster": True, "workers": 1}, stop={"steps": 10**9})
+    Path("script.py").write_text(f"""
+import equinox as eqx, gymnasium, podrace
+def torso(features, key):
+    return eqx.nn.Linear(4, 8, key=key)
+options = {options!r}
+options["network"]["custom"] = torso
+if __name__ == "__main__":
+    podrace.train(lambda: gymnasium.make("CartPole-v1"), run_dir="run", **options)
+""")
+    trainer, metrics = python("script.py", start_new_session=True), Path("run/metrics.jsonl")
+    try:
+        wait_until(
+            lambda: trainer.poll() is not None or (metrics.exists() and metrics.read_text()), 300
+        )
+        assert trainer.poll() is None, trainer.stderr.read()
+        started = psutil.Process(trainer.pid).children(recursive=True)
+        assert only_loopback(started)
+        os.killpg(trainer.pid, signal.SIGINT)
+    finally:
+        result = finish(trainer)
+    assert "Saved" in result.stdout
+    assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"
+    wait_until(lambda: not living(it.pid for it in started))
+
+
+@pytest.mark.long
+def test_ray_starts_the_other_learner_hosts(head, tmp_path):
+    layout = {"cluster": head.address, "learners": 2}
+    file = config_file(tmp_path / "config.yaml", env_with("Noise", generator="own"), layout=layout)
+
+    result = finish(python("-m", "podrace", "train", file, "--run-dir", "run"), 300)
+
+    assert result.returncode == 0, result.stderr
+    assert {row["env"] for row in podrace.Run("run").episodes} == set(range(8))
+
+
+@pytest.mark.long
+@pytest.mark.skipif(COMPILER is None, reason="there is no C compiler to build FMUs with")
+def test_an_fmu_and_its_reward_reach_a_node_that_has_neither(head, tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    (project / "rules.py").write_text("reward = lambda values: -abs(values['x'])")
+    kwargs = {"inputs": {"u": [-1, 1]}, "outputs": "x", "reward": f"{project}/rules.py:reward"}
+    model = build(project / "model.fmu", INTEGRATOR, 2, canBeInstantiatedOnlyOncePerProcess=False)
+    env, start = {"id": str(model), "kwargs": kwargs}, RayActorPool.start
+    here = train(env)
+
+    def start_without_the_files(*arguments):
+        shutil.rmtree(project)
+        return start(*arguments)
+
+    monkeypatch.setattr(RayActorPool, "start", start_without_the_files)
+    there = train(env, layout={"cluster": head.address, "workers": 1, "inference": "local"})
+
+    assert there.summary["weights_sha256"] == here.summary["weights_sha256"]

@@ -1,0 +1,193 @@
+import socket
+import sys
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import podrace
+from podrace.core.learner import PolicyVersion
+from podrace.core.lessons import Lesson, Sampler
+from podrace.core.seeding import RandomStreams
+from podrace.core.transitions import Episodes, Transitions
+from podrace.envs.probe import play_randomly
+from podrace.rollout.env_runner import EnvRunner
+from podrace.rollout.policy_cache import PolicyCache
+from podrace.rollout.role_settings import RoleSettings
+from podrace.unity.builds import find_executable
+from standin.games import camera, counting
+from tests.support import command_lines
+from tests.support.unity import build, journal, players, resolved
+
+
+def play(env, steps):
+    return [played.step for played in islice(play_randomly(env, RandomStreams(0)), steps + 1)]
+
+
+def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
+    player = build(game="counting", fault="crash", fault_at=45, fault_once="crashed")
+    config = resolved(player, network={"hidden": [16]}).config
+    with players(player, 2) as env:
+        policies = PolicyCache(RoleSettings(config, {}, {}), 0)
+        actor = EnvRunner(env, 0, [1, 2], policies, np.random.default_rng(0))
+        versions = [PolicyVersion(n, {}, lesson=Lesson({}, 5 * (n >= 5))) for n in range(8)]
+        rounds = [actor.collect(version, 13) for version in versions]
+
+    (restart,) = [restart for played in rounds for restart in played.restarts]
+    assert "was killed by signal SIGKILL" in restart.reason
+    assert len(journal("reset")) == 2 + 1 + 2
+    data = Transitions.concatenate([it.transitions["Counting"] for it in rounds]).mended()
+    obs, after = data.obs["[0]"], data.next_obs()["[0]"]
+    np.testing.assert_array_equal(after[:, :4], obs[:, :4])
+    np.testing.assert_array_equal(after[:, 4], obs[:, 4] + 1)
+    np.testing.assert_allclose(after[:, 5], data.action[:, 1].clip(-1, 1), atol=1e-6)
+    np.testing.assert_array_equal(after[:, 6], data.action[:, 0])
+    np.testing.assert_allclose(data.reward, counting.reward_of(after))
+    np.testing.assert_array_equal(data.terminated, after[:, 7] == 1)
+    np.testing.assert_array_equal(data.truncated, after[:, 7] == 2)
+    assert (data.action[:, 0] != (obs[:, 2] + obs[:, 4]) % counting.CHOICES).all()
+    assert len({tuple(row) for row in obs[:, :2].tolist()}) == 3
+    assert len(np.unique(obs[:, :5], axis=0)) == len(data) > 200
+    assert data.slot.max() < 6
+
+    # Each stretch begins an episode, so none is lost, and only whole episodes are counted.
+    assert not obs[np.roll(data.cut, 1), 4].any()
+    episodes = Episodes.merge([it.episodes["Counting"] for it in rounds if it.episodes])
+    stretches = np.split(data.reward, np.flatnonzero(data.cut)[:-1] + 1)
+    whole = [it.sum() for it, end in zip(stretches, after[data.cut, 7], strict=True) if end]
+    np.testing.assert_allclose(sorted(episodes.total_reward), sorted(whole))
+
+
+@pytest.mark.parametrize(
+    ("options", "channels"),
+    [
+        ({}, 3),
+        ({"package_version": "2.3.0"}, 3),
+        ({"grayscale": True, "stack": 2}, 2),
+        ({"channels": 5, "stack": 2}, 10),
+        ({"png": False}, 3),
+        ({"png": False, "package_version": "2.3.0"}, 3),
+        ({"png": False, "layout_trap": False}, 3),
+    ],
+)
+def test_an_image_arrives_with_its_channels_first(options, channels):
+    player = build(game="camera", reveal_state=True, **options)
+    with players(player, kwargs={"planar_floats": "layout_trap" in options}) as env:
+        obs = play(env, 1)[-1].reports["Camera"].deciding.obs
+        leaf = env.roles["Camera"].observation.leaves[0]
+    expected = [camera.true_image(state, channels) for (state,) in obs["[1]"]]
+    np.testing.assert_allclose(obs["[0]"] / leaf.high.max(), expected, atol=1e-6)
+    assert leaf.form == "image"
+
+
+def test_the_side_channels_carry_settings_and_parameters_out_and_statistics_back():
+    parameters = {
+        "mass": {"uniform": [0.5, 2], "seed": 7},
+        "scale": {"normal": [1, 0.25]},
+        "gaps": {"ranges": [[0, 1], [4, 6]]},
+        "wind": 3,
+    }
+    kwargs = {"time_scale": 7, "width": 300, "no_graphics": True, "num_areas": 2, "args": "a b"}
+    with players(build(stats_every=2), kwargs=kwargs, parameters=parameters) as env:
+        steps = play(env, 5)
+        env.configure({"wind": Sampler("constant", (4.0,))})
+        play(env, 1)
+
+    argv = journal("start")[0]["argv"]
+    assert (argv[:3], argv[-1]) == (["-nographics", "-batchmode", "--mlagents-port"], "a b")
+    engine = {key: value for said in journal("engine") for key, value in said.items()}
+    assert (engine["time_scale"], engine["width"], engine["capture_frame_rate"]) == (7, 300, 60)
+    mass, scale, gaps, *wind = journal("parameter")
+    assert (mass["seed"], mass["min_value"], mass["max_value"]) == (7, 0.5, 2)
+    assert (scale["mean"], scale["st_dev"], gaps["intervals"]) == (1, 0.25, [[0, 1], [4, 6]])
+    assert [said["value"] for said in wind] == [3, 4] and scale["seed"] != gaps["seed"]
+    assert journal("end")[0]["reason"] == "status 400"
+    assert len(steps[0].reports["3DBall"].deciding.env) == 24
+    assert any(not it.name.startswith("podrace/") for step in steps for it in step.statistics)
+
+
+@pytest.mark.parametrize(
+    ("options", "kwargs", "message"),
+    [
+        ({"fault": "silent"}, {"timeout_wait": 0.5}, "did not connect in 0.5 s"),
+        ({"communication_version": "2.0.0"}, {}, "speaks version '2.0.0'"),
+        ({"fault": "garbage"}, {}, "step 3 of env 0: Unity player 0 sent a message that is not"),
+        ({"fault": "oversized"}, {"max_message_mb": 1}, "a message of over 1 MB"),
+        ({"fault": "wrong_size"}, {}, "'3DBall', observation 0 does not hold the 8 numbers"),
+        ({"fault": "truncated_side_channel"}, {}, "a side channel's message is cut short"),
+        ({"fault": "corrupt_png", "game": "camera"}, {}, "observation 0 is not a PNG image"),
+        ({"fault": "exit"}, {}, "not restarted, as --restarts-rate-limit-n is 1"),
+        ({"fault": "quit"}, {"max_lifetime_restarts": 0}, "was stopped. It is not restarted"),
+    ],
+)
+def test_a_faulty_player_is_named_and_leaves_no_process(options, kwargs, message):
+    with (
+        pytest.raises(podrace.PodraceError, match=message),
+        players(build(fault_at=3, **options), kwargs=kwargs) as env,
+    ):
+        play(env, 12)
+    assert not [it for it in command_lines(psutil.Process().children()) if str(Path.cwd()) in it]
+
+
+@pytest.mark.long
+def test_a_player_that_hangs_is_replaced_on_another_seed():
+    with players(build(fault="hang", fault_once="hung"), kwargs={"timeout_wait": 8}) as env:
+        restarts = [restart for step in play(env, 15) for restart in step.restarts]
+    assert [restart.env for restart in restarts] == [0]
+    assert len({it["seed"] for it in journal("handshake")}) == 2
+
+
+def test_runs_side_by_side_or_straight_after_each_other_all_connect_on_loopback_only():
+    player = build()
+    with players(player, 2) as one, players(player) as other:
+        assert [step.env_steps for step in (play(one, 1)[1], play(other, 1)[1])] == [2, 1]
+        sockets = psutil.Process().net_connections("tcp")
+        port = journal("handshake")[0]["port"]
+        hosts = {it.laddr.ip for it in sockets if it.status == "LISTEN" and it.laddr.port == port}
+        assert hosts and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    with players(player, kwargs={"base_port": port}) as again:
+        play(again, 1)
+    assert journal("handshake")[-1]["port"] == port
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(podrace.InputError, match=f"Port {port} .* --base-port"):
+            players(build(), kwargs={"base_port": port})
+
+
+@pytest.mark.parametrize(
+    ("platform", "file", "names"),
+    [
+        ("linux", "My Game.x86_64", ["My Game", "My Game.x86_64", "My Game.exe"]),
+        ("win32", "Build/Game.exe", ["Build/Game", "Build"]),
+        ("darwin", "Game.app/Contents/MacOS/Unity Game", ["Game", "Game.app"]),
+    ],
+)
+def test_a_build_is_found_by_any_of_its_names(platform, file, names):
+    for path in map(Path, (file, "Build/UnityCrashHandler64.exe")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o755)
+    assert {find_executable(name, platform) for name in names} == {Path(file).absolute()}
+
+
+def test_a_missing_or_unusable_build_is_refused():
+    Path("Game.x86_64").write_text("not a program")
+    with pytest.raises(podrace.InputError, match=r"no Unity build .* 'Game\.x86_64'"):
+        find_executable("Gane.x86_64", sys.platform)
+    with pytest.raises(podrace.InputError, match="chmod"):
+        players("Game")
+    Path("Game.x86_64").chmod(0o755)
+    with pytest.raises(podrace.InputError, match="cannot be started"):
+        players("Game")
+
+
+def test_check_plays_a_build_and_holds_its_behaviors_against_the_file():
+    Path("trainer.yaml").write_text(f"behaviors: {{Ball: }}\nenv_settings: {{env_path: {build()}}}")
+    report = podrace.check("trainer.yaml", steps=100)
+    assert report.episodes and report.step_s and report.roles == ["3DBall"]
+    assert "The env has 3DBall, and the settings have Ball" in report.problems[0]
+    assert "is nan" in podrace.check(f"unity:{build(fault='nan')}", steps=50).problems[0]

@@ -1,0 +1,148 @@
+"""What Windows and macOS lack, or do differently, played out on this system."""
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import socket
+import subprocess
+import sys
+import threading
+from multiprocessing import reduction
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+
+from podrace.config.schema import LayoutConfig
+from podrace.core import bulk, child_processes
+from podrace.core.errors import WorkerLost
+from podrace.unity.builds import find_executable
+from podrace.workers import channel, server
+from podrace.workers.channel import Channel
+from podrace.workers.process import Worker, stop_workers
+from podrace.workers.reaper import Reaper
+from tests.support import wait_until
+
+
+@pytest.fixture
+def default_timeout():
+    socket.setdefaulttimeout(600)
+    yield
+    socket.setdefaulttimeout(None)
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
+def test_arrays_cross_a_channel_in_each_systems_way(platform, monkeypatch, default_timeout):
+    for module in (channel, bulk):
+        monkeypatch.setattr(module, "sys", SimpleNamespace(platform=platform))
+    if platform != "linux":
+        monkeypatch.delattr(os, "memfd_create")
+    monkeypatch.setattr(reduction, "ACKNOWLEDGE", platform == "darwin", raising=False)
+    here, there = map(Channel, multiprocessing.Pipe())
+    sizes = 10, 5000, 2_000_000, 6000
+
+    def echo():
+        with contextlib.closing(there):
+            for _ in sizes:
+                there.send(there.receive())
+
+    threading.Thread(target=echo, daemon=True).start()
+    for size in sizes:
+        here.send(bulk.move_together(np.split(np.arange(size), 2)))
+        assert os.get_blocking(here.connection.fileno())
+        assert np.array_equal(here.receive(), np.arange(size))
+
+
+def test_a_peer_that_dies_before_it_acknowledges_a_block_is_a_broken_pipe(monkeypatch):
+    def unanswered(line, descriptors):
+        raise RuntimeError("did not receive acknowledgement of fd")
+
+    monkeypatch.setattr(reduction, "sendfds", unanswered)
+    here, _there = multiprocessing.Pipe()
+    with pytest.raises(OSError, match="acknowledgement"):
+        Channel(here).send(np.zeros(5000))
+
+
+def test_pages_that_the_system_will_not_take_back_are_still_moved(monkeypatch):
+    monkeypatch.setattr(bulk.mmap, "MADV_DONTNEED", 12345)
+    frames = bulk.zeros((4, 1 << 20), np.uint8)
+    frames[:] = 7
+    assert (bulk.move_together([frames]) == 7).all()
+
+
+def test_a_worker_hears_more_links_than_windows_can_wait_for(monkeypatch):
+    wait = multiprocessing.connection.wait
+
+    def limited(connections, timeout=None):
+        assert len(connections) <= 63
+        return wait(connections, timeout)
+
+    monkeypatch.setattr(multiprocessing.connection, "wait", limited)
+    monkeypatch.setattr(server, "_MOST_AWAITED", 60)
+    ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(70)), strict=True)
+    for index in (69, 0, 60):
+        threading.Timer(0.01, ours[index].send, [index]).start()
+        assert [it.recv() for it in server._ready(list(theirs))] == [index]
+
+
+class Simulator:
+    """Starts a program outside its worker's process group, which is where Windows has them all."""
+
+    def __init__(self, heartbeat):
+        command = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
+        self.process = subprocess.Popen(command, start_new_session=True)
+
+    def pid(self):
+        return self.process.pid
+
+    def crash(self):
+        os._exit(3)
+
+    def close(self):
+        self.process.kill()
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_a_lost_workers_simulator_is_ended_at_once_and_no_other():
+    with contextlib.closing(Reaper()) as reaper:
+        workers = [Worker(name, 1, "wait_actions", LayoutConfig(), reaper) for name in "ab"]
+        try:
+            links = [worker.links[0] for worker in workers]
+            for link in links:
+                link.call(Simulator)
+            lost, other = (psutil.Process(link.call("pid")) for link in links)
+            with pytest.raises(WorkerLost, match="exited with status 3"):
+                links[0].call("crash")
+            wait_until(lambda: not is_running(lost))
+            assert is_running(other)
+        finally:
+            stop_workers(workers, [], 60)
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (2, "exited with status 2"),
+        (-11, "was killed by signal SIGSEGV"),
+        (3221225477, "crashed with an access violation (0xC0000005)"),
+        (3221226356, "crashed with an exception (0xC0000374)"),
+    ],
+)
+def test_an_exit_status_is_told_in_words(status, said):
+    assert child_processes.fate(status) == said
+
+
+def test_finders_litter_is_not_taken_for_a_unity_player():
+    inside = Path("Renamed.app/Contents/MacOS")
+    inside.mkdir(parents=True)
+    (inside / ".DS_Store").touch()
+    (inside / "Game").touch(0o755)
+    assert find_executable("Renamed.app", "darwin").name == "Game"
