@@ -14,7 +14,7 @@ from podrace.core.errors import InputError
 from podrace.distributed.process_group import SocketProcessGroup
 
 _NEVER_S = 10**7
-"""JAX answers a missed heartbeat by aborting the process. `SocketProcessGroup` tells in time to save."""
+"""JAX answers a missed heartbeat by aborting. The process group tells in time to save."""
 
 
 def refuse_if_started() -> None:
