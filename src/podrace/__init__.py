@@ -1,25 +1,31 @@
 """podrace trains reinforcement-learning agents to a score, fast, and says where the time went.
 
-The names here, and those in podrace.extend, are the public API. Each loads on first use, so
+The names here, and those in podrace.extend, are the public API. The classes load on first use, so
 importing podrace does not import JAX.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from podrace.api import (
+    check,
+    evaluate,
+    explain,
+    export_onnx,
+    load,
+    resume,
+    scale,
+    train,
+    tune,
+    write_report,
+)
+
 if TYPE_CHECKING:
     from podrace.core.errors import EnvError, InputError, NonFiniteError, PodraceError
     from podrace.envs.check import CheckReport
-    from podrace.evaluation.evaluate import evaluate, load
     from podrace.evaluation.results import Evaluation
-    from podrace.export.files import export_onnx
     from podrace.nets.policy import Policy
-    from podrace.planning.env_check import check
-    from podrace.report.explain import explain, write_report
     from podrace.runs.folder import Run
-    from podrace.studies.scaling import scale
-    from podrace.studies.tuning import tune
-    from podrace.training.launch import resume, train
     from podrace.training.progress import Progress
 
 __all__ = [
@@ -44,29 +50,24 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = {
-    "api.assessment": ("Evaluation",),
-    "api.checking": ("check",),
-    "api.explaining": ("explain", "write_report"),
-    "api.exporting": ("export_onnx",),
-    "api.progress": ("Progress",),
-    "api.training": ("resume", "train"),
-    "api.using": ("evaluate", "load"),
-    "core.errors": ("EnvError", "InputError", "NonFiniteError", "PodraceError"),
-    "envs.check": ("CheckReport",),
-    "nets.policy": ("Policy",),
-    "runs.folder": ("Run",),
-    "studies.scaling": ("scale",),
-    "studies.tuning": ("tune",),
+_MODULE_OF_CLASS = {
+    "CheckReport": "podrace.envs.check",
+    "EnvError": "podrace.core.errors",
+    "Evaluation": "podrace.evaluation.results",
+    "InputError": "podrace.core.errors",
+    "NonFiniteError": "podrace.core.errors",
+    "PodraceError": "podrace.core.errors",
+    "Policy": "podrace.nets.policy",
+    "Progress": "podrace.training.progress",
+    "Run": "podrace.runs.folder",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("podrace")
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"podrace.{module}"), name)
+    if name in _MODULE_OF_CLASS:
+        return getattr(importlib.import_module(_MODULE_OF_CLASS[name]), name)
     raise AttributeError(f"module 'podrace' has no attribute {name!r}")
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from podrace.config.layers import Layer, python_layer
+from podrace.config.layers import Layer
 from podrace.config.resolve import resolve
 from podrace.config.stored import stored_network
 from podrace.core.errors import InputError
@@ -36,52 +36,14 @@ from podrace.workers.in_process import InProcess
 PathLike = str | os.PathLike[str]
 
 
-def load(
-    path: PathLike,
-    *,
-    checkpoint: str | int = "latest",
-    role: str | None = None,
-    network: Any = None,
-) -> Policy:
-    """Return the policy in a run folder or a checkpoint file. The env is not needed.
-
-    `checkpoint` is "latest", "best" or a step. `role` is needed where there are several. Loading
-    imports no code that a file names, so a run's `network.custom` must either be imported already
-    or be given as `network`: the class, or a reference such as "nets.py:MyNet".
-    """
+def load_policy(path: PathLike, *, checkpoint: str | int, role: str | None, network: Any) -> Policy:
+    """Build the policy of one role from a checkpoint. The arguments are those of `podrace.load`."""
     saved, _ = open_checkpoint(path, checkpoint)
     role = saved.role(role)
     spec, state, settings = saved.roles[role]
     config = stored_network(settings, network)
     start_jax()
     return Policy(ModelSpec(role, spec, config, 0), state.weights)
-
-
-def evaluate(
-    path: PathLike,
-    *,
-    episodes: int | None = None,
-    checkpoint: str | int = "latest",
-    stochastic: bool | None = None,
-    against: Any = None,
-    env: Any = None,
-    render: bool = False,
-    video: PathLike | None = None,
-    record: PathLike | None = None,
-    **settings: Any,
-) -> Evaluation:
-    """Play episodes with a run's policy, in this process. Defaults come from its `eval` settings.
-
-    `env` replaces the stored env. `render` opens the env's window; `video` names an .mp4 or .gif
-    to write. `against` is an opponent to play from each seat, or a list of them: "random", a
-    function, or a run, checkpoint or snapshot. `settings` override the run's config, as in `train`.
-    `record` names a file for what the policy saw and did, from which another run can learn.
-    """
-    given = {"episodes": episodes, "stochastic": stochastic, "against": against}
-    shorthand = {"eval": {name: value for name, value in given.items() if value is not None}}
-    shorthand |= {} if env is None else {"env": env}
-    changes = [python_layer("evaluate()", settings), python_layer("evaluate()", shorthand)]
-    return evaluate_run(path, changes, checkpoint, render, video, record)
 
 
 def evaluate_run(

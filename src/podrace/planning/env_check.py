@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
-from podrace.config.layers import Layer, python_layer, target_layer
+from podrace.config.layers import Layer
 from podrace.config.resolve import resolve
 from podrace.core.errors import EnvError, InputError, import_extra
 from podrace.envs.check import CheckReport, check_env
@@ -14,14 +13,6 @@ from podrace.planning.role_checks import check_roles
 from podrace.workers.containment import contained
 from podrace.workers.in_process import InProcess
 from podrace.workers.subprocess_call import run_in_subprocess
-
-
-def check(target: Any, *, steps: int = 2000, **settings: Any) -> CheckReport:
-    """Play up to `steps` random steps, and report the env's problems and its speed.
-
-    It runs in a worker, so that a crash is a finding, unless `layout={"workers": 0}`.
-    """
-    return check_layers([target_layer(target), python_layer("check()", settings)], steps)
 
 
 def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:

@@ -74,6 +74,11 @@ class PlainLines:
                 self.note(f"  {' | '.join(line)}")
 
 
+def plain_display(*, quiet: bool) -> Display:
+    """Return the display of the Python API."""
+    return Silent() if quiet else PlainLines()
+
+
 def silence_stdout() -> None:
     """Whoever read the output has gone, which is no reason to lose the run."""
     with contextlib.suppress(OSError, ValueError):

@@ -6,9 +6,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
-from podrace.config.layers import Layer, python_layer, target_layer
+from podrace.config.layers import Layer
 from podrace.config.resolve import ResolvedConfig, resolve
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
@@ -22,7 +21,7 @@ from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.files import write_atomically
 from podrace.runs.folder import Run
 from podrace.runs.stored import check_fit, network_layer, open_checkpoint, stored_layers
-from podrace.training.display import Display, PlainLines, Silent
+from podrace.training.display import Display
 from podrace.training.follower import follow_if_launched
 from podrace.training.hooks import RunHook
 from podrace.training.progress import Callback
@@ -32,42 +31,6 @@ from podrace.workers.containment import contained
 
 PathLike = str | os.PathLike[str]
 Callbacks = Callback | Sequence[Callback] | None
-
-
-def train(
-    target: Any,
-    *,
-    run_dir: PathLike | None = None,
-    init_from: PathLike | None = None,
-    callback: Callbacks = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> Run:
-    """Train an agent, and return its run.
-
-    `target` is a YAML file, an env's name, or a function that makes an env. `settings` are the
-    config's top-level keys, such as `seed=0` or `stop={"steps": 100_000}`. `init_from` is a run or
-    a checkpoint file whose weights to start from. `callback` gets a `Progress` after each round.
-    On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
-    """
-    layers = [target_layer(target), python_layer("train()", settings)]
-    return start_run(layers, run_dir, init_from, callback, _display(quiet))
-
-
-def resume(
-    path: PathLike,
-    *,
-    env: Any = None,
-    callback: Callbacks = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> Run:
-    """Continue a run from its latest checkpoint. `stop["steps"]` is a total, not an increment.
-
-    `env` replaces the stored env, which a run needs if no file can name its own, as with a lambda.
-    """
-    changes = python_layer("resume()", settings | ({} if env is None else {"env": env}))
-    return resume_run(path, [changes], callback, _display(quiet))
 
 
 def start_run(
@@ -137,10 +100,6 @@ def resume_run(
         CheckpointManager(run.path).set_aside_after(file)
         display.note(f"Resuming from {file}.")
         return launch.run(plan, run.path, checkpoint, init_from=None)
-
-
-def _display(quiet: bool) -> Display:
-    return Silent() if quiet else PlainLines()
 
 
 class _Launch(ExitStack):
