@@ -39,6 +39,7 @@ class OnPolicy(ABC):
     A checkpoint omits the transitions that are waiting for the next batch.
     """
 
+    _AVERAGES_OVER_HOSTS: ClassVar[bool] = True
     HAS_CRITIC: ClassVar[bool] = True
     STEP_METRICS: ClassVar[tuple[str, ...]] = (
         "policy_loss",

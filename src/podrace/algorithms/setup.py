@@ -3,22 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from podrace.config.algorithms import AlgorithmConfig
+from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig, traits_of
 from podrace.core.demonstrations import Demonstrations
 from podrace.core.references import load_reference
 from podrace.core.seeding import RandomStreams
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ModelSpec
-
-_BUILT_IN = {
-    "ppo": "podrace.algorithms.ppo:PPO",
-    "mappo": "podrace.algorithms.teams:MAPPO",
-    "poca": "podrace.algorithms.teams:POCA",
-    "impala": "podrace.algorithms.impala:Impala",
-    "a2c": "podrace.algorithms.a2c:A2C",
-    "pg": "podrace.algorithms.pg:PolicyGradient",
-    "sac": "podrace.algorithms.sac.learner:SAC",
-}
 
 
 class LearnerSetup(NamedTuple):
@@ -42,9 +32,23 @@ class LearnerSetup(NamedTuple):
 
 
 def learner_class(settings: AlgorithmConfig) -> Any:
-    """Return the class that makes a `Learner` from a `LearnerSetup`.
+    """Return the class that makes a `Learner` from a `LearnerSetup`. A user's may be any class."""
+    built_in = ALGORITHMS.get(settings.name)
+    return load_reference(built_in.learner if built_in else settings.name)
 
-    It may have `Settings`, a subclass of `AlgorithmConfig`, and a class method `metric_names`,
-    which lists what `learn` reports so that stop and save rules may use it.
+
+def learner_metric_names(settings: AlgorithmConfig) -> Sequence[str]:
+    """Return the metrics that stop and save rules may use. A user's learner need not list any."""
+    list_names = getattr(learner_class(settings), "metric_names", None)
+    return list_names() if list_names else ()
+
+
+def works_across_hosts(settings: AlgorithmConfig) -> bool:
+    """Return whether the algorithm can learn on several hosts.
+
+    The settings alone cannot tell. A user's plain learner may reuse PPO's settings, and yet not
+    average its gradients over the hosts.
     """
-    return load_reference(_BUILT_IN.get(settings.name, settings.name))
+    if not traits_of(settings).multi_host:
+        return False
+    return getattr(learner_class(settings), "_AVERAGES_OVER_HOSTS", False)

@@ -1,8 +1,12 @@
-"""The settings of each algorithm."""
+"""The settings and the traits of each algorithm, and the registry of the built-in ones.
 
-from typing import Annotated, Any, ClassVar, Literal
+To add an algorithm, write its settings class here, declare its traits, and list it in `ALGORITHMS`.
+"""
 
-from podrace.config.signals import Guided
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from podrace.config.signals import AuxiliaryConfig
+from podrace.config.traits import TeamMode, Traits
 from podrace.config.values import (
     Count,
     Fraction,
@@ -16,7 +20,19 @@ from podrace.config.values import (
     Section,
 )
 
-_Team = Literal["observed", "pooled"] | None
+_TRAITS_BY_NAME = (
+    "actor_every",
+    "batch_size",
+    "clip_baseline",
+    "epochs",
+    "horizon",
+    "max_teammates",
+    "minibatch_size",
+    "per_dimension",
+    "reward_scale",
+    "updates_per_transition",
+)
+"""A user's own settings declare each of these traits by having a setting of that name."""
 
 
 class AlgorithmConfig(Section):
@@ -26,7 +42,7 @@ class AlgorithmConfig(Section):
     """Defaults for the `rollout` section that suit this algorithm."""
     NETWORK: ClassVar[dict[str, Any]] = {}
     """And for the `network` section."""
-    TEAM: ClassVar[_Team] = None
+    TEAM: ClassVar[TeamMode] = None
     """Whether its learner is told of teammates. See `podrace.core.teammates`."""
 
     name: str
@@ -34,6 +50,10 @@ class AlgorithmConfig(Section):
     `file.py:Class`."""
     max_transitions: Count | None = None
     """A role stops learning after this many of its own, and its schedules run over them."""
+
+    def _traits(self) -> Traits:
+        """Declare the traits. The name is private so that it cannot clash with a user's setting."""
+        return Traits(team=self.TEAM)
 
 
 class _BuiltIn(AlgorithmConfig):
@@ -46,10 +66,18 @@ class _BuiltIn(AlgorithmConfig):
     reward_scale: NonNegative = 1.0
     """Multiplies the env's reward for learning. 0 switches it off."""
 
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(reward_scale=self.reward_scale)
 
-class _WithCritic(Guided, _BuiltIn):
+
+class _WithCritic(AuxiliaryConfig, _BuiltIn):
     critic_learning_rate: Scheduled | None = None
     """By default the actor's."""
+
+    def _traits(self) -> Traits:
+        signals = {"curiosity": self.curiosity, "rnd": self.rnd, "gail": self.gail}
+        active = {name: signal for name, signal in signals.items() if signal}
+        return super()._traits()._replace(signals=active, cloning=self.cloning)
 
 
 class _Gradient(_BuiltIn):
@@ -67,6 +95,9 @@ class _Gradient(_BuiltIn):
     magnet_rate: Fraction = 0.01
     """How far that copy moves at each update."""
 
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(batch_size=self.batch_size)
+
 
 class _ActorCritic(_WithCritic, _Gradient):
     gae_lambda: Fraction = 0.95
@@ -78,6 +109,14 @@ class _ActorCritic(_WithCritic, _Gradient):
     horizon: Count | None = None
     """Returns look this many steps ahead, across rounds. By default they look to the round's
     end."""
+
+    def _traits(self) -> Traits:
+        traits = super()._traits()
+        return traits._replace(
+            critic="team_value" if self.TEAM else "state_value",
+            multi_host=True,
+            horizon=self.horizon,
+        )
 
 
 class PPOConfig(_ActorCritic):
@@ -93,22 +132,34 @@ class PPOConfig(_ActorCritic):
     per_dimension: bool = False
     """Clip each action dimension's ratio, and average continuous entropies, as ML-Agents does."""
 
+    def _traits(self) -> Traits:
+        traits = super()._traits()
+        return traits._replace(
+            epochs=self.epochs, minibatch_size=self.minibatch_size, per_dimension=self.per_dimension
+        )
+
 
 class MAPPOConfig(PPOConfig):
-    TEAM: ClassVar[_Team] = "observed"
+    TEAM: ClassVar[TeamMode] = "observed"
 
     name: str = "mappo"
     max_teammates: Natural | None = None
     """The critic's room for teammates of each role. By default as many as the env lists or begins
     with."""
 
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(max_teammates=self.max_teammates)
+
 
 class POCAConfig(MAPPOConfig):
-    TEAM: ClassVar[_Team] = "pooled"
+    TEAM: ClassVar[TeamMode] = "pooled"
 
     name: str = "poca"
     clip_baseline: bool = False
     """Clip the baseline's change by `clip_range` too."""
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(clip_baseline=self.clip_baseline)
 
 
 class A2CConfig(_ActorCritic):
@@ -132,6 +183,9 @@ class ImpalaConfig(_ActorCritic):
 class PGConfig(_Gradient):
     name: str = "pg"
     learning_rate: Scheduled = Schedule(start=3e-3)
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(critic="none")
 
 
 class SACConfig(_WithCritic):
@@ -165,13 +219,46 @@ class SACConfig(_WithCritic):
     discrete_entropy: Fraction = 0.2
     """Each discrete dimension's, as a share of the most that its legal choices allow."""
 
+    def _traits(self) -> Traits:
+        traits = super()._traits()
+        return traits._replace(
+            critic="action_value",
+            replays=True,
+            replay_rows=self.replay_size,
+            minibatch_size=self.minibatch_size,
+            updates_per_transition=self.updates_per_transition,
+            signal_updates_per_transition=self.signal_updates_per_transition,
+            actor_every=self.actor_every,
+            network_copies=2,
+        )
 
-BUILT_IN: dict[str, type[AlgorithmConfig]] = {
-    "ppo": PPOConfig,
-    "mappo": MAPPOConfig,
-    "poca": POCAConfig,
-    "impala": ImpalaConfig,
-    "a2c": A2CConfig,
-    "pg": PGConfig,
-    "sac": SACConfig,
+
+class Algorithm(NamedTuple):
+    """An entry of the registry."""
+
+    settings: type[AlgorithmConfig]
+    learner: str
+    """The learner's class as `module:Class`. It is text because importing it loads JAX."""
+
+
+ALGORITHMS = {
+    "ppo": Algorithm(PPOConfig, "podrace.algorithms.ppo:PPO"),
+    "mappo": Algorithm(MAPPOConfig, "podrace.algorithms.teams:MAPPO"),
+    "poca": Algorithm(POCAConfig, "podrace.algorithms.teams:POCA"),
+    "impala": Algorithm(ImpalaConfig, "podrace.algorithms.impala:Impala"),
+    "a2c": Algorithm(A2CConfig, "podrace.algorithms.a2c:A2C"),
+    "pg": Algorithm(PGConfig, "podrace.algorithms.pg:PolicyGradient"),
+    "sac": Algorithm(SACConfig, "podrace.algorithms.sac.learner:SAC"),
 }
+BUILT_IN = {name: algorithm.settings for name, algorithm in ALGORITHMS.items()}  # SHIM
+
+
+def traits_of(settings: AlgorithmConfig) -> Traits:
+    """Return the traits of the algorithm that has these settings."""
+    traits = settings._traits()
+    if settings.name in ALGORITHMS and type(settings) is ALGORITHMS[settings.name].settings:
+        return traits
+    # This is a user's learner, which may store any critic and may have added any setting.
+    named = {name: getattr(settings, name, None) for name in _TRAITS_BY_NAME}
+    declared: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    return traits._replace(critic="unknown", replays=hasattr(settings, "replay_size"), **declared)

@@ -83,7 +83,7 @@ class CloningConfig(Section):
     """Caps a pass."""
 
 
-class Guided(Section):
+class AuxiliaryConfig(Section):
     """Mixed into the settings of an algorithm that takes reward signals and cloning."""
 
     curiosity: CuriosityConfig | None = None
@@ -96,9 +96,9 @@ class Guided(Section):
     """Also train the policy to copy the demonstrations. A path alone is its `demos`."""
 
 
-def anchor_guidance(algorithm: dict[str, Any], folder: Path) -> None:
+def expand_auxiliary_settings(algorithm: dict[str, Any], folder: Path) -> None:
     """Spell out `on`, `off` and a bare path, and anchor demonstrations to `folder`."""
-    for name in algorithm.keys() & Guided.model_fields.keys():
+    for name in algorithm.keys() & AuxiliaryConfig.model_fields.keys():
         given = algorithm[name]
         if isinstance(switch := untyped(given), bool) or (
             isinstance(given, str) and given == "off"
@@ -113,11 +113,14 @@ def anchor_guidance(algorithm: dict[str, Any], folder: Path) -> None:
         algorithm[name] = given
 
 
-def signals_of(algorithm: Section) -> dict[str, SignalConfig]:
+def signals_of(algorithm: Section) -> dict[str, SignalConfig]:  # SHIM
     """Return the reward signals that are on, beside the env's own."""
     return {name: it for name in SIGNALS if (it := getattr(algorithm, name, None))}
 
 
-def demo_paths(algorithm: Section) -> dict[str, str]:
+def demo_paths(algorithm: Section) -> dict[str, str]:  # SHIM
     """Return the demonstrations that each section names."""
     return {name: it.demos for name in IMITATORS if (it := getattr(algorithm, name, None))}
+
+
+anchor_guidance = expand_auxiliary_settings  # SHIM

@@ -1,0 +1,78 @@
+"""What the rest of podrace may know about an algorithm without knowing which one it is."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from podrace.config.signals import CloningConfig, GAILConfig, SignalConfig
+
+CriticKind = Literal["none", "state_value", "team_value", "action_value", "unknown"]
+TeamMode = Literal["observed", "pooled"] | None
+
+
+class Traits(NamedTuple):
+    """The facts that an algorithm's settings declare. Read them with `traits_of(settings)`."""
+
+    critic: CriticKind = "unknown"
+    """The kind of critic in its checkpoints. It is unknown for a user's own learner."""
+    team: TeamMode = None
+    """Whether the learner is told about teammates. See `podrace.core.teammates`."""
+    max_teammates: int | None = None
+    multi_host: bool = False
+    """Whether the settings allow several learner hosts. See also `works_across_hosts`."""
+    reward_scale: float = 1.0
+
+    batch_size: int | None = None
+    """Transitions in one update. None means one round's."""
+    minibatch_size: int | None = None
+    """Transitions in one gradient step. None means the whole batch."""
+    epochs: int = 1
+    horizon: int | None = None
+    """How many steps a return looks ahead. None means to the end of the round."""
+    per_dimension: bool = False
+    """Whether each action dimension has a probability ratio of its own."""
+    clip_baseline: bool = False
+
+    replays: bool = False
+    """Whether it learns from a replay buffer."""
+    replay_rows: int = 0
+    """The observations for which podrace's own replay buffer needs memory."""
+    updates_per_transition: float = 0.0
+    """Gradient steps for each new transition. It is 0 without a replay buffer."""
+    signal_updates_per_transition: float | None = None
+    """The same for the reward signals' networks, if it differs."""
+    actor_every: int = 1
+    """The actor learns in one gradient step out of this many."""
+    network_copies: int = 1
+    """How many times the actor's and critic's weights are held, as for target networks."""
+
+    signals: Mapping[str, SignalConfig] = {}
+    """The reward signals that are on, by name. The env's own reward is not among them."""
+    cloning: CloningConfig | None = None
+
+    @property
+    def passes_per_transition(self) -> float:
+        """The arithmetic of learning from one transition, in forward passes of actor and critic."""
+        if not self.replay_rows:
+            return 1 + 3 * self.epochs
+        rows = self.updates_per_transition * (self.minibatch_size or 1)
+        return rows * replayed_passes(self.actor_every)
+
+    @property
+    def demo_paths(self) -> dict[str, str]:
+        """The path of the demonstrations, for each section that names some."""
+        paths = {
+            name: signal.demos
+            for name, signal in self.signals.items()
+            if isinstance(signal, GAILConfig)
+        }
+        if self.cloning:
+            paths["cloning"] = self.cloning.demos
+        return paths
+
+
+def replayed_passes(actor_every: int) -> float:
+    """Return the arithmetic on one replayed row, in forward passes of the actor and one critic.
+
+    The count is SAC's, and serves as the estimate for other replay learners.
+    """
+    return (9 + 7 / actor_every) / 2
