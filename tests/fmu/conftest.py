@@ -8,7 +8,7 @@ from examples.fmu.build import COMPILER, build
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.heartbeat import Heartbeat
-from podrace.envs.factories import EnvRequest
+from podrace.envs.factories.base import EnvRequest
 from podrace.envs.source import EnvSource
 from tests.support.fmus import INTEGRATOR, altered
 
@@ -47,7 +47,7 @@ def maker(scratch):
         source = EnvSource.find(resolve(layers))
 
         def make():
-            made = source.factory.make(EnvRequest(1, None, 0, Heartbeat(), False))
+            made = source.factory.make(EnvRequest(1, 0, Heartbeat()))
             return stack.enter_context(closing(made))
 
         make.source, make.said = source, " ".join(text for _, text in source.factory.warnings)

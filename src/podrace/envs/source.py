@@ -1,6 +1,7 @@
-"""Turns the `env` setting into something that can make those envs in any process."""
+"""Turns the `env` setting into an object that can make those envs in any process."""
 
 import contextlib
+import functools
 import inspect
 import pickle
 import uuid
@@ -11,88 +12,83 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
+from podrace.config import targets
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.yaml_writer import find_not_stored
-from podrace.core.errors import InputError, import_extra
+from podrace.core.errors import InputError
 from podrace.core.heartbeat import Heartbeat, Phase
 from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.seeding import seed_global_generators
 from podrace.core.steps import Env, configure
-from podrace.envs import factories
+from podrace.envs.assembly import EnvAssembler
 from podrace.envs.claims import claim
-from podrace.envs.concatenated import ConcatenatedEnvs
 from podrace.envs.curriculum import samplers_at
-from podrace.envs.factories import EnvFactory, EnvRequest, is_jax_env, is_single
-from podrace.envs.games.adapter import Games
-from podrace.envs.games.factories import find_game_factory
+from podrace.envs.env_types import as_game, is_jax_env, is_single_env
+from podrace.envs.factories.base import EnvFactory, EnvRequest
+from podrace.envs.factories.gym import explain_missing_extras
+from podrace.envs.factories.wrappers import apply_wrapper, find_wrapper_problem
 from podrace.envs.games.game import Game
 from podrace.envs.games.naming import Naming
 from podrace.envs.games.openspiel import is_spiel
-from podrace.envs.guard import GuardedEnv, guarded
-from podrace.envs.gym_single import SingleEnvs
-from podrace.envs.gym_vector import VectorEnvs
+from podrace.envs.guard import guarded
 from podrace.envs.parameters import EnvParameters
-from podrace.envs.restarter import EnvRestarter, RestartingBatch
-from podrace.fmu.options import is_fmu
-from podrace.unity.factory import Unity
 
 
 @dataclass(frozen=True)
 class EnvSource:
-    """An *instance* is what one call of the factory returns: one env, or a batch."""
+    """A factory, with everything else that is needed to open a run's envs.
+
+    An *instance* is what one call of the factory returns: one env, or a batch of envs.
+    """
 
     factory: EnvFactory
     info_keys: Sequence[str] = ()
     naming: Naming = field(default_factory=Naming)
     render_mode: str | None = None
     outermost: Callable[[Any], Any] | None = None
-    """Is shown each instance after the user's own wrappers, and may wrap it."""
+    """A wrapper for each instance, which is applied after the user's own wrappers."""
     samplers: Samplers = field(default_factory=dict)
     spare: bool = False
-    run: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Tells this run's envs from those of another in the same process."""
+    """Whether the envs are for evaluation, and run beside the training envs."""
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Distinguishes this run's envs from those of another run in the same process."""
 
     @classmethod
     def find(
         cls, resolved: ResolvedConfig, lessons: Mapping[str, Any] | None = None
     ) -> "EnvSource":
-        """Check that the env, its wrappers and their arguments exist, without making one.
+        """Return the config's source, after checking the env, its wrappers and their arguments.
 
-        `lessons` are a checkpoint's, whose parameters the envs are to begin with.
+        No env is made. `lessons` come from a checkpoint, and set the envs' first parameters.
         """
-        config = resolved.config.env
-        if setting := find_not_stored(config.model_dump(), "env"):
-            raise InputError(_ask_again(setting))
-        factory: EnvFactory | None
-        if is_fmu(config.id):
-            factory = import_extra("podrace.fmu.factory", "fmu").Fmu(resolved)
-        else:
-            factory = Unity(resolved) if config.is_unity else find_game_factory(config)
-        factory = factory or factories.find_factory(config)
-        if problem := factory.unknown_argument():
+        config = resolved.config
+        if setting := find_not_stored(config.env.model_dump(), "env"):
+            raise InputError(_describe_unstored_setting(setting))
+        factory: EnvFactory = targets.kind_of(config.env.id).factory.load()(resolved)
+        if problem := factory.find_argument_problem():
             raise resolved.error("env.kwargs", problem)
-        for wrapper in config.wrappers:
-            if problem := factories.unknown_argument(factories.find_wrapper(wrapper), wrapper):
+        for wrapper in config.env.wrappers:
+            if problem := find_wrapper_problem(wrapper):
                 raise resolved.error("env.wrappers", problem)
-        whole, samplers = resolved.config, samplers_at(resolved.config, lessons)
-        return cls(factory, whole.metrics.info_keys, Naming.of(whole), samplers=samplers)
+        samplers = samplers_at(config, lessons)
+        return cls(factory, config.metrics.info_keys, Naming.of(config), samplers=samplers)
 
     @property
     def sized(self) -> bool:
+        """Whether one instance holds as many envs as are requested."""
         return self.factory.sized
 
     def pack(self, dumps: Callable[[Any], bytes] = cloudpickle.dumps) -> bytes:
-        """Serialise for a worker, with any envs that the user's own code registered."""
+        """Serialise this for a worker, with any envs that the user's own code registered."""
         if self.factory.in_process_only:
             raise InputError(f"There can be no workers: {self.factory.in_process_only}.")
-        registered = []
-        for spec in gymnasium.registry.values() if type(self.factory) is EnvFactory else ():
-            if not str(spec.entry_point).startswith("gymnasium."):
-                with contextlib.suppress(Exception):
-                    registered.append(dumps(factories.portable(spec)))
+        packed_specs = []
+        for spec in self.factory.gym_specs():
+            with contextlib.suppress(Exception):  # Most of them are not needed.
+                packed_specs.append(dumps(spec))
         try:
-            return dumps((self, registered))
+            return dumps((self, packed_specs))
         except Exception as error:
             raise InputError(
                 f"The function that makes the env cannot be sent to a worker ({error}). Create "
@@ -101,10 +97,10 @@ class EnvSource:
 
     @staticmethod
     def unpack(packed: bytes, loads: Callable[[bytes], Any] = pickle.loads) -> "EnvSource":
-        source, registered = loads(packed)
-        for item in registered:
+        source, packed_specs = loads(packed)
+        for packed_spec in packed_specs:
             with contextlib.suppress(Exception):
-                spec = loads(item)
+                spec = loads(packed_spec)
                 gymnasium.registry.setdefault(spec.id, spec)
         return source
 
@@ -115,104 +111,125 @@ class EnvSource:
         global_seed: int,
         budget: RestartBudget | None = None,
     ) -> Env:
-        """Make enough instances to hold `envs`. With a `budget`, one that raises is made anew."""
+        """Make enough instances to hold `envs`. With a `budget`, one that fails is replaced."""
         seed_global_generators(global_seed)
-        parts: list[Any] = []
-        first, env_parameters = envs.start, EnvParameters(self.samplers)
-        try:
-            while first < envs.stop:
-                heartbeat.enter(Phase.CONSTRUCTION, first, len(envs) if self.sized else 1)
-                parts.append(
-                    guarded(heartbeat, self._make, heartbeat, first, len(envs), env_parameters)
-                )
-                alone = is_single(parts[-1]) or isinstance(parts[-1], Game)
-                first += 1 if alone else parts[-1].num_envs
-        except BaseException:
-            for part in parts:
-                with contextlib.suppress(Exception):
-                    part.close()
-            raise
-        if self.sized and first != envs.stop:
-            raise InputError(f"Asked for num_envs={len(envs)}, the env made {first - envs.start}.")
+        env_parameters = EnvParameters(self.samplers)
+        make_instance = functools.partial(self._make_instance, heartbeat, env_parameters, len(envs))
+        instances = self._make_instances(make_instance, heartbeat, envs)
         if budget is None or self.factory.outside:  # Such an adapter restarts its own programs.
             budget = RestartBudget(RestartLimit())
-
-        def make(first: int) -> Any:
-            return self._adapt(self._make(heartbeat, first, len(envs), env_parameters))
-
-        place = heartbeat, envs.start, EnvRestarter(make, budget, heartbeat, envs.start, 1)
-        if isinstance(parts[0], Game):
-            limit = self.factory.config.max_episode_steps
-            games = Games(parts, self.naming, self.info_keys, limit, *place)
-            return GuardedEnv(games, heartbeat, envs.start, 1, env_parameters)
-        if is_single(parts[0]):
-            return GuardedEnv(
-                SingleEnvs(parts, self.info_keys, *place), heartbeat, envs.start, 1, env_parameters
-            )
-        batches = []
-        for i, batch in enumerate(map(self._adapt, parts)):
-            own = heartbeat, envs.start + i * batch.num_envs, batch.num_envs
-            if budget.allowance.restarts:
-                batch = RestartingBatch(batch, EnvRestarter(make, budget, *own))
-            batches.append(GuardedEnv(batch, *own))
-        return batches[0] if len(batches) == 1 else ConcatenatedEnvs(batches)
+        assembler = EnvAssembler(
+            first_env=envs.start,
+            heartbeat=heartbeat,
+            budget=budget,
+            make_instance=make_instance,
+            env_parameters=env_parameters,
+            info_keys=self.info_keys,
+            naming=self.naming,
+            max_episode_steps=self.factory.config.max_episode_steps,
+        )
+        return assembler.assemble(instances)
 
     def open_compiled(self, heartbeat: Heartbeat, envs: range) -> Any:
-        """Return the `JaxEnvs` of a source that the probe found to make them."""
+        """Return the `JaxEnvs` itself. The probe must have found that the env is written in JAX."""
         heartbeat.enter(Phase.CONSTRUCTION, envs.start, len(envs))
-        return guarded(heartbeat, self._make, heartbeat, envs.start, len(envs), EnvParameters({}))
+        no_parameters = EnvParameters({})
+        return guarded(
+            heartbeat, self._make_instance, heartbeat, no_parameters, len(envs), envs.start
+        )
 
-    def _adapt(self, batch: Any) -> Env:
-        is_vector = isinstance(batch, gymnasium.vector.VectorEnv)
-        return VectorEnvs(batch, self.info_keys) if is_vector else batch
+    def _make_instances(
+        self, make_instance: Callable[[int], Any], heartbeat: Heartbeat, envs: range
+    ) -> list[Any]:
+        """Return instances that together hold `envs`. If one fails, close the others."""
+        instances = []
+        next_env = envs.start
+        try:
+            while next_env < envs.stop:
+                heartbeat.enter(Phase.CONSTRUCTION, next_env, len(envs) if self.sized else 1)
+                instance = guarded(heartbeat, make_instance, next_env)
+                instances.append(instance)
+                next_env += 1 if _is_one_env(instance) else instance.num_envs
+        except BaseException:
+            for instance in instances:
+                with contextlib.suppress(Exception):
+                    instance.close()
+            raise
+        if self.sized and next_env != envs.stop:
+            raise InputError(
+                f"Asked for num_envs={len(envs)}, the env made {next_env - envs.start}."
+            )
+        return instances
 
-    def _make(
-        self, heartbeat: Heartbeat, first: int, count: int, env_parameters: EnvParameters
+    def _make_instance(
+        self, heartbeat: Heartbeat, env_parameters: EnvParameters, num_envs: int, first_env: int
     ) -> Any:
         config = self.factory.config
-        with factories.missing_extras_named():
-            env = self.factory.make(
-                EnvRequest(count, self.render_mode, first, heartbeat, self.spare)
-            )
-            for wrapper in config.wrappers if env is not None else ():
-                env = factories.wrap(env, wrapper)
+        request = EnvRequest(
+            num_envs=num_envs,
+            first_env=first_env,
+            heartbeat=heartbeat,
+            render_mode=self.render_mode,
+            for_evaluation=self.spare,
+        )
+        with explain_missing_extras():
+            env = self.factory.make(request)
+            if env is not None:
+                for wrapper in config.wrappers:
+                    env = apply_wrapper(env, wrapper)
         if inspect.isfunction(env):
             raise InputError(
                 f"{config.label} returned a function. Have it call that, and return the env."
             )
-        if not (is_jax_env(env) or is_spiel(env)):  # Those hold no state.
-            claim(env, self.run, (first, self.spare), config.label)
-        env = factories.find_game(env) or env
+        if not (is_jax_env(env) or is_spiel(env)):  # Those hold no state, so they can be shared.
+            claim(env, self.run_id, (first_env, self.spare), config.label)
+        env = self._as_supported_type(env, num_envs)
+        env = self._attach_parameters(env, env_parameters)
+        return self.outermost(env) if self.outermost else env
+
+    def _as_supported_type(self, env: Any, num_envs: int) -> Any:
+        """Return a Gymnasium env or vector env, a `Game` or an `Env`."""
+        config = self.factory.config
+        env = as_game(env) or env
         if is_jax_env(env):
             from podrace.envs.jax_envs.adapter import JaxEnvs
 
-            env = JaxEnvs(env, count, self.info_keys, config.max_episode_steps)
+            env = JaxEnvs(env, num_envs, self.info_keys, config.max_episode_steps)
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | Game | Env):
             raise InputError(
                 f"{config.label} returned {env!r}. It must return a gymnasium.Env, a vector env, "
                 "a PettingZoo env, an OpenSpiel game, an env of dicts by agent, an env in gymnax's "
                 "convention or a podrace.extend.envs.Env."
             )
-        if is_single(env) or isinstance(env, Game):
-            env = env_parameters.attach(env)
-        elif self.samplers and not hasattr(env, "configure"):
+        return env
+
+    def _attach_parameters(self, env: Any, env_parameters: EnvParameters) -> Any:
+        if _is_one_env(env):
+            return env_parameters.attach(env)
+        if self.samplers and not hasattr(env, "configure"):
             env.close()
             raise InputError(
-                f"parameters are set before each episode, and {config.label} resets its own. Use "
-                "a single Gymnasium or PettingZoo env."
+                f"parameters are set before each episode, and {self.factory.config.label} resets "
+                "its own. Use a single Gymnasium or PettingZoo env."
             )
-        elif isinstance(env, Env):
+        if isinstance(env, Env):
             configure(env, self.samplers)
-        return self.outermost(env) if self.outermost else env
+        return env
 
 
-def _ask_again(setting: str) -> str:
-    key, argument = "env", "make_env"
+def _is_one_env(instance: Any) -> bool:
+    return is_single_env(instance) or isinstance(instance, Game)
+
+
+def _describe_unstored_setting(setting: str) -> str:
+    """Say how to give a setting again that could not be saved with the run."""
     if setting.startswith("env.wrappers"):
         key, argument = "env.wrappers", '{"wrappers": [...]}'
     elif setting.startswith("env.kwargs"):
         name = setting.split(".")[2]
         key, argument = f"env.kwargs.{name}", f'{{"kwargs": {{"{name}": ...}}}}'
+    else:
+        key, argument = "env", "make_env"
     return (
         f"This run's {setting} was something that no file can name, such as a lambda, an array or "
         f"a notebook's class. Give it again: env={argument} in Python, or --set {key}=..., where "

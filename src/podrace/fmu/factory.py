@@ -7,7 +7,7 @@ from typing import Any
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.validation import validate
 from podrace.core.errors import InputError
-from podrace.envs.factories import EnvFactory, EnvRequest
+from podrace.envs.factories.base import EnvFactory, EnvRequest
 from podrace.fmu.adapter import FmuEnv
 from podrace.fmu.archive import Archive
 from podrace.fmu.description import Description, describe
@@ -33,9 +33,7 @@ def read_fmu(resolved: ResolvedConfig) -> tuple[FmuOptions, Archive, Description
     return options, archive, describe(archive)
 
 
-class Fmu(EnvFactory):
-    sized = False
-
+class FmuFactory(EnvFactory):
     def __init__(self, resolved: ResolvedConfig) -> None:
         self.config = resolved.config.env
         self._options, self._archive, description = read_fmu(resolved)
@@ -48,9 +46,6 @@ class Fmu(EnvFactory):
         for it in description.variables.values():
             if (it.type, it.causality) == ("Clock", "input"):
                 self.warnings.append(("fmu_clock", f"{it.name!r} {_IDLE_CLOCK}"))
-
-    def unknown_argument(self) -> str | None:
-        """They have been checked."""
 
     def make(self, request: EnvRequest) -> Any:
         if request.render_mode:

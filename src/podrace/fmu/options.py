@@ -1,58 +1,43 @@
-"""The `env.kwargs` of an FMU, and how a target names one."""
+"""The `env.kwargs` of an FMU."""
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from podrace.config import targets
 from podrace.config.values import Count, OneOrMore, Positive, Range, Real, Section
-from podrace.core.references import anchor_reference, reference_to
 
-FMU = "fmu:"
-"""Before a path. One that ends in .fmu needs none."""
+FMU = targets.FMU.prefix  # SHIM
 
 Reset = Literal["reset", "instance", "process"]
 Failure = Literal["restart", "end"]
 
 
-def is_fmu(name: Any) -> bool:
-    return isinstance(name, str) and (name.startswith(FMU) or name.lower().endswith(".fmu"))
+is_fmu = targets.FMU.matches  # SHIM
 
 
-def anchor_fmu(env: dict[str, Any], folder: Path) -> None:
-    """Make the FMU's path absolute, and those of the functions among its arguments."""
-    name = os.fspath(env["id"]) if isinstance(env.get("id"), os.PathLike) else env.get("id")
-    if is_fmu(name):
-        path = Path(str(name).removeprefix(FMU)).expanduser()
-        here = not os.path.lexists(folder / path) and os.path.lexists(path)
-        whole = str(((Path.cwd() if here else folder) / path).absolute())
-        env["id"] = whole if is_fmu(whole) else FMU + whole
-    if (is_fmu(name) or name is None) and isinstance(env.get("kwargs"), Mapping):
-        kwargs = env["kwargs"] = dict(env["kwargs"])
-        for key in kwargs.keys() & {"reward", "terminated"}:
-            if isinstance(kwargs[key], str):
-                kwargs[key] = anchor_reference(kwargs[key], folder)
-            elif callable(kwargs[key]) and name is not None:
-                kwargs[key] = reference_to(kwargs[key]) or kwargs[key]
+def anchor_fmu(env: dict[str, Any], folder: Path) -> None:  # SHIM
+    if env.get("id") is None or is_fmu(str(env["id"])):
+        targets.anchor_env(env, folder)
 
 
-def _number(value: Any) -> Any:
+def _bool_to_int(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
 class InputConfig(Section):
-    """Neither is set where the FMU's own declaration is to be used."""
+    """The range of one input. If neither field is set, the FMU's own declaration is used."""
 
     bounds: tuple[Real, Real] | None = None
     """`[low, high]` of a continuous input. The pair alone is short for it."""
-    values: tuple[Annotated[Real, BeforeValidator(_number)], ...] | None = None
+    values: tuple[Annotated[Real, BeforeValidator(_bool_to_int)], ...] | None = None
     """The choices of a discrete one."""
 
     @model_validator(mode="before")
     @classmethod
-    def _bare(cls, value: Any) -> Any:
+    def _from_short_form(cls, value: Any) -> Any:
         if isinstance(value, list | tuple) and len(value) == 2:
             return {"bounds": value}
         if value is not None and not isinstance(value, Mapping):
@@ -60,7 +45,7 @@ class InputConfig(Section):
         return value or {}
 
     @model_validator(mode="after")
-    def _leaves_a_choice(self) -> "InputConfig":
+    def _check_choices(self) -> "InputConfig":
         if self.bounds and self.values is not None:
             raise ValueError("give bounds or values, not both")
         if self.bounds and self.bounds[0] >= self.bounds[1]:
@@ -70,13 +55,15 @@ class InputConfig(Section):
         return self
 
 
-def _by_name(value: Any) -> Any:
+def _names_to_mapping(value: Any) -> Any:
     names = [value] if isinstance(value, str) else value
-    listed = isinstance(names, list | tuple) and all(isinstance(it, str) for it in names)
-    return dict.fromkeys(names) if listed else value
+    is_list_of_names = isinstance(names, list | tuple) and all(
+        isinstance(name, str) for name in names
+    )
+    return dict.fromkeys(names) if is_list_of_names else value
 
 
-def _reward(value: Any) -> Any:
+def _validate_reward(value: Any) -> Any:
     if isinstance(value, Mapping) and value:
         return {str(name): Range().convert(weight) for name, weight in value.items()}
     if isinstance(value, str) or callable(value):
@@ -84,7 +71,7 @@ def _reward(value: Any) -> Any:
     raise ValueError("must be an output, outputs with their weights, or file.py:function")
 
 
-def _ending(value: Any) -> Any:
+def _validate_terminated(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
     if value is None or value is False:
@@ -96,15 +83,17 @@ Function = Callable[[dict[str, Any]], Any]
 
 
 class FmuOptions(Section):
-    inputs: Annotated[dict[str, InputConfig] | None, BeforeValidator(_by_name)] = None
+    inputs: Annotated[dict[str, InputConfig] | None, BeforeValidator(_names_to_mapping)] = None
     """What the agent sets, by name; by default every input. A name alone takes the FMU's own
     range."""
     outputs: Annotated[tuple[str, ...], OneOrMore] = ()
     """What the agent observes, in this order. Any numeric variable will do. By default every output
     but the reward and the ending."""
-    reward: Annotated[str | dict[str, float] | Function | None, BeforeValidator(_reward)] = None
+    reward: Annotated[
+        str | dict[str, float] | Function | None, BeforeValidator(_validate_reward)
+    ] = None
     """A variable, `{variable: weight, ...}` or `file.py:function`."""
-    terminated: Annotated[str | Function | None, BeforeValidator(_ending)] = None
+    terminated: Annotated[str | Function | None, BeforeValidator(_validate_terminated)] = None
     """A variable that ends the episode when it is not 0, or `file.py:function`."""
     control_period: Positive | None = None
     """Seconds between actions, which is the agent's `SampleTime`. A multiple of the solver's step,
@@ -114,7 +103,7 @@ class FmuOptions(Section):
     stop_time: Real | None = None
     """Cuts the episode off, so its value is bootstrapped. By default the FMU's, unless
     `env.max_episode_steps` is set."""
-    start: Annotated[dict[str, Any], BeforeValidator(lambda it: it or {})] = Field(
+    start: Annotated[dict[str, Any], BeforeValidator(lambda start: start or {})] = Field(
         default_factory=dict
     )
     """Fixed values of parameters, start values and inputs that the agent does not set."""

@@ -9,6 +9,7 @@ from typing import Any
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.values import Plain, untyped
 from podrace.core.errors import InputError
+from podrace.envs.check import CheckReport
 from podrace.fmu.description import Description, Variable
 from podrace.fmu.factory import read_fmu
 from podrace.fmu.options import FMU, is_fmu
@@ -17,6 +18,14 @@ _MOST_STEPS, _USUAL_STEPS, _USUAL_PERIOD = 1000, 200, 0.01
 _MOST_LOCALS = 50
 _ORDER = "input", "output", "parameter"
 _GUESS = "  # A guess."
+
+
+def survey_report(resolved: ResolvedConfig) -> CheckReport | None:
+    """Return what `podrace check` shows for an FMU that has no settings yet, or else None."""
+    if resolved.config.env.kwargs.keys() - {"max_unpacked_mb"}:
+        return None
+    variables, text = survey(resolved)
+    return CheckReport(variables=variables, starting_config=text)
 
 
 def survey(resolved: ResolvedConfig) -> tuple[list[dict[str, Any]], str]:

@@ -1,15 +1,18 @@
 """What limits a run with Unity players, and what to change, in Unity's own terms."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
+from podrace.config.schema import Config
+from podrace.config.targets import UNITY
 from podrace.core.steps import PLAYERS_CPU
-from podrace.diagnosis.facts import UnityFacts
 from podrace.diagnosis.measured import Measured
+from podrace.diagnosis.simulators import SimulatorAdvisor, Suggestion
+from podrace.unity.options import UnityOptions
 
 _ROUND_TRIP_S = 0.4e-3
-"""A message's way to a player and back, during which neither side is seen to work."""
+"""The time that a message takes to a player and back, in which neither side is seen to work."""
 _FASTEST_TIME_SCALE = 100
 _TRAINER_KEYS = {
     "network.hidden": "network_settings.hidden_units",
@@ -18,72 +21,158 @@ _TRAINER_KEYS = {
 }
 
 
-class Waiting(NamedTuple):
-    """As shares of the wall clock."""
+class UnityFacts(NamedTuple):
+    """What the advice needs to know about the config. The fields are stored with the run."""
+
+    editor: bool
+    time_scale: float
+    num_areas: int
+    from_ml_agents: bool
+    """Whether the settings came from an ML-Agents file. The advice then uses that file's terms."""
+    behaviors: list[str]
+    """The behaviors that the file lists. Any other has its `default_settings`."""
+
+
+class WaitShares(NamedTuple):
+    """How the trainer's wait for the players is spent, as shares of the wall clock."""
 
     total: float
-    """In which the trainer waits for the players."""
+    """The time in which the trainer waits for the players."""
     players_cpu: float
-    """The cores that they keep busy, on average."""
+    """The mean number of cores that the players keep busy."""
     idle: float
-    """In which they too only wait, for their own clocks. Unknown, and 0, for the Editor."""
+    """The time in which the players wait too, for their own clocks. 0 for the Editor: unknown."""
 
 
-def waiting(run: Measured) -> Waiting:
+class UnityAdvisor(SimulatorAdvisor):
+    subject = "The Unity players"
+
+    @staticmethod
+    def collect_facts(config: Config) -> dict[str, Any]:
+        kwargs = config.env.kwargs
+        keys = kwargs.keys() & {"time_scale", "num_areas"}
+        options = UnityOptions(**{key: kwargs[key] for key in keys})
+        facts = UnityFacts(
+            editor=config.env.id == UNITY.prefix,
+            time_scale=options.time_scale,
+            num_areas=options.num_areas,
+            from_ml_agents=config.network.style == "mlagents",
+            behaviors=list(config.roles),
+        )
+        return facts._asdict()
+
+    def __init__(self, run: Measured, facts: Mapping[str, Any]) -> None:
+        self._run = run
+        self._facts = UnityFacts(**facts)
+        self._shares = run.profile.time_shares
+        self._wait = waiting(run)
+
+    def mostly_idle(self) -> bool:
+        return self._wait.idle > self._wait.total / 2
+
+    def suggestions(self) -> Iterator[Suggestion]:
+        candidates = (
+            self._more_players(),
+            self._more_workers(),
+            self._more_areas(),
+            self._faster_time_scale(),
+        )
+        return filter(None, candidates)
+
+    def reword_flags(self, flags: list[str]) -> list[str]:
+        """Name a role's settings as its ML-Agents file does, if that has such a setting."""
+
+        def reword(match: re.Match[str]) -> str:
+            role, key, value = match.groups()
+            if key not in _TRAINER_KEYS or "." in (role or ""):
+                return match[0]
+            block = f"behaviors.{role}" if role in self._facts.behaviors else "default_settings"
+            return f"{block}.{_TRAINER_KEYS[key]}={value}"
+
+        if not self._facts.from_ml_agents:
+            return flags
+        return [re.sub(r"^(?:roles\.(.*)\.)?(\w+\.\w+)=\[?(\d+).*", reword, flag) for flag in flags]
+
+    def sac_settings(self, updates_per_transition: float) -> str | None:
+        if not self._facts.from_ml_agents:
+            return None
+        return f"trainer_type: sac and steps_per_update: {1 / updates_per_transition:g}"
+
+    def _more_players(self) -> Suggestion:
+        speedups = {factor: self._speedup_with_players(factor) for factor in (2, 4, 8)}
+        if self._facts.editor:
+            what = "A build in place of the Editor, with --env and --num-envs"
+            return Suggestion(what, [], speedups[8], is_bound=True)
+        factor = next(factor for factor in speedups if speedups[8] < 1.2 * speedups[factor])
+        players = self._run.facts.work.envs * factor
+        flags = self._flags("--num-envs", "rollout.envs", players)
+        return Suggestion(f"Run {players} players", flags, speedups[factor], is_bound=False)
+
+    def _speedup_with_players(self, factor: int) -> float:
+        """Players are waited for together and share each inference. Other costs grow with them."""
+        wait = self._wait
+        inference = self._shares.get("inference", 0.0)
+        load = wait.players_cpu / (max(wait.total, 1e-9) * self._run.facts.machine.cpus)
+        slowdown = max(1.0, factor * load) / max(1.0, load)
+        return factor / (inference + wait.total * slowdown + factor * (1 - inference - wait.total))
+
+    def _more_workers(self) -> Suggestion | None:
+        facts = self._run.facts
+        workers = max(1, facts.layout.workers)
+        free_cores = min(facts.work.envs, int(facts.machine.cpus - self._wait.players_cpu))
+        if free_cores <= workers:
+            return None
+        serving = self._shares.get("env", 0.0) - self._wait.total + self._shares.get("record", 0.0)
+        return Suggestion(
+            f"Serve the players from {free_cores} workers",
+            ["--workers", str(free_cores), "--set", f"rollout.groups={free_cores}"],
+            speedup=1 / (1 - serving * (1 - workers / free_cores)),
+            is_bound=False,
+        )
+
+    def _more_areas(self) -> Suggestion:
+        per_agent = sum(self._shares.get(kind, 0.0) for kind in ("learn", "record"))
+        return Suggestion(
+            "Four times the training areas in the scene, or from its TrainingAreaReplicator",
+            self._flags("--num-areas", "env.kwargs.num_areas", 4 * self._facts.num_areas),
+            speedup=4 / (1 + 3 * per_agent),
+            is_bound=True,
+        )
+
+    def _faster_time_scale(self) -> Suggestion | None:
+        current = self._facts.time_scale
+        if current >= _FASTEST_TIME_SCALE:
+            return None
+        faster = min(_FASTEST_TIME_SCALE, max(20, 4 * current))
+        return Suggestion(
+            "Raise time_scale",
+            self._flags("--time-scale", "env.kwargs.time_scale", faster),
+            speedup=1 / (1 - self._wait.idle * (1 - current / faster)),
+            is_bound=False,
+        )
+
+    def _flags(self, mlagents_flag: str, setting: str, value: float) -> list[str]:
+        if self._facts.from_ml_agents:
+            return [mlagents_flag, f"{value:g}"]
+        return ["--set", f"{setting}={value:g}"]
+
+
+def waiting(run: Measured) -> WaitShares:
+    """Split the time that the trainer spends in env steps without working itself."""
     costs, sums, work = run.costs, run.profile.sums, run.facts.work
-    own = min(1.0, costs.step_cpu_s / (costs.step_s or 1.0))
-    total = run.profile.time_shares.get("env", 0.0) * (1 - own)
-    cpu = sums.metrics.get(f"env/{PLAYERS_CPU}", 0.0) / sums.seconds
-    working = cpu / min(work.envs, run.facts.machine.cpus)
+    trainer_share = min(1.0, costs.step_cpu_s / (costs.step_s or 1.0))
+    total = run.profile.time_shares.get("env", 0.0) * (1 - trainer_share)
+    players_cpu = sums.metrics.get(f"env/{PLAYERS_CPU}", 0.0) / sums.seconds
+    working = players_cpu / min(work.envs, run.facts.machine.cpus)
     idle = total - working - _ROUND_TRIP_S * work.length / run.round_s
-    return Waiting(total, cpu, max(0.0, idle) if cpu else 0.0)
+    return WaitShares(total, players_cpu, idle=max(0.0, idle) if players_cpu else 0.0)
 
 
-def suggestions(run: Measured, unity: UnityFacts) -> Iterator[tuple[str, list[str], float, bool]]:
-    """Yield each change, its flags, its gain in agent steps a second, and if that is a bound."""
-    shares, wait, envs = run.profile.time_shares, waiting(run), run.facts.work.envs
-    shared = shares.get("inference", 0.0)
-    crowding = wait.players_cpu / (max(wait.total, 1e-9) * run.facts.machine.cpus)
-
-    def flags(key: str, setting: str, value: float) -> list[str]:
-        theirs = [f"--{key.replace('_', '-')}", f"{value:g}"]
-        return theirs if unity.from_ml_agents else ["--set", f"{setting}={value:g}"]
-
-    def with_players(times: int) -> float:
-        """They wait together, and share each call of the network. All else grows with them."""
-        slower = max(1.0, times * crowding) / max(1.0, crowding)
-        return times / (shared + wait.total * slower + times * (1 - shared - wait.total))
-
-    times = next(it for it in (2, 4, 8) if with_players(8) < 1.2 * with_players(it))
-    if unity.editor:
-        yield "A build in place of the Editor, with --env and --num-envs", [], with_players(8), True
-    else:
-        more = flags("num_envs", "rollout.envs", envs * times)
-        yield f"Run {envs * times} players", more, with_players(times), False
-    free = min(envs, int(run.facts.machine.cpus - wait.players_cpu))
-    if free > max(1, run.facts.layout.workers):
-        own = shares.get("env", 0.0) - wait.total + shares.get("record", 0.0)
-        gain = 1 / (1 - own * (1 - max(1, run.facts.layout.workers) / free))
-        spread = ["--workers", str(free), "--set", f"rollout.groups={free}"]
-        yield f"Serve the players from {free} workers", spread, gain, False
-    each = sum(shares.get(kind, 0.0) for kind in ("learn", "record"))
-    areas = flags("num_areas", "env.kwargs.num_areas", 4 * unity.num_areas)
-    what = "Four times the training areas in the scene, or from its TrainingAreaReplicator"
-    yield what, areas, 4 / (1 + 3 * each), True
-    if unity.time_scale < _FASTEST_TIME_SCALE:
-        scale = min(_FASTEST_TIME_SCALE, max(20, 4 * unity.time_scale))
-        gain = 1 / (1 - wait.idle * (1 - unity.time_scale / scale))
-        yield "Raise time_scale", flags("time_scale", "env.kwargs.time_scale", scale), gain, False
+def suggestions(run: Measured, unity: Any) -> Iterator[Suggestion]:  # SHIM
+    return UnityAdvisor(run, unity._asdict()).suggestions()
 
 
-def reworded(flags: list[str], unity: UnityFacts) -> list[str]:
-    """Name a role's settings as its ML-Agents file does, where that has them."""
-
-    def reword(found: re.Match[str]) -> str:
-        role, key, value = found.groups()
-        block = f"behaviors.{role}" if role in unity.behaviors else "default_settings"
-        known = key in _TRAINER_KEYS and "." not in (role or "")
-        return f"{block}.{_TRAINER_KEYS[key]}={value}" if known else found[0]
-
-    pattern = r"^(?:roles\.(.*)\.)?(\w+\.\w+)=\[?(\d+).*"
-    return [re.sub(pattern, reword, it) for it in flags] if unity.from_ml_agents else flags
+def reworded(flags: list[str], unity: Any) -> list[str]:  # SHIM
+    advisor = UnityAdvisor.__new__(UnityAdvisor)
+    advisor._facts = unity
+    return advisor.reword_flags(flags)

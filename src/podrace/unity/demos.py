@@ -1,7 +1,7 @@
 """Reads the `.demo` files of Unity's Demonstration Recorder."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -18,6 +18,13 @@ from podrace.unity.sensors import ENTITIES
 _HEADER_BYTES = 33
 _VERSIONS = 0, 1
 _FOREIGN = "it is neither a Unity .demo file nor a recording from podrace eval --record"
+
+
+def read_demo_file(
+    data: bytes, like: RoleSpec | None, env_kwargs: Mapping[str, Any]
+) -> Demonstrations:
+    """Read a file's images in the same way as the run reads its players'."""
+    return read_demo(data, like, bool(env_kwargs.get("planar_floats")))
 
 
 def read_demo(data: bytes, like: RoleSpec | None, planar_floats: bool = False) -> Demonstrations:

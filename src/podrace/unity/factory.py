@@ -4,15 +4,18 @@ from typing import Any
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.core.errors import InputError, import_extra
-from podrace.envs.factories import EnvRequest, Outside
+from podrace.envs.external.factory import ExternalFactory
+from podrace.envs.factories.base import EnvRequest
 from podrace.unity.builds import find_executable
 from podrace.unity.options import UNITY, UnityOptions
 
 
-class Unity(Outside):
+class UnityFactory(ExternalFactory):
     """The Editor connects only once, and a build starts slowly, so the probe's players are kept."""
 
-    sized, crowded = True, True
+    sized = True
+    crowded = True
+    episode_limit_setting = "Max Step"
 
     def __init__(self, resolved: ResolvedConfig) -> None:
         config = self.config = resolved.config.env
@@ -34,9 +37,6 @@ class Unity(Outside):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"kept": None}
 
-    def unknown_argument(self) -> str | None:
-        """They have been checked."""
-
     def probe(self, *arguments: Any) -> Any:
         from podrace.unity.probe import probe_players
 
@@ -47,12 +47,12 @@ class Unity(Outside):
 
         if request.render_mode == "rgb_array":
             raise InputError("A Unity player draws only to its own window, so there is no video.")
-        envs, options = range(request.first, request.first + request.envs), self.options
-        if self.kept is not None and self.kept.envs == envs and not request.spare:
+        envs, options = range(request.first_env, request.first_env + request.num_envs), self.options
+        if self.kept is not None and self.kept.envs == envs and not request.for_evaluation:
             players, self.kept = self.kept, None
             players.heartbeat = request.heartbeat
             return players
-        if request.spare:
+        if request.for_evaluation:
             options = options.model_copy(update={"base_port": None, "log_folder": None})
         return Players(self.build, options, envs, request.heartbeat)
 

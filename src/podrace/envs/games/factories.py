@@ -1,76 +1,62 @@
-"""The `pettingzoo:` and `openspiel:` targets."""
+"""The `pettingzoo:` and `openspiel:` targets. Each library checks `env.kwargs` itself."""
 
 import contextlib
 import importlib
 import re
+from types import ModuleType
 from typing import Any
 
-from podrace.config.schema import EnvConfig
+from podrace.config import targets
+from podrace.config.resolve import ResolvedConfig
 from podrace.core.errors import InputError, import_extra, suggest
-from podrace.envs.factories import EnvFactory, EnvRequest
+from podrace.envs.factories.base import EnvFactory, EnvRequest
 from podrace.envs.games import openspiel
 
-PETTINGZOO = "pettingzoo:"
 
+class PettingZooFactory(EnvFactory):
+    """Makes an env from PettingZoo's registry, in the parallel form if it has one."""
 
-class PettingZoo(EnvFactory):
-    """An id from its registry, in the parallel form where there is one."""
-
-    sized = False
-
-    def __init__(self, config: EnvConfig) -> None:
-        self.config, zoo = config, _registry()
-        asked = re.sub(r"_v(\d+)$", r"-v\1", str(config.id).removeprefix(PETTINGZOO))
-        names: dict[str, str] = {}
-        for spec in sorted(
-            [*zoo.aec_registry.values(), *zoo.parallel_registry.values()],
-            key=lambda spec: spec.version or 0,
-        ):
-            for name in (spec.id, spec.id.rpartition("/")[2]):
-                names[name] = names[re.sub(r"-v\d+$", "", name)] = spec.id
-        if asked not in names:
+    def __init__(self, resolved: ResolvedConfig) -> None:
+        super().__init__(resolved)
+        name = re.sub(r"_v(\d+)$", r"-v\1", targets.PETTINGZOO.without_prefix(self.config.id))
+        ids = _ids_by_name()
+        if name not in ids:
             raise InputError(
-                f"PettingZoo has no env {asked!r}.{suggest(asked, names)} Name one from another "
+                f"PettingZoo has no env {name!r}.{suggest(name, ids)} Name one from another "
                 "package as package.module:parallel_env."
             )
-        self._id = names[asked]
-
-    def unknown_argument(self) -> str | None:
-        """Its functions pass on whatever they are given."""
+        self._id = ids[name]
 
     def make(self, request: EnvRequest) -> Any:
-        zoo = _registry()
-        kind = "parallel" if self._id in zoo.parallel_registry else "aec"
+        pettingzoo = _import_pettingzoo()
+        api = "parallel" if self._id in pettingzoo.parallel_registry else "aec"
         try:
-            return zoo.make(kind, self._id, **(self.config.kwargs | request.render()))
-        except (zoo.env_registry.exceptions.FailedToImport, ImportError) as error:
+            return pettingzoo.make(api, self._id, **(self.config.kwargs | request.render_kwargs()))
+        except (pettingzoo.env_registry.exceptions.FailedToImport, ImportError) as error:
             reason = str(error.__cause__ or error).rstrip(".")
             raise InputError(f"{self._id} needs another package: {reason}.") from None
 
 
-class OpenSpiel(EnvFactory):
-    sized = False
-
-    def __init__(self, config: EnvConfig) -> None:
-        self.config, self._name = config, str(config.id).removeprefix(openspiel.PREFIX)
-
-    def unknown_argument(self) -> str | None:
-        """Loading the game checks them."""
-
+class OpenSpielFactory(EnvFactory):
     def make(self, request: EnvRequest) -> Any:
         if request.render_mode:
             raise InputError(f"{self.config.label} does not render.")
-        return openspiel.load(self._name, self.config.kwargs)
+        return openspiel.load(targets.OPENSPIEL.without_prefix(self.config.id), self.config.kwargs)
 
 
-def find_game_factory(config: EnvConfig) -> EnvFactory | None:
-    kinds = {PETTINGZOO: PettingZoo, openspiel.PREFIX: OpenSpiel}
-    named = config.id if isinstance(config.id, str) else ""
-    return next((kind(config) for prefix, kind in kinds.items() if named.startswith(prefix)), None)
+def _ids_by_name() -> dict[str, str]:
+    """Map each accepted name to an id. A name may omit the family, or the newest version."""
+    pettingzoo = _import_pettingzoo()
+    specs = [*pettingzoo.aec_registry.values(), *pettingzoo.parallel_registry.values()]
+    ids: dict[str, str] = {}
+    for spec in sorted(specs, key=lambda spec: spec.version or 0):
+        for name in (spec.id, spec.id.rpartition("/")[2]):
+            ids[name] = ids[re.sub(r"-v\d+$", "", name)] = spec.id
+    return ids
 
 
-def _registry() -> Any:
-    zoo = import_extra("pettingzoo", "pettingzoo")
+def _import_pettingzoo() -> ModuleType:
+    pettingzoo = import_extra("pettingzoo", "pettingzoo")
     with contextlib.suppress(ImportError):
         importlib.import_module("mpe2")  # It registers its envs.
-    return zoo
+    return pettingzoo

@@ -1,0 +1,28 @@
+"""Recognises which convention an object from a user's factory follows."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+
+from podrace.envs.games import dicts, openspiel
+from podrace.envs.games.game import Game
+
+
+def is_single_env(env: Any) -> bool:
+    return isinstance(env, gymnasium.Env) and not isinstance(env, gymnasium.vector.VectorEnv)
+
+
+def is_jax_env(instance: Any) -> bool:
+    """Whether it follows gymnax's convention, in which the spaces are methods.
+
+    `instance` may also be a pair of an env and its parameters.
+    """
+    env = instance[0] if isinstance(instance, tuple) and len(instance) == 2 else instance
+    spaces_are_methods = inspect.isroutine(getattr(env, "observation_space", None))
+    return spaces_are_methods and hasattr(env, "step") and as_game(env) is None
+
+
+def as_game(instance: Any) -> Game | None:
+    """Return a multi-agent env as a `Game`, and None for anything else."""
+    return openspiel.Spiel(instance) if openspiel.is_spiel(instance) else dicts.as_game(instance)

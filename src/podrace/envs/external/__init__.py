@@ -1,0 +1,1 @@
+"""What all simulators that run as separate programs share: their factory and their process."""

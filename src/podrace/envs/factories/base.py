@@ -1,0 +1,76 @@
+"""What every kind of target provides: a factory that makes its envs and declares their traits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gymnasium.envs.registration import EnvSpec
+
+from podrace.config.resolve import ResolvedConfig
+from podrace.core.heartbeat import Heartbeat
+
+
+class EnvRequest(NamedTuple):
+    """What a factory is asked to make."""
+
+    num_envs: int
+    """Only a factory that `takes_num_envs` uses this."""
+    first_env: int
+    """The index of the first of these envs in the whole run."""
+    heartbeat: Heartbeat
+    render_mode: str | None = None
+    for_evaluation: bool = False
+    """Whether they run beside the training envs, and so cannot use those envs' ports or logs."""
+
+    def render_kwargs(self) -> dict[str, Any]:
+        return {"render_mode": self.render_mode} if self.render_mode else {}
+
+
+class EnvFactory(ABC):
+    """Makes instances of one target. It must be picklable, because it is sent to workers.
+
+    An *instance* is what one call of `make` returns: one env, or a batch of envs.
+    """
+
+    compiled = False
+    """Whether it is known, before any env is made, that the envs are written in JAX."""
+    outside = False
+    """Whether the envs are separate programs, which a seed is not known to control."""
+    crowded = False
+    """Whether each env holds many matches, and reports a role only once its agents appear."""
+    in_process_only: str | None = None
+    """The reason why workers cannot make the envs, if there is one."""
+    episode_limit_setting = "env.max_episode_steps"
+    """What a user sets to limit the length of an episode."""
+    warnings: Sequence[tuple[str, str]] = ()
+    """The kind and the message of each warning about the target."""
+
+    def __init__(self, resolved: ResolvedConfig) -> None:
+        self.config = resolved.config.env
+
+    @property
+    def sized(self) -> bool:
+        """Whether `make` returns as many envs as requested, so that one instance is one group."""
+        return False
+
+    @abstractmethod
+    def make(self, request: EnvRequest) -> Any:
+        """Return one instance, without the user's wrappers."""
+
+    def find_argument_problem(self) -> str | None:
+        """Describe what is wrong with `env.kwargs`, if that can be seen without making an env."""
+        return None
+
+    def gym_specs(self) -> list[EnvSpec]:
+        """Return the entries of Gymnasium's registry that a worker needs to make the envs."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the factory holds for the run."""
+
+    def _gym_kwargs(self, request: EnvRequest) -> dict[str, Any]:
+        """Return `env.kwargs` with the render mode and the step limit, as Gymnasium names them."""
+        kwargs = self.config.kwargs | request.render_kwargs()
+        if self.config.max_episode_steps:
+            kwargs["max_episode_steps"] = self.config.max_episode_steps
+        return kwargs
