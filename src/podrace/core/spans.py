@@ -100,7 +100,7 @@ class Timer:
         self._wall, self._cpu = perf_counter(), thread_time()
         self._totals = _queued_s(), process_time()
         self.lent_s = self.compiling_s = 0.0
-        _current.ledger = self
+        _current.timer = self
 
     def charge(self) -> None:
         """Charge the time since the last call to the innermost open span."""
@@ -132,7 +132,7 @@ class Timer:
 
 
 class _Current(threading.local):
-    current_timer: Timer | None = None
+    timer: Timer | None = None
 
 
 _current = _Current()
@@ -140,31 +140,31 @@ _current = _Current()
 
 def current_timer() -> Timer:
     """Return this thread's ledger, opening one if it has none."""
-    return _current.ledger or Timer(threading.current_thread().name)
+    return _current.timer or Timer(threading.current_thread().name)
 
 
 class span:
     """Charges the enclosed time to `kind`. Wait for device work inside it, not after it."""
 
-    __slots__ = ("_kind", "_ledger")
+    __slots__ = ("_kind", "_timer")
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._ledger = current_timer()
+        self._timer = current_timer()
 
     def __enter__(self) -> Self:
-        self._ledger.charge()
-        self._ledger.stack.append(self._kind)
+        self._timer.charge()
+        self._timer.stack.append(self._kind)
         return self
 
     def turn(self, kind: Kind) -> None:
         """Go on as another kind. In a loop this reads the clocks half as often as new spans do."""
-        self._ledger.charge()
-        self._ledger.stack[-1] = kind
+        self._timer.charge()
+        self._timer.stack[-1] = kind
 
     def __exit__(self, *exception: object) -> None:
-        self._ledger.charge()
-        self._ledger.stack.pop()
+        self._timer.charge()
+        self._timer.stack.pop()
 
 
 class whole_span(span):
@@ -176,5 +176,5 @@ class whole_span(span):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _current.ledger = self._ledger
+        _current.timer = self._timer
         super().__exit__()
