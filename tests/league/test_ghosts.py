@@ -13,8 +13,7 @@ from podrace.core.steps import Deciding, Ended
 from podrace.core.transitions import Round
 from podrace.envs.gym_spaces import convert_space
 from podrace.league.ghosts import Ghosts
-from podrace.rollout.ghost_mapping import GhostMapping
-from podrace.rollout.policy_mapping import LEARNING
+from podrace.rollout.policy_mapping import LEARNING, GhostMapping
 from tests.support.envs import box
 from tests.support.unity import resolved
 

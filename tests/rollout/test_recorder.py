@@ -3,9 +3,9 @@ import pickle
 import numpy as np
 import pytest
 
+from podrace.core.episodes import EpisodeTracker
 from podrace.core.errors import EnvError
 from podrace.core.steps import Deciding, Ended
-from podrace.rollout.episodes import EpisodeTracker
 from podrace.rollout.recorder import Recorder
 
 

@@ -1,4 +1,7 @@
-"""Who controls each team's agents in a round, and what came of it."""
+"""Which policy controls each team's agents in a round, and how their matches ended.
+
+A policy id is `LIVE`, `FIXED`, or a number of 0 or more that a matchmaker gives to frozen weights.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,9 +11,9 @@ import numpy as np
 from podrace.core.spaces import Array, Arrays, RoleSpec
 
 LIVE = -1
-"""In a seating, a team that plays with its roles' current weights."""
+"""The policy id of the roles' current weights."""
 FIXED = -2
-"""The number under which a lineup holds the players of the fixed roles."""
+"""The policy id of the players of the fixed roles, which never learn."""
 
 
 class FrozenPolicy(NamedTuple):
@@ -18,79 +21,92 @@ class FrozenPolicy(NamedTuple):
 
     spec: RoleSpec
     network: Any
+    """A `NetworkConfig`, which this layer may not import."""
     weights: Arrays
 
 
 class ScriptedPlayer(NamedTuple):
+    """A player that has no network."""
+
     function: str | Callable[..., Any] | None
     """A user's function, or a reference to one. None plays at random."""
 
 
 Player = FrozenPolicy | ScriptedPlayer
-Contestant = Mapping[str, Player]
-"""A player for each of some roles."""
+PlayersByRole = Mapping[str, Player]
+"""What a frozen policy id stands for: a player for each of some roles."""
 
+RoleTeam = tuple[str, int]
+"""A role and a team, which together name the agents of that role on that team."""
 
-Seat = tuple[str, int]
-"""A role and a team."""
+Contestant = PlayersByRole  # SHIM
+Seat = RoleTeam  # SHIM
 
 
 class Matchups(NamedTuple):
-    """A match is given one seating as it begins, and keeps it to its end."""
+    """The matchups on offer in a round. A match draws one as it begins, and keeps it to its end."""
 
     seatings: Array
-    """One to a row, with a column for each team: `LIVE`, or a number in `frozen`."""
-    chances: Array
-    frozen: Mapping[int, Contestant]
-    """Every contestant that may be playing, those of earlier seatings included."""
+    """A row for each matchup and a column for each team: `LIVE`, or a key of `frozen`."""
+    probabilities: Array
+    """The chance of each row."""
+    frozen: Mapping[int, PlayersByRole]
+    """Every frozen policy that may be playing, including those in matches that began earlier."""
     learning: frozenset[int]
     """The teams whose live agents are recorded. This may change in the middle of a match."""
-    resting: frozenset[str] = frozenset()
+    finished_roles: frozenset[str] = frozenset()
     """The roles that have finished learning."""
     streak: int | None = None
-    """How many matches in a row a group gives one seating. By default, one for each of its envs."""
-    ghosts: Mapping[Seat, int] | None = None
-    """For an env that does not say who meets whom, this takes the place of the seatings.
+    """How many matches in a row a group of envs plays with one matchup. By default, its size."""
+    ghosts: Mapping[RoleTeam, int] | None = None
+    """Replaces the rows of matchups, for an env that does not say which agents share a match.
 
-    An agent that begins an episode in one of these seats is played to its end by that contestant.
+    An agent of a listed role and team is played by that policy id for the whole of its episode.
     """
     reset_at: int = 0
-    """The last version that was to begin with new episodes in every env."""
+    """The last version at whose start every env had to be reset."""
 
     @classmethod
     def single(
-        cls, seats: Sequence[int], frozen: Mapping[int, Contestant], learning: Sequence[int] = ()
+        cls,
+        policy_ids: Sequence[int],
+        frozen: Mapping[int, PlayersByRole],
+        learning: Sequence[int] = (),
     ) -> "Matchups":
-        return cls(np.array([seats]), np.ones(1), frozen, frozenset(learning))
+        """Return an offer of only one matchup, given as a policy id for each team."""
+        return cls(np.array([policy_ids]), np.ones(1), frozen, frozenset(learning))
 
 
 EVERYONE_LEARNS = Matchups.single([LIVE], {}, learning=[0])
 
 
 class MatchResults(NamedTuple):
-    """Finished matches. All but `env` and `tick` have a column for each team."""
+    """Finished matches, one to a row. All but `env` and `tick` have a column for each team."""
 
     env: Array
     tick: Array
     seats: Array
+    """The policy id that played each team."""
     returns: Array
     outcome: Array
 
     @classmethod
     def join(cls, parts: Sequence["MatchResults"]) -> "MatchResults":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return cls._make(np.concatenate(column) for column in zip(*parts, strict=True))
 
     def score(self, team: int, other: int) -> Array:
         """Return 1 where `team` beat `other`, 0.5 for a draw, and 0 for a loss.
 
-        The env's outcome decides where it gave one, and elsewhere the higher return does.
+        The env's outcome decides where it gave one. Elsewhere the higher return wins.
         """
-        standing = np.where(np.isnan(self.outcome), self.returns, self.outcome)
-        ours, theirs = standing[:, team], standing[:, other]
+        result = np.where(np.isnan(self.outcome), self.returns, self.outcome)
+        ours, theirs = result[:, team], result[:, other]
         return np.where(np.isclose(ours, theirs, rtol=1e-9, atol=1e-9), 0.5, ours > theirs)
 
 
 class InferenceCost(NamedTuple):
+    """How many decisions were made, and the wall time that they took."""
+
     decisions: int = 0
     seconds: float = 0.0
 
@@ -98,28 +114,33 @@ class InferenceCost(NamedTuple):
         return InferenceCost(self.decisions + decisions, self.seconds + seconds)
 
 
-class GhostResults(NamedTuple):
-    """How the episodes of some agents of one seat ended, where there are ghosts."""
+InferenceCosts = Mapping[tuple[str, bool], InferenceCost]
+"""By role, and by whether the agents were learning."""
 
-    seat: Seat
-    controller: Array
-    """`LIVE`, or a ghost's number."""
-    rival: Array
+
+class GhostResults(NamedTuple):
+    """Finished episodes of the agents of one role and team, in a run with ghosts."""
+
+    role_team: RoleTeam
+    policy_id: Array
+    """Who played the agent: `LIVE`, or a ghost."""
+    opponent_id: Array
     """The ghost on another team as the episode began, or `LIVE` if there was none."""
     score: Array
-    """1, 0.5 or 0, by the sign of the last reward, which is how a Unity game tells its winner."""
+    """1, 0.5 or 0, by the sign of the last reward, which is how a Unity game names its winner."""
 
 
 class MatchReport(NamedTuple):
-    """What one group of envs has to say of a round, beside its transitions and episodes."""
+    """What one group of envs reports of a round, besides its transitions and episodes."""
 
     first_env: int
     version: int
-    seated: frozenset[int]
-    """Whoever is in a match that has not ended."""
+    policies_in_use: frozenset[int]
+    """The policy ids in matches that have not ended."""
     results: MatchResults | None
     team_decisions: Array
-    effort: Mapping[tuple[str, bool], InferenceCost]
-    """The inference for each role's agents, by whether they were learning."""
-    seat_decisions: Mapping[Seat, int] = {}
-    verdicts: tuple[GhostResults, ...] = ()
+    """How many decisions each team's agents were asked for."""
+    effort: InferenceCosts
+    role_team_decisions: Mapping[RoleTeam, int] = {}
+    """Counted only in a run with ghosts."""
+    ghost_results: tuple[GhostResults, ...] = ()

@@ -1,4 +1,4 @@
-"""What a learner may ask to be told of an agent's teammates. It comes with the observation."""
+"""The extra observation entries in which a learner is given an agent's teammates."""
 
 from typing import NamedTuple
 
@@ -7,35 +7,41 @@ import numpy as np
 from podrace.core.spaces import Arrays, RoleSpec
 
 SELF = "team/self"
-"""False where an agent has died, and its teammates of the same role stand for it."""
+"""An entry that is False where an agent has died and teammates of its role give its value."""
 
 
 class TeammateSpec(NamedTuple):
-    """An agent's teammates of one role. Their entries have an axis of `seats` after the rows."""
+    """Names the entries that hold an agent's teammates of one role."""
 
     role: str
     spec: RoleSpec
     seats: int
+    """The most teammates that fit. Each entry has an axis of this length after its rows."""
 
     @property
     def present(self) -> str:
+        """The entry that is True where there is a teammate, and False where there is padding."""
         return self.entry("/present")
 
     @property
     def action(self) -> str:
-        """As sampled, in the same step if they decided in it."""
+        """The entry of their latest actions, as sampled. It includes those of the same step."""
         return self.entry("/action")
 
     def entry(self, leaf_name: str) -> str:
+        """Return the name of the entry that holds one leaf of their observations."""
         return f"team/{self.role!r}{leaf_name}"
 
 
 class TeamView(NamedTuple):
+    """What one role's learner is given of teammates."""
+
     mates: tuple[TeammateSpec, ...]
     pooled: bool
-    """Whether an agent earns its teammates' rewards too, and its value outlives it."""
+    """Whether an agent also earns its teammates' rewards, including those after its death."""
 
     def empty(self, rows: int) -> Arrays:
+        """Return the entries of agents that have no teammates."""
         batch: Arrays = {SELF: np.ones(rows, bool)}
         for mates in self.mates:
             shape = rows, mates.seats

@@ -1,4 +1,4 @@
-"""Experience as it travels from actors to learners."""
+"""Experience as it travels from env runners to learners."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from podrace.core.steps import Restart, Statistic, concatenate_arrays, concatena
 
 @dataclass(frozen=True)
 class Transitions:
-    """One role's closed transitions, packed in env, slot, time order.
+    """One role's complete transitions, packed in env, slot, time order.
 
-    A transition runs from an agent's decision to its next, or to its end. It leads to the next
-    row's observation, unless `cut` marks it: then its episode ended, or the agent's next
-    transition is not here, and it leads to the matching row of `cut_obs`. So each observation is
-    stored once, and the last row is always cut.
+    A transition runs from an agent's decision to its next decision, or to its episode's end. Its
+    next observation is the next row's `obs`, unless `cut` marks it. A row is cut when its episode
+    ended or the agent's next transition is not here, and then its next observation is in
+    `cut_obs`. So each observation is stored once, and the last row is always cut.
     """
 
     env: Array
@@ -29,19 +29,20 @@ class Transitions:
     tick: Array
     """The steps that the env had taken when the agent decided, since the run started or resumed."""
     next_tick: Array
-    """And when it was next reported. A later transition that continues this one has that `tick`."""
+    """The tick of the agent's next report. The transition that follows this one starts there."""
     version: Array
     """The version of the weights that chose the action."""
     obs: Arrays
     action: Array
     """As sampled, before offsets and bounds: choices from 0, then continuous values."""
     log_prob: Array
-    """Of each action dimension, under the weights that chose it."""
+    """A column for each action dimension, under the weights that chose it."""
     reward: Array
     terminated: Array
     truncated: Array
     cut: Array
     cut_obs: Arrays
+    """The next observation of each row that is cut, in the same order."""
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -55,15 +56,19 @@ class Transitions:
         for column in fields(cls):
             values = [getattr(part, column.name) for part in parts]
             if column.name == "obs":
-                columns["obs"] = {key: move_together([v[key] for v in values]) for key in values[0]}
+                columns["obs"] = {
+                    name: move_together([obs[name] for obs in values]) for name in values[0]
+                }
+            elif column.name == "cut_obs":
+                columns["cut_obs"] = concatenate_arrays(values)
             else:
-                join: Any = concatenate_arrays if column.name == "cut_obs" else np.concatenate
-                columns[column.name] = join(values)
+                columns[column.name] = np.concatenate(values)
         return cls(**columns)
 
     def take(self, rows: Array) -> Transitions:
         """Copy some rows. A row that is not cut must still be followed by its successor."""
-        return Transitions(**self._columns(rows, (np.cumsum(self.cut) - 1)[rows[self.cut[rows]]]))
+        cut_rows = rows[self.cut[rows]]
+        return Transitions(**self._columns(rows, self._cut_obs_index(cut_rows)))
 
     def split(self, rows: int) -> tuple[Transitions, Transitions]:
         """Return the first `rows` and the rest, with a new cut between them if none was there."""
@@ -79,13 +84,13 @@ class Transitions:
         return Transitions(**head), Transitions(**rest)
 
     def mended(self) -> Transitions:
-        """Sort the rows of several rounds by agent, and remove the cuts that are then needless."""
+        """Sort the rows of several rounds by agent, and remove the cuts between the rounds."""
         order = np.lexsort((self.tick, self.slot, self.env))
         env, slot, tick = self.env[order], self.slot[order], self.tick[order]
         same_agent = (env[:-1] == env[1:]) & (slot[:-1] == slot[1:])
         followed = np.append(same_agent & (self.next_tick[order[:-1]] == tick[1:]), False)
         cut = ~followed | (self.terminated | self.truncated)[order]
-        columns = self._columns(order, (np.cumsum(self.cut) - 1)[order[cut]])
+        columns = self._columns(order, self._cut_obs_index(order[cut]))
         return Transitions(**columns | {"cut": cut})
 
     def next_obs(self) -> Arrays:
@@ -95,8 +100,17 @@ class Transitions:
             values[self.cut] = self.cut_obs[name]
         return following
 
+    def _cut_obs_index(self, cut_rows: Array) -> Array:
+        """Return the index in `cut_obs` of each of these rows, which must all be cut."""
+        return (np.cumsum(self.cut) - 1)[cut_rows]
+
     def _columns(self, rows: Array | slice, cuts: Array | slice) -> dict[str, Any]:
-        plain = {name: v[rows] for name, v in vars(self).items() if not isinstance(v, dict)}
+        """Return every field at `rows`, except `cut_obs`, which is taken at `cuts`."""
+        plain = {
+            name: values[rows]
+            for name, values in vars(self).items()
+            if not isinstance(values, dict)
+        }
         return {**plain, "obs": take(self.obs, rows), "cut_obs": take(self.cut_obs, cuts)}
 
 
@@ -115,11 +129,12 @@ class Episodes:
         return len(self.length)
 
     def take(self, rows: Array | slice) -> Episodes:
-        plain = {name: v[rows] for name, v in vars(self).items() if name != "info"}
+        plain = {name: values[rows] for name, values in vars(self).items() if name != "info"}
         return Episodes(**plain, info=take(self.info, rows))
 
     @classmethod
     def merge(cls, parts: Sequence[Episodes]) -> Episodes:
+        """Join the parts, and sort the rows by tick, env and slot."""
         plain = {
             column.name: np.concatenate([getattr(part, column.name) for part in parts])
             for column in fields(cls)
@@ -138,34 +153,36 @@ class Round:
     """The roles that these envs reported for the first time."""
     transitions: dict[str, Transitions]
     episodes: dict[str, Episodes]
-    """Those that a role played with its current weights, or as a fixed role."""
+    """Only those played with current weights or by a fixed role, and none of a snapshot's."""
     plays: tuple[MatchReport, ...] = ()
+    """One for each group of envs."""
     restarts: tuple[Restart, ...] = ()
     statistics: tuple[Statistic, ...] = ()
     elsewhere: dict[str, int] = field(default_factory=dict)
     """How many more transitions the other learner hosts have."""
 
     def count(self, role: str) -> int:
+        """Return how many transitions the role has in this round, on all learner hosts."""
         return len(self.transitions.get(role, ())) + self.elsewhere.get(role, 0)
 
     @classmethod
     def merge(cls, parts: Sequence[Round]) -> Round:
-        """Join groups, which must come in env order."""
+        """Join the rounds of several groups of envs, which must come in env order."""
         if len(parts) == 1:
             return parts[0]
         transitions: dict[str, list[Transitions]] = {}
         episodes: dict[str, list[Episodes]] = {}
         for part in parts:
-            for role, closed in part.transitions.items():
-                transitions.setdefault(role, []).append(closed)
-            for role, finished in part.episodes.items():
-                episodes.setdefault(role, []).append(finished)
+            for role, role_transitions in part.transitions.items():
+                transitions.setdefault(role, []).append(role_transitions)
+            for role, role_episodes in part.episodes.items():
+                episodes.setdefault(role, []).append(role_episodes)
         return cls(
-            sum(part.env_steps for part in parts),
-            {role: spec for part in parts for role, spec in part.roles.items()},
-            {role: Transitions.concatenate(found) for role, found in transitions.items()},
-            {role: Episodes.merge(found) for role, found in episodes.items()},
-            tuple(play for part in parts for play in part.plays),
-            tuple(restart for part in parts for restart in part.restarts),
-            tuple(statistic for part in parts for statistic in part.statistics),
+            env_steps=sum(part.env_steps for part in parts),
+            roles={role: spec for part in parts for role, spec in part.roles.items()},
+            transitions={role: Transitions.concatenate(transitions[role]) for role in transitions},
+            episodes={role: Episodes.merge(episodes[role]) for role in episodes},
+            plays=tuple(report for part in parts for report in part.plays),
+            restarts=tuple(restart for part in parts for restart in part.restarts),
+            statistics=tuple(statistic for part in parts for statistic in part.statistics),
         )

@@ -1,1 +1,4 @@
-"""Who plays whom: snapshots, turns, matchmaking and ratings."""
+"""Self-play: chooses each round's opponents, keeps snapshots of past weights, and rates them.
+
+`matchmaker` is the interface. `league` and `ghosts` implement it, and `factory` picks one.
+"""

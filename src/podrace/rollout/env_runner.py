@@ -1,8 +1,8 @@
-"""An actor: a group of envs, inference and recorders. A version goes in and a round comes out."""
+"""Steps one group of envs under a policy version, and returns what happened as a `Round`."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import jax
 import numpy as np
 
 from podrace.core.errors import EnvError, NonFiniteError
@@ -13,21 +13,26 @@ from podrace.core.spans import span
 from podrace.core.steps import Actions, Agents, Env, Report, Restart, Statistic, Step, configure
 from podrace.core.transitions import Episodes, Round
 from podrace.core.validation import Fault, find_non_finite, find_reported_fault
-from podrace.rollout.ghost_mapping import GhostMapping
 from podrace.rollout.policy_cache import PolicyCache
-from podrace.rollout.policy_mapping import PolicyMapping
-from podrace.rollout.role_runner import RoleRunner, Stage
+from podrace.rollout.policy_mapping import GhostMapping, PolicyMapping
+from podrace.rollout.role_runner import GroupContext, RoleRunner
 from podrace.rollout.team_observations import TeamObservations
 
 
-def bad_data(fault: Fault, env: int, tick: int, whose: str = "") -> Exception:
+def bad_data_error(fault: Fault, env: int, tick: int, role: str | None = None) -> Exception:
+    """Return the error that tells the user where a fault was found."""
     when = f"step {tick}" if tick else "the reset"
-    kind = NonFiniteError if fault.non_finite else EnvError
-    return kind(f"Bad data in {when} of env {env}{whose}: {fault.what}.")
+    for_role = f" for role {role!r}" if role else ""
+    error_type = NonFiniteError if fault.non_finite else EnvError
+    return error_type(f"Bad data in {when} of env {env}{for_role}: {fault.what}.")
 
 
 class EnvRunner:
-    """Nothing that an env reports reaches a network unchecked, nor any action an env."""
+    """The acting loop of one group of envs, which share each inference batch.
+
+    It checks everything that the envs report before a network sees it, and every action before an
+    env does.
+    """
 
     def __init__(
         self,
@@ -36,54 +41,57 @@ class EnvRunner:
         seeds: Sequence[int],
         policies: PolicyCache,
         rng: np.random.Generator,
-        device: Any = None,
+        device: jax.Device | None = None,
         greedy: bool = False,
         first_tick: int = 0,
     ) -> None:
         """Reset the envs. If `greedy`, networks take their most likely actions."""
         self.env = env
-        draws, self._later_seeds = rng.spawn(2)
-        seating = GhostMapping if policies.role_settings.has_ghosts else PolicyMapping
-        self._seating = seating(env.num_envs, first_env, draws)
+        role_settings = policies.role_settings
+        matchup_rng, self._reset_seed_rng = rng.spawn(2)
+        mapping_type = GhostMapping if role_settings.has_ghosts else PolicyMapping
+        self._policy_mapping = mapping_type(env.num_envs, first_env, matchup_rng)
         self._team_observations = (
-            TeamObservations(env.num_envs) if policies.role_settings.watches_teams else None
+            TeamObservations(env.num_envs) if role_settings.watches_teams else None
         )
-        self._stage = Stage(
-            first_env,
-            env.num_envs,
-            policies,
-            device,
-            rng,
-            greedy,
-            self._seating,
-            self._team_observations,
+        self._context = GroupContext(
+            first_env=first_env,
+            num_envs=env.num_envs,
+            policies=policies,
+            device=device,
+            rng=rng,
+            greedy=greedy,
+            policy_mapping=self._policy_mapping,
+            team_observations=self._team_observations,
         )
-        self._casts: dict[str, RoleRunner] = {}
-        self._waiting: list[RoleRunner] = []
-        self._new_roles: dict[str, RoleSpec] = {}
-        self._tick, self._steps_ahead, self._reset_at = first_tick, 0, 0
+        self._role_runners: dict[str, RoleRunner] = {}
+        self._deciding_runners: list[RoleRunner] = []
+        """Those whose agents wait for actions."""
+        self._tick = first_tick
+        self._surplus_steps = 0
+        """The env steps that the last round took beyond its share."""
         self._samplers: Samplers = {}
+        self._reset_at = 0
+
+        # What the next `Round` reports, besides transitions and episodes.
+        self._new_roles: dict[str, RoleSpec] = {}
         self._restarts: list[Restart] = []
         self._statistics: list[Statistic] = []
+
         with span("env"):
-            self._reset: Step | None = env.reset(seeds)
+            self._pending_reset: Step | None = env.reset(seeds)
+            """A reset is recorded only once a version says which policies control its agents."""
 
     def collect(self, version: PolicyVersion, length: int) -> Round:
         """Take `length` steps in every env.
 
-        Where envs spend some calls on resetting, the group goes on until it has made up for them.
+        If envs spend some calls on resetting, the group goes on until it has made up for them.
         """
         with span("record") as phase:
-            self._seating.begin(version.matchups)
-            self._follow(version)
-            for cast in self._casts.values():
-                cast.begin(version, self._tick)
-            if self._reset is not None:  # Until now, nobody knew who would control its agents.
-                self._record(self._reset, version)
-                self._reset = None
-            owed = length * self.env.num_envs - self._steps_ahead
+            self._begin_round(version)
+            target_steps = length * self.env.num_envs - self._surplus_steps
             env_steps = 0
-            while env_steps < owed:
+            while env_steps < target_steps:
                 phase.turn("inference")
                 actions = self._act()
                 phase.turn("env")
@@ -92,103 +100,135 @@ class EnvRunner:
                 env_steps += step.env_steps
                 self._tick += 1
                 self._record(step, version)
-            self._steps_ahead = env_steps - owed
+            self._surplus_steps = env_steps - target_steps
             return self._flush(env_steps, version)
 
     def running_episodes(self) -> dict[str, Episodes]:
-        running = {role: cast.books.running() for role, cast in self._casts.items()}
-        return {role: episodes for role, episodes in running.items() if episodes}
+        """Return each role's episodes that were in progress as the last `collect` ended."""
+        return {
+            role: episodes
+            for role, runner in self._role_runners.items()
+            if (episodes := runner.episode_tracker.running())
+        }
 
-    def _follow(self, version: PolicyVersion) -> None:
-        """Pass on a new lesson, and reset every env if the version asks for that."""
+    def _begin_round(self, version: PolicyVersion) -> None:
+        self._policy_mapping.begin_round(version.matchups)
         if version.lesson.samplers != self._samplers:
             self._samplers = version.lesson.samplers
             with span("env"):
                 configure(self.env, self._samplers)
         reset_at = max(version.lesson.reset_at, version.matchups.reset_at)
-        if reset_at > self._reset_at and self._reset is None:
-            self._abandon(np.arange(self.env.num_envs))
-            self._tick += 1
-            seeds = self._later_seeds.integers(2**31, size=self.env.num_envs).tolist()
-            with span("env"):
-                self._reset = self.env.reset(seeds)
+        if reset_at > self._reset_at and self._pending_reset is None:
+            self._reset_envs()
         self._reset_at = reset_at
+        for runner in self._role_runners.values():
+            runner.begin_round(version, self._tick)
+        if self._pending_reset is not None:
+            self._record(self._pending_reset, version)
+            self._pending_reset = None
+
+    def _reset_envs(self) -> None:
+        self._abandon(np.arange(self.env.num_envs))
+        self._tick += 1
+        seeds = self._reset_seed_rng.integers(2**31, size=self.env.num_envs).tolist()
+        with span("env"):
+            self._pending_reset = self.env.reset(seeds)
 
     def _abandon(self, envs: Array) -> None:
-        for part in (self._seating, self._team_observations, *self._casts.values()):
-            if part is not None:
-                part.abandon(envs)
+        """Drop the episodes that are in progress in these envs."""
+        self._policy_mapping.abandon(envs)
+        if self._team_observations:
+            self._team_observations.abandon(envs)
+        for runner in self._role_runners.values():
+            runner.abandon(envs)
 
     def _act(self) -> Actions:
         actions: Actions = {}
-        for cast in self._waiting:
-            assert cast.waiting is not None
-            sampled = cast.act()
+        for runner in self._deciding_runners:
+            assert runner.deciding is not None
+            sampled = runner.act()
             if fault := find_non_finite(sampled, "the policy's action"):
-                raise self._error(fault, cast.role, cast.waiting.env)
+                raise self._error(fault, runner.role, runner.deciding.env)
             if self._team_observations:
-                self._team_observations.acted(cast.role, cast.waiting, sampled)
-            actions[cast.role] = cast.decode(sampled)
-        for cast in self._waiting:
-            cast.note_teammates()
-            cast.waiting = None
+                self._team_observations.add_actions(runner.role, runner.deciding, sampled)
+            actions[runner.role] = runner.decode(sampled)
+        for runner in self._deciding_runners:
+            runner.record_teammate_actions()
+            runner.deciding = None
         return actions
 
     def _record(self, step: Step, version: PolicyVersion) -> None:
+        """Take in a step: first the agents that ended, then the matches, then those that decide."""
         if step.restarts:
-            if broken_off := [restart.env for restart in step.restarts if restart.abandons]:
-                self._abandon(np.array(broken_off))
-            first = self._stage.first_env
-            self._restarts += [it._replace(env=it.env + first) for it in step.restarts]
+            self._record_restarts(step.restarts)
         self._statistics += step.statistics
         reports = {}
         for role, (ended, deciding) in sorted(step.reports.items()):
-            if role not in self._casts:
+            if role not in self._role_runners:
                 self._add_role(role, version)
             reports[role] = Report(self._checked(role, ended), self._checked(role, deciding))
         if self._team_observations:
-            self._team_observations.hear(reports, step.matches)
+            self._team_observations.begin_step(reports, step.matches)
         for role, (ended, _) in reports.items():
             if ended is not None:
-                self._casts[role].ended(ended, self._tick)
+                self._role_runners[role].add_ended(ended, self._tick)
         if self._team_observations:
-            self._team_observations.move_on()
+            self._team_observations.finish_step()
         if step.matches is not None:
             if fault := find_non_finite(step.matches.returns, "the teams' returns"):
                 raise self._error(fault, None, step.matches.env)
-            self._seating.finish(step.matches, self._tick)
-        self._waiting = []
+            self._policy_mapping.finish_matches(step.matches, self._tick)
+        self._deciding_runners = []
         for role, (_, deciding) in reports.items():
             if deciding is not None:
-                self._casts[role].asked(deciding, self._tick)
-                self._waiting.append(self._casts[role])
+                self._role_runners[role].add_deciding(deciding, self._tick)
+                self._deciding_runners.append(self._role_runners[role])
+
+    def _record_restarts(self, restarts: Sequence[Restart]) -> None:
+        if abandoned := [restart.env for restart in restarts if restart.abandons]:
+            self._abandon(np.array(abandoned))
+        first_env = self._context.first_env
+        self._restarts += [restart._replace(env=restart.env + first_env) for restart in restarts]
 
     def _add_role(self, role: str, version: PolicyVersion) -> None:
         spec = self._new_roles[role] = self.env.roles[role]
-        self._casts[role] = RoleRunner(role, spec, self._stage, version)
+        self._role_runners[role] = RoleRunner(role, spec, self._context, version)
         if self._team_observations:
             self._team_observations.add_role(role, spec)
 
     def _checked(self, role: str, rows: Agents | None) -> Agents | None:
+        """Return the agents, or None if there are none. Raises if their data is bad."""
         if rows is None or not len(rows.env):
             return None
-        if fault := find_reported_fault(self._casts[role].spec, rows):
+        if fault := find_reported_fault(self._role_runners[role].spec, rows):
             raise self._error(fault, role, rows.env)
         return rows
 
     def _flush(self, env_steps: int, version: PolicyVersion) -> Round:
-        effort = {key: e for cast in self._casts.values() for key, e in cast.effort.items()}
-        play = self._seating.flush(version.number, effort)
-        news = tuple(self._restarts), tuple(self._statistics)
-        collected = Round(env_steps, self._new_roles, {}, {}, (play,), *news)
-        self._new_roles, self._restarts, self._statistics = {}, [], []
-        for role, cast in self._casts.items():
-            if transitions := cast.recorder.flush():
+        inference_costs = {
+            (role, is_learning): cost
+            for role, runner in self._role_runners.items()
+            for is_learning, cost in runner.inference_costs.items()
+        }
+        collected = Round(
+            env_steps=env_steps,
+            roles=self._new_roles,
+            transitions={},
+            episodes={},
+            plays=(self._policy_mapping.flush(version.number, inference_costs),),
+            restarts=tuple(self._restarts),
+            statistics=tuple(self._statistics),
+        )
+        self._new_roles = {}
+        self._restarts = []
+        self._statistics = []
+        for role, runner in self._role_runners.items():
+            if transitions := runner.recorder.flush():
                 collected.transitions[role] = transitions
-            if episodes := cast.books.flush():
+            if episodes := runner.episode_tracker.flush():
                 collected.episodes[role] = episodes
         return collected
 
     def _error(self, fault: Fault, role: str | None, envs: Array) -> Exception:
-        whose = f" for role {role!r}" if role and len(self.env.roles) > 1 else ""
-        return bad_data(fault, self._stage.first_env + envs[fault.row], self._tick, whose)
+        env = self._context.first_env + envs[fault.row]
+        return bad_data_error(fault, env, self._tick, role if len(self.env.roles) > 1 else None)

@@ -1,15 +1,15 @@
-"""An actor for envs written in JAX: a whole round is one `scan` (Anakin; Hessel et al. 2021)."""
+"""The env runner for envs written in JAX: a round is one `scan` (Anakin; Hessel et al. 2021)."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from podrace.core.learner import PolicyVersion
-from podrace.core.spaces import MEMORY, Array
+from podrace.core.spaces import MEMORY, Array, Arrays
 from podrace.core.spans import span
 from podrace.core.steps import SOLE_ROLE, take
 from podrace.core.transitions import Episodes, Round, Transitions
@@ -18,15 +18,33 @@ from podrace.envs.jax_envs.adapter import JaxEnvs
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import draw_noise
 from podrace.nets.inference import Inference
-from podrace.rollout.env_runner import bad_data
+from podrace.rollout.env_runner import bad_data_error
 from podrace.rollout.job import RolloutJob
 from podrace.rollout.policy_cache import PolicyCache
 
+_Carry = tuple[Any, Arrays]
+"""The envs' states and their current observations."""
+
+
+class _Steps(NamedTuple):
+    """What the scan records. A whole round has a row for each step, in env and then time order."""
+
+    obs: Arrays
+    action: Array
+    log_prob: Array
+    next_obs: Arrays
+    """From before any reset."""
+    reward: Array
+    terminated: Array
+    truncated: Array
+    info: Arrays
+
 
 class JaxEnvRunner:
-    """It uses the host actors' seeds and noise, so its rounds are theirs to within rounding.
+    """Steps several groups of JAX envs and runs their inference, in one compiled program.
 
-    The env and the inference cannot be timed apart, and both count as `env`.
+    It has the seeds and noise that `EnvRunner`s would have, so its rounds equal theirs to within
+    rounding. The env and the inference cannot be timed apart, and both count as `env`.
     """
 
     def __init__(
@@ -35,116 +53,154 @@ class JaxEnvRunner:
         groups: Sequence[range],
         job: RolloutJob,
         policies: PolicyCache,
-        device: Any,
+        device: jax.Device | None,
     ) -> None:
-        self._env, self._spec, self._length = env, env.roles[SOLE_ROLE], job.length
-        self._policies, self._device = policies, device
-        self._envs = range(groups[0].start, groups[-1].stop)
-        self._noise = [(len(group), job.action_noise(group)) for group in groups]
-        self._team = job.role_settings.team_view(SOLE_ROLE, self._spec)
-        self._play: Compiled | None = None
+        self._env = env
+        self._spec = env.roles[SOLE_ROLE]
+        self._length = job.length
+        self._policies = policies
+        self._device = device
+        self._env_ids = range(groups[0].start, groups[-1].stop)
+        self._group_rngs = {group: job.action_rng(group) for group in groups}
+        self._team_view = job.role_settings.team_view(SOLE_ROLE, self._spec)
+        self._compiled_rollout: Compiled | None = None
         self._tick = 0
-        self._total_reward, self._steps = np.zeros(len(self._envs)), np.zeros(len(self._envs), int)
-        seeds = jax.device_put(np.array(job.streams.seeds("env", self._envs), np.uint32), device)
-        worlds, obs = Compiled(env.begin)(None, seeds)
-        if size := job.role_settings.network(SOLE_ROLE).state_size:
-            obs[MEMORY] = jax.device_put(np.zeros((len(self._envs), size), np.float32), device)
-        self._carry = worlds, obs
+        num_envs = len(self._env_ids)
+        self._running_returns = np.zeros(num_envs)
+        self._running_lengths = np.zeros(num_envs, int)
+
+        seeds = np.array(job.streams.seeds("env", self._env_ids), np.uint32)
+        env_states, obs = Compiled(env.begin)(None, jax.device_put(seeds, device))
+        if state_size := job.role_settings.network(SOLE_ROLE).state_size:
+            obs[MEMORY] = jax.device_put(np.zeros((num_envs, state_size), np.float32), device)
+        self._carry: _Carry = env_states, obs
 
     def collect(self, version: PolicyVersion) -> Round:
+        """Take the job's `length` steps in every env."""
         policy = self._policies.live(SOLE_ROLE, self._spec, version, self._device)
-        self._play = self._play or Compiled(partial(self._trace, policy))
+        if self._compiled_rollout is None:
+            self._compiled_rollout = Compiled(partial(self._rollout, policy))
         with span("inference"):
-            draws = [draw_noise(self._spec, self._length * rows, rng) for rows, rng in self._noise]
-            noise = np.concatenate([d.reshape(self._length, -1, d.shape[1]) for d in draws], axis=1)
+            noise = self._draw_noise()
         with span("env"):
-            self._carry, played = jax.block_until_ready(
-                self._play(None, policy.leaves, self._carry, noise)
+            self._carry, steps = jax.block_until_ready(
+                self._compiled_rollout(None, policy.leaves, self._carry, noise)
             )
         with span("transfer"):
-            played = jax.tree.map(np.asarray, played)
+            steps = jax.tree.map(np.asarray, steps)
         with span("record"):
-            return self._record(version.number, *played)
+            return self._make_round(steps, version.number)
 
-    def _trace(self, policy: Inference, leaves: Any, carry: Any, noise: jax.Array) -> Any:
-        def step(carry: Any, noise: jax.Array) -> Any:
-            worlds, obs = carry
-            action, log_prob, state = policy.trace_decision(leaves, obs, noise)
-            worlds, result = self._env.advance(
-                worlds, policy.decode(action, jax.dtypes.canonicalize_dtype)
-            )
-            following, final = result.obs, result.final_obs
+    def _draw_noise(self) -> Array:
+        """Return a round's action noise, by time and env."""
+        parts = []
+        for group, rng in self._group_rngs.items():
+            noise = draw_noise(self._spec, self._length * len(group), rng)
+            parts.append(noise.reshape(self._length, len(group), noise.shape[1]))
+        return np.concatenate(parts, axis=1)
+
+    def _rollout(
+        self, policy: Inference, weights: Any, carry: _Carry, noise: jax.Array
+    ) -> tuple[_Carry, _Steps]:
+        """Play a round, as a pure function. `weights` take the place of the policy's own."""
+
+        def step(carry: _Carry, noise: jax.Array) -> tuple[_Carry, _Steps]:
+            env_states, obs = carry
+            action, log_prob, rnn_state = policy.trace_decision(weights, obs, noise)
+            env_action = policy.decode(action, jax.dtypes.canonicalize_dtype)
+            env_states, result = self._env.advance(env_states, env_action)
+            obs_after_reset = result.obs
+            next_obs = result.final_obs
             if MEMORY in obs:
                 done = result.terminated | result.truncated
-                following = following | {MEMORY: jnp.where(done[:, None], 0.0, state)}
-                final = final | {MEMORY: state}
-            outcome = result.reward, result.terminated, result.truncated, result.info
-            return (worlds, following), (obs, action, log_prob, final, *outcome)
+                state_after_reset = jnp.where(done[:, None], 0.0, rnn_state)
+                obs_after_reset = obs_after_reset | {MEMORY: state_after_reset}
+                next_obs = next_obs | {MEMORY: rnn_state}
+            recorded = _Steps(
+                obs=obs,
+                action=action,
+                log_prob=log_prob,
+                next_obs=next_obs,
+                reward=result.reward,
+                terminated=result.terminated,
+                truncated=result.truncated,
+                info=result.info,
+            )
+            return (env_states, obs_after_reset), recorded
 
         carry, by_time = jax.lax.scan(step, carry, noise)
         return carry, jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), by_time)
 
-    def _record(
-        self,
-        version: int,
-        obs: Any,
-        action: Array,
-        log_prob: Array,
-        final: Any,
-        reward: Array,
-        terminated: Array,
-        truncated: Array,
-        info: Any,
-    ) -> Round:
-        env = np.repeat(np.array(self._envs, np.int32), self._length)
-        tick = np.tile(np.arange(self._tick, self._tick + self._length), len(self._envs))
-        faults = [
-            (find_fault(self._spec, obs, deciding=True), 0),
-            (find_fault(self._spec, final, deciding=False), 1),
-            (find_non_finite(reward, "the reward"), 1),
-            (find_non_finite(action, "the policy's action"), 1),
-        ]
-        for fault, later in faults:
-            if fault:
-                raise bad_data(fault, env[fault.row], tick[fault.row] + later)
-
+    def _make_round(self, steps: _Steps, version: int) -> Round:
+        env = np.repeat(np.array(self._env_ids, np.int32), self._length)
+        tick = np.tile(np.arange(self._tick, self._tick + self._length), len(self._env_ids))
+        self._check(steps, env, tick)
         self._tick += self._length
-        done, slot, reward = terminated | truncated, np.zeros_like(env), reward.astype(float)
-        cut = done | (tick == self._tick - 1)
-        last = np.flatnonzero(cut)
-        first = np.append(0, last[:-1] + 1)
-        total_reward, length = np.add.reduceat(reward, first), last + 1 - first
-        opening, closing = first % self._length == 0, (last + 1) % self._length == 0
-        total_reward[opening] += self._total_reward
-        length[opening] += self._steps
-        ended = done[last]
-        self._total_reward, self._steps = (
-            (total_reward * ~ended)[closing],
-            (length * ~ended)[closing],
-        )
 
-        rows = last[ended]
-        cut_obs = take(final, last)
-        if self._team:  # A critic that asks for teammates is told that there are none.
-            obs, cut_obs = obs | self._team.empty(len(env)), cut_obs | self._team.empty(len(last))
-        numbers = {key: values[rows].astype(float) for key, values in info.items()}
-        episodes = Episodes(
-            env[rows], slot[rows], tick[rows] + 1, total_reward[ended], length[ended], numbers
-        )
+        cut = steps.terminated | steps.truncated | (tick == self._tick - 1)
+        cut_rows = np.flatnonzero(cut)
+        obs = steps.obs
+        cut_obs = take(steps.next_obs, cut_rows)
+        if self._team_view:  # A critic that asks for teammates is told that there are none.
+            obs = obs | self._team_view.empty(len(env))
+            cut_obs = cut_obs | self._team_view.empty(len(cut_rows))
         transitions = Transitions(
             env=env,
-            slot=slot,
+            slot=np.zeros_like(env),
             tick=tick,
             next_tick=tick + 1,
             version=np.full(len(env), version),
             obs=obs,
-            action=action,
-            log_prob=log_prob,
-            reward=reward,
-            terminated=terminated,
-            truncated=truncated & ~terminated,
+            action=steps.action,
+            log_prob=steps.log_prob,
+            reward=steps.reward.astype(float),
+            terminated=steps.terminated,
+            truncated=steps.truncated & ~steps.terminated,
             cut=cut,
             cut_obs=cut_obs,
         )
-        finished = {SOLE_ROLE: Episodes.merge([episodes])} if len(rows) else {}
-        return Round(len(env), {SOLE_ROLE: self._spec}, {SOLE_ROLE: transitions}, finished)
+        episodes = self._sum_episodes(transitions, cut_rows, steps.info)
+        return Round(
+            env_steps=len(env),
+            roles={SOLE_ROLE: self._spec},
+            transitions={SOLE_ROLE: transitions},
+            episodes={SOLE_ROLE: Episodes.merge([episodes])} if episodes else {},
+        )
+
+    def _check(self, steps: _Steps, env: Array, tick: Array) -> None:
+        """Raise if the round holds bad data."""
+        if fault := find_fault(self._spec, steps.obs, deciding=True):
+            raise bad_data_error(fault, env[fault.row], tick[fault.row])
+        if fault := (
+            find_fault(self._spec, steps.next_obs, deciding=False)
+            or find_non_finite(steps.reward, "the reward")
+            or find_non_finite(steps.action, "the policy's action")
+        ):
+            raise bad_data_error(fault, env[fault.row], tick[fault.row] + 1)
+
+    def _sum_episodes(self, transitions: Transitions, cut_rows: Array, info: Arrays) -> Episodes:
+        """Return the episodes that ended, and keep the sums of those that go on.
+
+        The rows are already in order, so this is cheaper than `EpisodeTracker`, which sorts them.
+        """
+        first_rows = np.append(0, cut_rows[:-1] + 1)
+        returns = np.add.reduceat(transitions.reward, first_rows)
+        lengths = cut_rows + 1 - first_rows
+        begins_round = first_rows % self._length == 0
+        returns[begins_round] += self._running_returns
+        lengths[begins_round] += self._running_lengths
+
+        ended = transitions.terminated[cut_rows] | transitions.truncated[cut_rows]
+        ends_round = (cut_rows + 1) % self._length == 0
+        self._running_returns = (returns * ~ended)[ends_round]
+        self._running_lengths = (lengths * ~ended)[ends_round]
+
+        rows = cut_rows[ended]
+        return Episodes(
+            env=transitions.env[rows],
+            slot=transitions.slot[rows],
+            tick=transitions.next_tick[rows],
+            total_reward=returns[ended],
+            length=lengths[ended],
+            info={key: values[rows].astype(float) for key, values in info.items()},
+        )

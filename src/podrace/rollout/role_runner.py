@@ -1,159 +1,196 @@
-"""One role's agents in a group of envs: who acts for them, and what is kept of it."""
+"""Chooses actions for one role's agents in a group of envs, and records their experience."""
 
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from podrace.core.actions import ActionDecoder
+from podrace.core.episodes import EpisodeTracker
 from podrace.core.learner import PolicyVersion
 from podrace.core.matchups import LIVE, InferenceCost
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.spans import current_timer
 from podrace.core.steps import Agents, Deciding, Ended, select
 from podrace.nets.inference import Inference
-from podrace.rollout.episodes import EpisodeTracker
+from podrace.rollout.agent_tables import RNNStateBuffer
 from podrace.rollout.policy_cache import PolicyCache
-from podrace.rollout.policy_mapping import LEARNING, Parts, PolicyMapping
+from podrace.rollout.policy_mapping import LEARNING, PolicyMapping, RowsByPolicy
 from podrace.rollout.recorder import Recorder
-from podrace.rollout.rnn_state import RNNStateBuffer
 from podrace.rollout.scripted_policy import ScriptedPolicy
 from podrace.rollout.team_observations import TeamObservations
 
+_NO_COST = InferenceCost()
 
-class Stage(NamedTuple):
-    """What the casts of one group share."""
+
+class GroupContext(NamedTuple):
+    """What the role runners of one group of envs share."""
 
     first_env: int
-    envs: int
+    num_envs: int
     policies: PolicyCache
-    device: Any
+    device: jax.Device | None
     rng: np.random.Generator
     greedy: bool
     """Whether networks take their most likely actions."""
-    seating: PolicyMapping
+    policy_mapping: PolicyMapping
     team_observations: TeamObservations | None
 
 
 def _clock() -> float:
-    """It stands still while this thread compiles, which is no cost of a decision."""
+    """Return a time that stands still while this thread compiles, which is no cost of inference."""
     return perf_counter() - current_timer().compiling_s
 
 
 class RoleRunner:
-    """Only agents that are learning reach the recorder. The rest cost their inference alone."""
+    """The part of an `EnvRunner` that serves one role.
 
-    def __init__(self, role: str, spec: RoleSpec, stage: Stage, version: PolicyVersion) -> None:
-        self.role, self.spec, self._stage = role, spec, stage
-        self.decode, self.books = ActionDecoder(spec), EpisodeTracker(stage.first_env)
-        self.waiting: Deciding | None = None
-        self._state_size = stage.policies.role_settings.network(role).state_size
-        self._view = stage.policies.role_settings.team_view(role, spec)
-        self._recalls: dict[int, RNNStateBuffer] = {}
-        self._frozen: dict[int, Inference | ScriptedPolicy] = {}
+    Only agents that are learning reach the recorder. The others cost only their inference.
+    """
+
+    def __init__(
+        self, role: str, spec: RoleSpec, context: GroupContext, version: PolicyVersion
+    ) -> None:
+        self.role = role
+        self.spec = spec
+        self.decode = ActionDecoder(spec)
+        self.episode_tracker = EpisodeTracker(context.first_env)
+        self.deciding: Deciding | None = None
+        """The agents that wait for actions."""
+        self._rows_by_policy: RowsByPolicy = {}
+        """Which rows of `deciding` each policy controls."""
+        self._learning_rows: Deciding
+        """The agents of `deciding` that are learning, with their RNN states attached."""
+        self._context = context
+        self._state_size = context.policies.role_settings.network(role).state_size
+        self._team_view = context.policies.role_settings.team_view(role, spec)
+        self._rnn_states: dict[int, RNNStateBuffer] = {}
+        """By size, because a frozen policy may have another network than the live one."""
+        self._frozen_policies: dict[int, Inference | ScriptedPolicy] = {}
         self._learning_teams: frozenset[int] | None = None
-        self._usual_rows = 0
-        self.begin(version, 0)
+        self._usual_batch_size = 0
+        """That of the first batch. Inference runs this size without padding."""
+        self.begin_round(version, 0)
 
-    def begin(self, version: PolicyVersion, tick: int) -> None:
-        """A change of turn drops the open transitions, which nobody would close."""
-        stage, self._version = self._stage, version
-        self._live = stage.policies.live(self.role, self.spec, version, stage.device)
-        self._frozen = {n: it for n, it in self._frozen.items() if n in version.matchups.frozen}
-        self.effort: dict[tuple[str, bool], InferenceCost] = {}
-        if (teams := stage.seating.learning_teams(self.role)) != self._learning_teams:
-            self._learning_teams = teams
-            self.recorder = Recorder(stage.first_env, self.spec.action_dims)
-            if self.waiting is not None:
-                self._sort(self.waiting, tick)
+    def begin_round(self, version: PolicyVersion, tick: int) -> None:
+        """Switch to a new version.
+
+        If other teams now learn, the open transitions are dropped, since nothing would close them.
+        """
+        context = self._context
+        self._version = version
+        self._live_policy = context.policies.live(self.role, self.spec, version, context.device)
+        self._frozen_policies = {
+            policy_id: policy
+            for policy_id, policy in self._frozen_policies.items()
+            if policy_id in version.matchups.frozen
+        }
+        self.inference_costs: dict[bool, InferenceCost] = {}
+        """In this round, by whether the agents were learning."""
+        learning_teams = context.policy_mapping.learning_teams(self.role)
+        if learning_teams != self._learning_teams:
+            self._learning_teams = learning_teams
+            self.recorder = Recorder(context.first_env, self.spec.action_dims)
+            if self.deciding is not None:
+                self._assign_policies(self.deciding, tick)
 
     def abandon(self, envs: Array) -> None:
-        self.waiting = None
+        self.deciding = None
         self.recorder.abandon(envs)
-        self.books.abandon(envs)
-        for recall in self._recalls.values():
-            recall.abandon(envs)
+        self.episode_tracker.abandon(envs)
+        for rnn_states in self._rnn_states.values():
+            rnn_states.abandon(envs)
 
-    def ended(self, rows: Ended, tick: int) -> None:
-        parts = self._stage.seating.split(self.role, rows)
-        self._stage.seating.leave(self.role, rows)
+    def add_ended(self, rows: Ended, tick: int) -> None:
+        rows_by_policy = self._context.policy_mapping.rows_by_policy(self.role, rows)
+        self._context.policy_mapping.add_ended(self.role, rows)
         counted = np.zeros(len(rows.env), bool)
-        for controller, which in parts.items():
-            counted[slice(None) if which is None else which] = controller < 0
-        self.books.ended(rows, tick, counted)
-        if LEARNING in parts:
-            learning = self._with_memory(select(rows, parts[LEARNING]), self._state_size)
-            self.recorder.ended(self._with_team(learning), tick)
-        for recall in self._recalls.values():
-            recall.wipe(rows)
+        for policy_id, indices in rows_by_policy.items():
+            # An episode counts if its policy is LEARNING, LIVE or FIXED, whose ids are negative.
+            counted[slice(None) if indices is None else indices] = policy_id < 0
+        self.episode_tracker.add_ended(rows, tick, counted)
+        if LEARNING in rows_by_policy:
+            learning = select(rows, rows_by_policy[LEARNING])
+            learning = self._with_rnn_state(learning, self._state_size)
+            self.recorder.add_ended(self._with_teammates(learning), tick)
+        for rnn_states in self._rnn_states.values():
+            rnn_states.reset(rows)
 
-    def asked(self, rows: Deciding, tick: int) -> None:
-        self.books.asked(rows, tick)
-        self._stage.seating.enter(self.role, rows)
-        self._usual_rows = self._usual_rows or len(rows.env)
-        self._sort(rows, tick)
+    def add_deciding(self, rows: Deciding, tick: int) -> None:
+        self.episode_tracker.add_deciding(rows, tick)
+        self._context.policy_mapping.add_deciding(self.role, rows)
+        self._usual_batch_size = self._usual_batch_size or len(rows.env)
+        self._assign_policies(rows, tick)
 
     def act(self) -> Array:
-        """Return a sampled action for each agent that is `waiting`, in one batch a controller."""
-        assert self.waiting is not None
-        if len(self._parts) == 1:
-            return self._choose(next(iter(self._parts)), self.waiting, None)
-        action = np.empty((len(self.waiting.env), self.spec.action_dims))
-        for controller, which in self._parts.items():
-            action[which] = self._choose(controller, self.waiting, which)
+        """Return a sampled action for each agent in `deciding`, with one batch for each policy."""
+        assert self.deciding is not None
+        if len(self._rows_by_policy) == 1:
+            return self._run_policy(next(iter(self._rows_by_policy)), self.deciding, None)
+        action = np.empty((len(self.deciding.env), self.spec.action_dims))
+        for policy_id, indices in self._rows_by_policy.items():
+            action[indices] = self._run_policy(policy_id, self.deciding, indices)
         return action
 
-    def note_teammates(self) -> None:
-        team_observations = self._stage.team_observations
-        if team_observations and self._view and LEARNING in self._parts:
-            self.recorder.amend(team_observations.actions(self.role, self._view, self._learning))
+    def record_teammate_actions(self) -> None:
+        """Add teammates' actions to the recorded observations. Call it once all roles acted."""
+        team_observations = self._context.team_observations
+        if team_observations and self._team_view and LEARNING in self._rows_by_policy:
+            self.recorder.update_obs(
+                team_observations.teammate_actions(self.role, self._team_view, self._learning_rows)
+            )
 
-    def _sort(self, rows: Deciding, tick: int) -> None:
-        self.waiting = rows
-        self._parts: Parts = self._stage.seating.split(self.role, rows)
-        if LEARNING in self._parts:
-            learning = select(rows, self._parts[LEARNING])
-            self._learning = self._with_memory(learning, self._state_size)
-            self.recorder.asked(self._with_team(self._learning), tick)
+    def _assign_policies(self, rows: Deciding, tick: int) -> None:
+        """Find which policy controls each agent, and open transitions for those that learn."""
+        self.deciding = rows
+        self._rows_by_policy = self._context.policy_mapping.rows_by_policy(self.role, rows)
+        if LEARNING in self._rows_by_policy:
+            learning = select(rows, self._rows_by_policy[LEARNING])
+            self._learning_rows = self._with_rnn_state(learning, self._state_size)
+            self.recorder.add_deciding(self._with_teammates(self._learning_rows), tick)
 
-    def _choose(self, controller: int, rows: Deciding, which: Array | None) -> Array:
-        stage, learning = self._stage, controller == LEARNING
-        player = self._player(controller)
-        started, rng = _clock(), None if stage.greedy else stage.rng
-        if isinstance(player, ScriptedPolicy):
-            action = player.choose(select(rows, which).obs, stage.rng)
+    def _run_policy(self, policy_id: int, rows: Deciding, indices: Array | None) -> Array:
+        context = self._context
+        is_learning = policy_id == LEARNING
+        policy = self._policy(policy_id)
+        started = _clock()
+        if isinstance(policy, ScriptedPolicy):
+            action = policy.choose(select(rows, indices).obs, context.rng)
         else:
-            if learning:
-                rows = self._learning
-                action, log_prob, state = player.decide(rows.obs, rng, self._usual_rows)
-                self.recorder.acted(action, log_prob, self._version.number)
+            rng = None if context.greedy else context.rng
+            if is_learning:
+                rows = self._learning_rows
+                action, log_prob, state = policy.decide(rows.obs, rng, self._usual_batch_size)
+                self.recorder.add_actions(action, log_prob, self._version.number)
             else:
-                rows = self._with_memory(select(rows, which), player.state_size)
-                action, state = player.choose(rows.obs, rng, self._usual_rows)
+                rows = self._with_rnn_state(select(rows, indices), policy.state_size)
+                action, state = policy.choose(rows.obs, rng, self._usual_batch_size)
             if state.shape[1]:
-                self._recalls[state.shape[1]].remember(rows, state)
-        effort = self.effort.get(key := (self.role, learning), InferenceCost())
-        self.effort[key] = effort.plus(len(action), _clock() - started)
+                self._rnn_states[state.shape[1]].store(rows, state)
+        cost = self.inference_costs.get(is_learning, _NO_COST)
+        self.inference_costs[is_learning] = cost.plus(len(action), _clock() - started)
         return action
 
-    def _player(self, controller: int) -> Inference | ScriptedPolicy:
-        if controller in (LEARNING, LIVE):
-            return self._live
-        if controller not in self._frozen:
-            stage, player = self._stage, self._version.matchups.frozen[controller][self.role]
-            ready = stage.policies.frozen(self.role, self.spec, player, stage.device)
-            self._frozen[controller] = ready
-        return self._frozen[controller]
+    def _policy(self, policy_id: int) -> Inference | ScriptedPolicy:
+        if policy_id in (LEARNING, LIVE):
+            return self._live_policy
+        if policy_id not in self._frozen_policies:
+            player = self._version.matchups.frozen[policy_id][self.role]
+            self._frozen_policies[policy_id] = self._context.policies.frozen(
+                self.role, self.spec, player, self._context.device
+            )
+        return self._frozen_policies[policy_id]
 
-    def _with_memory(self, rows: Agents, size: int) -> Agents:
-        if size and size not in self._recalls:
-            self._recalls[size] = RNNStateBuffer(self._stage.envs, size)
-        return self._recalls[size].attach(rows) if size else rows
+    def _with_rnn_state(self, rows: Agents, state_size: int) -> Agents:
+        if not state_size:
+            return rows
+        if state_size not in self._rnn_states:
+            self._rnn_states[state_size] = RNNStateBuffer(self._context.num_envs, state_size)
+        return self._rnn_states[state_size].attach(rows)
 
-    def _with_team(self, rows: Agents) -> Agents:
-        team_observations = self._stage.team_observations
-        return (
-            team_observations.attach(self.role, self._view, rows)
-            if team_observations and self._view
-            else rows
-        )
+    def _with_teammates(self, rows: Agents) -> Agents:
+        team_observations = self._context.team_observations
+        if team_observations and self._team_view:
+            return team_observations.attach(self.role, self._team_view, rows)
+        return rows

@@ -1,23 +1,37 @@
-"""What the actors must know of each role's settings, in a form that can go to a worker."""
+"""The part of each role's settings that env runners need, in a form that can go to a worker."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from podrace.config.algorithms import traits_of
 from podrace.config.schema import Config, NetworkConfig
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 from podrace.core.teammates import TeammateSpec, TeamView
 
-_UNSEEN_GROUP = 8
+_DEFAULT_GROUP_SIZE = 8
+"""Assumed for a role whose groups the probe did not see."""
+_ANY_OTHER_ROLE = ""
 
 
-class _Wishes(NamedTuple):
+class _Settings(NamedTuple):
+    """The settings of one role."""
+
     network: NetworkConfig
     team: str | None
+    """How its learner uses teammates: "observed", "pooled", or None for not at all."""
     max_teammates: int | None
 
 
+def _settings_of(config: Config, role: str) -> _Settings:
+    traits = traits_of(config.algorithm_of(role))
+    team = None if config.role(role).fixed else traits.team
+    return _Settings(config.network_of(role), team, traits.max_teammates)
+
+
 class RoleSettings:
+    """Gives any role's network and view of its teammates, even if the role appears in mid-run."""
+
     def __init__(
         self,
         config: Config,
@@ -25,38 +39,45 @@ class RoleSettings:
         teams: Teams,
         group_sizes: Mapping[str, int] | None = None,
     ) -> None:
-        """`group_sizes` are the largest seen of each role, if the env has groups and no teams."""
-
-        def wishes(role: str) -> _Wishes:
-            algorithm = config.algorithm_of(role)
-            team = None if config.role(role).fixed else algorithm.TEAM
-            return _Wishes(config.network_of(role), team, getattr(algorithm, "max_teammates", None))
-
-        self._wishes = {role: wishes(role) for role in ("", *config.roles)}
-        self._specs, self._teams, self._group_sizes = specs, teams, group_sizes
+        """`group_sizes` is each role's largest group seen, if the env has groups and no teams."""
+        self._by_role = {
+            role: _settings_of(config, role) for role in (_ANY_OTHER_ROLE, *config.roles)
+        }
+        self._specs = specs
+        self._teams = teams
+        self._group_sizes = group_sizes
         self.has_ghosts = config.has_ghosts
-        self.watches_teams = any(wishes.team for wishes in self._wishes.values())
+        self.watches_teams = any(settings.team for settings in self._by_role.values())
+        """Whether any role's learner is given teammates."""
 
     def network(self, role: str) -> NetworkConfig:
         return self._of(role).network
 
     def team_view(self, role: str, spec: RoleSpec) -> TeamView | None:
-        """Return what the role's learner is to be told of teammates, if it asks."""
-        _, kind, most = self._of(role)
-        if kind is None:
+        """Return what the role's learner is given of teammates, or None if it uses none."""
+        settings = self._of(role)
+        if settings.team is None:
             return None
-        sizes = self._group_sizes
-        seats = {role: 0 if sizes is None else max(2, sizes.get(role, _UNSEEN_GROUP)) - 1}
-        for team in (team for team in self._teams.values() if role in team):
-            for other, count in team.items():
-                seats[other] = max(seats.get(other, 0), count - (other == role))
         specs = {**self._specs, role: spec}
-        mates = (
-            TeammateSpec(r, specs[r], n if most is None else most)
-            for r, n in seats.items()
-            if r in specs
-        )
-        return TeamView(tuple(one for one in mates if one.seats), pooled=kind == "pooled")
+        teammates = []
+        for other_role, count in self._teammate_counts(role).items():
+            capacity = count if settings.max_teammates is None else settings.max_teammates
+            if capacity and other_role in specs:
+                teammates.append(TeammateSpec(other_role, specs[other_role], capacity))
+        return TeamView(tuple(teammates), pooled=settings.team == "pooled")
 
-    def _of(self, role: str) -> _Wishes:
-        return self._wishes.get(role, self._wishes[""])
+    def _teammate_counts(self, role: str) -> dict[str, int]:
+        """Return the most teammates of each role that an agent of `role` is expected to have."""
+        counts = {role: 0}
+        if self._group_sizes is not None:
+            counts[role] = max(2, self._group_sizes.get(role, _DEFAULT_GROUP_SIZE)) - 1
+        for composition in self._teams.values():
+            if role not in composition:
+                continue
+            for other_role, agents in composition.items():
+                teammates = agents - 1 if other_role == role else agents
+                counts[other_role] = max(counts.get(other_role, 0), teammates)
+        return counts
+
+    def _of(self, role: str) -> _Settings:
+        return self._by_role.get(role, self._by_role[_ANY_OTHER_ROLE])

@@ -1,4 +1,4 @@
-"""Players that have no network: a user's function, or random play."""
+"""Policies that have no network: a user's function, or random play."""
 
 import inspect
 from collections.abc import Callable
@@ -10,66 +10,89 @@ from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.errors import ContractError, EnvError
 from podrace.core.matchups import ScriptedPlayer
 from podrace.core.references import in_running_script, load_reference
-from podrace.core.spaces import MASK, Array, Arrays, RoleSpec
+from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
 from podrace.envs.guard import users_traceback
 
 
 class ScriptedPolicy:
-    """A function is called for each agent with its observation, and `mask` and `rng` if it asks."""
+    """Calls a user's function for each agent, or plays at random if there is no function.
+
+    The function gets the observation, and also `mask` and `rng` if it has parameters so named.
+    """
 
     def __init__(self, role: str, spec: RoleSpec, player: ScriptedPlayer) -> None:
-        self._role, self._spec, self._decoder = role, spec, ActionDecoder(spec)
-        code = player.function
-        code = in_running_script(code) if isinstance(code, str) else code
+        self._role = role
+        self._spec = spec
+        self._decoder = ActionDecoder(spec)
+        function = player.function
+        if isinstance(function, str):
+            function = in_running_script(function)
         self._function: Callable[..., Any] | None = (
-            load_reference(code) if isinstance(code, str) else code
+            load_reference(function) if isinstance(function, str) else function
         )
-        try:
-            self._wants = set(inspect.signature(self._function).parameters)  # type: ignore[arg-type]
-        except (TypeError, ValueError):
-            self._wants = set()
+        self._parameters = set() if self._function is None else _parameter_names(self._function)
 
     def choose(self, obs: Arrays, rng: np.random.Generator) -> Array:
+        """Return an action for each row, in the form in which a network samples them."""
         if self._function is None:
             return random_actions(self._spec, obs, rng)
-        space, masks = self._spec.observation, obs.get(MASK)
+        space = self._spec.observation
+        masks = obs.get(MASK)
+        copies = {leaf.name: obs[leaf.name].copy() for leaf in space}
         actions = []
-        for row, seen in enumerate(
-            space.rows({leaf.name: obs[leaf.name].copy() for leaf in space})
-        ):
+        for row, agent_obs in enumerate(space.rows(copies)):
+            if masks is not None and isinstance(agent_obs, dict):
+                agent_obs[MASK] = masks[row].astype(np.int8)
             extras = {"mask": None if masks is None else masks[row].copy(), "rng": rng}
-            if masks is not None and isinstance(seen, dict):
-                seen[MASK] = masks[row].astype(np.int8)
+            kwargs = {name: value for name, value in extras.items() if name in self._parameters}
             try:
-                wanted = {name: value for name, value in extras.items() if name in self._wants}
-                actions.append(self._function(seen, **wanted))
+                actions.append(self._function(agent_obs, **kwargs))
             except Exception as error:
                 raise self._error(f"raised an exception:\n\n{users_traceback(error)}") from None
-        return self._as_sampled(actions, masks)
-
-    def _as_sampled(self, actions: list[Any], masks: Array | None) -> Array:
-        spec, arrays = self._spec, {}
-        for leaf in spec.action:
-            arrays[leaf.name] = np.zeros((len(actions), *leaf.shape))
-            for row, action in enumerate(actions):
-                try:
-                    part = np.array(leaf.pick(action), float).reshape(leaf.shape)
-                except (ContractError, TypeError, ValueError):
-                    part = np.array(np.nan)
-                whole = leaf.kind == "box" or (part == part.round()).all()
-                inside = leaf.kind == "box" or ((leaf.low <= part) & (part <= leaf.high)).all()
-                if not (np.isfinite(part).all() and whole and inside):
-                    raise self._error(f"returned {action!r}, which is not in {spec.action}.")
-                arrays[leaf.name][row] = part
-        sampled = self._decoder.encode(arrays)
+        sampled = self._encode(actions)
         if masks is not None:
-            chosen = sampled[:, : len(spec.choices)].astype(int)
-            flags = chosen + np.cumsum((0, *spec.choices[:-1]))
-            legal = np.take_along_axis(masks, flags, axis=1).all(axis=1)
-            if not legal.all():
-                raise self._error(f"returned {actions[legal.argmin()]!r}, which the mask forbids.")
+            self._check_masks(actions, sampled, masks)
         return sampled
 
-    def _error(self, what: str) -> EnvError:
+    def _encode(self, actions: list[Any]) -> Array:
+        arrays = {}
+        for leaf in self._spec.action:
+            arrays[leaf.name] = np.zeros((len(actions), *leaf.shape))
+            for row, action in enumerate(actions):
+                values = _valid_values(leaf, action)
+                if values is None:
+                    raise self._error(f"returned {action!r}, which is not in {self._spec.action}.")
+                arrays[leaf.name][row] = values
+        return self._decoder.encode(arrays)
+
+    def _check_masks(self, actions: list[Any], sampled: Array, masks: Array) -> None:
+        choices = self._spec.choices
+        mask_columns = sampled[:, : len(choices)].astype(int) + np.cumsum((0, *choices[:-1]))
+        legal = np.take_along_axis(masks, mask_columns, axis=1).all(axis=1)
+        if not legal.all():
+            raise self._error(f"returned {actions[legal.argmin()]!r}, which the mask forbids.")
+
+    def _error(self, problem: str) -> EnvError:
         name = getattr(self._function, "__name__", "the function")
-        return EnvError(f"Playing role {self._role!r}, {name} {what}")
+        return EnvError(f"Playing role {self._role!r}, {name} {problem}")
+
+
+def _parameter_names(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return set()
+
+
+def _valid_values(leaf: Leaf, action: Any) -> Array | None:
+    """Return an action's values for one leaf of its space, or None if they do not fit it."""
+    try:
+        values = np.array(leaf.pick(action), float).reshape(leaf.shape)
+    except (ContractError, TypeError, ValueError):
+        return None
+    if not np.isfinite(values).all():
+        return None
+    if leaf.kind == "box":
+        return values
+    is_valid = (values == values.round()) & (leaf.low <= values) & (values <= leaf.high)
+    return values if is_valid.all() else None

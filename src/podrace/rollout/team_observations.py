@@ -1,7 +1,7 @@
-"""The latest observation, action and earnings of every living agent, for a team's critic."""
+"""Keeps every living agent's latest observation, action and reward, for a team's critic."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,161 +9,184 @@ from podrace.core.errors import InputError
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.steps import Agents, Deciding, Ended, Matches, Report, select
 from podrace.core.teammates import SELF, TeamView
-from podrace.rollout.rnn_state import with_room
+from podrace.rollout.agent_tables import grow_to_fit
 
-_NOBODY = -1
+_NO_AGENT = -1
 
 
-class _Bench:
-    """One role's agents, by env and slot."""
+class _RoleTable:
+    """The latest data of one role's agents, in arrays that are indexed by env and slot."""
 
-    def __init__(self, envs: int, spec: RoleSpec) -> None:
-        self.obs = {name: v[:, None] for name, v in spec.observation.empty(envs).items()}
-        self.action = np.zeros((envs, 1, spec.action_dims), np.float32)
-        self.team = np.full((envs, 1), _NOBODY)
-        self.settled = np.zeros((envs, 1))
-        """What its team had earned when it was last reported."""
-        self.reward = np.zeros((envs, 1))
-        """Its whole team's, between its last two reports."""
+    def __init__(self, num_envs: int, spec: RoleSpec) -> None:
+        empty_obs = spec.observation.empty(num_envs)
+        self.obs = {name: values[:, None] for name, values in empty_obs.items()}
+        self.action = np.zeros((num_envs, 1, spec.action_dims), np.float32)
+        self.team = np.full((num_envs, 1), _NO_AGENT)
+        self.team_total = np.zeros((num_envs, 1))
+        """The total reward of the agent's team when the agent was last reported."""
+        self.team_reward = np.zeros((num_envs, 1))
+        """The reward of the agent's whole team between the agent's last two reports."""
 
     def write(self, rows: Deciding | Ended) -> None:
+        """Store the agents' observations and teams."""
         if rows.slot.max() >= self.team.shape[1]:
-            self.obs = {name: with_room(values, rows.slot) for name, values in self.obs.items()}
-            self.team = with_room(self.team, rows.slot, _NOBODY)
-            self.action, self.settled, self.reward = (
-                with_room(table, rows.slot) for table in (self.action, self.settled, self.reward)
-            )
+            self.obs = {name: grow_to_fit(values, rows.slot) for name, values in self.obs.items()}
+            self.action = grow_to_fit(self.action, rows.slot)
+            self.team = grow_to_fit(self.team, rows.slot, _NO_AGENT)
+            self.team_total = grow_to_fit(self.team_total, rows.slot)
+            self.team_reward = grow_to_fit(self.team_reward, rows.slot)
         for name, values in self.obs.items():
             values[rows.env, rows.slot] = rows.obs[name]
-        self.team[rows.env, rows.slot] = _teams(rows)
+        self.team[rows.env, rows.slot] = _team_ids(rows)
 
 
 class TeamObservations:
-    """A step is heard in two parts, so that those who end see the match that they were in."""
+    """Adds each agent's teammates to its observation, in a group of envs.
 
-    def __init__(self, envs: int) -> None:
-        self._envs = envs
-        self._benches: dict[str, _Bench] = {}
-        self._earned = np.zeros((envs, 1))
-        """The sum of each team's individual rewards."""
-        self._newcomers: list[tuple[str, Deciding]] = []
-        self._leavers: list[tuple[str, Ended]] = []
+    A step is taken in with two calls. After `begin_step`, the agents that ended still see the
+    teammates of their own match. After `finish_step`, the agents of new episodes have joined.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self._num_envs = num_envs
+        self._tables: dict[str, _RoleTable] = {}
+        self._team_totals = np.zeros((num_envs, 1))
+        """By env and team: the sum of all the individual rewards so far."""
+        self._starting: list[tuple[str, Deciding]] = []
+        self._ended: list[tuple[str, Ended]] = []
 
     def add_role(self, role: str, spec: RoleSpec) -> None:
-        self._benches[role] = _Bench(self._envs, spec)
+        self._tables[role] = _RoleTable(self._num_envs, spec)
 
-    def hear(self, reports: Mapping[str, Report], matches: Matches | None) -> None:
-        """Take in the endings, and the agents whose episodes go on."""
-        staying: list[tuple[str, Deciding | Ended]] = []
+    def begin_step(self, reports: Mapping[str, Report], matches: Matches | None) -> None:
+        """Take in the agents that ended, and those whose episodes go on."""
+        continuing: list[tuple[str, Deciding]] = []
         for role, (ended, deciding) in reports.items():
             if ended is not None:
-                self._leavers.append((role, ended))
+                self._ended.append((role, ended))
             if deciding is None:
                 continue
-            fresh = np.zeros(len(deciding.env), bool)
+            is_new = np.zeros(len(deciding.env), bool)
             if matches is not None:
-                fresh |= np.isin(deciding.env, matches.env)
+                is_new |= np.isin(deciding.env, matches.env)
             if deciding.group is not None:
-                known = with_room(self._benches[role].team, deciding.slot, _NOBODY)
-                fresh |= known[deciding.env, deciding.slot] == _NOBODY
+                teams = grow_to_fit(self._tables[role].team, deciding.slot, _NO_AGENT)
+                is_new |= teams[deciding.env, deciding.slot] == _NO_AGENT
             if ended is not None:
-                fresh |= np.isin(self._keys(deciding), self._keys(ended))
-            if fresh.any():
-                self._newcomers.append((role, select(deciding, fresh)))
-            if not fresh.all():
-                staying.append((role, select(deciding, ~fresh if fresh.any() else None)))
-        self._take_in([*self._leavers, *staying])
-        for role, rows in self._leavers:
-            self._benches[role].team[rows.env[rows.terminated], rows.slot[rows.terminated]] = (
-                _NOBODY
-            )
+                is_new |= np.isin(self._agent_keys(deciding), self._agent_keys(ended))
+            if not is_new.any():
+                continuing.append((role, deciding))
+                continue
+            self._starting.append((role, select(deciding, is_new)))
+            if not is_new.all():
+                continuing.append((role, select(deciding, ~is_new)))
+        self._store([*self._ended, *continuing])
+        for role, rows in self._ended:
+            dead = rows.terminated
+            self._tables[role].team[rows.env[dead], rows.slot[dead]] = _NO_AGENT
 
-    def move_on(self) -> None:
-        """Let the ended go, and take in those who follow them."""
-        for role, rows in self._leavers:
-            self._benches[role].team[rows.env, rows.slot] = _NOBODY
-            self._benches[role].action[rows.env, rows.slot] = 0
-        self._take_in([*self._newcomers])
-        self._leavers, self._newcomers = [], []
+    def finish_step(self) -> None:
+        """Remove the agents that ended, and take in those whose episodes begin."""
+        for role, rows in self._ended:
+            self._tables[role].team[rows.env, rows.slot] = _NO_AGENT
+            self._tables[role].action[rows.env, rows.slot] = 0
+        self._store(self._starting)
+        self._ended = []
+        self._starting = []
 
     def abandon(self, envs: Array) -> None:
-        for bench in self._benches.values():
-            bench.team[envs], bench.action[envs] = _NOBODY, 0
+        for table in self._tables.values():
+            table.team[envs] = _NO_AGENT
+            table.action[envs] = 0
 
-    def acted(self, role: str, rows: Deciding, action: Array) -> None:
-        self._benches[role].action[rows.env, rows.slot] = action
+    def add_actions(self, role: str, rows: Deciding, action: Array) -> None:
+        self._tables[role].action[rows.env, rows.slot] = action
 
     def attach(self, role: str, view: TeamView, rows: Agents) -> Agents:
-        """Add the teammates to each observation. Their actions are blank until `actions`."""
-        extra, own = view.empty(len(rows.env)), np.zeros(len(rows.env), bool)
-        anyone = own.copy()
-        for mates in view.mates:
-            if mates.role in self._benches:
-                slots, present = self._find(role, rows, mates.role, mates.seats)
-                extra[mates.present] = present
-                for name, values in self._benches[mates.role].obs.items():
-                    extra[mates.entry(name)] = values[rows.env[:, None], slots]
-                anyone |= present[:, 0]
-                own |= present[:, 0] & (mates.role == role)
-        if all(mates.role != role for mates in view.mates):
-            self._find(role, rows, role, 0)
+        """Return the agents with their teammates added to their observations.
+
+        The teammates' actions are zeros, because they are not chosen yet. See `teammate_actions`.
+        With a pooled view, the reward becomes the team's, and an agent that dies before all its
+        teammates is not terminated.
+        """
+        entries = view.empty(len(rows.env))
+        has_teammate = np.zeros(len(rows.env), bool)
+        has_teammate_of_role = has_teammate.copy()
+        for teammates in view.mates:
+            if teammates.role in self._tables:
+                slots, present = self._find_teammates(role, rows, teammates.role, teammates.seats)
+                entries[teammates.present] = present
+                for name, values in self._tables[teammates.role].obs.items():
+                    entries[teammates.entry(name)] = values[rows.env[:, None], slots]
+                has_teammate |= present[:, 0]
+                if teammates.role == role:
+                    has_teammate_of_role |= present[:, 0]
+        if all(teammates.role != role for teammates in view.mates):
+            self._find_teammates(role, rows, role, 0)  # This raises if there are any.
         if view.pooled:
-            rows = rows._replace(reward=self._benches[role].reward[rows.env, rows.slot])
+            rows = rows._replace(reward=self._tables[role].team_reward[rows.env, rows.slot])
             if isinstance(rows, Ended):
-                extra[SELF] = ~(rows.terminated & own)
-                rows = rows._replace(terminated=rows.terminated & ~anyone)
-        return rows._replace(obs=rows.obs | extra)
+                entries[SELF] = ~(rows.terminated & has_teammate_of_role)
+                rows = rows._replace(terminated=rows.terminated & ~has_teammate)
+        return rows._replace(obs=rows.obs | entries)
 
-    def actions(self, role: str, view: TeamView, rows: Deciding) -> Arrays:
-        """Return the teammates' actions, once every role has acted."""
-        return {
-            mates.action: self._benches[mates.role].action[
-                rows.env[:, None], self._find(role, rows, mates.role, mates.seats)[0]
-            ]
-            for mates in view.mates
-            if view.pooled and mates.role in self._benches
-        }
+    def teammate_actions(self, role: str, view: TeamView, rows: Deciding) -> Arrays:
+        """Return the entries that hold the teammates' actions. Call it once all roles acted."""
+        entries = {}
+        for teammates in view.mates:
+            if view.pooled and teammates.role in self._tables:
+                slots, _ = self._find_teammates(role, rows, teammates.role, teammates.seats)
+                actions = self._tables[teammates.role].action
+                entries[teammates.action] = actions[rows.env[:, None], slots]
+        return entries
 
-    def _find(
-        self, role: str, rows: Deciding | Ended, other: str, seats: int
+    def _find_teammates(
+        self, role: str, rows: Deciding | Ended, other_role: str, capacity: int
     ) -> tuple[Array, Array]:
-        """Return the slots of each agent's teammates of role `other`, and which are real."""
-        present = self._benches[other].team[rows.env] == _teams(rows)[:, None]
-        if other == role:
-            present[np.arange(len(present)), rows.slot] = False
-        counts = present.sum(axis=1, keepdims=True)
-        if counts.max() > seats:
+        """Return `capacity` slots of `other_role` for each agent, and which hold teammates."""
+        is_teammate = self._tables[other_role].team[rows.env] == _team_ids(rows)[:, None]
+        if other_role == role:
+            is_teammate[np.arange(len(is_teammate)), rows.slot] = False
+        counts = is_teammate.sum(axis=1, keepdims=True)
+        if counts.max() > capacity:
             problem = (
-                f"An agent of role {role!r} has {counts.max()} teammates of role {other!r}, and "
-                f"its critic has room for {seats}. Raise roles.{role}.algorithm.max_teammates."
+                f"An agent of role {role!r} has {counts.max()} teammates of role {other_role!r}, "
+                f"and its critic has room for {capacity}. "
+                f"Raise roles.{role}.algorithm.max_teammates."
             )
-            if rows.group is None or not seats:
+            if rows.group is None or not capacity:
                 raise InputError(problem)
             # A group may grow at any time, and a critic that reads a part of it is only noisier.
-            warnings.warn(f"{problem} Until then it reads the first {seats}.", stacklevel=1)
-        places = np.arange(seats)
-        slots = np.argsort(~present, axis=1, kind="stable").take(places, axis=1, mode="clip")
-        return slots, places < counts
+            warnings.warn(f"{problem} Until then it reads the first {capacity}.", stacklevel=1)
+        columns = np.arange(capacity)
+        slots = np.argsort(~is_teammate, axis=1, kind="stable").take(columns, axis=1, mode="clip")
+        return slots, columns < counts
 
-    def _take_in(self, reported: list[tuple[str, Deciding | Ended]]) -> None:
+    def _store(self, reported: Sequence[tuple[str, Deciding | Ended]]) -> None:
+        """Store the agents, and give each one its team's reward since it was last reported."""
         for role, rows in reported:
-            self._benches[role].write(rows)
-            self._earned = with_room(self._earned, _teams(rows))
-            np.add.at(self._earned, (rows.env, _teams(rows)), rows.reward - _shared(rows))
+            self._tables[role].write(rows)
+            teams = _team_ids(rows)
+            self._team_totals = grow_to_fit(self._team_totals, teams)
+            np.add.at(self._team_totals, (rows.env, teams), rows.reward - _group_reward(rows))
         for role, rows in reported:
-            bench, earned = self._benches[role], self._earned[rows.env, _teams(rows)]
-            at = rows.env, rows.slot
-            bench.reward[at], bench.settled[at] = earned - bench.settled[at] + _shared(rows), earned
+            table = self._tables[role]
+            agents = rows.env, rows.slot
+            total = self._team_totals[rows.env, _team_ids(rows)]
+            table.team_reward[agents] = total - table.team_total[agents] + _group_reward(rows)
+            table.team_total[agents] = total
 
-    def _keys(self, rows: Deciding | Ended) -> Array:
-        return rows.slot.astype(np.int64) * self._envs + rows.env
+    def _agent_keys(self, rows: Deciding | Ended) -> Array:
+        """Return one number for each pair of env and slot."""
+        return rows.slot.astype(np.int64) * self._num_envs + rows.env
 
 
-def _teams(rows: Deciding | Ended) -> Array:
+def _team_ids(rows: Deciding | Ended) -> Array:
+    """Return for each agent a number that, in its env, only its teammates share."""
     if rows.group is not None:
         return rows.group
     return np.zeros_like(rows.env) if rows.team is None else rows.team
 
 
-def _shared(rows: Deciding | Ended) -> Array | float:
+def _group_reward(rows: Deciding | Ended) -> Array | float:
     return 0.0 if rows.group_reward is None else rows.group_reward

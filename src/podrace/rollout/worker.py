@@ -1,39 +1,34 @@
-"""A lane is one thread of acting: it takes a version, and answers with a harvest."""
+"""A rollout worker is one thread of acting: it takes a version, and returns a `RolloutResult`."""
 
 import contextlib
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+
+import jax
 
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import PolicyVersion
 from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget
-from podrace.core.spans import Timer, current_timer, span
+from podrace.core.spans import Spans, current_timer, span
 from podrace.core.steps import Env, Restart
 from podrace.core.transitions import Round
 from podrace.envs.source import EnvSource
 from podrace.rollout.job import RolloutJob
 from podrace.rollout.policy_cache import PolicyCache
-from podrace.rollout.rollout_queue import RolloutQueue, RolloutResult
+from podrace.rollout.rollout_queue import RolloutResult
 from podrace.rollout.weight_sync import WeightSync
 
-Lane = Callable[[PolicyVersion], RolloutResult]
-Opener = Callable[[], Lane]
-"""Makes a lane's envs, in the thread that will step them."""
 
-
-def harvest(collected: Round, env_workers: Sequence[Any] = ()) -> RolloutResult:
-    """Add the account of the calling thread, unless it is the learner's, which keeps its own."""
-    own = current_timer()
-    return RolloutResult(
-        collected, [own.drain()] if own.thread != "main" else [], list(env_workers)
-    )
+def timed_result(collected: Round, env_worker_spans: Sequence[Spans] = ()) -> RolloutResult:
+    """Add the calling thread's spans to a round. The main thread reports its own by itself."""
+    timer = current_timer()
+    own_spans = [] if timer.thread == "main" else [timer.drain()]
+    return RolloutResult(collected, own_spans, list(env_worker_spans))
 
 
 class RolloutWorker:
-    """Whole groups whose envs and inference are both in this process. They take turns."""
+    """Runs some groups of envs one after another, with their envs and inference in this process."""
 
     def __init__(
         self,
@@ -42,20 +37,24 @@ class RolloutWorker:
         job: RolloutJob,
         groups: Sequence[range],
         policies: PolicyCache,
-        device: Any,
+        device: jax.Device | None,
         budget: RestartBudget | None = None,
     ) -> None:
-        """Without the run's `budget`, the rounds carry word of the envs that were restarted."""
-        self._length, self._weight_sync = job.length, WeightSync()
-        self._budget, self._first_env = budget or RestartBudget(job.allowance), groups[0].start
+        """Make and reset the envs. Without the run's `budget`, failures go into the rounds."""
+        self._length = job.length
+        self._first_env = groups[0].start
+        self._weight_sync = WeightSync()
+        self._budget = budget or RestartBudget(job.allowance)
         self._envs: list[Env] = []
         try:
             with span("start"):
                 for group in groups:
                     seed = job.global_seed(group)
                     self._envs.append(source.open(heartbeat, group, seed, self._budget))
-            opened = zip(self._envs, groups, strict=True)
-            self._actors = [job.actor(env, group, policies, device) for env, group in opened]
+            self._env_runners = [
+                job.make_env_runner(env, group, policies, device)
+                for env, group in zip(self._envs, groups, strict=True)
+            ]
         except Exception:
             with contextlib.suppress(Exception):
                 self.close()
@@ -65,54 +64,36 @@ class RolloutWorker:
     def in_worker(
         cls,
         heartbeat: Heartbeat,
-        packed: bytes,
+        packed_source: bytes,
         job: RolloutJob,
         groups: Sequence[range],
         samplers: Samplers | None = None,
     ) -> "RolloutWorker":
-        """A worker that starts in mid-run needs the current lesson's `samplers`."""
-        source = EnvSource.unpack(packed)
+        """Make one in a worker process. In mid-run, it needs the current lesson's `samplers`."""
+        source = EnvSource.unpack(packed_source)
         source = replace(source, samplers=samplers or source.samplers)
-        return cls(heartbeat, source, job, groups, job.policies(), None)
+        return cls(heartbeat, source, job, groups, job.policies(), device=None)
 
-    def harvest(self, version: PolicyVersion) -> RolloutResult:
-        rounds = [actor.collect(version, self._length) for actor in self._actors]
+    def sample(self, version: PolicyVersion) -> RolloutResult:
+        """Collect one round from every group."""
+        rounds = [runner.collect(version, self._length) for runner in self._env_runners]
         with span("record"):
             merged = Round.merge(rounds)
         if failures := self.failures():
-            untold = (Restart(self._first_env, failure) for failure in failures)
-            merged = replace(merged, restarts=(*merged.restarts, *untold))
-        return harvest(merged)
+            restarts = [Restart(self._first_env, failure) for failure in failures]
+            merged = replace(merged, restarts=(*merged.restarts, *restarts))
+        return timed_result(merged)
+
+    harvest = sample  # SHIM
+
+    def sample_packed(self, packed: PolicyVersion) -> RolloutResult:
+        """Collect a round under a version that a `WeightSync` has packed."""
+        return self.sample(self._weight_sync.unpack(packed))
 
     def failures(self) -> list[str]:
+        """Return, once each, the env failures that the run's own budget has not been told of."""
         return self._budget.fetch()
-
-    def harvest_packed(self, packed: PolicyVersion) -> RolloutResult:
-        return self.harvest(self._weight_sync.unpack(packed))
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-
-def start_threads(openers: Sequence[Opener], rollout_queue: RolloutQueue) -> list[threading.Thread]:
-    """Run lanes side by side until the exchange closes. A failure is raised to the learner."""
-
-    def run(index: int) -> None:
-        Timer(f"actor {index}")
-        try:
-            with span("start"):
-                lane = openers[index]()
-                rollout_queue.opened()
-            while (version := rollout_queue.take(index)) is not None:
-                rollout_queue.deliver(index, lane(version))
-        except BaseException as error:
-            rollout_queue.fail(error)
-
-    threads = [
-        threading.Thread(target=run, args=[index], name=f"actor {index}", daemon=True)
-        for index in range(len(openers))
-    ]
-    for thread in threads:
-        thread.start()
-    return threads
