@@ -1,4 +1,4 @@
-"""Gives a player's agents, which come and go by id, small slots and group numbers."""
+"""Gives small slot and group numbers to a player's agents, which Unity identifies by id."""
 
 import heapq
 from collections import defaultdict
@@ -10,50 +10,66 @@ import numpy as np
 
 from podrace.core.steps import Deciding, Ended
 from podrace.envs.curriculum import GROUP_REWARD
-from podrace.unity.behavior import Behavior
+from podrace.unity.behavior import Behavior, BehaviorId
 
 
-class Rows:
-    """Some agents of one role, from any players."""
+class AgentBatch:
+    """The agents of one role that ended, or that need actions, in one step of all the players."""
 
     def __init__(self) -> None:
         self.records: list[Any] = []
-        self.numbers: list[tuple[float, ...]] = []
+        self.rows: list[tuple[int, int, int, int, float, float]] = []
+        """Each agent's env, slot, team, group, own reward and group reward."""
         self.group_returns: list[float] = []
+        """Only for agents that ended."""
 
-    def deciding(self, behavior: Behavior) -> Deciding | None:
+    def as_deciding(self, behavior: Behavior) -> Deciding | None:
         if not self.records:
             return None
-        numbers = np.array(self.numbers).T
-        env, slot, team, group = numbers[:4].astype(np.int32, order="C")
-        own, shared = numbers[4:].copy()
+        columns = np.array(self.rows).T
+        env, slot, team, group = columns[:4].astype(np.int32, order="C")
+        own_reward, group_reward = columns[4:].copy()
         return Deciding(
-            env, slot, behavior.observations(self.records), own + shared, team, shared, group
+            env=env,
+            slot=slot,
+            obs=behavior.observations(self.records),
+            reward=own_reward + group_reward,
+            team=team,
+            group_reward=group_reward,
+            group=group,
         )
 
-    def ended(self, behavior: Behavior) -> Ended | None:
-        if (rows := self.deciding(behavior)) is None:
+    def as_ended(self, behavior: Behavior) -> Ended | None:
+        if (agents := self.as_deciding(behavior)) is None:
             return None
-        terminated = np.array([not record.interrupted for record in self.records])
         in_groups = any(self.group_returns) or any(record.group_id for record in self.records)
-        info = {GROUP_REWARD: np.array(self.group_returns)} if in_groups else {}
-        return Ended(*rows[:4], terminated, info, *rows[4:])
+        return Ended(
+            env=agents.env,
+            slot=agents.slot,
+            obs=agents.obs,
+            reward=agents.reward,
+            terminated=np.array([not record.interrupted for record in self.records]),
+            info={GROUP_REWARD: np.array(self.group_returns)} if in_groups else {},
+            team=agents.team,
+            group_reward=agents.group_reward,
+            group=agents.group,
+        )
 
 
-class _Numbers:
+class _NumberPool:
     """Hands out the lowest number that is not in use."""
 
     def __init__(self) -> None:
         self._free: list[int] = []
         self._count = 0
 
-    def take(self) -> int:
+    def acquire(self) -> int:
         if self._free:
             return heapq.heappop(self._free)
         self._count += 1
         return self._count - 1
 
-    def give_back(self, number: int) -> None:
+    def release(self, number: int) -> None:
         heapq.heappush(self._free, number)
 
 
@@ -69,57 +85,68 @@ class _Agent:
     slot: int
     group: _Group
     group_id: int
+    """Unity's id of its group, or 0 if it has none."""
     group_return: float = 0.0
 
 
-class Agents:
-    """The living agents of one player. An agent that has no group is a group of one."""
+class AgentTracker:
+    """The agents of one player that are in an episode. One without a group is a group of one."""
 
     def __init__(self, env: int) -> None:
         self._env = env
-        self._living: dict[str, dict[int, _Agent]] = defaultdict(dict)
-        self._slots: dict[str, _Numbers] = defaultdict(_Numbers)
+        self._agents: dict[str, dict[int, _Agent]] = defaultdict(dict)
+        """By the behavior's full name, and then by Unity's id."""
+        self._slots: dict[str, _NumberPool] = defaultdict(_NumberPool)
         self._groups: dict[tuple[str, int], _Group] = {}
-        self._group_numbers = _Numbers()
+        self._group_numbers = _NumberPool()
 
-    def end(self, name: str, role: str, team: int, records: Sequence[Any], rows: Rows) -> None:
-        """An ending that follows no decision closes nothing, and is dropped."""
+    def add_ended(self, behavior_id: BehaviorId, records: Sequence[Any], batch: AgentBatch) -> None:
+        """Add agents that ended to the batch, except those that never made a decision."""
+        name, role, team = behavior_id
         for record in records:
-            if (agent := self._living[name].pop(record.id, None)) is not None:
-                shared = record.group_reward
-                rows.records.append(record)
-                rows.numbers.append(
-                    (self._env, agent.slot, team, agent.group.number, record.reward, shared)
+            if (agent := self._agents[name].pop(record.id, None)) is not None:
+                group_reward = record.group_reward
+                batch.records.append(record)
+                batch.rows.append(
+                    (self._env, agent.slot, team, agent.group.number, record.reward, group_reward)
                 )
-                rows.group_returns.append(agent.group_return + shared)
-                self._slots[role].give_back(agent.slot)
-                self._leave(agent.group)
+                batch.group_returns.append(agent.group_return + group_reward)
+                self._slots[role].release(agent.slot)
+                self._leave_group(agent.group)
 
-    def ask(self, name: str, role: str, team: int, records: Sequence[Any], rows: Rows) -> None:
-        """The reward on an episode's first record follows no action, and is dropped."""
-        living, env = self._living[name], self._env
+    def add_deciding(
+        self, behavior_id: BehaviorId, records: Sequence[Any], batch: AgentBatch
+    ) -> None:
+        """Add agents that need actions. A first record's reward follows no action: drop it."""
+        name, role, team = behavior_id
+        agents = self._agents[name]
         for record in records:
-            own, shared, group_id = record.reward, record.group_reward, record.group_id
-            if (agent := living.get(record.id)) is None:
-                group = self._join(name, record)
-                agent = living[record.id] = _Agent(self._slots[role].take(), group, group_id)
-                own = shared = 0.0
+            reward = record.reward
+            group_reward = record.group_reward
+            group_id = record.group_id
+            if (agent := agents.get(record.id)) is None:
+                group = self._join_group(name, record)
+                agent = agents[record.id] = _Agent(self._slots[role].acquire(), group, group_id)
+                reward = group_reward = 0.0
             elif group_id != agent.group_id:
-                self._leave(agent.group)
-                agent.group, agent.group_id = self._join(name, record), group_id
-            agent.group_return += shared
-            rows.numbers.append((env, agent.slot, team, agent.group.number, own, shared))
-        rows.records += records
+                self._leave_group(agent.group)
+                agent.group = self._join_group(name, record)
+                agent.group_id = group_id
+            agent.group_return += group_reward
+            batch.rows.append(
+                (self._env, agent.slot, team, agent.group.number, reward, group_reward)
+            )
+        batch.records += records
 
-    def _join(self, name: str, record: Any) -> _Group:
+    def _join_group(self, name: str, record: Any) -> _Group:
         key = (name, record.group_id) if record.group_id > 0 else (f"{name} alone", record.id)
         if key not in self._groups:
-            self._groups[key] = _Group(key, self._group_numbers.take())
+            self._groups[key] = _Group(key, self._group_numbers.acquire())
         self._groups[key].members += 1
         return self._groups[key]
 
-    def _leave(self, group: _Group) -> None:
+    def _leave_group(self, group: _Group) -> None:
         group.members -= 1
         if not group.members:
             del self._groups[group.key]
-            self._group_numbers.give_back(group.number)
+            self._group_numbers.release(group.number)

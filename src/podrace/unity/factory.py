@@ -1,62 +1,58 @@
-"""The `unity:` target: a build's path, or nothing for the Editor."""
+"""The `unity:` target. A build's path follows the prefix, or nothing for the Editor."""
 
 from typing import Any
 
 from podrace.config.resolve import ResolvedConfig
+from podrace.config.targets import UNITY
 from podrace.core.errors import InputError, import_extra
+from podrace.core.heartbeat import Heartbeat
+from podrace.envs.external.envs import ExternalEnvs
 from podrace.envs.external.factory import ExternalFactory
+from podrace.envs.external.process import LaunchSettings
 from podrace.envs.factories.base import EnvRequest
 from podrace.unity.builds import find_executable
-from podrace.unity.options import UNITY, UnityOptions
+from podrace.unity.options import UnityOptions
 
 
 class UnityFactory(ExternalFactory):
-    """The Editor connects only once, and a build starts slowly, so the probe's players are kept."""
-
-    sized = True
     crowded = True
     episode_limit_setting = "Max Step"
 
     def __init__(self, resolved: ResolvedConfig) -> None:
-        config = self.config = resolved.config.env
-        self.options = resolved.section(UnityOptions, "env", "kwargs")
+        config = resolved.config
+        options = self._options = resolved.section(UnityOptions, "env", "kwargs")
         import_extra("podrace.unity.adapter", "unity")
-        for setting in ("wrappers", "max_episode_steps"):
-            if getattr(config, setting):
-                raise resolved.error(f"env.{setting}", f"a Unity player takes no env.{setting}.")
-        path = str(config.id).removeprefix(UNITY)
-        self.build = find_executable(path) if path else None
-        envs = resolved.config.rollout.envs
-        if self.build is None and (envs not in ("auto", 1) or resolved.config.eval.every_steps):
-            raise InputError(
-                "The Editor is one player. For more, or to evaluate, name a build: --env."
+        if config.env.wrappers:
+            raise resolved.error("env.wrappers", "a Unity player takes no env.wrappers.")
+        if config.env.max_episode_steps:
+            raise resolved.error(
+                "env.max_episode_steps", "a Unity player takes no env.max_episode_steps."
             )
-        self.in_process_only = None if self.build else "the Editor connects only once"
-        self.kept: Any = None
+        build = UNITY.without_prefix(config.env.id)
+        if not build:
+            if config.rollout.envs not in ("auto", 1) or config.eval.every_steps:
+                raise InputError(
+                    "The Editor is one player. For more, or to evaluate, name a build: --env."
+                )
+            self.in_process_only = "the Editor connects only once"
+        settings = LaunchSettings(
+            executable=find_executable(build) if build else None,
+            editor_port=options.editor_port,
+            base_port=options.base_port,
+            timeout_s=options.timeout_wait,
+            log_folder=options.log_folder,
+            show_output=options.show_output,
+        )
+        super().__init__(resolved, settings)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"kept": None}
-
-    def probe(self, *arguments: Any) -> Any:
-        from podrace.unity.probe import probe_players
-
-        return probe_players(*arguments)
-
-    def make(self, request: EnvRequest) -> Any:
-        from podrace.unity.adapter import Players
-
+    def make(self, request: EnvRequest) -> ExternalEnvs[Any]:
         if request.render_mode == "rgb_array":
             raise InputError("A Unity player draws only to its own window, so there is no video.")
-        envs, options = range(request.first_env, request.first_env + request.num_envs), self.options
-        if self.kept is not None and self.kept.envs == envs and not request.for_evaluation:
-            players, self.kept = self.kept, None
-            players.heartbeat = request.heartbeat
-            return players
-        if request.for_evaluation:
-            options = options.model_copy(update={"base_port": None, "log_folder": None})
-        return Players(self.build, options, envs, request.heartbeat)
+        return super().make(request)
 
-    def close(self) -> None:
-        players, self.kept = self.kept, None
-        if players is not None:
-            players.close()
+    def _launch(
+        self, settings: LaunchSettings, envs: range, heartbeat: Heartbeat
+    ) -> ExternalEnvs[Any]:
+        from podrace.unity.adapter import UnityEnvs  # It needs the extra.
+
+        return UnityEnvs(settings, self._options, envs, heartbeat)

@@ -11,66 +11,117 @@ from PIL import PngImagePlugin
 from podrace.core.errors import ContractError
 from podrace.core.spaces import Array, Form, Leaf
 
-_CHANNELS_FIRST, _CHANNELS_LAST, ENTITIES = (1, 2, 2), (2, 2, 1), (4, 1)
-_GOAL = 1
-_PNG = b"\x89PNG\r\n\x1a\n"
-_MOST_VALUES = 2**26
+# An observation's `properties` are Unity's `DimensionProperty` for each of its dimensions.
+_CHANNELS_FIRST = (1, 2, 2)
+_CHANNELS_LAST = (2, 2, 1)
+ENTITIES = (4, 1)
+
+_GOAL_KIND = 1
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_CHUNK_OVERHEAD = 12
+"""The bytes of a chunk's length, type and checksum."""
+_MAX_VALUES = 2**26
 
 
 class Sensor:
-    """An image always comes out with its channels first, which is how Unity feeds a model."""
+    """One observation of a behavior. An image has its channels first, as Unity feeds a model."""
 
-    def __init__(self, index: int, first: Any, channels_last: bool, planar_floats: bool) -> None:
-        """`first` is an observation of it. `channels_last` holds if that does not tell.
+    def __init__(
+        self, index: int, example: Any, *, channels_last: bool, planar_floats: bool
+    ) -> None:
+        """`example` is one of its observations. `channels_last` applies if that leaves it open.
 
-        Unity writes an uncompressed image pixel by pixel, whatever order its shape is in. With
-        `planar_floats` it is read in the order of its shape.
+        Unity writes an uncompressed image pixel by pixel, whatever the order of its shape. With
+        `planar_floats`, the image is read in the order of its shape.
         """
-        self._index, shape = index, tuple(first.shape)
-        properties = tuple(first.properties) if any(first.properties) else ()
-        if not min(shape, default=-1) >= 0 or math.prod(max(n, 1) for n in shape) > _MOST_VALUES:
-            raise self._error(f"has the shape {list(shape)}")
-        self._compressed, self._mapping = bool(first.compression), np.array(first.mapping, int)
-        form: Form = "entities" if (len(shape), properties) == (2, ENTITIES) else "plain"
-        if len(shape) == 3 and min(shape) and properties in ((), _CHANNELS_FIRST, _CHANNELS_LAST):
-            if self._compressed:
-                sides = self._planes(first.png, None).shape[1:]
-                fits = shape[:2] == sides, shape[1:] == sides
-                channels_last = fits[0] if fits[0] != fits[1] else channels_last
-            channels_last = properties == _CHANNELS_LAST if properties else channels_last
-            form, shape = "image", (shape[2], *shape[:2]) if channels_last else shape
-        elif self._compressed or (form == "plain" and len(shape) != 1):
-            raise self._error(
-                f"has the shape {list(shape)} and the properties {list(first.properties)}, so it "
-                "is neither a vector, an image nor a set of entities"
-            )
-        self._by_pixel = form == "image" and (channels_last or not planar_floats)
-        used = self._mapping[self._mapping >= 0]
-        averaged = len(set(used)) < len(used) if len(self._mapping) else shape[0] == 1
-        dtype = np.dtype(np.uint8 if self._compressed and not averaged else np.float32)
-        low, high = (0, 255 if dtype == np.uint8 else 1) if form == "image" else (-np.inf, np.inf)
-        bounds = np.full(shape, low, dtype), np.full(shape, high, dtype)
-        self.leaf = Leaf((index,), "box", dtype, *bounds, form, first.kind == _GOAL)
-        payload = 4 * self.leaf.size
-        self._header = 1 + -(-payload.bit_length() // 7) if payload else 0
+        self._index = index
+        self._compressed = bool(example.compression)
+        self._mapping = np.array(example.mapping, int)
+        """For each plane of the PNG files, its channel or -1. A channel is its planes' mean."""
+        form = self._form_of(example)
+        shape = tuple(example.shape)
+        self._by_pixel = False
+        if form == "image":
+            channels_last = self._has_channels_last(example, default=channels_last)
+            self._by_pixel = channels_last or not planar_floats
+            if channels_last:
+                height, width, channels = shape
+                shape = channels, height, width
+        self.leaf = self._make_leaf(form, shape, is_goal=example.kind == _GOAL_KIND)
+        # The floats follow a tag of one byte and their length, which has 7 bits in each byte.
+        payload_bytes = 4 * self.leaf.size
+        self._header_bytes = 1 + math.ceil(payload_bytes.bit_length() / 7) if payload_bytes else 0
 
     def read(self, observations: Sequence[Any]) -> Array:
-        leaf, rows = self.leaf, len(observations)
+        """Return one row for each observation."""
         if self._compressed:
-            return np.stack([self._image(it.png) for it in observations])
-        blobs, size = [it.floats for it in observations], self._header + 4 * leaf.size
+            return np.stack([self._decode_image(observation.png) for observation in observations])
+        leaf = self.leaf
+        rows = len(observations)
+        blobs = [observation.floats for observation in observations]
+        size = self._header_bytes + 4 * leaf.size
         if set(map(len, blobs)) != {size}:
             raise self._error(f"does not hold the {leaf.size} numbers of its shape")
+        if not size:
+            return np.zeros((rows, *leaf.shape), np.float32)
         raw = np.frombuffer(b"".join(blobs), np.uint8).reshape(rows, size)
-        values = raw[:, self._header :].copy().view("<f4") if size else np.zeros(0, np.float32)
+        values = raw[:, self._header_bytes :].copy().view("<f4")
         if not self._by_pixel:
             return values.reshape(rows, *leaf.shape)
-        by_pixel = values.reshape(rows, *leaf.shape[1:], leaf.shape[0])
+        channels, height, width = leaf.shape
+        by_pixel = values.reshape(rows, height, width, channels)
         return np.ascontiguousarray(by_pixel.transpose(0, 3, 1, 2))
 
-    def _image(self, data: bytes) -> Array:
-        (channels, *sides), mapping = self.leaf.shape, self._mapping
-        planes = self._planes(data, tuple(sides))
+    def _form_of(self, example: Any) -> Form:
+        shape = list(example.shape)
+        properties = _properties_of(example)
+        if min(shape, default=-1) < 0 or math.prod(max(size, 1) for size in shape) > _MAX_VALUES:
+            raise self._error(f"has the shape {shape}")
+        if len(shape) == 3 and min(shape) and properties in ((), _CHANNELS_FIRST, _CHANNELS_LAST):
+            return "image"
+        if not self._compressed and len(shape) == 2 and properties == ENTITIES:
+            return "entities"
+        if not self._compressed and len(shape) == 1:
+            return "plain"
+        raise self._error(
+            f"has the shape {shape} and the properties {list(example.properties)}, so it "
+            "is neither a vector, an image nor a set of entities"
+        )
+
+    def _has_channels_last(self, example: Any, default: bool) -> bool:
+        """Decide by an image's properties, or else by the size of its PNG file."""
+        channels_last = default
+        if self._compressed:
+            shape = tuple(example.shape)
+            sides = self._decode_planes(example.png, None).shape[1:]
+            fits_channels_last = shape[:2] == sides
+            fits_channels_first = shape[1:] == sides
+            if fits_channels_last != fits_channels_first:
+                channels_last = fits_channels_last
+        if properties := _properties_of(example):
+            return properties == _CHANNELS_LAST
+        return channels_last
+
+    def _make_leaf(self, form: Form, shape: tuple[int, ...], is_goal: bool) -> Leaf:
+        used = self._mapping[self._mapping >= 0]
+        has_averaged_planes = len(set(used)) < len(used) if len(self._mapping) else shape[0] == 1
+        as_bytes = self._compressed and not has_averaged_planes
+        dtype = np.dtype(np.uint8 if as_bytes else np.float32)
+        low, high = (0, 255 if as_bytes else 1) if form == "image" else (-np.inf, np.inf)
+        return Leaf(
+            path=(self._index,),
+            kind="box",
+            dtype=dtype,
+            low=np.full(shape, low, dtype),
+            high=np.full(shape, high, dtype),
+            form=form,
+            goal=is_goal,
+        )
+
+    def _decode_image(self, data: bytes) -> Array:
+        channels, height, width = self.leaf.shape
+        planes = self._decode_planes(data, (height, width))
+        mapping = self._mapping
         if not len(mapping):
             mapping = np.zeros(3, int) if channels == 1 else np.arange(channels)
             planes = planes[: len(mapping)]
@@ -81,16 +132,16 @@ class Sensor:
         means = [planes[mapping == channel].mean(0, np.float32) for channel in range(channels)]
         return np.stack(means) / np.float32(255)
 
-    def _planes(self, data: bytes, sides: tuple[int, ...] | None) -> Array:
-        """Decode PNG files that stand end to end."""
+    def _decode_planes(self, data: bytes, sides: tuple[int, ...] | None) -> Array:
+        """Return the RGB planes of concatenated PNG files. `sides` is their height and width."""
         images: list[Array] = []
         start = 0
         try:
             while start < len(data) or not images:
                 end = _end_of_png(data, start)
                 image = PngImagePlugin.PngImageFile(io.BytesIO(data[start:end]))
-                sides = sides or image.size[::-1]
-                if image.size[::-1] != sides or math.prod(sides) > _MOST_VALUES:
+                sides = sides or (image.height, image.width)
+                if (image.height, image.width) != sides or math.prod(sides) > _MAX_VALUES:
                     raise ValueError(f"it is {image.height} by {image.width}")
                 rgb = image if image.mode == "RGB" else image.convert("RGB")
                 images.append(np.asarray(rgb).transpose(2, 0, 1))
@@ -103,13 +154,19 @@ class Sensor:
         return ContractError(f"observation {self._index} {problem}")
 
 
+def _properties_of(observation: Any) -> tuple[int, ...]:
+    """Return the properties of its dimensions, or () if none is specified."""
+    return tuple(observation.properties) if any(observation.properties) else ()
+
+
 def _end_of_png(data: bytes, start: int) -> int:
-    if not data.startswith(_PNG, start):
+    if not data.startswith(_PNG_SIGNATURE, start):
         raise ValueError("it has no signature")
-    place, kind = start + len(_PNG), b""
-    while kind != b"IEND":
-        if place + 12 > len(data):
+    offset = start + len(_PNG_SIGNATURE)
+    chunk_type = b""
+    while chunk_type != b"IEND":
+        if offset + _PNG_CHUNK_OVERHEAD > len(data):
             raise ValueError("it is cut short")
-        kind = data[place + 4 : place + 8]
-        place += 12 + int.from_bytes(data[place : place + 4], "big")
-    return place
+        chunk_type = data[offset + 4 : offset + 8]
+        offset += _PNG_CHUNK_OVERHEAD + int.from_bytes(data[offset : offset + 4], "big")
+    return offset
