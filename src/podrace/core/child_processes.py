@@ -1,4 +1,4 @@
-"""Starting, ending and reporting on a process that runs envs, in each system's own way."""
+"""Helpers to start and kill a child process, and to describe its exit, on every system."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import sys
 import psutil
 
 NO_CTRL_C = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
-"""The `creationflags` that keep a Windows console's Ctrl-C from a child."""
+"""The `creationflags` that stop a Windows console's Ctrl-C from reaching a child."""
 
 _WINDOWS_CRASHES = {
     0xC0000005: "an access violation",
@@ -20,7 +20,10 @@ _WINDOWS_CRASHES = {
 
 
 def kill_descendants(pid: int) -> None:
-    """Call before killing the process itself, as nothing leads to an orphan on Windows."""
+    """Kill everything that a process has started.
+
+    Call it before killing the process itself, because Windows cannot find them afterwards.
+    """
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -28,17 +31,20 @@ def kill_descendants(pid: int) -> None:
 
 
 def kill_group(leader: int) -> None:
-    """Windows has no groups to kill."""
+    """Kill a process group. This does nothing on Windows, which has none."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.killpg(leader, signal.SIGKILL)
 
 
-def fate(status: int) -> str:
-    """Say how a process ended. A signal is negative, and a crash on Windows is a huge number."""
+def describe_exit(status: int) -> str:
+    """Say how a process ended. A signal gives a negative status, and a Windows crash a huge one."""
     if status < 0:
         name = next((known.name for known in signal.Signals if known == -status), -status)
         return f"was killed by signal {name}"
     if status >= 0xC0000000:
         return f"crashed with {_WINDOWS_CRASHES.get(status, 'an exception')} (0x{status:X})"
     return f"exited with status {status}"
+
+
+fate = describe_exit  # SHIM

@@ -15,20 +15,21 @@ THREAD_VARIABLES = (
 
 WORKER_VARIABLES = {
     "JAX_PLATFORMS": "cpu",
-    "CUDA_VISIBLE_DEVICES": "-1" if sys.platform == "win32" else "",  # Windows drops an empty one.
+    # Windows drops a variable whose value is empty.
+    "CUDA_VISIBLE_DEVICES": "-1" if sys.platform == "win32" else "",
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
 }
 
 
 @contextlib.contextmanager
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set variables for the processes that are started inside the block."""
-    before = {name: os.environ.get(name) for name in variables}
+    """Set environment variables inside the block, and so for any process that it starts."""
+    previous = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
         yield
     finally:
-        for name, value in before.items():
+        for name, value in previous.items():
             if value is None:
                 os.environ.pop(name, None)
             else:
@@ -36,12 +37,12 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def thread_limits() -> dict[str, str]:
-    """One thread for each numerical library, unless the user has chosen for any of them."""
-    chosen = any(name in os.environ for name in THREAD_VARIABLES)
-    return {} if chosen else dict.fromkeys(THREAD_VARIABLES, "1")
+    """Return variables that give each numerical library one thread, unless the user set any."""
+    set_by_user = any(name in os.environ for name in THREAD_VARIABLES)
+    return {} if set_by_user else dict.fromkeys(THREAD_VARIABLES, "1")
 
 
 def gpu_memory_on_demand() -> contextlib.AbstractContextManager[None]:
-    """If JAX starts inside this block, it does not reserve most of a GPU, unless the user asked."""
+    """Keep JAX, if it starts in the block, from reserving most of a GPU, unless the user asked."""
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"
     return environment({name: os.environ.get(name, "false")})

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and SIGHUP: raised at once, except where that would tear the run's state."""
+"""Turns Ctrl-C, SIGTERM and SIGHUP into exceptions, delayed while a run's state is changing."""
 
 import signal
 import sys
@@ -7,65 +7,83 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
-]
+_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class Interrupted(KeyboardInterrupt):
+    """A signal asked the run to stop."""
+
     def __init__(self, number: int) -> None:
         super().__init__()
         self.signal = number
 
 
 class Interrupts:
-    """Any signal but Ctrl-C leaves the block as SystemExit, so a script ends without a traceback.
+    """A context manager inside which these signals raise `Interrupted`.
 
-    An exception raised in a finaliser or a garbage-collector callback is swallowed. So a signal is
-    also remembered until it is `answered`, and raised again at the end of the next `held` block.
+    Any signal but Ctrl-C leaves the block as SystemExit, so a script ends without a traceback.
+
+    Python discards an exception that is raised in a finaliser or a garbage-collector callback. So
+    a signal also stays pending until `acknowledge` is called, and is raised again at the end of the
+    next `deferred` block.
     """
 
     def __init__(self) -> None:
-        self._previous: dict[int, Any] = {}
-        self._holding = False
-        self._unanswered: int | None = None
+        self._previous_handlers: dict[int, Any] = {}
+        self._deferring = False
+        self._pending: int | None = None
 
     def __enter__(self) -> "Interrupts":
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
                 # `nohup` ignores SIGHUP on purpose.
                 if number.name != "SIGHUP" or signal.getsignal(number) == signal.SIG_DFL:
-                    self._previous[number] = signal.signal(number, self._on_signal)
-            self._unraisable, sys.unraisablehook = sys.unraisablehook, self._on_swallowed
+                    self._previous_handlers[number] = signal.signal(number, self._on_signal)
+            self._previous_unraisablehook = sys.unraisablehook
+            sys.unraisablehook = self._on_unraisable
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        for number, handler in self._previous.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if sys.unraisablehook == self._on_swallowed:
-            sys.unraisablehook = self._unraisable
+        if sys.unraisablehook == self._on_unraisable:
+            sys.unraisablehook = self._previous_unraisablehook
         if isinstance(error, Interrupted) and error.signal != signal.SIGINT:
             raise SystemExit(128 + error.signal) from None
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Put one signal off until the block ends. A second is raised at once."""
-        self._holding = True
+        """Delay one signal until the block ends. A second signal is raised at once."""
+        self._deferring = True
         try:
             yield
         finally:
-            self._holding = False
-        if self._unanswered is not None:
-            raise Interrupted(self._unanswered)
+            self._deferring = False
+        if self._pending is not None:
+            raise Interrupted(self._pending)
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """Inside a `deferred` block, raise signals at once again, starting with a pending one."""
+        was_deferring = self._deferring
+        self._deferring = False
+        try:
+            if self._pending is not None:
+                raise Interrupted(self._pending)
+            yield
+        finally:
+            self._deferring = was_deferring
 
     def answered(self) -> None:
-        self._unanswered = None
+        """Record that the run has acted on the pending signal."""
+        self._pending = None
 
-    def _on_swallowed(self, swallowed: Any) -> None:
-        if not isinstance(swallowed.exc_value, Interrupted):
-            self._unraisable(swallowed)
+    def _on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        if not isinstance(unraisable.exc_value, Interrupted):
+            self._previous_unraisablehook(unraisable)
 
     def _on_signal(self, number: int, frame: object) -> None:
-        first, self._unanswered = self._unanswered is None, number
-        if not (first and self._holding):
+        is_first = self._pending is None
+        self._pending = number
+        if not (is_first and self._deferring):
             raise Interrupted(number)

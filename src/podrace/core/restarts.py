@@ -1,4 +1,4 @@
-"""How many failures of envs, workers and nodes a run may survive."""
+"""Limits how many failures of envs, workers and nodes a run may survive."""
 
 import math
 import threading
@@ -11,7 +11,7 @@ from podrace.core.errors import BadData, EnvError, EnvStopped, OutOfRestarts, Po
 
 
 class RestartLimit(NamedTuple):
-    """At most `restarts` in any `window_s`."""
+    """A limit of at most `restarts` in any period of `window_s`."""
 
     restarts: int = 0
     window_s: float = math.inf
@@ -19,47 +19,62 @@ class RestartLimit(NamedTuple):
     """Whether an env that reports a NaN or an infinity is restarted too."""
 
 
-def is_curable(error: BaseException) -> bool:
-    """Whether it says that an env raised, crashed or hung."""
-    final = BadData, EnvStopped, OutOfRestarts
-    return isinstance(error, EnvError) and not isinstance(error, final)
+class _Failure(NamedTuple):
+    time: float
+    message: str
+
+
+def is_restartable(error: BaseException) -> bool:
+    """Return whether the error means that an env raised, crashed or hung."""
+    return isinstance(error, EnvError) and not isinstance(
+        error, BadData | EnvStopped | OutOfRestarts
+    )
 
 
 class RestartBudget:
-    """Call `spend` once for each failure, before making anything anew. Any thread may.
+    """Counts failures against a `RestartLimit`. It is safe to use from any thread.
 
-    The run's own budget is the one that can `tell`, which counts, shows and logs the failure. A
-    worker has a stand-in, which keeps it from looping, and holds failures until they are fetched.
+    The run's own budget has an `on_restart`, which counts, shows and logs each failure. A worker
+    has a budget without one. That budget keeps the worker from restarting envs for ever, and holds
+    the failures until the trainer collects them.
     """
 
-    def __init__(self, allowance: RestartLimit, tell: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, allowance: RestartLimit, on_restart: Callable[[str], None] | None = None
+    ) -> None:
         self.allowance = allowance
-        self._untold: list[str] = []
-        self._tell = tell or self._untold.append
-        self._recent: deque[tuple[float, str]] = deque()
+        self._unreported: list[str] = []
+        self._on_restart = on_restart or self._unreported.append
+        self._recent: deque[_Failure] = deque()
         self._lock = threading.Lock()
 
     def spend(self, failure: PodraceError) -> None:
-        """Raises if no restart is left."""
-        limit, now, text = self.allowance.restarts, time.monotonic(), str(failure)
-        if not limit:
+        """Use one restart, or raise if none is left. Call it before restarting anything."""
+        if not self.allowance.restarts:
             raise failure from None
+        now = time.monotonic()
+        message = str(failure)
         with self._lock:
-            while self._recent and now - self._recent[0][0] >= self.allowance.window_s:
+            while self._recent and now - self._recent[0].time >= self.allowance.window_s:
                 self._recent.popleft()
-            if len(self._recent) >= limit:
-                raise OutOfRestarts(self._refusal(text)) from None
-            self._recent.append((now, text))
-            self._tell(text)
+            if len(self._recent) >= self.allowance.restarts:
+                raise OutOfRestarts(self._out_of_restarts_message(message)) from None
+            self._recent.append(_Failure(now, message))
+            self._on_restart(message)
 
     def fetch(self) -> list[str]:
-        """Hand over the failures that the run's own budget has yet to be charged with."""
-        untold, self._untold[:] = self._untold[:], []
-        return untold
+        """Return and forget the failures that the run's own budget has not been charged for."""
+        failures = self._unreported.copy()
+        del self._unreported[: len(failures)]
+        return failures
 
-    def _refusal(self, last: str) -> str:
-        """The first failure may be the cause of the rest, so it is shown if it ends differently."""
-        first, limit = self._recent[0][1], self.allowance.restarts
-        alike = first.rpartition("\n")[2] == last.rpartition("\n")[2]
-        cause = "" if alike else f"\n\nThe first failure: {first}"
-        return f"No restart is left (faults.max_restarts is {limit}). {last}{cause}"
+    def _out_of_restarts_message(self, last: str) -> str:
+        """The first failure may have caused the others, so it is shown if its last line differs."""
+        message = f"No restart is left (faults.max_restarts is {self.allowance.restarts}). {last}"
+        first = self._recent[0].message
+        if first.rpartition("\n")[2] != last.rpartition("\n")[2]:
+            message += f"\n\nThe first failure: {first}"
+        return message
+
+
+is_curable = is_restartable  # SHIM

@@ -1,63 +1,64 @@
-"""The inside of an FMU's own process. It answers pickled requests on its standard streams."""
+"""The main loop of an FMU's own process. It answers requests on its standard streams."""
 
 import ctypes
 import os
-import pickle
 import signal
 import sys
 from time import process_time
-from typing import Any, BinaryIO
 
 from podrace.fmu.simulation import FmuError
+from podrace.workers.rpc import CONNECTION_ERRORS, Dispatcher, PickleStream
 
-FORK = "--fork"
-"""Has a copy of this process do the work, so that a new process costs no imports."""
-RENEW, _AGAIN = "renew", 75
+FORK_FLAG = "--fork"
+"""Makes a forked child do the work, so that a fresh process needs no imports."""
+RENEW = "renew"
+"""A request to close the model, and to go on in a new forked child."""
+_RENEW_STATUS = 75
 
 
 def main(forks: bool) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # The trainer alone answers these.
+    for number in (signal.SIGINT, signal.SIGTERM):  # Only the trainer handles these.
         signal.signal(number, signal.SIG_IGN)
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # What the model prints must not get among the replies.
+    transport = _take_standard_streams()
     if sys.platform != "win32" and forks:
-        while child := os.fork():
+        while child := os.fork():  # Only the parent stays in this loop.
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            if status != _AGAIN:
-                os._exit(status if status >= 0 else 128 - status)
-    renewing = _serve(requests, replies)
+            if status != _RENEW_STATUS:
+                os._exit(status if status >= 0 else 128 - status)  # As a shell reports a signal.
+    renew = _serve(transport)
     if forks:
-        ctypes.CDLL(None).fflush(None)
-        os._exit(_AGAIN if renewing else 0)
+        ctypes.CDLL(None).fflush(None)  # `os._exit` would drop what the model has printed.
+        os._exit(_RENEW_STATUS if renew else 0)
 
 
-def _serve(requests: BinaryIO, replies: BinaryIO) -> bool:
-    """A request names a method of the hosted object, or is a class to host, or a function."""
-    hosted: Any = None
+def _take_standard_streams() -> PickleStream:
+    """Move the pipes to other descriptors, so that what the model prints goes to stderr."""
+    transport = PickleStream(reader=os.fdopen(os.dup(0), "rb"), writer=os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return transport
+
+
+def _serve(transport: PickleStream) -> bool:
+    """Answer requests until the last, and return whether that one asked for a fresh process.
+
+    The times in each reply are this process's CPU time.
+    """
+    dispatcher = Dispatcher(expected_error=FmuError)
     while True:
         try:
-            verb, args = pickle.load(requests)
-        except (EOFError, pickle.UnpicklingError):
+            target, args = transport.receive()
+        except CONNECTION_ERRORS:
             return False
-        value, problem, began = None, None, process_time()
+        started_at = process_time()
+        value, error = dispatcher.execute("close" if target == RENEW else target, args)
         try:
-            if isinstance(verb, type):
-                hosted = verb(*args)
-            elif callable(verb):
-                value = verb(*args)
-            elif hosted is not None:
-                value = getattr(hosted, "close" if verb == RENEW else verb)(*args)
-        except FmuError as error:
-            problem = str(error)
-        try:
-            replies.write(pickle.dumps((value, problem, process_time() - began)))
-            replies.flush()
-        except OSError:
+            transport.send((value, error, started_at, process_time()))
+        except CONNECTION_ERRORS:
             return False
-        if verb in (RENEW, "close"):
-            return verb == RENEW
+        if target in (RENEW, "close"):
+            return target == RENEW
 
 
 if __name__ == "__main__":
-    main(FORK in sys.argv)
+    main(forks=FORK_FLAG in sys.argv)

@@ -1,58 +1,45 @@
-"""An FMU in a process of its own, which also has a working folder of its own."""
+"""Runs an FMU in its own process, which also has its own working folder."""
 
 import contextlib
 import os
-import pickle
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, cast
 
-from podrace.core.child_processes import NO_CTRL_C, fate, kill_descendants
+from podrace.core.child_processes import NO_CTRL_C, describe_exit, kill_descendants
 from podrace.core.environ import thread_limits
 from podrace.core.spans import current_timer
 from podrace.fmu import process_main
 from podrace.fmu.folders import Folder
 from podrace.fmu.simulation import FmuError, Result, Simulation, Wiring
+from podrace.workers import rpc
 
 _FORKS = sys.platform == "linux"
-"""Windows cannot, and the libraries of macOS do not survive it."""
+"""Windows cannot fork, and the system libraries of macOS do not survive a fork."""
 
 
-class Host:
-    """A crash raises FmuError. A hang is for the caller's watchdog, which ends in `kill`."""
+class FmuProcess(rpc.Client):
+    """A process that runs an FMU.
 
-    def __init__(self, work: Path) -> None:
-        self._work = work
-        self._process: subprocess.Popen[bytes]
-        self._start()
+    A crash raises `FmuError`. A hang is left to the caller's watchdog, which should call `kill`.
+    """
 
-    def call(self, verb: Any, *args: Any) -> Any:
-        process = self._process
-        assert process.stdin is not None and process.stdout is not None
-        self._busy = True
-        try:
-            process.stdin.write(pickle.dumps((verb, args)))
-            process.stdin.flush()
-            value, problem, cpu_s = pickle.load(process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise FmuError(f"its process {_fate(process.wait())}.") from None
-        self._busy = False
-        current_timer().lend(cpu_s)
-        if problem is not None:
-            raise FmuError(problem)
-        return value
+    def __init__(self, working_folder: Path) -> None:
+        self._working_folder = working_folder
+        super().__init__(self._start())
 
     def renew(self) -> None:
         """Go on in a process that has never loaded the model."""
-        if _FORKS and not self._busy:
+        if _FORKS and not self.reply_pending:
             with contextlib.suppress(FmuError):
                 self.call(process_main.RENEW)
                 return
         self.close()
-        self._start()
+        self._transport = self._start()
+        self.reply_pending = False
 
     def kill(self) -> None:
         if self._process.poll() is None:
@@ -60,55 +47,77 @@ class Host:
             self._process.kill()
 
     def close(self) -> None:
+        """Close the model if the process can still answer, and end the process."""
         try:
-            if not self._busy:
+            if not self.reply_pending:
                 with contextlib.suppress(FmuError, subprocess.TimeoutExpired):
                     self.call("close")
                     self._process.wait(5)
         finally:
-            self._busy = True
+            self.reply_pending = True  # Nothing more can be sent.
             self.kill()
             self._process.wait()
             for pipe in filter(None, (self._process.stdin, self._process.stdout)):
                 with contextlib.suppress(OSError):
                     pipe.close()
 
-    def _start(self) -> None:
-        paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)
-        self._busy = False
+    def _start(self) -> rpc.PickleStream:
+        command = [sys.executable, "-P", "-m", process_main.__name__]
+        if _FORKS:
+            command.append(process_main.FORK_FLAG)
+        python_path = os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", process_main.__name__, *[process_main.FORK] * _FORKS],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            cwd=self._work,
-            env=os.environ | thread_limits() | {"PYTHONPATH": paths},
+            cwd=self._working_folder,
+            env=os.environ | thread_limits() | {"PYTHONPATH": python_path},
             creationflags=NO_CTRL_C,
         )
+        return rpc.PickleStream(
+            reader=cast(BinaryIO, self._process.stdout), writer=cast(BinaryIO, self._process.stdin)
+        )
+
+    def _handle_reply(self, reply: rpc.Reply) -> None:
+        current_timer().lend(reply.finished_at - reply.started_at)
+        if reply.error is not None:
+            raise reply.error
+
+    def _disconnect_error(self) -> FmuError:
+        status = self._process.wait()
+        if _FORKS and 128 < status < 128 + signal.NSIG:  # A signal killed the forked child.
+            status = 128 - status
+        return FmuError(f"its process {describe_exit(status)}.")
 
 
-class Remote:
-    """Stands for a Simulation. Nothing waits for the process before the first episode."""
+class RemoteSimulation:
+    """A `Simulation` in an `FmuProcess`. Nothing waits for the process before the first episode."""
 
     def __init__(self, wiring: Wiring, folder: Folder, reset: str) -> None:
-        self._arguments = wiring, folder.model, reset == "reset"
-        self._renews, self._loaded = reset == "process", False
-        self._host = Host(folder.work)
+        self._wiring = wiring
+        self._model_folder = folder.model
+        self._reset = reset
+        self._loaded = False
+        self._process = FmuProcess(folder.work)
 
     def begin(self, parameters: Mapping[str, float]) -> list[float]:
-        if self._loaded and self._renews:
-            self._host.renew()
-        if self._renews or not self._loaded:
-            self._host.call(Simulation, *self._arguments)
-            self._loaded = True
-        return self._host.call("begin", parameters)
+        if self._loaded and self._reset == "process":
+            self._process.renew()
+            self._load()
+        elif not self._loaded:
+            self._load()
+        return self._process.call("begin", parameters)
 
     def step(self, inputs: Sequence[float]) -> Result:
-        return self._host.call("step", inputs)
+        return self._process.call("step", inputs)
 
     def close(self) -> None:
-        self._host.close()
+        self._process.close()
+
+    def _load(self) -> None:
+        self._process.create(Simulation, self._wiring, self._model_folder, self._reset == "reset")
+        self._loaded = True
 
 
-def _fate(status: int) -> str:
-    """A host whose copy was killed exits as a shell would."""
-    return fate(128 - status if _FORKS and 128 < status < 128 + signal.NSIG else status)
+Host = FmuProcess  # SHIM
+Remote = RemoteSimulation  # SHIM

@@ -1,4 +1,4 @@
-"""Keeps a run's side effects from outliving it in the user's process."""
+"""Keeps the side effects of a run from outliving it in the user's process."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -7,21 +7,25 @@ from threadpoolctl import threadpool_limits
 
 from podrace.core.environ import gpu_memory_on_demand, thread_limits
 from podrace.core.interrupts import Interrupts
-from podrace.core.process import many_open_files
+from podrace.core.process import open_file_limit_raised
 from podrace.core.references import end_an_import
 from podrace.core.seeding import global_generators_restored
 from podrace.workers.reaper import Reaper
 
 
 @contextmanager
-def contained() -> Iterator[tuple[Interrupts, Reaper]]:
+def contain_side_effects() -> Iterator[tuple[Interrupts, Reaper]]:
     """Enclose work with envs, so that it leaves no process, handler or global setting behind."""
     end_an_import()
     with ExitStack() as stack:
         interrupts = stack.enter_context(Interrupts())
         stack.enter_context(global_generators_restored())
-        stack.enter_context(many_open_files())
+        stack.enter_context(open_file_limit_raised())
         stack.enter_context(gpu_memory_on_demand())  # A user's file may be the first to use JAX.
         if thread_limits():
             stack.enter_context(threadpool_limits(1))
-        yield interrupts, stack.enter_context(closing(Reaper()))
+        reaper = stack.enter_context(closing(Reaper()))
+        yield interrupts, reaper
+
+
+contained = contain_side_effects  # SHIM

@@ -1,4 +1,4 @@
-"""The trainer's handle on its worker processes."""
+"""The trainer's handle on a worker process: starting it, calling it, and ending it."""
 
 import contextlib
 import multiprocessing
@@ -12,181 +12,194 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from podrace.config.schema import LayoutConfig
-from podrace.core import heartbeat as cells
-from podrace.core.child_processes import fate, kill_group
+from podrace.core.child_processes import describe_exit, kill_group
 from podrace.core.environ import WORKER_VARIABLES, environment, thread_limits
 from podrace.core.errors import InputError, PodraceError, WorkerLost
-from podrace.core.heartbeat import Heartbeat, Phase
+from podrace.core.heartbeat import HEARTBEAT_BYTES, Heartbeat, Phase
 from podrace.core.spans import Kind
+from podrace.workers import rpc
 from podrace.workers.channel import Channel
 from podrace.workers.reaper import Reaper
-from podrace.workers.server import Reply, serve
+from podrace.workers.server import serve
 from podrace.workers.watchdog import Watchdog
 
 _SPAWN = multiprocessing.get_context("spawn")
-_spawning = threading.Lock()
+_spawn_lock = threading.Lock()
+_EXIT_WAIT_S = 2.0
 
 
-class Worker:
-    """A spawned process. One that crashes or hangs makes its links raise `WorkerLost`."""
+class WorkerProcess:
+    """A spawned worker. If it crashes or hangs, its connections raise `WorkerLost`."""
 
     def __init__(
-        self, name: str, links: int, waiting: Kind, layout: LayoutConfig, reaper: Reaper
+        self,
+        name: str,
+        num_connections: int,
+        idle_span: Kind,
+        layout: LayoutConfig,
+        reaper: Reaper,
     ) -> None:
-        self.name, self.waiting = name, waiting
-        self._reaper, self._family = reaper, os.urandom(8).hex()
-        memory = _SPAWN.RawArray("q", cells.CELLS)
+        """The time that the worker waits for requests is recorded as `idle_span`."""
+        self.name = name
+        self.idle_span = idle_span
+        self._reaper = reaper
+        self._reaper_group = os.urandom(8).hex()
+        memory = _SPAWN.RawArray("q", HEARTBEAT_BYTES // 8)
         self._heartbeat = Heartbeat(memory)
         self._heartbeat.enter(Phase.BUSY)
-        self._hang: str | None = None
-        self._failure: str | None = None
-        self._reaping = threading.Lock()
-        self._last_status: int | None = None
-        """Set once the process is gone, and its handles are closed."""
-        ours, theirs = zip(*(_SPAWN.Pipe() for _ in range(links)), strict=True)
-        self.links = [Link(self, Channel(connection)) for connection in ours]
+        self._hang_description: str | None = None
+        self._failure_message: str | None = None
+        self._exit_lock = threading.Lock()
+        self._exit_status: int | None = None
+        """Set once the process has ended and its handles are closed."""
+
+        pipes: list[tuple[Any, Any]] = [_SPAWN.Pipe() for _ in range(num_connections)]
+        self.connections = [WorkerConnection(self, Channel(our_end)) for our_end, _ in pipes]
+        worker_ends = [worker_end for _, worker_end in pipes]
         self._process = _SPAWN.Process(
-            target=serve, args=(name, theirs, memory, waiting), name=name
+            target=serve, args=(name, worker_ends, memory, idle_span), name=name
         )
-        variables = WORKER_VARIABLES | thread_limits() | reaper.mark(self._family)
-        with _spawning, _signals_held(), _main_hidden(), environment(variables):
+        variables = WORKER_VARIABLES | thread_limits() | reaper.mark(self._reaper_group)
+        with _spawn_lock, _signals_blocked(), _main_module_hidden(), environment(variables):
             self._process.start()
-        for connection in theirs:
-            connection.close()
-        self._watchdog = Watchdog(self._heartbeat, layout, self._on_hang, self._on_look)
+        for worker_end in worker_ends:
+            worker_end.close()
+        self._watchdog = Watchdog(self._heartbeat, layout, self._on_hang, self._poll)
 
     def cancel(self) -> None:
         """Make its envs refuse their next step, which ends any round in progress."""
-        self._heartbeat.cells[cells.CANCELLED] = 1
+        self._heartbeat.cancel()
 
     def kill(self) -> None:
-        """End the process and its group."""
-        with self._reaping:
-            if self._last_status is not None:
+        """End the process and its process group."""
+        with self._exit_lock:
+            if self._exit_status is not None:
                 return
             if self._process.pid is not None:
                 kill_group(self._process.pid)
             self._process.kill()
             self._process.join()
-            self._heartbeat.unshare()  # This object is in a cycle, and a run seldom collects those.
-            self._last_status = self._process.exitcode
-            if self._last_status is not None:
-                with _spawning:  # Starting a process polls all the others.
+            # This object is in a reference cycle, and a run seldom collects those.
+            self._heartbeat.release_shared_memory()
+            self._exit_status = self._process.exitcode
+            if self._exit_status is not None:
+                with _spawn_lock:  # Starting a process polls all the others.
                     self._process.close()
 
     def finish(self, deadline: float) -> None:
-        """Wait until `deadline`, on the monotonic clock, for the process to leave by itself."""
+        """Wait for the process to exit, and kill it at `deadline` on the monotonic clock."""
         self._watchdog.stop()
         try:
-            self._status(max(0.0, deadline - time.monotonic()))
+            self._wait_for_exit(max(0.0, deadline - time.monotonic()))
         finally:
             self.kill()
 
-    def failure(self) -> WorkerLost:
-        """Explain a broken pipe, see that the others break too, and end what its envs started."""
-        code = self._status(2.0)
-        if self._hang is not None:
-            what = self._hang
-        elif code is None:
-            what = f"stopped answering {self._heartbeat.where()}."
-        else:
-            hint = " The system may have run out of memory." * fate(code).endswith("SIGKILL")
-            what = f"{fate(code)} {self._heartbeat.where()}.{hint}"
-        if note := self._heartbeat.note():
-            what += f" Before that: {note}"
-        with self._reaping:
-            self._failure = self._failure or f"{self.name.capitalize()} {what}"
-        self.kill()
-        self._reaper.end(
-            self._family
-        )  # A simulator outside its group may hold a port or a licence.
-        return WorkerLost(self._failure)
+    def handle_disconnect(self) -> WorkerLost:
+        """Return the error that explains a broken connection, after ending the whole worker.
 
-    def _status(self, wait_s: float) -> int | None:
-        with self._reaping:
-            if self._last_status is not None:
-                return self._last_status
-            self._process.join(wait_s)
+        Its other connections then break too, with the same message.
+        """
+        message = self._describe_failure()
+        with self._exit_lock:
+            self._failure_message = self._failure_message or message
+        self.kill()
+        # A simulator outside the worker's process group may hold a port or a licence.
+        self._reaper.kill_group(self._reaper_group)
+        return WorkerLost(self._failure_message)
+
+    def _describe_failure(self) -> str:
+        status = self._wait_for_exit(_EXIT_WAIT_S)
+        if self._hang_description is not None:
+            cause = self._hang_description
+        elif status is None:
+            cause = f"stopped answering {self._heartbeat.where()}."
+        else:
+            ending = describe_exit(status)
+            cause = f"{ending} {self._heartbeat.where()}."
+            if ending.endswith("SIGKILL"):
+                cause += " The system may have run out of memory."
+        if earlier_failure := self._heartbeat.recorded_failure():
+            cause += f" Before that: {earlier_failure}"
+        return f"{self.name.capitalize()} {cause}"
+
+    def _wait_for_exit(self, timeout_s: float) -> int | None:
+        """Return the exit status, or None if the process is still running after `timeout_s`."""
+        with self._exit_lock:
+            if self._exit_status is not None:
+                return self._exit_status
+            self._process.join(timeout_s)
             return self._process.exitcode
 
     def _on_hang(self, description: str) -> None:
-        self._hang = description
+        self._hang_description = description
         self.kill()
 
-    def _on_look(self) -> bool:
-        """A dead worker's pipe stays open for as long as a child that it forked lives."""
-        if self._status(0.0) is not None:
-            self._heartbeat.cells[cells.BEAT] += 1
+    def _poll(self) -> bool:
+        """Clean up if the process has died, and return whether a thread is waiting for a reply.
+
+        A dead worker's pipe stays open for as long as a child that it forked is alive.
+        """
+        if self._wait_for_exit(0.0) is not None:
+            self._heartbeat.beat()  # It has died, which is not a hang.
             self.kill()
-        return any(link.listening for link in self.links)
+        return any(connection.receiving for connection in self.connections)
 
 
-class Link:
-    """A line to one object that a worker hosts. Every `send` is followed by one `receive`."""
+class WorkerConnection(rpc.Client):
+    """A connection to one object that a worker hosts. One thread uses it at a time."""
 
-    def __init__(self, worker: Worker, channel: Channel) -> None:
+    def __init__(self, worker: WorkerProcess, channel: Channel) -> None:
+        super().__init__(channel)
         self.worker = worker
-        self.awaiting = self.listening = False
+        self.receiving = False
+        """Whether a thread is waiting for a reply right now."""
         self._channel = channel
 
-    def send(self, verb: Any, *args: Any) -> None:
-        self.awaiting = True
-        try:
-            self._channel.send((verb, *args))
-        except OSError:
-            raise self.worker.failure() from None
+    def call(self, target: rpc.Target, *args: Any) -> Any:  # SHIM: rollout calls create() instead
+        if not isinstance(target, str | rpc.Create):
+            target = rpc.Create(target)
+        return super().call(target, *args)
 
-    def receive(self) -> Reply:
-        self.listening = True
+    def receive(self) -> rpc.Reply:
+        self.receiving = True
         try:
-            reply = Reply(*self._channel.receive())
-        except (EOFError, OSError):
-            raise self.worker.failure() from None
+            return super().receive()
         finally:
-            self.listening = False
-        self.awaiting = False
-        if isinstance(reply.error, InputError):
-            raise reply.error
-        if reply.error is not None:
-            raise type(reply.error)(f"In {self.worker.name}: {reply.error}")
-        return reply
-
-    def call(self, verb: Any, *args: Any) -> Any:
-        self.send(verb, *args)
-        return self.receive().value
+            self.receiving = False
 
     def close(self) -> None:
         self._channel.close()
 
+    def _handle_reply(self, reply: rpc.Reply) -> None:
+        if reply.error is None:
+            return
+        if isinstance(reply.error, InputError):
+            raise reply.error
+        raise rpc.with_prefix(f"In {self.worker.name}", reply.error)
+
+    def _disconnect_error(self) -> WorkerLost:
+        return self.worker.handle_disconnect()
+
 
 def stop_workers(
-    workers: Sequence[Worker], users: Sequence[threading.Thread], grace_s: float
+    workers: Sequence[WorkerProcess], client_threads: Sequence[threading.Thread], grace_s: float
 ) -> list[str]:
-    """Close what the workers host and end them, by force after `grace_s`. Returns the complaints.
+    """Close what the workers host and end them, by force after `grace_s`.
 
-    `users` are the threads that talk to these workers. They must end once their round does.
+    `client_threads` are those that call these workers. Each must end when its round is cancelled.
+    Returns the messages of the errors that closing raised.
     """
     deadline = time.monotonic() + grace_s
-    complaints: list[str] = []
-
-    def close(link: Link) -> None:
-        try:
-            if link.awaiting:
-                with contextlib.suppress(PodraceError):
-                    link.receive()
-            if not link.awaiting:
-                link.call("close")
-        except PodraceError as error:
-            complaints.append(str(error))
-        finally:
-            link.close()
-
+    errors: list[str] = []
     try:
         for worker in workers:
             worker.cancel()
-        if join_threads(users, grace_s):
-            links = [link for worker in workers for link in worker.links]
-            closers = [threading.Thread(target=close, args=[link], daemon=True) for link in links]
+        if join_threads(client_threads, grace_s):
+            closers = [
+                threading.Thread(target=_close_hosted, args=[connection, errors], daemon=True)
+                for worker in workers
+                for connection in worker.connections
+            ]
             for closer in closers:
                 closer.start()
             join_threads(closers, deadline - time.monotonic())
@@ -195,22 +208,36 @@ def stop_workers(
         raise
     finally:
         for worker in workers:
-            worker.finish(min(deadline, time.monotonic() + 2.0))
-        join_threads(users, 5.0)
-    return complaints
+            worker.finish(min(deadline, time.monotonic() + _EXIT_WAIT_S))
+        join_threads(client_threads, 5.0)
+    return errors
 
 
 def join_threads(threads: Sequence[threading.Thread], timeout_s: float) -> bool:
-    """Return whether they all ended in time."""
+    """Wait for the threads, and return whether they all ended in time."""
     deadline = time.monotonic() + timeout_s
     for thread in threads:
         thread.join(max(0.0, deadline - time.monotonic()))
     return not any(thread.is_alive() for thread in threads)
 
 
+def _close_hosted(connection: WorkerConnection, errors: list[str]) -> None:
+    """Close the hosted object and then the connection. Any error is added to `errors`."""
+    try:
+        if connection.reply_pending:
+            with contextlib.suppress(PodraceError):
+                connection.receive()
+        if not connection.reply_pending:
+            connection.call("close")
+    except PodraceError as error:
+        errors.append(str(error))
+    finally:
+        connection.close()
+
+
 @contextlib.contextmanager
-def _main_hidden() -> Iterator[None]:
-    """Keep the child from running the user's script again, so that it needs no main guard."""
+def _main_module_hidden() -> Iterator[None]:
+    """Keep a child from running the user's script again, so that it needs no main guard."""
     main = sys.modules["__main__"]
     sys.modules["__main__"] = types.ModuleType("__main__")
     try:
@@ -220,16 +247,20 @@ def _main_hidden() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
-    """Start the child with Ctrl-C blocked, until it has left the terminal's process group."""
+def _signals_blocked() -> Iterator[None]:
+    """Start a child with Ctrl-C blocked, until it has left the terminal's process group."""
     if sys.platform == "win32":
         yield
         return
     from multiprocessing import resource_tracker
 
     resource_tracker.ensure_running()  # Starting it later would unblock the signals.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
+
+
+Link = WorkerConnection  # SHIM
+Worker = WorkerProcess  # SHIM

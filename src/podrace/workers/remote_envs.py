@@ -1,4 +1,4 @@
-"""Envs that step in worker processes, behind the same protocol as those that step here."""
+"""Envs that step in worker processes, behind the same `Env` protocol as local ones."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,38 +17,38 @@ from podrace.envs.concatenated import Stitcher
 from podrace.envs.restarter import later_seed
 from podrace.envs.source import EnvSource
 from podrace.workers.pool import WorkerPool
-from podrace.workers.process import Link
-from podrace.workers.server import Reply
+from podrace.workers.process import WorkerConnection
+from podrace.workers.rpc import Create, Reply, Target
 
-_Answer = tuple[Step, dict[str, RoleSpec]]
+_StepAndNewRoles = tuple[Step, dict[str, RoleSpec]]
 
 
 class EnvHost:
-    """The worker's side. Each answer carries the specs of any roles that are new."""
+    """One shard of envs, inside its worker. Each step comes with the specs of any new roles."""
 
     def __init__(
         self,
         heartbeat: Heartbeat,
-        packed: bytes,
+        packed_source: bytes,
         envs: range,
         global_seed: int,
-        allowance: RestartLimit,
+        restart_limit: RestartLimit,
         samplers: Samplers,
     ) -> None:
-        self._budget = RestartBudget(allowance)
+        self._budget = RestartBudget(restart_limit)
         with span("start"):
-            source = EnvSource.unpack(packed)
+            source = EnvSource.unpack(packed_source)
             source = replace(source, samplers=samplers or source.samplers)
             self._env = source.open(heartbeat, envs, global_seed, self._budget)
-        self._announced: set[str] = set()
+        self._reported_roles: set[str] = set()
 
-    def reset(self, seeds: Sequence[int]) -> _Answer:
+    def reset(self, seeds: Sequence[int]) -> _StepAndNewRoles:
         with span("env"):
-            return self._announce(self._env.reset(seeds))
+            return self._with_new_roles(self._env.reset(seeds))
 
-    def step(self, actions: Actions) -> _Answer:
+    def step(self, actions: Actions) -> _StepAndNewRoles:
         with span("env"):
-            return self._announce(self._env.step(actions))
+            return self._with_new_roles(self._env.step(actions))
 
     def configure(self, samplers: Samplers) -> None:
         configure(self._env, samplers)
@@ -57,38 +57,40 @@ class EnvHost:
         return current_timer().drain()
 
     def failures(self) -> list[str]:
+        """Return the failures that this worker has restarted envs for, since the last call."""
         return self._budget.fetch()
 
     def close(self) -> None:
         self._env.close()
 
-    def _announce(self, step: Step) -> _Answer:
-        new = {role: self._env.roles[role] for role in step.reports.keys() - self._announced}
-        self._announced.update(new)
+    def _with_new_roles(self, step: Step) -> _StepAndNewRoles:
+        new = {role: self._env.roles[role] for role in step.reports.keys() - self._reported_roles}
+        self._reported_roles.update(new)
         return step, new
 
 
 @dataclass(slots=True)
 class _Shard:
-    link: Link
+    """The trainer's record of one `EnvHost`."""
+
+    connection: WorkerConnection
     envs: range
     global_seed: int
-    seeds: Sequence[int] = ()
-    """Of the last reset."""
-    life: int = 0
+    reset_seeds: Sequence[int] = ()
+    restarts: int = 0
 
 
 class RemoteEnvs:
-    """Consecutive shards of envs, each in a worker, all stepping at once.
+    """A batch of envs made of consecutive shards. Each is in a worker, and all step at once.
 
-    A lost worker is replaced when its next step or reset goes unanswered, if there is a `crew`.
-    Up to the first reset that is an error, unless the run is already `under_way`.
+    With a `worker_pool`, a lost worker is replaced when it fails to answer a step or a reset. Until
+    the first reset has succeeded, a lost worker is an error, unless the run is already `under_way`.
     """
 
     def __init__(
         self,
-        source: bytes,
-        shards: Sequence[tuple[Link, range]],
+        packed_source: bytes,
+        shards: Sequence[tuple[WorkerConnection, range]],
         global_seeds: Sequence[int],
         worker_pool: WorkerPool | None = None,
         *,
@@ -96,98 +98,114 @@ class RemoteEnvs:
     ) -> None:
         self.num_envs = sum(len(envs) for _, envs in shards)
         self.roles: dict[str, RoleSpec] = {}
-        self._source, self._worker_pool, self._under_way = source, worker_pool, under_way
+        self._packed_source = packed_source
+        self._worker_pool = worker_pool
+        self._under_way = under_way
         self._samplers: Samplers = {}
-        self._shards = [_Shard(*it, seed) for it, seed in zip(shards, global_seeds, strict=True)]
+        self._shards = [
+            _Shard(connection, envs, global_seed)
+            for (connection, envs), global_seed in zip(shards, global_seeds, strict=True)
+        ]
         self._stitcher = Stitcher([len(envs) for _, envs in shards])
-        self._tell_all([self._host(shard, shard.global_seed) for shard in self._shards])
+        self._call_all(
+            Create(EnvHost), [self._host_args(shard, shard.global_seed) for shard in self._shards]
+        )
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        dealt = self._stitcher.deal_seeds(seeds)
-        for shard, own in zip(self._shards, dealt, strict=True):
-            shard.seeds = own
-        step = self._rollout_queue("reset", dealt)
+        shard_seeds = self._stitcher.deal_seeds(seeds)
+        for shard, own_seeds in zip(self._shards, shard_seeds, strict=True):
+            shard.reset_seeds = own_seeds
+        step = self._advance("reset", shard_seeds)
         self._under_way = True
         return step
 
     def step(self, actions: Actions) -> Step:
-        return self._rollout_queue("step", self._stitcher.deal_actions(actions))
+        return self._advance("step", self._stitcher.deal_actions(actions))
 
     def configure(self, samplers: Samplers) -> None:
         self._samplers = samplers
-        self._tell_all([("configure", samplers)] * len(self._shards))
+        self._call_all("configure", [(samplers,) for _ in self._shards])
 
     def spans(self) -> list[Spans]:
-        """Return what the workers have done since they were last asked."""
+        """Return how the workers that are still alive have spent their time since the last call."""
         with span("transfer"):
-            return self._tell_all([("spans",)] * len(self._shards))
+            replies = self._call_all("spans", [() for _ in self._shards])
+        return [reply.value for reply in replies if isinstance(reply, Reply)]
 
     def close(self) -> None:
         """Do nothing: the envs are closed when their workers are stopped."""
 
-    def _host(self, shard: _Shard, global_seed: int) -> tuple[Any, ...]:
-        allowance = self._worker_pool.budget.allowance if self._worker_pool else RestartLimit()
-        return EnvHost, self._source, shard.envs, global_seed, allowance, self._samplers
+    def _host_args(self, shard: _Shard, global_seed: int) -> tuple[Any, ...]:
+        """Return the arguments of the shard's `EnvHost`."""
+        restart_limit = self._worker_pool.budget.allowance if self._worker_pool else RestartLimit()
+        return self._packed_source, shard.envs, global_seed, restart_limit, self._samplers
 
-    def _tell_all(self, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Return the answers of the workers that are not lost."""
-        return [it.value for it in self._ask(requests) if isinstance(it, Reply)]
-
-    def _ask(self, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Return a `Reply` or a `WorkerLost` for each shard."""
-        for shard, request in zip(self._shards, requests, strict=True):
-            try:  # noqa: SIM105
-                shard.link.send(*request)
+    def _call_all(
+        self, target: Target, shard_args: Sequence[tuple[Any, ...]]
+    ) -> list[Reply | WorkerLost]:
+        """Call every shard at once. A lost worker's error is returned if it may be replaced."""
+        for shard, args in zip(self._shards, shard_args, strict=True):
+            try:  # noqa: SIM105 (`suppress` would slow every step)
+                shard.connection.send(target, *args)
             except WorkerLost:
-                pass  # Its `receive` raises the same.
-        replies: list[Any] = []
+                pass  # Its `receive` raises the same error.
+        replies: list[Reply | WorkerLost] = []
         for shard in self._shards:
             try:
-                replies.append(shard.link.receive())
+                replies.append(shard.connection.receive())
             except WorkerLost as lost:
                 if not (self._worker_pool and self._under_way):
                     raise
                 replies.append(lost)
             except OutOfRestarts:
                 with suppress(OutOfRestarts):
-                    self._settle(shard)
+                    self._charge_restarts(shard)
                 raise
         return replies
 
-    def _rollout_queue(self, verb: str, arguments: Sequence[Any]) -> Step:
+    def _advance(self, method: str, arguments: Sequence[Any]) -> Step:
+        """Reset or step every shard, each with its own argument, and join the results."""
         with span("transfer"):
             sent_at = perf_counter()
-            replies = self._ask([(verb, argument) for argument in arguments])
-            for index, reply in enumerate(replies):
-                if type(reply) is WorkerLost:
-                    reply = replies[index] = self._renew(self._shards[index], reply, verb)
-                elif reply.value[0].restarts:
-                    self._settle(self._shards[index])
-                self.roles.update(reply.value[1])
-            step = self._stitcher.join([reply.value[0] for reply in replies])
-        slowest_s = max(reply.done_at - max(sent_at, reply.busy_since) for reply in replies)
+            replies = self._call_all(method, [(argument,) for argument in arguments])
+            steps = []
+            slowest_s = 0.0
+            for shard, reply in zip(self._shards, replies, strict=True):
+                if isinstance(reply, WorkerLost):
+                    reply = self._restart(shard, reply, during_reset=method == "reset")
+                    step, new_roles = reply.value
+                    step = step._replace(restarts=tuple(map(Restart, range(len(shard.envs)))))
+                else:
+                    step, new_roles = reply.value
+                    if step.restarts:
+                        self._charge_restarts(shard)
+                self.roles.update(new_roles)
+                steps.append(step)
+                slowest_s = max(slowest_s, reply.finished_at - max(sent_at, reply.started_at))
+            joined = self._stitcher.join(steps)
         current_timer().move(slowest_s, "transfer", "env")
-        return step
+        return joined
 
-    def _settle(self, shard: _Shard) -> None:
+    def _charge_restarts(self, shard: _Shard) -> None:
         if self._worker_pool:
-            self._worker_pool.settle(shard.link)
+            self._worker_pool.settle(shard.connection)
 
-    def _renew(self, shard: _Shard, failure: EnvError, verb: str) -> Reply:
-        """A reset's own seeds have played no episode, so they get one more try."""
+    def _restart(self, shard: _Shard, failure: EnvError, *, during_reset: bool) -> Reply:
+        """Move a shard to a new worker, and return the reply to its reset there.
+
+        The seeds of a failed reset have played no episode, so they get one more try.
+        """
         assert self._worker_pool is not None
-        unused = shard.seeds if verb == "reset" else ()
+        unplayed_seeds = shard.reset_seeds if during_reset else ()
         while True:
-            shard.link, shard.life = self._worker_pool.replace(shard.link, failure), shard.life + 1
-            fresh = [later_seed(seed, "worker", shard.life) for seed in shard.seeds]
+            shard.connection = self._worker_pool.replace(shard.connection, failure)
+            shard.restarts += 1
+            new_seeds = [later_seed(seed, "worker", shard.restarts) for seed in shard.reset_seeds]
+            global_seed = later_seed(shard.global_seed, "worker", shard.restarts)
             try:
-                global_seed = later_seed(shard.global_seed, "worker", shard.life)
-                shard.link.call(*self._host(shard, global_seed))
-                shard.link.send("reset", unused or fresh)
-                reply = shard.link.receive()
-            except EnvError as again:
-                failure, unused = again, ()
-                continue
-            step, roles = reply.value
-            restarts = tuple(map(Restart, range(len(shard.envs))))
-            return reply._replace(value=(step._replace(restarts=restarts), roles))
+                shard.connection.create(EnvHost, *self._host_args(shard, global_seed))
+                shard.connection.send("reset", unplayed_seeds or new_seeds)
+                return shard.connection.receive()
+            except EnvError as next_failure:
+                failure = next_failure
+                unplayed_seeds = ()

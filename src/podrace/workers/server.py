@@ -1,4 +1,4 @@
-"""The inside of a worker: it hosts one object for each channel, and calls it on request."""
+"""The main loop of a worker process. It hosts one object for each connection to the trainer."""
 
 import faulthandler
 import gc
@@ -7,97 +7,97 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from multiprocessing.connection import Connection
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from podrace.core.errors import EnvError, PodraceError
-from podrace.core.heartbeat import NOTED, Heartbeat, Phase
+from podrace.core.heartbeat import Heartbeat, Phase
 from podrace.core.spans import Kind, Timer, span
 from podrace.envs.guard import users_traceback
 from podrace.workers.channel import Channel
+from podrace.workers.rpc import CONNECTION_ERRORS, Dispatcher
 
-_MOST_AWAITED = 60 if sys.platform == "win32" else sys.maxsize
+_MAX_WAIT_HANDLES = 60 if sys.platform == "win32" else sys.maxsize
 """Windows waits for at most 64 handles at once, and Python needs some of those."""
+_MIN_IDLE_S = 2e-4
+"""A shorter wait means that the request had already arrived while the worker was busy."""
 
 
-class Reply(NamedTuple):
-    value: Any
-    error: PodraceError | None
-    busy_since: float
-    """When the worker last stopped waiting, which may be before this request came."""
-    done_at: float
+def serve(
+    name: str, connections: Sequence[Connection], heartbeat_memory: Any, idle_span: Kind
+) -> None:
+    """Answer requests until the trainer has closed every connection.
 
-
-def serve(name: str, connections: Sequence[Any], memory: Any, waiting: Kind) -> None:
-    """A request is a method's name and arguments, or a function whose result is to be hosted."""
-    if sys.platform == "win32":
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    else:
-        # The trainer alone answers signals. Ignoring one would pass on to the env's children.
-        os.setsid()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
-        for connection in connections:
-            os.set_inheritable(connection.fileno(), False)
+    Every function and factory that is called receives the worker's heartbeat as its first argument.
+    """
+    _detach_from_trainer(connections)
     if sys.stderr is not None:
         faulthandler.enable()
     Timer(name)
-    heartbeat = Heartbeat(memory, resting=Phase.BUSY)
+    _answer_requests(connections, Heartbeat(heartbeat_memory, outside_env=Phase.BUSY), idle_span)
+    gc.freeze()  # Python then exits without examining every imported module.
+
+
+def _detach_from_trainer(connections: Sequence[Connection]) -> None:
+    """Leave Ctrl-C and SIGTERM to the trainer, and keep the pipes from the env's children."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return
+    os.setsid()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # The env's children would inherit SIG_IGN.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT, signal.SIGTERM})
+    for connection in connections:
+        os.set_inheritable(connection.fileno(), False)
+
+
+def _answer_requests(
+    connections: Sequence[Connection], heartbeat: Heartbeat, idle_span: Kind
+) -> None:
+    """Each reply starts when the worker last stopped waiting, perhaps for an earlier request."""
     channels = {connection: Channel(connection) for connection in connections}
-    hosted: dict[Any, Any] = {}
+    dispatchers = {connection: Dispatcher(PodraceError, (heartbeat,)) for connection in connections}
     busy_since = 0.0
-    with span("transfer") as phase:
+    with span("transfer") as current_span:
         while channels:
             heartbeat.enter(Phase.IDLE)
-            asleep, several = perf_counter(), len(channels) > 1
-            phase.turn(waiting)
-            ready = _ready(list(channels)) if several else list(channels)
-            connection = ready[0]
-            channel = channels[connection] = channels.pop(connection)  # Last in line, next time.
+            idle_since = perf_counter()
+            has_several = len(channels) > 1
+            current_span.turn(idle_span)
+            connection = _wait_for_request(list(channels)) if has_several else next(iter(channels))
+            channel = channels.pop(connection)
             try:
-                request = channel.receive()
-            except (EOFError, OSError):
-                del channels[connection]
+                target, args = channel.receive()
+            except CONNECTION_ERRORS:
                 continue
-            phase.turn("transfer")
-            if not several or perf_counter() - asleep > 2e-4:
+            channels[connection] = channel  # It is now last in line.
+            current_span.turn("transfer")
+            if not has_several or perf_counter() - idle_since > _MIN_IDLE_S:
                 busy_since = perf_counter()
             heartbeat.enter(Phase.BUSY)
-            value, error = _answer(request, hosted, connection, heartbeat)
             try:
-                channel.send(tuple(Reply(value, error, busy_since, perf_counter())))
-            except OSError:
-                break
-            heartbeat.cells[NOTED] = 0
-            del request, value
-    hosted.clear()
-    gc.freeze()  # Spares the exit a walk over every imported module.
+                value, error = dispatchers[connection].execute(target, args)
+            except Exception as unexpected:
+                traceback = users_traceback(unexpected)
+                value = None
+                error = EnvError(f"An exception outside the env's code:\n\n{traceback}")
+            try:
+                channel.send((value, error, busy_since, perf_counter()))
+            except CONNECTION_ERRORS:
+                return
+            heartbeat.clear_failure()
+            del args, value  # They may hold a round of frames.
 
 
-def _ready(connections: list[Any]) -> list[Any]:
-    """Wait for some that have a request. Where there are too many, they are polled in turn."""
+def _wait_for_request(connections: list[Any]) -> Any:
+    """Return a connection that has a request. If there are too many to wait for, poll them."""
     wait = multiprocessing.connection.wait
-    if len(connections) <= _MOST_AWAITED:
-        return wait(connections)
+    if len(connections) <= _MAX_WAIT_HANDLES:
+        return wait(connections)[0]
     timeout_s = 0.0
     while True:
-        for start in range(0, len(connections), _MOST_AWAITED):
-            if ready := wait(connections[start : start + _MOST_AWAITED], timeout_s):
-                return ready
+        for start in range(0, len(connections), _MAX_WAIT_HANDLES):
+            if ready := wait(connections[start : start + _MAX_WAIT_HANDLES], timeout_s):
+                return ready[0]
         timeout_s = 0.001
-
-
-def _answer(
-    request: tuple[Any, ...], hosted: dict[Any, Any], key: Any, heartbeat: Heartbeat
-) -> tuple[Any, PodraceError | None]:
-    verb, *args = request
-    try:
-        if isinstance(verb, str):
-            return (getattr(hosted[key], verb)(*args) if key in hosted else None), None
-        hosted[key] = verb(heartbeat, *args)
-    except PodraceError as error:
-        return None, error
-    except Exception as error:
-        return None, EnvError(f"An exception outside the env's code:\n\n{users_traceback(error)}")
-    return None, None

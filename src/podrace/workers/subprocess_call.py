@@ -1,27 +1,16 @@
-"""Runs one function over an env in a worker of its own, which a crash or a hang ends alone."""
+"""Runs one function over an env in its own worker, so that a crash or a hang ends only that."""
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from podrace.config.schema import LayoutConfig
 from podrace.core.heartbeat import Heartbeat
 from podrace.envs.source import EnvSource
-from podrace.workers.process import Worker, stop_workers
+from podrace.workers.process import WorkerProcess, stop_workers
 from podrace.workers.reaper import Reaper
 
-
-class _Result:
-    def __init__(
-        self, heartbeat: Heartbeat, function: Callable[..., Any], source: bytes, *args: Any
-    ) -> None:
-        self._value = function(heartbeat, EnvSource.unpack(source), *args)
-
-    def value(self) -> Any:
-        return self._value
-
-    def close(self) -> None:
-        """The function has closed its own envs."""
+_Result = TypeVar("_Result")
 
 
 @contextlib.contextmanager
@@ -29,20 +18,26 @@ def run_in_subprocess(
     name: str,
     layout: LayoutConfig,
     reaper: Reaper,
-    function: Callable[..., Any],
-    source: bytes,
+    function: Callable[..., _Result],
+    packed_source: bytes,
     *args: Any,
-) -> Iterator[Callable[[], Any]]:
-    """Start `function(pulse, source, *args)` in a new process, and yield a way to await it."""
-    worker = Worker(name, 1, "wait_actions", layout, reaper)
-    link = worker.links[0]
+) -> Iterator[Callable[[], _Result]]:
+    """Start `function(heartbeat, source, *args)` in a new process.
 
-    def result() -> Any:
-        link.receive()
-        return link.call("value")
-
+    Yields a function, to be called once, that waits for the result and returns it.
+    """
+    worker = WorkerProcess(
+        name, num_connections=1, idle_span="wait_actions", layout=layout, reaper=reaper
+    )
+    (connection,) = worker.connections
     try:
-        link.send(_Result, function, source, *args)
-        yield result
+        connection.send(_call_with_source, function, packed_source, *args)
+        yield lambda: connection.receive().value
     finally:
-        stop_workers([worker], [], grace_s=0.0 if link.awaiting else 2.0)
+        stop_workers([worker], [], grace_s=0.0 if connection.reply_pending else 2.0)
+
+
+def _call_with_source(
+    heartbeat: Heartbeat, function: Callable[..., _Result], packed_source: bytes, *args: Any
+) -> _Result:
+    return function(heartbeat, EnvSource.unpack(packed_source), *args)

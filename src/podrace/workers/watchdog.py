@@ -1,4 +1,4 @@
-"""Tells a hang from slow work, by watching a pulse."""
+"""Tells a hang from slow work, by watching a heartbeat."""
 
 import threading
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from podrace.core.heartbeat import PHASE, Heartbeat, Phase
 
 
 class Watchdog:
-    """Calls `on_hang` with a description once a pulse has stood still past its deadline.
+    """A thread that calls `on_hang`, with a description, when a heartbeat stops for too long.
 
-    It counts its own naps, not the clock, so a suspended machine does not look like a hang.
+    It adds up its own sleeps and does not read the clock, so a suspended machine is not a hang.
     """
 
     def __init__(
@@ -20,9 +20,11 @@ class Watchdog:
         on_hang: Callable[[str], None],
         is_awaited: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`is_awaited` is asked at every look. An idle process that someone awaits is stuck."""
-        self._heartbeat, self._layout = heartbeat, layout
-        self._on_hang, self._is_awaited = on_hang, is_awaited
+        """`is_awaited` is called at every check. An idle process is stuck if someone awaits it."""
+        self._heartbeat = heartbeat
+        self._layout = layout
+        self._on_hang = on_hang
+        self._is_awaited = is_awaited
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
@@ -32,20 +34,25 @@ class Watchdog:
         self._thread.join()
 
     def _watch(self) -> None:
-        nap_s = min(0.25, self._layout.step_timeout_s / 4)
-        last: list[int] = []
-        still_s = 0.0
-        while not self._stopped.wait(nap_s):
+        interval_s = min(0.25, self._layout.step_timeout_s / 4)
+        previous: list[int] = []
+        stalled_s = 0.0
+        while not self._stopped.wait(interval_s):
             awaited = self._is_awaited()
-            now = self._heartbeat.cells.tolist()
-            due = awaited or now[PHASE] != Phase.IDLE
-            still_s = still_s + nap_s if due and now == last else 0.0
-            last = now
-            stepping = now[PHASE] in (Phase.STEP, Phase.CLOSE)
-            setting = "step_timeout_s" if stepping else "start_timeout_s"
-            if still_s >= (limit_s := getattr(self._layout, setting)):
+            cells = self._heartbeat.cells.tolist()
+            should_progress = awaited or cells[PHASE] != Phase.IDLE
+            stalled_s = stalled_s + interval_s if should_progress and cells == previous else 0.0
+            previous = cells
+            setting, timeout_s = self._timeout(Phase(cells[PHASE]))
+            if stalled_s >= timeout_s:
                 self._on_hang(
-                    f"hung for {limit_s:g} s {self._heartbeat.where()}. If it is only slow, raise "
-                    f"layout.{setting}."
+                    f"hung for {timeout_s:g} s {self._heartbeat.where()}. If it is only slow, "
+                    f"raise layout.{setting}."
                 )
-                still_s = 0.0
+                stalled_s = 0.0
+
+    def _timeout(self, phase: Phase) -> tuple[str, float]:
+        """Return the name and the value of the setting that limits this phase."""
+        if phase in (Phase.STEP, Phase.CLOSE):
+            return "step_timeout_s", self._layout.step_timeout_s
+        return "start_timeout_s", self._layout.start_timeout_s

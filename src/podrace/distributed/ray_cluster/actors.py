@@ -94,7 +94,7 @@ class RayWorkerSupervisor:
     def _call(self, *request: Any) -> Answer:
         with self._busy:
             try:
-                return self._workers[0].links[0].call(*request), None
+                return self._workers[0].connections[0].call(*request), None
             except PodraceError as error:
                 return None, error
 
