@@ -13,16 +13,16 @@ from podrace.distributed import code_bundle
 from podrace.distributed.code_bundle import CodeBundle
 from tests.support import finish, python
 
-ABROAD = """
+ON_ANOTHER_MACHINE = """
 import pathlib, pickle
 from podrace.core.references import load_reference
-luggage, packed = pickle.loads(pathlib.Path("sent").read_bytes())
-reference, table, plain = luggage.unpack(pathlib.Path("spare").resolve()).loads(packed)
+bundle, packed = pickle.loads(pathlib.Path("sent").read_bytes())
+reference, table, plain = bundle.unpack(pathlib.Path("scratch").resolve()).loads(packed)
 print(load_reference(reference)(table), plain)
 """
 
 
-def packed(**settings):
+def make_bundle(**settings):
     return CodeBundle.of(resolve([python_layer("test", settings)]).config)
 
 
@@ -43,22 +43,28 @@ def test_references_paths_and_late_imports_hold_on_another_machine(tmp_path, mon
         (project / name).write_text(text, "utf-8")
     monkeypatch.chdir(project)
     env = {"id": f"{project / 'code/env.py'}:make", "kwargs": {"table": project / "table.csv"}}
-    sent = packed(env=env, layout={"ship": "data"})
-    labelled = sent.labels.dumps((env["id"], env["kwargs"]["table"], "code:text"))
+    bundle = make_bundle(env=env, layout={"ship": "data"})
+    pickled = bundle.labels.dumps((env["id"], env["kwargs"]["table"], "code:text"))
     monkeypatch.chdir(tmp_path)
-    Path("sent").write_bytes(pickle.dumps((sent, labelled)))
+    Path("sent").write_bytes(pickle.dumps((bundle, pickled)))
     shutil.rmtree(project)
 
-    result = finish(python("-c", ABROAD))
+    result = finish(python("-c", ON_ANOTHER_MACHINE))
 
     assert result.stdout == "abc code:text\n", result.stderr
-    assert not [*Path("spare").rglob("notes.txt")]
+    assert not [*Path("scratch").rglob("notes.txt")]
+
+
+def test_the_file_of_a_users_algorithm_is_bundled(tmp_path):
+    (tmp_path / "mine.py").write_text("from tests.support.replay import Replay")
+    bundle = make_bundle(env="CartPole-v1", algorithm={"name": f"{tmp_path / 'mine.py'}:Replay"})
+    assert str(tmp_path / "mine.py") in bundle.files
 
 
 def test_a_missing_or_huge_file_is_refused_by_name(monkeypatch):
     with pytest.raises(InputError, match=r"gone\.bin, which does not exist"):
-        packed(env="CartPole-v1", layout={"ship": "gone.bin"})
+        make_bundle(env="CartPole-v1", layout={"ship": "gone.bin"})
     Path("big.bin").write_bytes(bytes(10**6))
-    monkeypatch.setattr(code_bundle, "MOST_BYTES", 10**6 - 1)
+    monkeypatch.setattr(code_bundle, "MAX_BUNDLE_BYTES", 10**6 - 1)
     with pytest.raises(InputError, match=r"The largest file is .*big\.bin"):
-        packed(env="CartPole-v1", layout={"ship": "big.bin"})
+        make_bundle(env="CartPole-v1", layout={"ship": "big.bin"})

@@ -1,8 +1,6 @@
 """Learner hosts as real processes, joined by jax.distributed on loopback."""
 
 import signal
-import socket
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,25 +9,37 @@ import psutil
 import pytest
 
 import podrace
+from podrace.config.layers import python_layer
+from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
-from podrace.distributed import jax_runtime, launchers, process_group
-from podrace.distributed.launchers import Post
+from podrace.distributed import jax_runtime
+from podrace.distributed.host_checks import check_equal_shares
 from podrace.runs.checkpoints import CheckpointManager
-from tests.support import finish, sparse, train, wait_until
+from tests.support import finish, settings, sparse, train, wait_until
 from tests.support.clusters import config_file, hosts, only_loopback
 
 ROUND = 128
 ENDLESS = {"stop": {"steps": 10**8}, "checkpoint": {"when": "round <= 3"}}
+PPO_SUBCLASS = """
+from podrace.algorithms.ppo import PPO
+
+class MyPPO(PPO):
+    class Settings(PPO.Settings):
+        unused: int = 0
+"""
 
 
-def rounds(run="run"):
-    file = Path(run, "metrics.jsonl")
+def rounds_logged():
+    file = Path("run/metrics.jsonl")
     return len(file.read_text().splitlines()) if file.exists() else 0
 
 
 def wait_for_round(number, started):
-    wait_until(lambda: rounds() >= number or any(it.poll() is not None for it in started), 300)
-    assert rounds() >= number, [finish(it, 30).stderr for it in started]
+    def any_has_exited():
+        return any(process.poll() is not None for process in started)
+
+    wait_until(lambda: rounds_logged() >= number or any_has_exited(), 300)
+    assert rounds_logged() >= number, [finish(process, 30).stderr for process in started]
 
 
 def state(run, step="latest"):
@@ -37,20 +47,26 @@ def state(run, step="latest"):
     return saved.weights | saved.training
 
 
-def assert_same_to_rounding(found, expected):
-    assert found.keys() == expected.keys()
-    for name, values in found.items():
+def assert_same_to_rounding(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, values in actual.items():
         np.testing.assert_allclose(values, expected[name], atol=1e-5, rtol=1e-4, err_msg=name)
 
 
 def test_two_hosts_make_one_learners_updates_and_the_loss_of_one_is_resumable(tmp_path):
-    file = config_file(tmp_path / "config.yaml", "CartPole-v1", layout={"learners": 2}, **ENDLESS)
+    """The hosts run a user's subclass of PPO, from a file, and the single learner runs PPO."""
+    (tmp_path / "mine.py").write_text(PPO_SUBCLASS)
+    algorithm = settings()["algorithm"] | {"name": f"{tmp_path / 'mine.py'}:MyPPO"}
+    options = {"layout": {"learners": 2}, "algorithm": algorithm, **ENDLESS}
+    file = config_file(tmp_path / "config.yaml", "CartPole-v1", **options)
+    alone = train(
+        "CartPole-v1",
+        callback=lambda progress: progress.metrics["round"] == 3 and progress.stop(),
+        **ENDLESS,
+    )
     with hosts("train", file, "--run-dir", "run") as (leader, follower):
-        alone = train(
-            "CartPole-v1", callback=lambda it: it.metrics["round"] == 3 and it.stop(), **ENDLESS
-        )
         wait_for_round(4, [leader, follower])
-        assert only_loopback([psutil.Process(it.pid) for it in (leader, follower)])
+        assert only_loopback([psutil.Process(leader.pid), psutil.Process(follower.pid)])
         follower.kill()
         result = finish(leader)
 
@@ -75,8 +91,9 @@ def test_two_hosts_share_signals_and_cloning(tmp_path):
     env = f"{sparse.__name__}:Homing"
     file = config_file(tmp_path / "config.yaml", env, layout={"learners": 2}, **options)
     with hosts("train", file, "--run-dir", "run") as started:
-        alone, results = train(env, **options), [finish(it, 300) for it in started]
-    assert [it.returncode for it in results] == [0, 0], results
+        alone = train(env, **options)
+        results = [finish(process, 300) for process in started]
+    assert [result.returncode for result in results] == [0, 0], results
     assert_same_to_rounding(state("run"), state(alone))
 
 
@@ -87,11 +104,11 @@ def test_slurms_tasks_resume_on_two_devices_each_and_stop_together():
     alone = podrace.resume(train("Pendulum-v1", **options), stop={"steps": 768}, quiet=True)
     flags = "--steps", 768, "--set", "layout.learners=2", "--set", "layout.devices=a0_l01"
 
-    for said in ("Finished after 768 steps", "has already reached"):
+    for message in ("Finished after 768 steps", "has already reached"):
         with hosts("resume", "run", *flags, slurm=True) as started:
-            leader, follower = (finish(it, 300) for it in started)
+            leader, follower = (finish(process, 300) for process in started)
         assert (leader.returncode, follower.returncode) == (0, 0), leader.stderr + follower.stderr
-        assert said in leader.stdout
+        assert message in leader.stdout
     assert_same_to_rounding(state("run"), state(alone))
 
 
@@ -134,12 +151,30 @@ def test_every_host_refuses_what_cannot_be_shared(tmp_path, env, algorithm, comp
     assert not Path("run").exists()
 
 
-def test_an_algorithm_that_cannot_be_averaged_is_refused():
-    with pytest.raises(InputError, match="pg learns on one host"):
-        train("CartPole-v1", algorithm={"name": "pg"}, layout={"learners": 2})
+@pytest.mark.parametrize(
+    ("roles", "changes", "complaint"),
+    [
+        (["red", "blue"], {}, "one role"),
+        (["agent"], {"rollout": {"envs": 9, "groups": 3}}, r"make rollout.groups \(3\) a multiple"),
+        (["agent"], {"algorithm": {"batch_size": 101}}, r"make the batch \(101\) a multiple"),
+    ],
+)
+def test_a_run_that_cannot_be_shared_equally_is_refused(roles, changes, complaint):
+    options = settings(env="CartPole-v1", layout={"learners": 2}, **changes)
+    resolved = resolve([python_layer("test", options)])
+    probe = SimpleNamespace(roles=dict.fromkeys(roles), teams={}, crowds={})
+    with pytest.raises(InputError, match=complaint):
+        check_equal_shares(resolved, resolved.config, probe, devices=1)
 
 
-def test_a_jax_whose_insides_have_changed_is_refused(monkeypatch):
+@pytest.mark.parametrize("name", ["pg", "tests.support.replay:Replay"])
+def test_an_algorithm_that_cannot_be_averaged_is_refused(name):
+    message = f"{name} learns on one host. These can use more: ppo, impala, a2c, mappo, poca."
+    with pytest.raises(InputError, match=message):
+        train("CartPole-v1", algorithm={"name": name}, layout={"learners": 2})
+
+
+def test_a_jax_whose_private_api_has_changed_is_refused(monkeypatch):
     monkeypatch.delattr("jax._src.xla_bridge.backends_are_initialized")
     with pytest.raises(InputError, match="changed how hosts join"):
         train("CartPole-v1", layout={"learners": 2})
@@ -151,42 +186,6 @@ def test_hosts_on_windows_are_sent_to_wsl(monkeypatch):
         train("CartPole-v1", layout={"learners": 2})
 
 
-@pytest.mark.parametrize(
-    ("nodes", "first"),
-    [("gpu7", "gpu7"), ("a,b", "a"), ("n[07-09,12],m", "n07"), ("r[1-2]n[3,4]", "r1n3")],
-)
-def test_slurms_first_node_leads(monkeypatch, nodes, first):
-    given = {"PROCID": "2", "STEP_NUM_TASKS": "3", "STEP_NODELIST": nodes, "JOB_ID": "41"}
-    for name, value in given.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    post = launchers.find_post(3)
-    assert (post.rank, post.leader[0]) == (2, first)
-    with pytest.raises(InputError, match="Start 4 tasks"):
-        launchers.find_post(4)
-
-
-def test_a_host_with_another_secret_is_not_admitted():
-    refusals = []
-
-    def intrude(post):
-        with pytest.raises(InputError, match="PODRACE_SECRET") as refusal:
-            process_group.join(post._replace(rank=1, secret=b"guess"), 60)
-        refusals.append(refusal)
-        process_group.join(post._replace(rank=2), 60).gather("second")
-
-    def belong(post):
-        wait_until(lambda: refusals)
-        process_group.join(post._replace(rank=1), 60).gather("first")
-
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        post = Post(0, server.getsockname(), b"ours")
-        with pytest.raises(InputError, match="host 1, 2 did not join"):
-            process_group.admit(server, post, 3, 0.1, 60)
-        for work in (intrude, belong):
-            threading.Thread(target=work, args=[post], daemon=True).start()
-        assert process_group.admit(server, post, 3, 120, 60).gather(0) == [0, "first", "second"]
-
-
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("env", "algorithm"), [("envpool:CartPole-v1", "impala"), ("jax:CartPole-v1", "ppo")]
@@ -195,7 +194,7 @@ def test_hosts_keep_in_step_with_uneven_rounds_or_compiled_envs(tmp_path, env, a
     options = {"algorithm": {"name": algorithm, "batch_size": 64}, "stop": {"steps": 20 * ROUND}}
     file = config_file(tmp_path / "config.yaml", env, layout={"learners": 2}, **options)
     with hosts("train", file, "--run-dir", "run") as started:
-        for result in (finish(it, 300) for it in started):
+        for result in (finish(process, 300) for process in started):
             assert result.returncode == 0, result.stderr
     run = podrace.Run("run")
     assert run.summary["transitions"] == 64 * state("run")["updates"] >= 19 * ROUND

@@ -15,9 +15,12 @@ import pytest
 
 import podrace
 from examples.fmu.build import COMPILER, build
+from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, OutOfRestarts, PodraceError
 from podrace.core.learner import PolicyVersion
-from podrace.distributed.code_bundle import Home, Labels
+from podrace.core.seeding import RandomStreams
+from podrace.distributed.code_bundle import BundleLocation, PathPickler
+from podrace.distributed.ray_cluster import connection
 from podrace.distributed.ray_cluster.actor_pool import RayActorPool
 from podrace.distributed.ray_cluster.local_node import LocalNode
 from podrace.distributed.ray_cluster.weight_store import WeightStore, assemble
@@ -34,8 +37,9 @@ from tests.support import (
 )
 from tests.support.clusters import config_file, kill_node, only_loopback
 from tests.support.fmus import INTEGRATOR
+from tests.support.replay import replays, train_replay
 
-ENV = """
+LOTTERY = """
 import os, time
 import gymnasium, numpy as np
 
@@ -70,67 +74,87 @@ def _token():
 
 @pytest.fixture(scope="module")
 def head(_token):
-    with closing(LocalNode(1)) as node:
-        yield node
+    """The address of one node, as `cluster: true` starts it. The tests' runs share its driver."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(connection, "usable_cpus", lambda: 1)
+        with connection.connect_to_cluster(LayoutConfig(cluster=True)) as cluster:
+            yield cluster.ray.get_runtime_context().gcs_address
 
 
 @pytest.fixture
 def lottery(tmp_path):
     (project := tmp_path / "my project").mkdir()
     (tmp_path / "log").mkdir()
-    (project / "lottery.py").write_text(ENV)
+    (project / "lottery.py").write_text(LOTTERY)
     (project / "lottery_rules.py").write_text("read = lambda path: float(open(path).read())")
     (project / "prize.txt").write_text("10")
     kwargs = {"prize": str(project / "prize.txt"), "log": str(tmp_path / "log")}
     return {"id": f"{project / 'lottery.py'}:Lottery", "kwargs": kwargs}
 
 
-def living(pids):
-    found = []
+def living_processes(pids):
+    processes = []
     for pid in pids:
         with suppress(psutil.NoSuchProcess):
-            found.append(psutil.Process(pid))
-    return [*filter(alive, found)]
+            processes.append(psutil.Process(pid))
+    return list(filter(alive, processes))
 
 
+def test_central_inference_on_a_node_collects_what_the_trainer_would_and_stays_on_loopback(head):
+    """Env 5 raises once, so the node also has a restart to report."""
+    kwargs = {"fault": "raise", "victim": RandomStreams(0).seeds("env", range(8))[5]}
+    env = {"id": "tests.support.restart_envs:StepCounter", "kwargs": kwargs}
+    seen = {}
+
+    def look_at_the_processes(progress):
+        if progress.metrics["round"] == 2:
+            processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            seen["only loopback"] = only_loopback(processes)
+            seen["dashboard"] = any("dashboard.py" in line for line in command_lines(processes))
+
+    here = train_replay(env, rollout={"lag": 1})
+    layout = {"cluster": head, "workers": 1, "inference": "central"}
+    there = train_replay(env, rollout={"lag": 1}, layout=layout, callback=look_at_the_processes)
+
+    np.testing.assert_equal(replays(there), replays(here))
+    assert there.summary["restarts"] == 1
+    assert "planted" in (there.path / "faults.log").read_text()
+    assert there.summary["layout"]["cluster"] == head
+    assert podrace.explain(there)["threads"]["worker 0"]["env"] > 0
+    assert seen == {"only loopback": True, "dashboard": False}
+
+
+@pytest.mark.long
 def test_a_resume_on_the_cluster_gives_the_weights_of_one_here(head):
     options = {"rollout": {"lag": 1}, "eval": {"every_steps": 512, "episodes": 1}}
     shutil.copytree(train("CartPole-v1", "here", **options), "there")
-    stop, closed = {"steps": 1536}, []
-    layout = {"cluster": head.address, "workers": 1, "inference": "local"}
+    layout = {"cluster": head, "workers": 1, "inference": "local"}
 
-    def look(progress):
-        if progress.metrics["round"] == 6:
-            closed.append(only_loopback([psutil.Process(), *head.processes()]))
-
-    here = podrace.resume("here", stop=stop, quiet=True)
-    there = podrace.resume("there", stop=stop, layout=layout, callback=look, quiet=True)
+    here = podrace.resume("here", stop={"steps": 1536}, quiet=True)
+    there = podrace.resume("there", stop={"steps": 1536}, layout=layout, quiet=True)
 
     assert there.summary["weights_sha256"] == here.summary["weights_sha256"]
     assert there.summary["evaluation"] == here.summary["evaluation"]
-    assert there.summary["layout"]["cluster"] == head.address
     assert podrace.explain(there)["threads"]["worker 0"]["env"] > 0
-    assert closed == [True]
-    assert not any("dashboard.py" in it for it in command_lines(head.processes()))
 
 
 def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(head, lottery):
-    with closing(LocalNode(4, head.address)) as doomed:
+    with closing(LocalNode(4, head)) as doomed:
 
-        def strike(progress):
+        def kill_the_node(progress):
             if progress.metrics["round"] == 4:
-                shutil.rmtree("my project")  # The successor has only what the trainer sends.
-                workers = [int(it.name) for it in Path("log").iterdir()]  # Not yet the successor.
+                shutil.rmtree("my project")  # The new worker has only what the trainer sends.
+                workers = [int(file.name) for file in Path("log").iterdir()]
                 threading.Thread(target=kill_node, args=[doomed]).start()
-                wait_until(lambda: not living(workers))
+                wait_until(lambda: not living_processes(workers))
 
         run = train(
             lottery,
-            layout={"cluster": head.address, "workers": 1, "inference": "local"},
+            layout={"cluster": head, "workers": 1, "inference": "local"},
             network={"normalize_observations": False, "activation": "tanh"},
             algorithm={"learning_rate": 0.003},
             stop={"steps": 128 * 8},
-            callback=strike,
+            callback=kill_the_node,
         )
 
     assert run.summary["restarts"] == 1
@@ -138,28 +162,35 @@ def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(he
     assert len(set(returns)) == len(returns) == run.summary["transitions"] == 128 * 8
     assert max(row["learn/behaviour_kl"] for row in run.metrics) < 1e-6
     assert run.metrics[0]["learn/kl"] > 1e-4, "stale weights would have shown"
-    copies = [it for it in map(Path.read_text, Path("log").iterdir()) if "podrace-" in it]
+    env_files = [file.read_text() for file in Path("log").iterdir()]
+    copies = [path for path in env_files if "podrace-" in path]
     assert len(copies) == 1
     assert not Path(copies[0]).exists()
 
 
 def test_weights_are_stored_once_a_version_and_sent_only_to_those_who_lack_them():
-    store, first, second = [], {"w": np.ones(3)}, {"w": np.zeros(3)}
-    weight_store = WeightStore(
-        lambda data: store.append(data) or len(store) - 1, Labels(frozenset()), 0
-    )
-    lanes = [(WeightSync(), WeightSync()) for _ in range(3)]
+    object_store = []
+
+    def put(data):
+        object_store.append(data)
+        return len(object_store) - 1
+
+    weight_store = WeightStore(put, PathPickler(frozenset()), max_lag=0)
 
     def send(version, sender, receiver):
-        outline, *references = weight_store.parcel(sender.pack(version))
-        arrived = receiver.unpack(assemble(outline, [store[it] for it in references], Home()))
+        outline, references = weight_store.split(sender.pack(version))
+        stored = [object_store[reference] for reference in references]
+        arrived = receiver.unpack(assemble(outline, stored, BundleLocation()))
         np.testing.assert_equal(arrived.weights, version.weights)
         return references
 
-    assert [send(PolicyVersion(0, {"a": first, "b": second}), *it) for it in lanes] == [[0, 1]] * 3
-    newer = PolicyVersion(1, {"a": {"w": np.full(3, 2.0)}, "b": second})
-    assert [send(newer, *it) for it in lanes] == [[2]] * 3
-    assert send(newer, WeightSync(), WeightSync()) == [2, 1]
+    unchanged = {"w": np.zeros(3)}
+    first = PolicyVersion(0, {"a": {"w": np.ones(3)}, "b": unchanged})
+    second = PolicyVersion(1, {"a": {"w": np.full(3, 2.0)}, "b": unchanged})
+    workers = [(WeightSync(), WeightSync()) for _ in range(3)]
+    assert [send(first, sender, receiver) for sender, receiver in workers] == [[0, 1]] * 3
+    assert [send(second, sender, receiver) for sender, receiver in workers] == [[2]] * 3
+    assert send(second, WeightSync(), WeightSync()) == [2, 1]
 
 
 @pytest.mark.parametrize(
@@ -167,19 +198,19 @@ def test_weights_are_stored_once_a_version_and_sent_only_to_those_who_lack_them(
     [("closed", "no Ray cluster answers"), ("mute", "nothing came"), ("web", "not a Ray cluster")],
 )
 def test_a_cluster_that_does_not_answer_is_refused(kind, complaint):
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
         if kind != "closed":
-            held.listen()
+            server.listen()
 
         def answer():
-            with held.accept()[0] as line:
-                line.recv(100)
-                line.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            with server.accept()[0] as client:
+                client.recv(100)
+                client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
 
         if kind == "web":
             threading.Thread(target=answer).start()
-        layout = {"cluster": f"127.0.0.1:{held.getsockname()[1]}", "workers": 1}
+        layout = {"cluster": f"127.0.0.1:{server.getsockname()[1]}", "workers": 1}
         with pytest.raises(InputError, match=complaint):
             train("CartPole-v1", layout=layout | {"start_timeout_s": 0.2 if kind == "mute" else 60})
     assert not Path("runs").exists()
@@ -205,7 +236,7 @@ def test_many_roles_learn_the_same_on_a_cluster(head, inference, workers):
         options = {"algorithm": {"batch_size": 32, "minibatch_size": 16}, "layout": layout}
         return train("tests.support.counting:Counting", **options).summary["weights_sha256"]
 
-    assert weights(cluster=head.address, workers=workers, inference=inference) == weights()
+    assert weights(cluster=head, workers=workers, inference=inference) == weights()
 
 
 @pytest.mark.long
@@ -214,7 +245,7 @@ def test_a_hang_on_a_node_meets_the_deadline(head, lottery, inference):
     lottery["kwargs"]["trap"] = str(trap := Path("trap").resolve())
     run = train(
         lottery,
-        layout={"cluster": head.address, "workers": 1, "inference": inference, "step_timeout_s": 5},
+        layout={"cluster": head, "workers": 1, "inference": inference, "step_timeout_s": 5},
         callback=lambda progress: progress.metrics["round"] == 1 and trap.touch(),
     )
     assert (run.summary["status"], run.summary["restarts"]) == ("finished", 1)
@@ -227,13 +258,13 @@ def test_the_round_that_spends_the_budget_has_its_restarts_logged(head, inferenc
     kwargs = {
         "fault": "raise",
         "victim": None,
-        "only_with": str(Path("run/summary.json").resolve()),
+        "healthy_until": str(Path("run/summary.json").resolve()),
     }
     with pytest.raises(OutOfRestarts, match=r"(?s)max_restarts is 3.*planted$"):
         train(
-            {"id": "tests.support.mortal:Mortal", "kwargs": kwargs},
+            {"id": "tests.support.restart_envs:StepCounter", "kwargs": kwargs},
             run_dir="run",
-            layout={"cluster": head.address, "workers": 1, "inference": inference},
+            layout={"cluster": head, "workers": 1, "inference": inference},
             faults={"max_restarts": 3},
             stop={"steps": 10**5},
         )
@@ -241,7 +272,7 @@ def test_the_round_that_spends_the_budget_has_its_restarts_logged(head, inferenc
     assert Path("run/faults.log").read_text().count("--- Restart") == 3
 
 
-def test_a_ray_whose_insides_have_changed_is_refused_in_a_line(tmp_path, monkeypatch):
+def test_a_ray_whose_private_api_has_changed_is_refused_in_a_line(tmp_path, monkeypatch):
     (tmp_path / "ray.py").write_text("")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(PodraceError, match=r"Install Ray 2\.61") as refusal:
@@ -274,12 +305,12 @@ if __name__ == "__main__":
         result = finish(trainer)
     assert "Saved" in result.stdout
     assert json.loads(Path("run/summary.json").read_text())["status"] == "interrupted"
-    wait_until(lambda: not living(it.pid for it in started))
+    wait_until(lambda: not living_processes(process.pid for process in started))
 
 
 @pytest.mark.long
 def test_ray_starts_the_other_learner_hosts(head, tmp_path):
-    layout = {"cluster": head.address, "learners": 2}
+    layout = {"cluster": head, "learners": 2}
     file = config_file(tmp_path / "config.yaml", env_with("Noise", generator="own"), layout=layout)
 
     result = finish(python("-m", "podrace", "train", file, "--run-dir", "run"), 300)
@@ -303,6 +334,6 @@ def test_an_fmu_and_its_reward_reach_a_node_that_has_neither(head, tmp_path, mon
         return start(*arguments)
 
     monkeypatch.setattr(RayActorPool, "start", start_without_the_files)
-    there = train(env, layout={"cluster": head.address, "workers": 1, "inference": "local"})
+    there = train(env, layout={"cluster": head, "workers": 1, "inference": "local"})
 
     assert there.summary["weights_sha256"] == here.summary["weights_sha256"]

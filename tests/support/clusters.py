@@ -1,4 +1,4 @@
-"""Ray nodes and learner hosts on this machine."""
+"""Helpers for Ray nodes and learner hosts on this machine's loopback."""
 
 import contextlib
 import ipaddress
@@ -16,20 +16,16 @@ def kill_node(node):
             process.kill()
 
 
-def addresses(processes):
-    """Return those that the processes listen on or are connected to."""
-    found = set()
+def only_loopback(processes):
+    """Return whether the processes use the network, and only its loopback addresses."""
+    addresses = set()
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            for it in process.net_connections():
-                ends = [it.laddr] if it.status == psutil.CONN_LISTEN else [it.raddr]
-                found.update(end.ip.removeprefix("::ffff:") for end in ends if end)
-    return found
-
-
-def only_loopback(processes):
-    found = addresses(processes)
-    return bool(found) and all(ipaddress.ip_address(it).is_loopback for it in found)
+            for connection in process.net_connections():
+                listens = connection.status == psutil.CONN_LISTEN
+                if end := connection.laddr if listens else connection.raddr:
+                    addresses.add(ipaddress.ip_address(end.ip.removeprefix("::ffff:")))
+    return bool(addresses) and all(address.is_loopback for address in addresses)
 
 
 def free_address():
@@ -43,15 +39,18 @@ def config_file(path, env, **changes):
 
 
 @contextlib.contextmanager
-def hosts(*command, count=2, slurm=False):
-    """Start podrace on each, as a launcher would."""
-    shared = {"PODRACE_LEADER": free_address(), "JAX_NUM_CPU_DEVICES": "2"}
-    shared |= {"SLURM_STEP_NUM_TASKS": str(count)} if slurm else {}
-    rank = "SLURM_PROCID" if slurm else "PODRACE_RANK"
-    started = [python("-m", "podrace", *command, env=shared | {rank: str(i)}) for i in range(count)]
+def hosts(*command, slurm=False):
+    """Start a podrace command on two learner hosts, as a launcher would."""
+    variables = {"PODRACE_LEADER": free_address(), "JAX_NUM_CPU_DEVICES": "2"}
+    if slurm:
+        variables["SLURM_STEP_NUM_TASKS"] = "2"
+    rank_variable = "SLURM_PROCID" if slurm else "PODRACE_RANK"
+    processes = [
+        python("-m", "podrace", *command, env=variables | {rank_variable: rank}) for rank in "01"
+    ]
     try:
-        yield started
+        yield processes
     finally:
-        for process in started:
+        for process in processes:
             process.kill()
             process.wait()

@@ -1,12 +1,10 @@
-"""What Windows and macOS lack, or do differently, played out on this system."""
+"""What Windows and macOS lack, or do differently, simulated on this system."""
 
 import contextlib
 import multiprocessing
 import multiprocessing.connection
 import os
 import socket
-import subprocess
-import sys
 import threading
 from multiprocessing import reduction
 from pathlib import Path
@@ -22,9 +20,10 @@ from podrace.core.errors import WorkerLost
 from podrace.unity.builds import find_executable
 from podrace.workers import channel, server
 from podrace.workers.channel import Channel
-from podrace.workers.process import Worker, stop_workers
+from podrace.workers.process import WorkerProcess, stop_workers
 from podrace.workers.reaper import Reaper
-from tests.support import wait_until
+from tests.support import alive, wait_until
+from tests.workers.hosted import Simulator
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def test_arrays_cross_a_channel_in_each_systems_way(platform, monkeypatch, defau
 
 
 def test_a_peer_that_dies_before_it_acknowledges_a_block_is_a_broken_pipe(monkeypatch):
-    def unanswered(line, descriptors):
+    def unanswered(unix_socket, descriptors):
         raise RuntimeError("did not receive acknowledgement of fd")
 
     monkeypatch.setattr(reduction, "sendfds", unanswered)
@@ -73,7 +72,7 @@ def test_pages_that_the_system_will_not_take_back_are_still_moved(monkeypatch):
     assert (bulk.move_together([frames]) == 7).all()
 
 
-def test_a_worker_hears_more_links_than_windows_can_wait_for(monkeypatch):
+def test_a_worker_serves_more_connections_than_windows_can_wait_for(monkeypatch):
     wait = multiprocessing.connection.wait
 
     def limited(connections, timeout=None):
@@ -81,54 +80,31 @@ def test_a_worker_hears_more_links_than_windows_can_wait_for(monkeypatch):
         return wait(connections, timeout)
 
     monkeypatch.setattr(multiprocessing.connection, "wait", limited)
-    monkeypatch.setattr(server, "_MOST_AWAITED", 60)
+    monkeypatch.setattr(server, "_MAX_WAIT_HANDLES", 60)
     ours, theirs = zip(*(multiprocessing.Pipe() for _ in range(70)), strict=True)
     for index in (69, 0, 60):
         threading.Timer(0.01, ours[index].send, [index]).start()
-        assert [it.recv() for it in server._ready(list(theirs))] == [index]
-
-
-class Simulator:
-    """Starts a program outside its worker's process group, which is where Windows has them all."""
-
-    def __init__(self, heartbeat):
-        command = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
-        self.process = subprocess.Popen(command, start_new_session=True)
-
-    def pid(self):
-        return self.process.pid
-
-    def crash(self):
-        os._exit(3)
-
-    def close(self):
-        self.process.kill()
-
-
-def is_running(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
+        assert server._wait_for_request(list(theirs)).recv() == index
 
 
 def test_a_lost_workers_simulator_is_ended_at_once_and_no_other():
     with contextlib.closing(Reaper()) as reaper:
-        workers = [Worker(name, 1, "wait_actions", LayoutConfig(), reaper) for name in "ab"]
+        workers = [WorkerProcess(name, 1, "wait_actions", LayoutConfig(), reaper) for name in "ab"]
         try:
-            links = [worker.links[0] for worker in workers]
-            for link in links:
-                link.call(Simulator)
-            lost, other = (psutil.Process(link.call("pid")) for link in links)
+            connections = [worker.connections[0] for worker in workers]
+            for connection in connections:
+                connection.create(Simulator)
+            lost, other = (psutil.Process(connection.call("pid")) for connection in connections)
             with pytest.raises(WorkerLost, match="exited with status 3"):
-                links[0].call("crash")
-            wait_until(lambda: not is_running(lost))
-            assert is_running(other)
+                connections[0].call("crash")
+            wait_until(lambda: not alive(lost))
+            assert alive(other)
         finally:
             stop_workers(workers, [], 60)
 
 
 @pytest.mark.parametrize(
-    ("status", "said"),
+    ("status", "words"),
     [
         (2, "exited with status 2"),
         (-11, "was killed by signal SIGSEGV"),
@@ -136,11 +112,11 @@ def test_a_lost_workers_simulator_is_ended_at_once_and_no_other():
         (3221226356, "crashed with an exception (0xC0000374)"),
     ],
 )
-def test_an_exit_status_is_told_in_words(status, said):
-    assert child_processes.fate(status) == said
+def test_an_exit_status_is_described_in_words(status, words):
+    assert child_processes.describe_exit(status) == words
 
 
-def test_finders_litter_is_not_taken_for_a_unity_player():
+def test_a_ds_store_file_is_not_taken_for_a_unity_player():
     inside = Path("Renamed.app/Contents/MacOS")
     inside.mkdir(parents=True)
     (inside / ".DS_Store").touch()

@@ -1,4 +1,4 @@
-"""A failed env or worker is made anew, and the learner gets only steps that really happened."""
+"""A failed env or worker is restarted, and the learner gets only steps that really happened."""
 
 import multiprocessing
 import os
@@ -14,118 +14,153 @@ import podrace
 from podrace.core.errors import EnvError, EnvStopped, OutOfRestarts
 from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.seeding import RandomStreams
+from tests.support import restart_envs
 from tests.support.envs import Corridor
-from tests.support.mortal import EPISODE, MORTAL, life_of
 from tests.support.replay import replays, train_replay
-from tests.workers.test_faults import CENTRAL, ENV_5, LOCAL, assert_saved_clean
+from tests.support.restart_envs import EPISODE_LENGTH, INSTANCE, LEVEL, STEPS, instance_id
+from tests.workers.helpers import (
+    ENV_SEEDS,
+    INLINE,
+    ONE_CENTRAL,
+    ONE_LOCAL,
+    TWO_CENTRAL,
+    TWO_LOCAL,
+    assert_failed_run_was_saved,
+    envs_in_worker_1,
+    long_variant,
+    step_times,
+)
 
-LIFE, STEPS, EPISODES, LEVEL = range(4)
 ROUND = 128
-ONE_CENTRAL = {"workers": 1, "inference": "central"}
 FIRST_LESSON = {"value": 1, "measure": "progress", "threshold": 0.1, "episodes": 0}
 LESSONS = {"level": {"lessons": [FIRST_LESSON, {"value": 2}]}}
+ONE_TEAM = {"both": ["player_0", "player_1"]}
+RESTART_ON_NAN = {"non_finite": "restart"}
 
 
-def mortal(fault, kind="Mortal", **options):
-    return {"id": f"{MORTAL}:{kind}", "kwargs": {"fault": fault, "victim": ENV_5} | options}
+def failing(fault, kind="StepCounter", **options):
+    """By default, env 5 has the fault in its step 40."""
+    kwargs = {"fault": fault, "victim": ENV_SEEDS[5]} | options
+    return {"id": f"{restart_envs.__name__}:{kind}", "kwargs": kwargs}
 
 
-def assert_true_steps(run, restarted, agents=1):
-    """Return the replay, and which of its rows come from envs that were made anew."""
+def assert_only_real_steps(run, restarted, agents=1):
+    """Check the replay. Return it, and a mask of its rows that come from restarted envs."""
     (replay,) = replays(run).values()
-    obs, following, env, slot = (replay[name] for name in ("obs", "next", "env", "slot"))
+    obs, next_obs = replay["obs"], replay["next"]
     assert len(obs) == agents * run.summary["env_steps"] >= agents * 512
-    assert (following[:, : STEPS + 1] == obs[:, : STEPS + 1] + [[0, 1]]).all()
-    assert (replay["reward"] == following[:, STEPS]).all()
+    assert (next_obs[:, INSTANCE] == obs[:, INSTANCE]).all()
+    assert (next_obs[:, STEPS] == obs[:, STEPS] + 1).all()
+    assert (replay["reward"] == next_obs[:, STEPS]).all()
     assert (replay["action"][:, 0] == replay["version"]).all()
 
-    lives = obs[:, LIFE].astype(int)
-    for life in set(lives):  # Each counts up from 0, with no step lost or played twice.
-        steps = obs[(lives == life) & (slot == 0), STEPS]
+    instances = obs[:, INSTANCE].astype(int)
+    for instance in set(instances):  # Each counts up from 0, with no step lost or played twice.
+        steps = obs[(instances == instance) & (replay["slot"] == 0), STEPS]
         assert steps.tolist() == list(range(len(steps)))
-    anew = ~np.isin(lives, [*map(life_of, RandomStreams(0).seeds("env", range(8)))])
-    assert set(env[anew]) == set(restarted)
-    for number in restarted:
-        own = env == number
-        old = own & ~anew
-        ended = replay["terminated"][old][replay["tick"][old].argmax()]
-        assert replay["tick"][own & anew].min() + ended > replay["next_tick"][old].max()
+    after_restart = ~np.isin(instances, [instance_id(seed) for seed in ENV_SEEDS])
+    assert set(replay["env"][after_restart]) == set(restarted)
+    for env in restarted:  # The ticks leave a gap, so no learner can join the two episodes.
+        before = (replay["env"] == env) & ~after_restart
+        after = (replay["env"] == env) & after_restart
+        terminated = replay["terminated"][before][replay["tick"][before].argmax()]
+        assert replay["tick"][after].min() + terminated > replay["next_tick"][before].max()
     assert not multiprocessing.active_children()
-    return replay, anew
+    return replay, after_restart
 
 
 @pytest.mark.parametrize(
     ("env", "layout", "restarted", "reason"),
     [
-        (mortal("raise"), {}, [5], "in step 40 of env 5:.*envs.py.*ZeroDivisionError: planted"),
-        (mortal("sys.exit"), {}, [5], "SystemExit"),
-        (mortal("nan"), {}, [5], "step 40 of env 5: the reward is nan"),
-        (mortal("raise", "OwnBatch"), {}, [5], "planted"),
-        (mortal("raise"), ONE_CENTRAL, [5], "in step 40 of env 5:.*planted"),
-        (mortal("raise", dies_closing=True), ONE_CENTRAL, range(8), "7 in the close.*planted"),
-        (mortal("segfault"), CENTRAL, range(4, 8), "Worker 1 was killed by signal SIGSEGV"),
-        (mortal("hang"), ONE_CENTRAL, range(8), "Worker 0 hung for 3 s in step 40 of env 5"),
-        (mortal("exit"), LOCAL | {"workers": 1}, range(8), "Worker 0 exited with status 0"),
-        pytest.param(mortal("raise"), LOCAL, [5], "env 5:.*planted", marks=pytest.mark.long),
-        pytest.param(mortal("hang"), LOCAL, range(4, 8), "Worker 1 hung", marks=pytest.mark.long),
+        (failing("raise"), INLINE, [5], "in step 40 of env 5:.*envs.py.*DivisionError: planted"),
+        (failing("sys.exit"), INLINE, [5], "SystemExit"),
+        (failing("nan"), INLINE, [5], "step 40 of env 5: the reward is nan"),
+        (failing("raise", "NativeBatch"), INLINE, [5], "planted"),
+        (failing("raise"), ONE_CENTRAL, [5], "in step 40 of env 5:.*planted"),
+        (failing("segfault"), TWO_CENTRAL, range(4, 8), "Worker 1 was killed by signal SIGSEGV"),
+        (failing("exit"), ONE_LOCAL, range(8), "Worker 0 exited with status 0"),
+        long_variant(
+            failing("raise", exits_in_close=True), ONE_CENTRAL, range(8), "7 in the close.*planted"
+        ),
+        long_variant(failing("hang"), ONE_CENTRAL, range(8), "Worker 0 hung for 3 s in step 40"),
+        long_variant(failing("raise"), TWO_LOCAL, [5], "env 5:.*planted"),
+        long_variant(failing("hang"), TWO_LOCAL, range(4, 8), "Worker 1 hung"),
     ],
 )
-def test_what_failed_is_made_anew_with_the_current_lesson(env, layout, restarted, reason):
+def test_what_failed_is_restarted_with_the_current_lesson(env, layout, restarted, reason):
     run = train_replay(
         env,
         {"signs": True},
         layout=layout | {"step_timeout_s": 3 if env["kwargs"]["fault"] == "hang" else 60},
-        faults={"non_finite": "restart"},
+        faults=RESTART_ON_NAN,
         parameters=LESSONS,
     )
 
-    replay, anew = assert_true_steps(run, restarted)
-    assert (replay["obs"][anew, LEVEL] == 2).all()
+    replay, after_restart = assert_only_real_steps(run, restarted)
+    assert (replay["obs"][after_restart, LEVEL] == 2).all()
     assert (run.summary["restarts"], run.metrics[-1]["restarts"]) == (1, 1)
     assert "an env was restarted" in run.summary["not_reproducible_because"]
     assert re.search(reason, (run.path / "faults.log").read_text(), re.DOTALL)
-    assert {episode["length"] for episode in run.episodes} <= {EPISODE}
+    assert {episode["length"] for episode in run.episodes} <= {EPISODE_LENGTH}
+
+
+def test_a_hung_worker_is_replaced_until_the_budget_is_spent():
+    env = failing("hang", victim=None, at=3)
+    message = r"max_restarts is 1\)\. Worker 1 hung for 1 s in step 3 of env 4.*step_timeout_s"
+    with envs_in_worker_1(env, RestartBudget(RestartLimit(1)), step_timeout_s=1) as envs:
+        step = step_times(envs, 3, action=0)
+
+        assert [restart.env for restart in step.restarts] == [0, 1, 2, 3]
+        obs = step.reports["agent"].deciding.obs[""]
+        assert (obs[:, STEPS] == 0).all()
+        assert not np.isin(obs[:, INSTANCE], [instance_id(seed) for seed in ENV_SEEDS]).any()
+        with pytest.raises(OutOfRestarts, match=message):
+            step_times(envs, 3, action=0)
+
+
+def test_a_worker_that_dies_while_it_restarts_an_env_still_reports_the_envs_error():
+    env = failing("raise", exits_in_close=True, at=3)
+    budget = RestartBudget(RestartLimit(1))
+    with envs_in_worker_1(env, budget) as envs:
+        step = step_times(envs, 3, action=0)
+
+    (failure,) = budget.fetch()
+    assert len(step.restarts) == 4
+    assert re.search(r"(?s)status 7 in the close of env 5\. Before that:.*planted", failure)
 
 
 @pytest.mark.parametrize("fault", ["raise", "nan"])
-def test_a_vector_env_is_made_anew_whole(fault):
-    faults = {"non_finite": "restart"}
-    run = train_replay(mortal(fault, "pair"), {"signs": True}, faults=faults)
-    assert_true_steps(run, [4, 5])
+def test_a_vector_env_is_restarted_as_a_whole(fault):
+    run = train_replay(failing(fault, "vector_of_two"), {"signs": True}, faults=RESTART_ON_NAN)
+    assert_only_real_steps(run, [4, 5])
     assert run.summary["restarts"] == 1
 
 
-@pytest.mark.parametrize(
-    "env",
-    [
-        mortal("raise", "Duel"),
-        mortal("nan", "Duel", at=5 * EPISODE),
-    ],
-)
-def test_a_game_that_fails_costs_the_others_nothing(env):
-    options = {"faults": {"non_finite": "restart"}, "teams": {"both": ["player_0", "player_1"]}}
-    run = train_replay(env, {"signs": True}, **options)
-    assert_true_steps(run, [5], agents=2)
-    assert {episode["length"] for episode in run.episodes} == {EPISODE}
+@pytest.mark.parametrize(("fault", "step"), [("raise", 40), ("nan", 5 * EPISODE_LENGTH)])
+def test_a_game_that_fails_costs_the_others_nothing(fault, step):
+    env = failing(fault, "TwoPlayers", at=step)
+    run = train_replay(env, {"signs": True}, faults=RESTART_ON_NAN, teams=ONE_TEAM)
+    assert_only_real_steps(run, [5], agents=2)
+    assert {episode["length"] for episode in run.episodes} == {EPISODE_LENGTH}
 
 
-@pytest.mark.parametrize(("kind", "agents"), [("Mortal", 1), ("Duel", 2)])
+@pytest.mark.parametrize(("kind", "agents"), [("StepCounter", 1), ("TwoPlayers", 2)])
 def test_a_reset_that_raises_costs_the_episode_before_it_nothing(kind, agents):
-    options = {"teams": {"both": ["player_0", "player_1"]}} if agents > 1 else {}
-    run = train_replay(mortal("raise", kind, phase="later reset"), {"signs": True}, **options)
+    options = {"teams": ONE_TEAM} if agents > 1 else {}
+    run = train_replay(failing("raise", kind, phase="later reset"), {"signs": True}, **options)
 
-    replay, anew = assert_true_steps(run, [5], agents)
-    old = (replay["env"] == 5) & ~anew
-    assert (old.sum(), replay["terminated"][old].sum()) == (agents * EPISODE, agents)
+    replay, after_restart = assert_only_real_steps(run, [5], agents)
+    before = (replay["env"] == 5) & ~after_restart
+    assert (before.sum(), replay["terminated"][before].sum()) == (agents * EPISODE_LENGTH, agents)
     assert (run.summary["env_steps"], run.summary["restarts"]) == (512, 1)
-    assert len(run.episodes) == agents * 8 * (64 // EPISODE)
+    assert len(run.episodes) == agents * 8 * (64 // EPISODE_LENGTH)
 
 
 @pytest.mark.long
-def test_a_new_local_worker_is_sent_the_snapshots_that_its_forerunner_had():
+def test_a_new_local_worker_is_sent_the_snapshots_that_the_lost_one_had():
     self_play = {"snapshot_every": ROUND, "swap_every": 1, "opponents": "uniform"}
-    env = mortal("segfault", "Duel", at=70)
-    run = train_replay(env, layout=LOCAL, self_play=self_play, stop={"steps": 8 * ROUND})
+    env = failing("segfault", "TwoPlayers", at=70)
+    run = train_replay(env, layout=TWO_LOCAL, self_play=self_play, stop={"steps": 8 * ROUND})
     assert (run.summary["status"], run.summary["restarts"]) == ("finished", 1)
     assert run.metrics[-1]["roles/player/frozen_decision_us"] > 0
 
@@ -149,38 +184,38 @@ def test_workers_killed_while_idle_are_replaced_and_evaluation_keeps_its_seeds()
 
 
 @pytest.mark.parametrize(
-    ("fault", "layout", "ending"),
+    ("fault", "layout", "limit", "ending"),
     [
-        ("raise", {"workers": 0}, "ZeroDivisionError: planted"),
-        ("raise", ONE_CENTRAL, "ZeroDivisionError: planted"),
-        ("segfault", ONE_CENTRAL, r"SIGSEGV in step \d+ of env \d\."),
-        pytest.param("raise", LOCAL, "ZeroDivisionError: planted", marks=pytest.mark.long),
+        ("raise", INLINE, 3, "ZeroDivisionError: planted"),
+        ("raise", ONE_CENTRAL, 3, "ZeroDivisionError: planted"),
+        long_variant("segfault", ONE_CENTRAL, 1, r"SIGSEGV in step \d+ of env \d\."),
+        long_variant("raise", TWO_LOCAL, 3, "ZeroDivisionError: planted"),
     ],
 )
-def test_endless_failure_spends_the_budget_and_saves(fault, layout, ending):
-    env = mortal(fault, victim=None, only_with="run/summary.json")
-    limit = 1 if fault == "segfault" else 3
+def test_endless_failure_spends_the_budget_and_saves(fault, layout, limit, ending):
+    env = failing(fault, victim=None, healthy_until="run/summary.json")
     with pytest.raises(OutOfRestarts, match=rf"(?s)max_restarts is {limit}.*{ending}$"):
         train_replay(
             env, run_dir="run", layout=layout, faults={"max_restarts": limit}, stop={"steps": 10**5}
         )
     summary = podrace.Run("run").summary
-    assert_saved_clean(summary["env_steps"])
-    assert (summary["restarts"], summary["env_steps"] >= 256) == (limit, True)
+    assert_failed_run_was_saved(summary["env_steps"])
+    assert summary["restarts"] == limit
+    assert summary["env_steps"] >= 256
 
 
-def test_the_count_outlives_a_resume_and_the_budget_does_not(capsys):
-    run = train_replay(mortal("raise"), faults={"max_restarts": 1})
+def test_a_resume_keeps_the_count_of_restarts_and_gets_a_new_budget(capsys):
+    run = train_replay(failing("raise"), faults={"max_restarts": 1})
     (victim,) = RandomStreams(0, incarnation=1).seeds("env", range(1))
 
-    podrace.resume(run.path, env=mortal("raise", victim=victim), stop={"steps": 1024})
+    podrace.resume(run.path, env=failing("raise", victim=victim), stop={"steps": 1024})
 
     assert run.summary["restarts"] == 2
     assert (run.path / "faults.log").read_text().count("planted") >= 2
     assert re.search(r"(?s)Warning: restart 2\. .*Traceback.*planted", capsys.readouterr().out)
 
 
-def test_an_env_that_cannot_be_made_again_shows_the_failure_that_began_it():
+def test_an_env_that_cannot_be_made_again_also_shows_its_first_failure():
     class Licensed(Corridor):
         def __init__(self):
             super().__init__()
@@ -198,22 +233,24 @@ def test_an_env_that_cannot_be_made_again_shows_the_failure_that_began_it():
 
 
 def test_a_fault_at_start_up_is_not_restarted():
-    with pytest.raises(podrace.EnvError, match="in the reset of env 5"):
-        train_replay(mortal("raise", phase="reset"))
+    with pytest.raises(EnvError, match="in the reset of env 5"):
+        train_replay(failing("raise", phase="reset"))
     assert not list(Path().rglob("faults.log"))
 
 
 def test_a_group_that_started_well_does_not_restart_the_worker_that_another_killed():
+    victim = ENV_SEEDS[5]
+
     class LateFault(Corridor):
-        """The worker's second group dies in its reset, after time for the first to ask a step."""
+        """The worker's second group dies in its reset, after the first could ask for a step."""
 
         def reset(self, *, seed=None, options=None):
-            if seed == ENV_5:
+            if seed == victim:
                 time.sleep(1)
                 os._exit(3)
             return super().reset(seed=seed)
 
-    with pytest.raises(podrace.EnvError, match="in the reset of env 5"):
+    with pytest.raises(EnvError, match="in the reset of env 5"):
         train_replay(LateFault, layout=ONE_CENTRAL)
     assert not list(Path().rglob("faults.log"))
 

@@ -1,4 +1,14 @@
-"""Joins the devices of a run's learner hosts, with `jax.distributed` and some of JAX's insides."""
+"""Joins the devices of a run's learner hosts. This is the only module that uses JAX's private API.
+
+It is known to work on JAX 0.10 to 0.12. It uses:
+
+- `jax._src.xla_bridge.backends_are_initialized`, to refuse a process in which JAX has already
+  started. JAX's public functions would start it in order to answer.
+- `jaxlib._jax.make_gloo_tcp_collectives` and `jax._src.xla_bridge.make_cpu_client`, to choose the
+  address on which the CPU collectives listen. No setting does that.
+- `jax._src.distributed.global_state`, for the client that those collectives need, and to skip
+  JAX's shutdown, which waits for every host, even a lost one.
+"""
 
 import ctypes
 import socket
@@ -11,17 +21,18 @@ import jax
 from jax.extend.backend import register_backend_factory
 
 from podrace.core.errors import InputError
+from podrace.distributed.launchers import format_address
 from podrace.distributed.process_group import SocketProcessGroup
 
 _NEVER_S = 10**7
-"""JAX answers a missed heartbeat by aborting. The process group tells in time to save."""
+"""JAX aborts when it misses a heartbeat. The process group reports a loss in time to save."""
 
 
 def refuse_if_started() -> None:
-    """A JAX that could never join other hosts is refused too."""
+    """Raise if JAX has already started in this process, or cannot join other hosts at all."""
     if sys.platform == "win32":
         raise InputError("on Windows JAX cannot join hosts. Use WSL2, or drop layout.learners.")
-    with _inside_jax():
+    with _private_api():
         from jax._src import xla_bridge
 
         started = xla_bridge.backends_are_initialized() or jax.distributed.is_initialized()
@@ -32,11 +43,10 @@ def refuse_if_started() -> None:
         )
 
 
-def join_devices(peers: SocketProcessGroup) -> None:
-    """Each host listens only on the address at which the others have reached it."""
-    host = f"[{peers.address}]" if ":" in peers.address else peers.address
-    offers = peers.gather(f"{host}:{_free_port(peers.address)}")
-    with _inside_jax():
+def join_devices(group: SocketProcessGroup) -> None:
+    """Start `jax.distributed`. Each host listens only on the address at which others reach it."""
+    addresses = group.gather(format_address(group.address, _free_port(group.address)))
+    with _private_api():
         from jax._src.distributed import global_state
         from jax._src.xla_bridge import make_cpu_client
         from jaxlib import _jax
@@ -45,30 +55,32 @@ def join_devices(peers: SocketProcessGroup) -> None:
         jax.config.update("jax_enable_recoverability", True)
         jax.config.update("jax_check_proxy_envs", False)
         jax.distributed.initialize(
-            offers[0],
-            len(offers),
-            peers.rank,
-            cluster_detection_method="deactivate",  # Which would ask cloud metadata servers.
-            coordinator_bind_address=offers[0],
+            coordinator_address=addresses[0],
+            num_processes=len(addresses),
+            process_id=group.rank,
+            cluster_detection_method="deactivate",  # Detection would ask cloud metadata servers.
+            coordinator_bind_address=addresses[0],
             heartbeat_timeout_seconds=_NEVER_S,
         )
         client: Any = global_state.client
-        gloo = _jax.make_gloo_tcp_collectives(client, hostname=peers.address)
+        gloo = _jax.make_gloo_tcp_collectives(client, hostname=group.address)
         register_backend_factory("cpu", lambda: make_cpu_client(gloo), fail_quietly=False)
 
 
-def part() -> None:
+def abandon_connections() -> None:
     """Leave JAX's connections to end with the process. Closing them would wait for every host."""
-    with suppress(InputError), _inside_jax():
-        from jax._src.distributed import global_state as state
+    with suppress(InputError), _private_api():
+        from jax._src.distributed import global_state
 
-        for connection in (state.client, state.service):
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
-        state.client = state.service = None
+        for connection in (global_state.client, global_state.service):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))  # No destructor will run.
+        global_state.client = None
+        global_state.service = None
 
 
 @contextmanager
-def _inside_jax() -> Iterator[None]:
+def _private_api() -> Iterator[None]:
+    """Turn a change in JAX's private API into an error that names the fix."""
     try:
         yield
     except (AttributeError, ImportError, TypeError) as error:

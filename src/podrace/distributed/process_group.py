@@ -1,4 +1,10 @@
-"""The lines between a run's learner hosts, for all but gradients. Host 0 leads, and has all."""
+"""The connections between learner hosts, which carry everything except gradients.
+
+Host 0 is the leader, and each follower is connected only to it. podrace does not use JAX's own
+connections for this, because JAX aborts a process whose peer is lost. Messages are pickles, framed
+by `multiprocessing.connection`. Nothing is unpickled until both ends have proved, with that
+module's challenge, that they know the run's secret.
+"""
 
 import contextlib
 import ipaddress
@@ -10,201 +16,237 @@ import time
 from collections.abc import Callable
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
-from typing import Any
+from typing import Any, Literal
 
-from podrace.core.errors import HostLost, InputError
-from podrace.distributed.launchers import SECRET, Post, own_secret
+from podrace.core.errors import HostLost, InputError, PodraceError
+from podrace.distributed.launchers import SECRET, LaunchInfo, local_secret
+from podrace.workers.rpc import CONNECTION_ERRORS, with_prefix
 
-_BEAT_S = 1.0
-_LEAST_SILENCE_S = 15.0
+_HEARTBEAT_S = 1.0
+_MIN_SILENCE_S = 15.0
+
+_MessageKind = Literal["value", "heartbeat", "leave"]
 
 
-class Dismissed(Exception):
+class RunEnded(Exception):
     """The leader has ended the run, and nothing went wrong."""
 
 
 class SocketProcessGroup:
-    """Every host makes the same calls of `gather`, in the same order."""
+    """This host's connections to the others. All hosts must make the same calls, in order."""
 
     def __init__(
-        self, rank: int, lines: dict[int, Connection], address: str, silence_s: float
+        self, rank: int, connections: dict[int, Connection], address: str, silence_s: float
     ) -> None:
-        self.rank, self.address = rank, address
-        """The `address` is this host's own, as the others reach it."""
+        self.rank = rank
+        self.address = address
+        """This host's own address, as the others reach it."""
         self.silence_s = silence_s
-        self._lines, self._sending = lines, {other: threading.Lock() for other in lines}
-        self._inboxes: dict[int, queue.SimpleQueue[Any]] = {it: queue.SimpleQueue() for it in lines}
-        self._ending: BaseException | None = None
-        self._told: list[Callable[[BaseException], None]] = []
-        self._listeners = [self._spawn(self._listen, other) for other in lines]
-        for other in lines:
-            self._spawn(self._beat, other)
+        """How long another host may be silent before it counts as lost."""
+        self._connections = connections
+        self._send_locks = {peer: threading.Lock() for peer in connections}
+        self._inboxes = {peer: queue.SimpleQueue[Any]() for peer in connections}
+        self._stop_reason: BaseException | None = None
+        self._stop_callbacks: list[Callable[[BaseException], None]] = []
+        self._listeners = [_start_thread(self._listen, peer) for peer in connections]
+        for peer in connections:
+            _start_thread(self._send_heartbeats, peer)
 
     def gather(self, own: Any) -> list[Any]:
-        """Return what each host gave, in their order."""
+        """Return every host's value, in the order of their ranks."""
         if self.rank:
             self._send(0, "value", own)
             return self.hear()
-        values = [own, *map(self._receive, sorted(self._lines))]
+        values = [own, *map(self._receive, sorted(self._connections))]
         self.tell(values)
         return values
 
     def tell(self, value: Any) -> None:
-        for other in self._lines:
-            self._send(other, "value", value)
+        """Send a value from the leader to every follower."""
+        for peer in self._connections:
+            self._send(peer, "value", value)
 
     def hear(self) -> Any:
+        """Wait, in a follower, for the leader's next value."""
         return self._receive(0)
 
     def check(self) -> None:
-        """Raise if a host has left."""
-        if self._ending is not None:
-            raise self._ending
+        """Raise if a host has left or was lost."""
+        if self._stop_reason is not None:
+            raise self._stop_reason
 
-    def on_ending(self, call: Callable[[BaseException], None]) -> None:
-        self._told.append(call)
-        if self._ending is not None:
-            call(self._ending)
+    def on_stop(self, callback: Callable[[BaseException], None]) -> None:
+        """Have `callback` called, from any thread, with the error that `check` will raise."""
+        self._stop_callbacks.append(callback)
+        if self._stop_reason is not None:
+            callback(self._stop_reason)
 
     def leave(self, error: BaseException | None, wait_s: float) -> None:
-        """Say why, and wait for the others' processes to end."""
-        if isinstance(error, KeyboardInterrupt | Dismissed):
-            error = None
-        for other in self._lines:
-            self._spawn(
-                self._send, other, "end", error and (isinstance(error, InputError), str(error))
-            )
+        """Tell the other hosts why this one is leaving, and wait for their processes to end."""
+        failure: PodraceError | None
+        if error is None or isinstance(error, KeyboardInterrupt | RunEnded):
+            failure = None
+        elif isinstance(error, InputError) and self.rank == 0:
+            failure = InputError(str(error))  # So every host exits as for a refused setting.
+        else:
+            failure = HostLost(str(error))
+        for peer in self._connections:
+            _start_thread(self._send, peer, "leave", failure)
         deadline = time.monotonic() + wait_s
         for listener in self._listeners:
             listener.join(max(0.0, deadline - time.monotonic()))
 
-    def _receive(self, other: int) -> Any:
+    def _receive(self, peer: int) -> Any:
         while True:
             try:
-                return self._inboxes[other].get(timeout=0.1)
+                return self._inboxes[peer].get(timeout=0.1)
             except queue.Empty:
                 self.check()
 
-    def _send(self, other: int, kind: str, value: Any = None) -> bool:
-        """A broken line is for its listener to report."""
-        with self._sending[other], contextlib.suppress(OSError):
-            self._lines[other].send_bytes(pickle.dumps((kind, value), protocol=5))
+    def _send(self, peer: int, kind: _MessageKind, value: Any = None) -> bool:
+        """Return whether the message was sent. The listener reports a broken connection."""
+        with self._send_locks[peer], contextlib.suppress(*CONNECTION_ERRORS):
+            self._connections[peer].send_bytes(pickle.dumps((kind, value), protocol=5))
             return True
         return False
 
-    def _beat(self, other: int) -> None:
-        while self._send(other, "beat"):
-            time.sleep(_BEAT_S)
+    def _send_heartbeats(self, peer: int) -> None:
+        while self._send(peer, "heartbeat"):
+            time.sleep(_HEARTBEAT_S)
 
-    def _listen(self, other: int) -> None:
-        line, quiet_s, who = self._lines[other], 0.0, f"Learner host {other}"
-        with contextlib.suppress(EOFError, OSError):
-            while quiet_s < (limit_s := max(self.silence_s, _LEAST_SILENCE_S)):
-                if not line.poll(_BEAT_S):
-                    quiet_s += _BEAT_S
+    def _listen(self, peer: int) -> None:
+        """Handle one host's messages until its connection breaks or it stays silent."""
+        connection = self._connections[peer]
+        host = f"Learner host {peer}"
+        silent_s = 0.0
+        try:
+            while silent_s < (limit_s := max(self.silence_s, _MIN_SILENCE_S)):
+                if not connection.poll(_HEARTBEAT_S):
+                    silent_s += _HEARTBEAT_S
                     continue
-                (kind, value), quiet_s = pickle.loads(line.recv_bytes()), 0.0
+                silent_s = 0.0
+                kind, value = pickle.loads(connection.recv_bytes())
                 if kind == "value":
-                    self._inboxes[other].put(value)
-                elif kind == "end" and value is None:
-                    self._end(Dismissed() if self.rank else HostLost(f"{who} was interrupted."))
-                elif kind == "end":
-                    refused = value[0] and self.rank
-                    self._end((InputError if refused else HostLost)(f"{who} failed: {value[1]}"))
-            self._end(HostLost(f"{who} has been silent for {limit_s:g} s (layout.step_timeout_s)."))
-        self._end(HostLost(f"{who} was lost: its process ended, or its connection broke."))
-        # This frees any thread that is stuck in sending to it.
-        with contextlib.suppress(OSError), socket.socket(fileno=socket.dup(line.fileno())) as same:
-            same.shutdown(socket.SHUT_RDWR)
+                    self._inboxes[peer].put(value)
+                elif kind == "leave" and value is not None:
+                    self._stop(with_prefix(f"{host} failed", value))
+                elif kind == "leave":
+                    self._stop(RunEnded() if self.rank else HostLost(f"{host} was interrupted."))
+        except CONNECTION_ERRORS:
+            self._stop(HostLost(f"{host} was lost: its process ended, or its connection broke."))
+        else:
+            self._stop(
+                HostLost(f"{host} has been silent for {limit_s:g} s (layout.step_timeout_s).")
+            )
+        _shut_down(connection)
 
-    def _end(self, ending: BaseException) -> None:
-        if self._ending is None:
-            self._ending = ending
-            for call in self._told:
-                call(ending)
-
-    @staticmethod
-    def _spawn(work: Callable[..., Any], *arguments: Any) -> threading.Thread:
-        thread = threading.Thread(target=work, args=arguments, name="peer", daemon=True)
-        thread.start()
-        return thread
+    def _stop(self, reason: BaseException) -> None:
+        """Record why the run cannot go on. Only the first reason counts."""
+        if self._stop_reason is None:
+            self._stop_reason = reason
+            for callback in self._stop_callbacks:
+                callback(reason)
 
 
-def listen(post: Post) -> socket.socket:
-    host, port = post.leader
+def listen(launch: LaunchInfo) -> socket.socket:
+    """Open the leader's server. Any address but loopback needs a secret."""
+    host, port = launch.leader
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        _need_secret(str(address[0]), post)
+        _require_secret(str(address[0]), launch)
         return socket.create_server(address, family=family)
     except OSError as error:
         raise InputError(f"host 0 cannot listen on {host}:{port}: {error.strerror}.") from None
 
 
-def admit(
-    server: socket.socket, post: Post, hosts: int, wait_s: float, silence_s: float
+def accept_followers(
+    server: socket.socket, launch: LaunchInfo, hosts: int, timeout_s: float, silence_s: float
 ) -> SocketProcessGroup:
-    """Wait for every follower. Nothing is unpickled from one that lacks the secret."""
-    lines: dict[int, Connection] = {}
+    """Wait, as the leader, for every follower. A caller that lacks the secret is ignored."""
+    connections: dict[int, Connection] = {}
 
-    def greet(link: socket.socket) -> None:
-        with contextlib.suppress(AuthenticationError, EOFError, OSError, ValueError):
-            line = _as_line(link)  # On macOS this fails if the caller has hung up.
-            deliver_challenge(line, _key(post))
-            answer_challenge(line, _key(post))
-            if 0 < (rank := int(line.recv_bytes(16))) < hosts:
-                lines.setdefault(rank, line)
+    def authenticate(caller: socket.socket) -> None:
+        with contextlib.suppress(AuthenticationError, ValueError, *CONNECTION_ERRORS):
+            connection = _as_connection(caller)  # On macOS this fails if the caller has hung up.
+            deliver_challenge(connection, _auth_key(launch))
+            answer_challenge(connection, _auth_key(launch))
+            if 0 < (rank := int(connection.recv_bytes(16))) < hosts:
+                connections.setdefault(rank, connection)
 
     server.settimeout(0.05)
-    deadline = time.monotonic() + wait_s
-    while missing := [str(rank) for rank in range(1, hosts) if rank not in lines]:
+    deadline = time.monotonic() + timeout_s
+    while missing := [str(rank) for rank in range(1, hosts) if rank not in connections]:
         if time.monotonic() > deadline:
             raise InputError(
-                f"host {', '.join(missing)} did not join in {wait_s:g} s. If it is only slow, "
+                f"host {', '.join(missing)} did not join in {timeout_s:g} s. If it is only slow, "
                 "raise layout.start_timeout_s."
             )
         with contextlib.suppress(ConnectionError, TimeoutError):
-            SocketProcessGroup._spawn(greet, server.accept()[0])
-    return SocketProcessGroup(0, lines, server.getsockname()[0], silence_s)
+            # In a thread, so that a silent caller does not keep the followers waiting.
+            _start_thread(authenticate, server.accept()[0])
+    return SocketProcessGroup(0, connections, server.getsockname()[0], silence_s)
 
 
-def join(post: Post, wait_s: float) -> SocketProcessGroup:
-    deadline, leader = time.monotonic() + wait_s, "{}:{}".format(*post.leader)
+def join(launch: LaunchInfo, timeout_s: float) -> SocketProcessGroup:
+    """Connect, as a follower, to the leader, which may not be listening yet."""
+    deadline = time.monotonic() + timeout_s
+    host, port = launch.leader
     while True:
         try:
-            link = socket.create_connection(post.leader, timeout=5.0)
+            client = socket.create_connection(launch.leader, timeout=5.0)
             break
         except OSError as error:
             if time.monotonic() > deadline:
                 raise InputError(
-                    f"Learner host 0 did not answer at {leader} in {wait_s:g} s: {error}."
+                    f"Learner host 0 did not answer at {host}:{port} in {timeout_s:g} s: {error}."
                 ) from None
             time.sleep(0.2)
-    address = link.getsockname()[0]
-    _need_secret(address, post)
-    line = _as_line(link)
+    own_address = client.getsockname()[0]
+    _require_secret(own_address, launch)
+    connection = _as_connection(client)
     try:
-        if not line.poll(max(5.0, deadline - time.monotonic())):
+        if not connection.poll(max(5.0, deadline - time.monotonic())):
             raise EOFError
-        answer_challenge(line, _key(post))
-        deliver_challenge(line, _key(post))
-        line.send_bytes(b"%d" % post.rank)
-    except (AssertionError, AuthenticationError, EOFError, OSError):
-        raise InputError(f"What listens at {leader} is not a host with this {SECRET}.") from None
-    return SocketProcessGroup(post.rank, {0: line}, address, wait_s)
+        answer_challenge(connection, _auth_key(launch))
+        deliver_challenge(connection, _auth_key(launch))
+        connection.send_bytes(b"%d" % launch.rank)
+    except (AssertionError, AuthenticationError, *CONNECTION_ERRORS):
+        raise InputError(
+            f"What listens at {host}:{port} is not a host with this {SECRET}."
+        ) from None
+    return SocketProcessGroup(launch.rank, {0: connection}, own_address, silence_s=timeout_s)
 
 
-def _as_line(link: socket.socket) -> Connection:
-    link.setblocking(True)
-    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-    return Connection(link.detach())
+def _start_thread(function: Callable[..., object], *args: Any) -> threading.Thread:
+    thread = threading.Thread(target=function, args=args, name="peer", daemon=True)
+    thread.start()
+    return thread
 
 
-def _key(post: Post) -> bytes:
-    return b"podrace " + (post.secret or own_secret())
+def _as_connection(tcp_socket: socket.socket) -> Connection:
+    tcp_socket.setblocking(True)
+    tcp_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return Connection(tcp_socket.detach())
 
 
-def _need_secret(address: str, post: Post) -> None:
-    if not (post.secret or ipaddress.ip_address(address).is_loopback):
+def _shut_down(connection: Connection) -> None:
+    """Free any thread that is stuck in sending on this connection."""
+    with (
+        contextlib.suppress(OSError),
+        socket.socket(fileno=socket.dup(connection.fileno())) as tcp_socket,
+    ):
+        tcp_socket.shutdown(socket.SHUT_RDWR)
+
+
+def _auth_key(launch: LaunchInfo) -> bytes:
+    return b"podrace " + (launch.secret or local_secret())
+
+
+def _require_secret(address: str, launch: LaunchInfo) -> None:
+    if not (launch.secret or ipaddress.ip_address(address).is_loopback):
         raise InputError(
             f"Hosts run the code that they send each other, so give them all one random {SECRET}."
         )
+
+
+Dismissed = RunEnded  # SHIM

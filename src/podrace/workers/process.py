@@ -156,7 +156,7 @@ class WorkerConnection(rpc.Client):
         self._channel = channel
 
     def call(self, target: rpc.Target, *args: Any) -> Any:  # SHIM: rollout calls create() instead
-        if not isinstance(target, str | rpc.Create):
+        if isinstance(target, types.MethodType):
             target = rpc.Create(target)
         return super().call(target, *args)
 
@@ -263,4 +263,3 @@ def _signals_blocked() -> Iterator[None]:
 
 
 Link = WorkerConnection  # SHIM
-Worker = WorkerProcess  # SHIM

@@ -1,4 +1,4 @@
-"""The placement whose lanes are Ray actors: two messages a round for each."""
+"""Rollout workers on Ray actors. Each actor costs two messages a round."""
 
 import math
 import pickle
@@ -8,13 +8,13 @@ from time import perf_counter
 from podrace.core.errors import EnvError, OutOfRestarts, WorkerLost
 from podrace.core.learner import PolicyVersion
 from podrace.core.lessons import Samplers
-from podrace.core.restarts import is_curable
+from podrace.core.restarts import is_restartable
 from podrace.core.spans import Spans
 from podrace.distributed.code_bundle import CodeBundle
 from podrace.distributed.ray_cluster.actor_pool import ActorHandle, ActorLost, RayActorPool
-from podrace.distributed.ray_cluster.actors import own_version, thread_settings
+from podrace.distributed.ray_cluster.actors import podrace_version, user_thread_variables
 from podrace.distributed.ray_cluster.connection import Cluster
-from podrace.distributed.ray_cluster.remote_worker import Orders
+from podrace.distributed.ray_cluster.remote_worker import RemoteWorkerSpec
 from podrace.distributed.ray_cluster.weight_store import WeightStore
 from podrace.rollout.placements import PlacementContext, WorkerPlacement
 from podrace.rollout.rollout_queue import RolloutResult
@@ -23,94 +23,124 @@ from podrace.workers.process import join_threads
 
 
 class RayPlacement(WorkerPlacement):
-    """With local inference, each worker is an actor. With central, the actors share the workers.
+    """Runs the rollouts on a Ray cluster. Evaluation's envs stay on the trainer's own machine.
 
-    Evaluation's envs are on the trainer's own machine.
+    With local inference, each worker is one Ray actor. With central inference, each Ray actor runs
+    the inference for its share of the workers, which are on its node.
     """
 
-    def __init__(self, site: PlacementContext, cluster: Cluster, code_bundle: CodeBundle) -> None:
-        super().__init__(site)
-        self.actor_pool = RayActorPool(cluster, site.job.layout, site.restarts)
-        self.labels, self.code_bundle = code_bundle.labels, cluster.ray.put(code_bundle)
-        self.weight_store = WeightStore(cluster.ray.put, self.labels, site.job.rollout.most_lag)
+    def __init__(
+        self, context: PlacementContext, cluster: Cluster, code_bundle: CodeBundle
+    ) -> None:
+        super().__init__(context)
+        self.actor_pool = RayActorPool(cluster, context.job.layout, context.restarts)
+        self.pickler = code_bundle.labels
+        self.code_bundle_reference = cluster.ray.put(code_bundle)
+        self.weight_store = WeightStore(cluster.ray.put, self.pickler, context.job.rollout.most_lag)
 
     def open(self) -> None:
-        source, shares = self._site.source.pack(self.labels.dumps), self._deal_groups(self._count)
-        central = self._site.layout.placement == "central"
-        lanes, first_group, workers = [], 0, range(0)
-        for i, groups in enumerate(shares):
+        packed_source = self._site.source.pack(self.pickler.dumps)
+        shares = self._deal_groups(self._count)
+        openers = []
+        first_group = 0
+        env_workers = range(0)
+        for index, groups in enumerate(shares):
             job = self._job.only(groups)
-            if central:
-                fair = -(-(self._count - workers.stop) // (len(shares) - i))
-                workers = range(workers.stop, workers.stop + min(fair, len(job.instance_envs)))
-            handle = self.actor_pool.start(
-                f"{'Ray actor' if central else 'worker'} {i}", len(workers) or 1
+            if self._site.layout.placement == "central":
+                first = env_workers.stop
+                fair_share = math.ceil((self._count - first) / (len(shares) - index))
+                env_workers = range(first, first + min(fair_share, len(job.instance_envs)))
+                handle = self.actor_pool.start(f"Ray actor {index}", len(env_workers) or 1)
+            else:
+                handle = self.actor_pool.start(f"worker {index}", 1)
+            spec = RemoteWorkerSpec(
+                packed_source=packed_source,
+                job=job,
+                samplers={},
+                first_group=first_group,
+                env_workers=env_workers,
             )
-            lanes.append(
-                partial(_Lane, self, handle, Orders(source, job, {}, first_group, workers))
-            )
+            openers.append(partial(_RayRolloutWorker, self, handle, spec))
             first_group += len(groups)
-        self._start(lanes)
+        self._start(openers)
 
     def close(self, grace_s: float) -> list[str]:
         self._rollout_queue.close()
         try:
-            complaints = self.actor_pool.stop(grace_s)
+            errors = self.actor_pool.stop(grace_s)
         finally:
-            evaluators = self._worker_pool.stop([], grace_s)
+            evaluation_errors = self._worker_pool.stop([], grace_s)
         join_threads(self._threads, 5.0)
-        return complaints + evaluators
+        return errors + evaluation_errors
 
 
-class _Lane:
-    """A round counts only once it is here. If it is lost, a successor plays it afresh."""
+class _RayRolloutWorker:
+    """The trainer's end of one Ray actor. If that is lost, a new one plays its round again."""
 
-    def __init__(self, placement: RayPlacement, handle: ActorHandle, orders: Orders) -> None:
-        self._placement, self._handle, self._orders = placement, handle, orders
-        self._behind_s: float
+    def __init__(
+        self, placement: RayPlacement, handle: ActorHandle, spec: RemoteWorkerSpec
+    ) -> None:
+        self._placement = placement
+        self._pool = placement.actor_pool
+        self._handle = handle
+        self._spec = spec
+        self._clock_offset_s: float
         try:
             self._open()
         except ActorLost as lost:
-            self._renew(lost, {})
+            self._restart(lost, samplers={})
 
     def __call__(self, version: PolicyVersion) -> RolloutResult:
+        pickled = self._collect(version)
+        arrived_at = perf_counter()
+        result, sent_at = pickle.loads(pickled)
+        # The fastest reply so far gives the best estimate of how far the node's clock is behind.
+        self._clock_offset_s = min(self._clock_offset_s, arrived_at - sent_at)
+        self._spec = self._spec._replace(job=self._spec.job.after(result.round))
+        return RolloutResult(
+            result.round,
+            [self._on_trainer_clock(spans) for spans in result.actors],
+            [self._on_trainer_clock(spans) for spans in result.env_workers],
+        )
+
+    def _collect(self, version: PolicyVersion) -> bytes:
         while True:
-            parcel = self._placement.weight_store.parcel(self._weight_sync.pack(version))
+            outline, weights = self._placement.weight_store.split(self._weight_sync.pack(version))
             try:
-                answer = self._placement.actor_pool.call(self._handle, "harvest", *parcel)
-                break
+                return self._pool.call(self._handle, "collect", outline, *weights)
             except WorkerLost as lost:
-                self._renew(lost, version.lesson.samplers)
+                self._restart(lost, version.lesson.samplers)
             except OutOfRestarts:
-                self._placement.actor_pool.settle(self._handle)
+                self._pool.charge_restarts(self._handle)
                 raise
-        arrived = perf_counter()
-        (collected, *accounts), left = pickle.loads(answer)
-        self._behind_s = min(self._behind_s, arrived - left)
-        self._orders = self._orders._replace(job=self._orders.job.after(collected))
-        return RolloutResult(collected, *([*map(self._on_our_clock, it)] for it in accounts))
 
     def _open(self) -> None:
-        placement, orders = self._placement, self._orders
-        self._weight_sync, self._behind_s = WeightSync(), math.inf
-        settings = own_version(), self._handle.name, orders.job.layout, thread_settings()
-        packed = placement.labels.dumps(orders)
-        placement.actor_pool.call(self._handle, "open", *settings, placement.code_bundle, packed)
+        self._weight_sync = WeightSync()
+        self._clock_offset_s = math.inf
+        self._pool.call(
+            self._handle,
+            "open",
+            podrace_version(),
+            self._handle.name,
+            self._spec.job.layout,
+            user_thread_variables(),
+            self._placement.code_bundle_reference,
+            self._placement.pickler.dumps(self._spec),
+        )
 
-    def _renew(self, failure: EnvError, samplers: Samplers) -> None:
+    def _restart(self, failure: EnvError, samplers: Samplers) -> None:
+        """Replace the actor until one opens its envs, or the run has no restart left."""
         while True:
-            self._handle = self._placement.actor_pool.replace(self._handle, failure)
-            self._orders = self._orders._replace(
-                job=self._orders.job.restarted(), samplers=samplers
-            )
+            self._handle = self._pool.replace(self._handle, failure)
+            self._spec = self._spec._replace(job=self._spec.job.restarted(), samplers=samplers)
             try:
                 return self._open()
-            except EnvError as again:
-                if not is_curable(again):
+            except EnvError as next_failure:
+                if not is_restartable(next_failure):
                     raise
-                failure = again
+                failure = next_failure
 
-    def _on_our_clock(self, spans: Spans) -> Spans:
-        """The quickest answer so far tells best how far the node's clock is behind."""
-        by = self._behind_s
-        return spans._replace(raw=[(kind, start + by, end + by) for kind, start, end in spans.raw])
+    def _on_trainer_clock(self, spans: Spans) -> Spans:
+        offset_s = self._clock_offset_s
+        raw = [(kind, start + offset_s, end + offset_s) for kind, start, end in spans.raw]
+        return spans._replace(raw=raw)

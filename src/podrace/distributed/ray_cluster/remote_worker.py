@@ -1,4 +1,4 @@
-"""The inside of a Ray actor's worker: whole groups, with their inference."""
+"""What runs in the worker process of a Ray actor: whole groups of envs, with their inference."""
 
 import pickle
 import threading
@@ -11,7 +11,7 @@ import numpy as np
 
 from podrace.config.schema import ENDLESS, RolloutConfig
 from podrace.core.errors import EnvError
-from podrace.core.heartbeat import BEAT, CANCELLED, Heartbeat
+from podrace.core.heartbeat import CANCELLED, Heartbeat
 from podrace.core.learner import PolicyVersion
 from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget
@@ -19,7 +19,7 @@ from podrace.core.spaces import Array
 from podrace.core.spans import Spans
 from podrace.core.steps import Restart
 from podrace.diagnosis.cost import Layout
-from podrace.distributed.code_bundle import Home
+from podrace.distributed.code_bundle import BundleLocation
 from podrace.distributed.ray_cluster.weight_store import assemble
 from podrace.envs.guard import Cancelled
 from podrace.envs.source import EnvSource
@@ -31,99 +31,125 @@ from podrace.rollout.worker import RolloutWorker
 from podrace.workers.reaper import Reaper
 
 
-class Orders(NamedTuple):
-    source: bytes
+class RemoteWorkerSpec(NamedTuple):
+    """Everything that a `RemoteRolloutWorker` is built from."""
+
+    packed_source: bytes
     job: RolloutJob
-    """Of this actor's groups alone."""
+    """The part of the run's job that is this actor's groups."""
     samplers: Samplers
     first_group: int
     env_workers: range
-    """The run's numbers for them. With none, the envs step in the actor's own worker."""
+    """The run's numbers for its env workers. With none, the envs step in this process."""
 
 
 class RemoteRolloutWorker:
-    def __init__(self, heartbeat: Heartbeat, home: Home, packed: bytes) -> None:
-        orders: Orders = home.loads(packed)
-        source, job = EnvSource.unpack(orders.source, home.loads), orders.job
-        source = replace(source, samplers=orders.samplers or source.samplers)
-        self._home, self._weight_sync = home, WeightSync()
-        self._groups = (
-            _WithEnvWorkers(heartbeat, source, orders)
-            if orders.env_workers
-            else RolloutWorker(heartbeat, source, job, job.groups, job.policies(), None)
-        )
+    """Collects rounds on a node, with the weights that the trainer sends."""
 
-    def harvest(self, outline: bytes, pieces: Sequence[Array]) -> Array:
-        """Return the harvest and the time here, in one block that nothing on the way need open."""
-        version = self._weight_sync.unpack(assemble(outline, pieces, self._home))
-        collected = self._groups.harvest(version)
-        return np.frombuffer(pickle.dumps((collected, perf_counter()), protocol=5), np.uint8)
+    def __init__(self, heartbeat: Heartbeat, location: BundleLocation, packed_spec: bytes) -> None:
+        spec: RemoteWorkerSpec = location.loads(packed_spec)
+        source = EnvSource.unpack(spec.packed_source, location.loads)
+        source = replace(source, samplers=spec.samplers or source.samplers)
+        self._location = location
+        self._weight_sync = WeightSync()
+        self._worker: RolloutWorker | _CentralRolloutWorker
+        if spec.env_workers:
+            self._worker = _CentralRolloutWorker(heartbeat, source, spec)
+        else:
+            job = spec.job
+            self._worker = RolloutWorker(heartbeat, source, job, job.groups, job.policies(), None)
+
+    def collect(self, outline: bytes, weights: Sequence[Array]) -> Array:
+        """Return one round's result and this node's time, as one pickle in an array of bytes.
+
+        The actor and Ray then pass it on without unpickling it.
+        """
+        version = self._weight_sync.unpack(assemble(outline, weights, self._location))
+        result = self._worker.harvest(version)
+        return np.frombuffer(pickle.dumps((result, perf_counter()), protocol=5), np.uint8)
 
     def failures(self) -> list[str]:
-        return self._groups.failures()
+        return self._worker.failures()
 
     def close(self) -> None:
-        self._groups.close()
+        self._worker.close()
 
 
-class _Relay(RolloutQueue):
-    """Has every lane play each version that it is given, whatever that one's number."""
+class _OnDemandQueue(RolloutQueue):
+    """A queue in which every rollout worker plays each given version, whatever its number."""
 
     def __init__(self) -> None:
         super().__init__(RolloutConfig(), 1, range(ENDLESS))
-        self._version, self._played = PolicyVersion(0, {}), 0
+        self._version = PolicyVersion(0, {})
+        self._rounds_played = 0
 
     def play(self, version: PolicyVersion) -> RolloutResult:
-        self._version, self._played = version, self._played + 1
-        self.publish(PolicyVersion(self._played - 1, {}))
-        return self.collect()[0]
+        self._version = version
+        self.publish(PolicyVersion(self._rounds_played, {}))
+        self._rounds_played += 1
+        result, _ = self.collect()
+        return result
 
-    def take(self, lane: int) -> PolicyVersion | None:
-        return super().take(lane) and self._version
+    def take(self, worker: int) -> PolicyVersion | None:
+        return None if super().take(worker) is None else self._version
 
 
-class _WithEnvWorkers:
-    """The central placement, on a node. Its workers have the deadlines, so its pulse just beats."""
+class _CentralRolloutWorker:
+    """A `CentralPlacement` on a node, with the interface of a `RolloutWorker`.
 
-    def __init__(self, heartbeat: Heartbeat, source: EnvSource, orders: Orders) -> None:
-        self._orders, self._heartbeat, job = orders, heartbeat, orders.job
-        self._relay, self._reaper = _Relay(), Reaper()
-        self._budget, self._closed = RestartBudget(job.allowance), threading.Event()
-        layout = Layout("central", len(orders.env_workers))
-        self._central = CentralPlacement(
-            PlacementContext(
-                layout, job, source, [None], self._relay, self._reaper, print, self._budget
-            ),
-            first_worker=orders.env_workers.start,
+    Its env workers have deadlines of their own, so this process's heartbeat simply keeps beating.
+    """
+
+    def __init__(self, heartbeat: Heartbeat, source: EnvSource, spec: RemoteWorkerSpec) -> None:
+        self._spec = spec
+        self._heartbeat = heartbeat
+        self._queue = _OnDemandQueue()
+        self._reaper = Reaper()
+        self._budget = RestartBudget(spec.job.allowance)
+        self._closed = threading.Event()
+        context = PlacementContext(
+            layout=Layout("central", len(spec.env_workers)),
+            job=spec.job,
+            source=source,
+            devices=[None],
+            rollout_queue=self._queue,
+            reaper=self._reaper,
+            last_words=print,
+            restarts=self._budget,
         )
-        threading.Thread(target=self._beat, name="pulse", daemon=True).start()
-        self._central.open()
+        self._placement = CentralPlacement(context, first_worker=spec.env_workers.start)
+        threading.Thread(target=self._keep_beating, name="pulse", daemon=True).start()
+        self._placement.open()
 
     def harvest(self, version: PolicyVersion) -> RolloutResult:
-        collected, actors, env_workers = self._relay.play(version)
-        first = self._orders.job.groups[0].start
-        untold = (Restart(first, failure) for failure in self.failures())
-        collected = replace(collected, restarts=(*collected.restarts, *untold))
-        return RolloutResult(collected, [*map(self._renumbered, actors)], env_workers)
+        result = self._queue.play(version)
+        first_env = self._spec.job.groups[0].start
+        unreported = [Restart(first_env, failure) for failure in self.failures()]
+        return RolloutResult(
+            replace(result.round, restarts=(*result.round.restarts, *unreported)),
+            [self._renumber(spans) for spans in result.actors],
+            result.env_workers,
+        )
 
     def failures(self) -> list[str]:
         return self._budget.fetch()
 
     def close(self) -> None:
         try:
-            complaints = self._central.close(self._orders.job.layout.step_timeout_s)
+            errors = self._placement.close(self._spec.job.layout.step_timeout_s)
         finally:
             self._closed.set()
             self._reaper.close()
-        if complaints:
-            raise EnvError(complaints[0])
+        if errors:
+            raise EnvError(errors[0])
 
-    def _renumbered(self, spans: Spans) -> Spans:
-        number = int(spans.thread.rpartition(" ")[2]) + self._orders.first_group
+    def _renumber(self, spans: Spans) -> Spans:
+        """Give a group's thread the number that the group has in the whole run."""
+        number = int(spans.thread.rpartition(" ")[2]) + self._spec.first_group
         return spans._replace(thread=f"actor {number}")
 
-    def _beat(self) -> None:
+    def _keep_beating(self) -> None:
         while not self._closed.wait(0.25):
-            self._heartbeat.cells[BEAT] += 1
+            self._heartbeat.beat()
             if self._heartbeat.cells[CANCELLED]:
-                self._relay.fail(Cancelled())
+                self._queue.fail(Cancelled())

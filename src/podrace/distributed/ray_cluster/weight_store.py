@@ -1,46 +1,77 @@
-"""Puts each set of weights into the object store once, however many actors are to have it."""
+"""Puts each set of weights into Ray's object store once, however many actors need it."""
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from podrace.core.learner import PolicyVersion
-from podrace.distributed.code_bundle import Home, Labels
+from podrace.distributed.code_bundle import BundleLocation, PathPickler
+
+
+class _Entry(NamedTuple):
+    weights: Any
+    """Kept alive, so that no other object can get its id."""
+    reference: Any
+    last_version: int
+    """The newest version that these weights were sent with."""
 
 
 class WeightStore:
-    def __init__(self, put: Callable[[Any], Any], labels: Labels, most_lag: int) -> None:
-        self._put, self._labels, self._most_lag = put, labels, most_lag
-        self._stored: dict[int, tuple[Any, Any, int]] = {}
-        """By its id: a piece, its reference, and the last version that it was sent with."""
+    """Splits policy versions into a small outline and references to stored weights."""
+
+    def __init__(self, put: Callable[[Any], Any], pickler: PathPickler, max_lag: int) -> None:
+        """`put` is `ray.put`. Weights are released once no actor can be that far behind."""
+        self._put = put
+        self._pickler = pickler
+        self._max_lag = max_lag
+        self._entries: dict[int, _Entry] = {}
+        """By the id of the weights."""
         self._lock = threading.Lock()
 
-    def parcel(self, packed: PolicyVersion) -> tuple[Any, ...]:
-        """Return a `Courier`'s version as an outline, and then a reference to each piece."""
-        parts = packed.weights, packed.matchups.frozen
-        pieces = [piece for part in parts for piece in part.values() if piece is not None]
-        weights, frozen = ({k: v is not None or None for k, v in it.items()} for it in parts)
-        outline = packed._replace(weights=weights, matchups=packed.matchups._replace(frozen=frozen))  # type: ignore[arg-type]
+    def split(self, version: PolicyVersion) -> tuple[bytes, list[Any]]:
+        """Return the version's pickled outline, and a reference for each set of weights in it.
+
+        `version` comes from `WeightSync.pack`, so it has None for weights that the actor has. In
+        the outline, all other weights are replaced by True.
+        """
+        to_store = []
+
+        def take_out(weights: Any) -> bool:
+            to_store.append(weights)
+            return True
+
+        outline = _map_weights(take_out, version)
         with self._lock:
-            references = [self._reference(piece, packed.number) for piece in pieces]
-            oldest = packed.number - self._most_lag - 1
-            self._stored = {key: it for key, it in self._stored.items() if it[2] >= oldest}
-        return self._labels.dumps(outline), *references
+            references = [self._reference(weights, version.number) for weights in to_store]
+            oldest = version.number - self._max_lag - 1
+            self._entries = {
+                key: entry for key, entry in self._entries.items() if entry.last_version >= oldest
+            }
+        return self._pickler.dumps(outline), references
 
-    def _reference(self, piece: Any, number: int) -> Any:
-        if id(piece) in self._stored:
-            _, reference, last = self._stored[id(piece)]
-        else:
-            reference, last = self._put(np.frombuffer(self._labels.dumps(piece), np.uint8)), number
-        self._stored[id(piece)] = piece, reference, max(last, number)
-        return reference
+    def _reference(self, weights: Any, version: int) -> Any:
+        entry = self._entries.get(id(weights))
+        if entry is None:
+            reference = self._put(np.frombuffer(self._pickler.dumps(weights), np.uint8))
+            entry = _Entry(weights, reference, last_version=version)
+        self._entries[id(weights)] = entry._replace(last_version=max(entry.last_version, version))
+        return entry.reference
 
 
-def assemble(outline: bytes, pieces: Sequence[Any], home: Home) -> PolicyVersion:
-    """Undo `parcel`, given the pieces themselves."""
-    version, loaded = home.loads(outline), map(home.loads, pieces)
-    parts = version.weights, version.matchups.frozen
-    weights, frozen = ({key: sent and next(loaded) for key, sent in it.items()} for it in parts)
+def assemble(outline: bytes, stored: Sequence[Any], location: BundleLocation) -> PolicyVersion:
+    """Undo `WeightStore.split`, given the objects that its references point to."""
+    weights = map(location.loads, stored)
+    return _map_weights(lambda _: next(weights), location.loads(outline))
+
+
+def _map_weights(function: Callable[[Any], Any], version: PolicyVersion) -> PolicyVersion:
+    """Apply a function to the learners' weights and then to the frozen ones, skipping None."""
+
+    def map_values(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+        return {key: None if value is None else function(value) for key, value in mapping.items()}
+
+    weights = map_values(version.weights)
+    frozen = map_values(version.matchups.frozen)
     return version._replace(weights=weights, matchups=version.matchups._replace(frozen=frozen))
