@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
+from podrace.core.references import load_reference
 from podrace.distributed import code_bundle
 from podrace.distributed.code_bundle import CodeBundle
 from tests.support import finish, python
@@ -17,8 +19,8 @@ ON_ANOTHER_MACHINE = """
 import pathlib, pickle
 from podrace.core.references import load_reference
 bundle, packed = pickle.loads(pathlib.Path("sent").read_bytes())
-reference, table, plain = bundle.unpack(pathlib.Path("scratch").resolve()).loads(packed)
-print(load_reference(reference)(table), plain)
+reference, table, plain, settings = bundle.unpack(pathlib.Path("scratch").resolve()).loads(packed)
+print(load_reference(reference)(table), plain, settings.word)
 """
 
 
@@ -30,7 +32,9 @@ def test_references_paths_and_late_imports_hold_on_another_machine(tmp_path, mon
     files = {
         "code/env.py": "def make(table):\n"
         "    from parts.deep import word\n"
-        "    return word + table.read_text() + open('data/maps/é.txt').read()",
+        "    return word + table.read_text() + open('data/maps/é.txt').read()\n"
+        "class Settings:\n"
+        "    word = 'd'",
         "code/parts/__init__.py": "",
         "code/parts/deep.py": "word = 'a'",
         "code/notes.txt": "not asked for",
@@ -44,14 +48,16 @@ def test_references_paths_and_late_imports_hold_on_another_machine(tmp_path, mon
     monkeypatch.chdir(project)
     env = {"id": f"{project / 'code/env.py'}:make", "kwargs": {"table": project / "table.csv"}}
     bundle = make_bundle(env=env, layout={"ship": "data"})
-    pickled = bundle.labels.dumps((env["id"], env["kwargs"]["table"], "code:text"))
+    monkeypatch.setattr(sys, "path", list(sys.path))  # Loading a file adds its folder.
+    settings = load_reference(f"{project / 'code/env.py'}:Settings")()
+    pickled = bundle.labels.dumps((env["id"], env["kwargs"]["table"], "code:text", settings))
     monkeypatch.chdir(tmp_path)
     Path("sent").write_bytes(pickle.dumps((bundle, pickled)))
     shutil.rmtree(project)
 
     result = finish(python("-c", ON_ANOTHER_MACHINE))
 
-    assert result.stdout == "abc code:text\n", result.stderr
+    assert result.stdout == "abc code:text d\n", result.stderr
     assert not [*Path("scratch").rglob("notes.txt")]
 
 

@@ -14,7 +14,12 @@ import cloudpickle
 
 from podrace.config.schema import Config
 from podrace.core.errors import InputError, format_bytes
-from podrace.core.references import in_running_script, split_reference
+from podrace.core.references import (
+    in_running_script,
+    load_reference,
+    reference_to,
+    split_reference,
+)
 
 MAX_BUNDLE_BYTES = 500 * 10**6
 _PODRACE_FOLDER = Path(__file__).parents[1]
@@ -31,6 +36,11 @@ class PathPickler(NamedTuple):
         class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             def persistent_id(_, item: Any) -> Any:
                 return self._marker(item) if isinstance(item, str | PurePath) else None
+
+            def reducer_override(pickler, item: Any) -> Any:
+                if isinstance(item, type) and (reference := _file_reference(item)):
+                    return load_reference, (reference,)
+                return super().reducer_override(item)
 
         with io.BytesIO() as file:
             Pickler(file).dump(value)
@@ -142,6 +152,21 @@ class CodeBundle(NamedTuple):
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(data)
             copy.chmod(0o700 if path in self.executables else 0o600)
+
+
+def _file_reference(cls: type) -> str | None:
+    """Return `file.py:name` for a class that a setting loaded by its path, or else None.
+
+    Its module has a made-up name, which no other process can import. An example is the settings
+    class of a user's algorithm.
+    """
+    if "." in cls.__module__ or cls.__module__ == "__main__":
+        return None
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    if file is None or Path(file).stem == cls.__module__:
+        return None
+    reference = reference_to(cls)
+    return reference if reference and split_reference(reference)[0] == file else None
 
 
 def _read_files(paths: set[Path]) -> dict[str, bytes]:

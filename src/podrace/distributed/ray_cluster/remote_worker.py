@@ -65,7 +65,7 @@ class RemoteRolloutWorker:
         The actor and Ray then pass it on without unpickling it.
         """
         version = self._weight_sync.unpack(assemble(outline, weights, self._location))
-        result = self._worker.harvest(version)
+        result = self._worker.sample(version)
         return np.frombuffer(pickle.dumps((result, perf_counter()), protocol=5), np.uint8)
 
     def failures(self) -> list[str]:
@@ -121,7 +121,7 @@ class _CentralRolloutWorker:
         threading.Thread(target=self._keep_beating, name="pulse", daemon=True).start()
         self._placement.open()
 
-    def harvest(self, version: PolicyVersion) -> RolloutResult:
+    def sample(self, version: PolicyVersion) -> RolloutResult:
         result = self._queue.play(version)
         first_env = self._spec.job.groups[0].start
         unreported = [Restart(first_env, failure) for failure in self.failures()]
