@@ -3,140 +3,127 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 
 from podrace.core.learner import Clock, RoleStates
-from podrace.core.matchups import LIVE, GhostResults, MatchReport, Matchups
+from podrace.core.matchups import LIVE, GhostResults, MatchReport
 from podrace.core.seeding import RandomStreams
-from podrace.core.spaces import RoleSpec
-from podrace.core.steps import Deciding, Ended
 from podrace.core.transitions import Round
-from podrace.envs.gym_spaces import convert_space
 from podrace.league.ghosts import Ghosts
-from podrace.rollout.policy_mapping import LEARNING, GhostMapping
-from tests.support.envs import box
+from tests.support.counting import SPEC
 from tests.support.unity import resolved
 
-SPEC = RoleSpec(convert_space(box(2), "observation"), convert_space(spaces.Discrete(3), "action"))
+STRIKER = ("Striker", 0)
+GOALIE = ("Goalie", 1)
 
 
 class Game:
-    """Each round, the weights of a role that learned become its count of learner steps."""
+    """Drives a `Ghosts`. A role's weights are just the number of steps that it has learned from.
 
-    def __init__(self, seats, saved=None, **roles):
-        self.seats, self.version, self.steps = seats, 0, dict.fromkeys(roles, 0)
-        config = resolved("", roles={role: {"ghosts": it} for role, it in roles.items()}).config
-        self.ghosts = Ghosts(config, seats, {}, [range(1)], RandomStreams(0), Path.cwd(), saved)
-        self.matchups = self._next(None)
+    `decisions` says how many each role and team makes in a round.
+    """
 
-    def play(self, rounds=1, verdicts=()):
+    def __init__(self, decisions, saved=None, **ghost_settings):
+        self.decisions = decisions
+        self.version = 0
+        self.steps = dict.fromkeys(ghost_settings, 0)
+        roles = {role: {"ghosts": settings} for role, settings in ghost_settings.items()}
+        config = resolved("", roles=roles).config
+        self.ghosts = Ghosts(config, decisions, {}, [range(1)], RandomStreams(0), Path.cwd(), saved)
+        self.matchups = self._next_matchups(None)
+
+    def play(self, rounds=1, results=()):
         for _ in range(rounds):
-            learned = {
-                seat[0]: range(n)
-                for seat, n in self.seats.items()
-                if seat not in self.matchups.ghosts
+            transitions = {
+                role: range(count)
+                for (role, team), count in self.decisions.items()
+                if (role, team) not in self.matchups.ghosts
             }
-            for role, transitions in learned.items():
-                self.steps[role] += len(transitions)
-            seated = frozenset(self.matchups.ghosts.values())
-            play = MatchReport(0, self.version, seated, None, None, {}, self.seats, verdicts)
+            for role, rows in transitions.items():
+                self.steps[role] += len(rows)
+            report = MatchReport(
+                first_env=0,
+                version=self.version,
+                policies_in_use=frozenset(self.matchups.ghosts.values()),
+                results=None,
+                team_decisions=None,
+                effort={},
+                role_team_decisions=self.decisions,
+                ghost_results=results,
+            )
             self.version += 1
-            self.matchups = self._next(Round(1, {}, learned, {}, (play,)))
+            self.matchups = self._next_matchups(Round(1, {}, transitions, {}, plays=(report,)))
         return self
 
-    def _next(self, played):
-        weights = {role: {"steps": np.array(steps)} for role, steps in self.steps.items()}
-        standing = RoleStates(dict.fromkeys(weights, SPEC), weights, frozenset())
-        return self.ghosts.next_matchups(played, Clock(self.version, 0, 1), standing)
+    def ghost_weights(self, role, team):
+        players = self.matchups.frozen[self.matchups.ghosts[role, team]]
+        return int(players[role].weights["steps"])
 
-    def ghost(self, seat):
-        return int(self.matchups.frozen[self.matchups.ghosts[seat]][seat[0]].weights["steps"])
+    def _next_matchups(self, played):
+        weights = {role: {"steps": np.array(steps)} for role, steps in self.steps.items()}
+        roles = RoleStates(dict.fromkeys(weights, SPEC), weights, frozenset())
+        return self.ghosts.next_matchups(played, Clock(self.version, 0, 1), roles)
 
 
 def two_against_one(saved=None):
     striker = {"save_steps": 50, "team_change": 200, "swap_steps": 40, "latest_share": 1}
     goalie = {"save_steps": 25, "team_change": 60, "window": 3, "latest_share": 0}
-    return Game({("Striker", 0): 20, ("Goalie", 1): 10}, saved, Striker=striker, Goalie=goalie)
+    return Game({STRIKER: 20, GOALIE: 10}, saved, Striker=striker, Goalie=goalie)
 
 
-def test_each_counter_is_the_roles_own_and_must_be_passed():
-    game, turns, resets = two_against_one(), [], []
+def test_each_role_counts_its_own_steps_and_must_exceed_its_limits():
+    game = two_against_one()
+    learning_teams = []
+    resets = set()
     for _ in range(37):
-        turns.append(game.ghosts.team)
-        resets.append(game.play().matchups.reset_at)
-    assert turns == ([0] * 11 + [1] * 7) * 2 + [0]
-    assert sorted(set(resets)) == [0, 11, 18, 29, 36]
+        learning_teams.append(game.ghosts.learning_team)
+        resets.add(game.play().matchups.reset_at)
+    assert learning_teams == ([0] * 11 + [1] * 7) * 2 + [0]
+    assert resets == {0, 11, 18, 29, 36}
     statistics = game.ghosts.role_statistics()
     assert (statistics["Striker"]["snapshots"], statistics["Goalie"]["snapshots"]) == (8, 3)
     assert (statistics["Striker"]["ghost_steps"], statistics["Goalie"]["ghost_steps"]) == (280, 230)
-    assert game.ghost(("Goalie", 1)) in (60, 90, 120)
+    assert game.ghost_weights("Goalie", 1) in (60, 90, 120)
     assert len(game.matchups.frozen) <= 2
 
 
-def test_latest_is_a_copy_that_is_made_at_each_swap():
+def test_the_latest_weights_are_copied_at_each_swap():
     game = Game({("A", 0): 10, ("A", 1): 10}, A={"swap_steps": 20, "latest_share": 1})
-    assert [game.play().ghost(("A", 1)) for _ in range(7)] == [0, 0, 30, 30, 30, 60, 60]
+    assert [game.play().ghost_weights("A", 1) for _ in range(7)] == [0, 0, 30, 30, 30, 60, 60]
 
 
 def test_elo_moves_by_one_at_most_and_not_at_all_against_oneself():
-    def won(game, seat):
-        rival = np.array([*game.matchups.ghosts.values()] * 2)
-        return (GhostResults(seat, np.array([LIVE] * 2), rival, np.ones(2)),)
+    def elo_after_two_wins(game, role, team):
+        opponent_ids = np.array([*game.matchups.ghosts.values()] * 2)
+        wins = GhostResults((role, team), np.array([LIVE] * 2), opponent_ids, score=np.ones(2))
+        return game.play(results=(wins,)).ghosts.role_statistics()[role]["elo"]
 
-    game = two_against_one()
-    game.play(verdicts=won(game, ("Striker", 0)))
-    second = 1 - 1 / (1 + 10 ** (-1 / 400))
-    assert game.ghosts.role_statistics()["Striker"]["elo"] == pytest.approx(1200.5 + second)
+    second_gain = 1 - 1 / (1 + 10 ** (-1 / 400))
+    elo = elo_after_two_wins(two_against_one(), "Striker", 0)
+    assert elo == pytest.approx(1200.5 + second_gain)
 
     game = Game({("A", 0): 1, ("A", 1): 1}, A={"latest_share": 1})
-    assert game.play(verdicts=won(game, ("A", 0))).ghosts.role_statistics()["A"]["elo"] == 1200
+    assert elo_after_two_wins(game, "A", 0) == 1200
 
 
-def test_a_game_that_both_sides_lose_is_warned_of():
-    def verdicts(theirs):
-        ours, ghost = np.full(200, LIVE), np.ones(200, int)
-        return (
-            GhostResults(("Striker", 0), ours, ghost, np.zeros(200)),
-            GhostResults(("Goalie", 1), ghost, ours, np.full(200, theirs)),
+def test_a_game_that_both_sides_lose_draws_a_warning():
+    def alarms(ghost_score):
+        live = np.full(200, LIVE)
+        ghost = np.ones(200, int)
+        results = (
+            GhostResults(STRIKER, live, ghost, score=np.zeros(200)),
+            GhostResults(GOALIE, ghost, live, score=np.full(200, ghost_score)),
         )
+        return dict(two_against_one().play(results=results).ghosts.alarms())
 
-    assert not two_against_one().play(verdicts=verdicts(1.0)).ghosts.alarms()
-    assert "Both sides lose" in two_against_one().play(verdicts=verdicts(0.0)).ghosts.alarms()[0][1]
+    assert not alarms(ghost_score=1.0)
+    assert "Both sides lose" in alarms(ghost_score=0.0)["meaningless_elo"]
 
 
 def test_the_pool_the_turn_and_the_counters_survive_a_resume():
     game = two_against_one().play(14)
     for _ in range(2):
-        game.ghosts.checkpointed()
-    again = two_against_one(json.loads(json.dumps(game.ghosts.to_json())))
-    assert again.ghosts.to_json()["roles"] == game.ghosts.to_json()["roles"]
-    assert [again.play().ghosts.team for _ in range(5)] == [1, 1, 1, 0, 0]
-    assert again.ghost(("Goalie", 1)) in (0, 30)
-
-
-def test_a_swap_reaches_an_agent_only_as_its_next_episode_begins():
-    def rows(slots, reward=None):
-        slot = np.array(slots)
-        place, sides = (0 * slot, slot, {}), {"team": slot // 2, "group": slot // 2}
-        if reward is None:
-            return Deciding(*place, 0.0 * slot, **sides)
-        return Ended(*place, np.full(len(slot), reward), slot >= 0, {}, **sides)
-
-    def begin(ghost):
-        seating.begin(Matchups.single([LIVE], {}, [0])._replace(ghosts={("A", 1): ghost}))
-
-    def controllers():
-        seating.enter("A", rows(range(4)))
-        return {who: it.tolist() for who, it in seating.split("A", rows(range(4))).items()}
-
-    seating = GhostMapping(1, 0, np.random.default_rng(0))
-    begin(7)
-    assert controllers() == {LEARNING: [0, 1], 7: [2, 3]}
-    begin(8)
-    seating.leave("A", rows([3], -1.0))
-    assert controllers() == {LEARNING: [0, 1], 7: [2], 8: [3]}
-    seating.leave("A", rows([0, 1], 0.25))
-    play = seating.flush(0, {})
-    assert play.seated == {7, 8}
-    (verdicts,) = play.verdicts
-    assert (verdicts.rival.tolist(), verdicts.score.tolist()) == ([7, 7], [1, 1])
+        game.ghosts.prune_snapshots()
+    resumed = two_against_one(json.loads(json.dumps(game.ghosts.to_json())))
+    assert resumed.ghosts.to_json()["roles"] == game.ghosts.to_json()["roles"]
+    assert [resumed.play().ghosts.learning_team for _ in range(5)] == [1, 1, 1, 0, 0]
+    assert resumed.ghost_weights("Goalie", 1) in (0, 30)

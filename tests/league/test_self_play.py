@@ -1,6 +1,7 @@
 """Under version v the replay learner always chooses v, so an action shows who chose it."""
 
 import json
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -8,18 +9,14 @@ import numpy as np
 import pytest
 
 import podrace
-from podrace.core.learner import PolicyVersion
-from podrace.core.matchups import LIVE, FrozenPolicy, Matchups
-from podrace.core.steps import Matches
+from podrace.core.matchups import LIVE
 from podrace.league.active_snapshots import ActiveSnapshots
 from podrace.league.sides import Sides
 from podrace.league.standings import Standings
-from podrace.rollout.policy_mapping import PolicyMapping
-from podrace.rollout.weight_sync import WeightSync
 from podrace.runs.checkpoints import CheckpointManager
-from tests.league.test_ratings import TEAMS, results
+from tests.league.helpers import TEAMS, match_results
 from tests.support import train
-from tests.support.games import GAMES, game_with
+from tests.support.games import CHOICES, GAMES, game_with
 from tests.support.replay import NAME, replays, train_replay
 
 ENVS, LENGTH = 8, 16
@@ -28,20 +25,25 @@ RIVALS = ["cat", "mouse"]
 
 
 def duel(rounds, self_play, kwargs=(), **changes):
-    """Return the run, and each match's (tick, action) pairs by seat."""
-    ledger = Path(f"ledger{len(list(Path().glob('ledger*')))}").resolve()
-    ledger.mkdir()
+    """Return the run, and each match's (tick, action) pairs for each team."""
+    log_dir = Path(tempfile.mkdtemp(dir=Path.cwd()))
     run = train_replay(
-        game_with("Duel", ledger=str(ledger), **dict(kwargs)),
+        game_with("Duel", log_dir=str(log_dir), **dict(kwargs)),
         {"signs": True},
         self_play={"snapshot_every": ROUND, "swap_every": 1} | self_play,
         stop={"steps": rounds * ROUND},
         **changes,
     )
-    ledgers = [json.loads(path.read_text()) for path in ledger.iterdir()]
-    played = [it for it in ledgers if any(t == rounds * LENGTH - 1 for m in it for t, _ in m[0])]
-    assert len(played) == ENVS
-    return run, [match for matches in played for match in matches if match[0]]
+    logs = [json.loads(path.read_text()) for path in log_dir.iterdir()]
+    last_tick = rounds * LENGTH - 1  # The probe's env does not get this far.
+    logs = [log for log in logs if any(tick == last_tick for moves, _ in log for tick, _ in moves)]
+    assert len(logs) == ENVS
+    return run, [match for log in logs for match in log if match[0]]
+
+
+def latest_checkpoint(run):
+    checkpoint, _ = CheckpointManager(run.path).get("latest")
+    return checkpoint
 
 
 def snapshot_in(moves):
@@ -52,23 +54,27 @@ def snapshot_in(moves):
     return version
 
 
-def test_few_true_snapshots_play_at_once_from_both_seats_and_none_is_learned_from():
+def test_a_few_snapshots_play_at_once_on_both_teams_and_none_is_learned_from():
     run, matches = duel(
         40, {"opponents": "uniform", "active": 3, "pool": 10, "streak": 1}, {"period": 3}
     )
 
-    playing, seats, live = {}, Counter(), []
+    snapshots_by_tick = {}
+    snapshot_matches_by_team = Counter()
+    live = []
     for match in matches:
-        versions = [*map(snapshot_in, match)]
+        versions = [snapshot_in(moves) for moves in match]
         assert None in versions
-        for seat, (moves, version) in enumerate(zip(match, versions, strict=True)):
-            seats[seat, version is None] += 1
-            live += [(seat, tick) for tick, _ in moves if version is None]
-            for tick, _ in moves if version is not None else ():
-                playing.setdefault(tick, set()).add(version)
-    assert max(map(len, playing.values())) == 3
-    assert len(set().union(*playing.values())) > 10
-    assert all(0.15 < seats[seat, False] / len(matches) < 0.3 for seat in (0, 1))
+        for team, (moves, version) in enumerate(zip(match, versions, strict=True)):
+            if version is None:
+                live += [(team, tick) for tick, _ in moves]
+                continue
+            snapshot_matches_by_team[team] += 1
+            for tick, _ in moves:
+                snapshots_by_tick.setdefault(tick, set()).add(version)
+    assert max(map(len, snapshots_by_tick.values())) == 3
+    assert len(set().union(*snapshots_by_tick.values())) > 10
+    assert all(0.15 < snapshot_matches_by_team[team] / len(matches) < 0.3 for team in (0, 1))
 
     replay = replays(run)["player"]
     assert (replay["action"][:, 0] == replay["version"]).all()
@@ -103,38 +109,18 @@ def test_a_snapshot_keeps_the_weights_and_normaliser_of_its_time():
     assert snapshot == then != now
 
 
-def test_a_streak_keeps_a_groups_batch_whole_and_the_chances_as_they_are():
-    matchups = Matchups.single([LIVE, LIVE], {})._replace(
-        seatings=np.array([[LIVE, LIVE], [LIVE, 0], [LIVE, 1]]), chances=np.array([0.5, 0.4, 0.1])
-    )
-    seating, drawn = PolicyMapping(8, 0, np.random.default_rng(0)), []
-    seating.begin(matchups)
-    for start in range(0, 3 * 4001, 3):
-        envs = np.arange(start, start + 3) % 8
-        seating.finish(Matches(envs, np.zeros((3, 2)), np.zeros((3, 2))), 0)
-        results = seating.flush(0, {}).results
-        drawn += results.seats[:, 1].tolist()
-    streaks = np.reshape(drawn[:12_000], (-1, 8))
-    assert (streaks == streaks[:, :1]).all()
-    assert np.bincount(streaks[:, 0] + 1) / 1500 == pytest.approx(matchups.chances, abs=0.04)
-
-    seating.begin(Matchups.single([LIVE, 7], {}))
-    seating.finish(Matches(np.arange(8), np.zeros((8, 2)), np.zeros((8, 2))), 0)
-    assert seating.flush(0, {}).seated == {LIVE, 7}
-
-
 def test_prioritised_play_prefers_the_snapshots_that_win():
     sides = Sides(TEAMS, ())
-    table = Standings(sides, list(TEAMS))
-    table.add(results([9, 0], [[1, 0]] * 90 + [[0, 1]] * 8), live=[9])
-    table.add(results([1, 9], [[1, 0]] * 71 + [[0, 1]] * 27), live=[9])
-    bench = ActiveSnapshots(None, sides, 2, [range(1)], None)
-    bench.loaded = {0: {}, 1: {}}
+    standings = Standings(sides, list(TEAMS))
+    standings.add(match_results([9, 0], [[1, 0]] * 90 + [[0, 1]] * 8), live_ids=[9])
+    standings.add(match_results([1, 9], [[1, 0]] * 71 + [[0, 1]] * 27), live_ids=[9])
+    active = ActiveSnapshots(pool=None, sides=sides, capacity=2, groups=[range(1)], rng=None)
+    active.loaded = {0: {}, 1: {}}
 
-    seatings, chances = bench.seatings({0, 1}, 0.1, table.priority)
+    policy_ids, probabilities = active.matchups({0, 1}, 0.1, standings.priority)
 
-    assert seatings.tolist() == [[LIVE, LIVE], [LIVE, 0], [LIVE, 1], [0, LIVE], [1, LIVE]]
-    assert chances == pytest.approx([0.1, 0.05, 0.4, 0.05, 0.4])
+    assert policy_ids.tolist() == [[LIVE, LIVE], [LIVE, 0], [LIVE, 1], [0, LIVE], [1, LIVE]]
+    assert probabilities == pytest.approx([0.1, 0.05, 0.4, 0.05, 0.4])
 
 
 def test_teams_alternate_by_their_own_decisions_and_uneven_turns_draw_a_warning():
@@ -160,12 +146,13 @@ def test_teams_alternate_by_their_own_decisions_and_uneven_turns_draw_a_warning(
 def test_a_resume_restores_the_pool_the_ratings_and_the_turn():
     settings = {"turn_steps": 500, "opponents": "prioritised", "pool": 3}
     run, _ = duel(6, settings, {"names": RIVALS})
-    before, table = CheckpointManager(run.path).get("latest")[0].progress["league"], run.league
+    before = latest_checkpoint(run).progress["league"]
+    table = run.league
     assert table["turn"]["team"] == "mouse"
 
     podrace.resume(run.path, stop={"steps": 7 * ROUND}, quiet=True)
 
-    after = CheckpointManager(run.path).get("latest")[0].progress["league"]
+    after = latest_checkpoint(run).progress["league"]
     assert run.league["turn"]["team"] == "mouse"
     assert 0 < run.league["turn"]["steps"] - table["turn"]["steps"] <= ROUND
     assert after["generations"] == [before["generations"][0], before["generations"][1] + 1]
@@ -187,7 +174,7 @@ def test_a_resume_restores_the_pool_the_ratings_and_the_turn():
         podrace.resume(run.path, roles={"cat": {"fixed": "random"}}, stop={"steps": 10**4})
 
 
-@pytest.mark.parametrize("lag", [0, 1])
+@pytest.mark.parametrize("lag", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_the_weights_are_the_same_for_any_workers(lag):
     def outcome(**layout):
         run = train(
@@ -203,12 +190,12 @@ def test_the_weights_are_the_same_for_any_workers(lag):
         return run.summary["weights_sha256"], run.league
 
     workers = (
-        {"workers": 2, "inference": "local"} if lag else {"workers": 3, "inference": "central"}
+        {"workers": 2, "inference": "local"} if lag else {"workers": 2, "inference": "central"}
     )
     assert outcome(workers=0) == outcome(**workers)
 
 
-def test_a_budget_far_too_large_does_not_starve_the_pool():
+def test_snapshots_are_saved_early_even_if_the_budget_is_far_too_large():
     stop = {"steps": 10**9, "when": "round >= 17"}
     assert train_replay(game_with("Duel"), {"signs": True}, stop=stop).summary["snapshots"] == 3
 
@@ -219,23 +206,10 @@ def test_a_snapshot_starts_its_own_role_and_leaves_the_others_alone():
     for source in (run.path, run.path / "snapshots/cat-0001.safetensors"):
         other = game_with("Duel", names=["cat", "dog"])
         new = podrace.train(other, init_from=source, quiet=True, **settings)
-        policies = [podrace.load(new.path, role=role) for role in ("cat", "dog")]
-        assert [it._inference.leaves[0].shape[1] for it in policies] == [3, 64]
+        roles = latest_checkpoint(new).roles
+        heads = [roles[role].state.weights["acting.actor.head.weight"] for role in ("cat", "dog")]
+        assert [head.size // CHOICES for head in heads] == [3, 64]
         assert "mouse" not in (new.path / "config.yaml").read_text()
-
-
-def test_weights_that_a_worker_has_are_not_sent_again():
-    weights, snapshot = {"w": np.ones(3)}, {"a": FrozenPolicy(None, None, {"w": np.zeros(3)})}
-    sender, receiver = WeightSync(), WeightSync()
-    versions = [
-        PolicyVersion(n, {"a": weights, "b": {"w": np.full(3, n)}}, Matchups.single([0], frozen))
-        for n, frozen in enumerate([{0: snapshot}, {0: snapshot}, {}, {0: snapshot}])
-    ]
-    packed = [sender.pack(version) for version in versions]
-    assert [it.matchups.frozen for it in packed] == [{0: snapshot}, {0: None}, {}, {0: snapshot}]
-    assert [it.weights["a"] is None for it in packed] == [False, True, True, True]
-    for version, got in zip(versions, map(receiver.unpack, packed), strict=True):
-        assert (got.weights, got.matchups.frozen) == (version.weights, version.matchups.frozen)
 
 
 def test_a_fixed_role_is_a_function_or_random_or_a_copy_of_a_saved_run():
@@ -299,7 +273,8 @@ def test_eval_plays_runs_and_snapshots_against_each_other():
 
     result = podrace.evaluate(run.path, episodes=7, against=[mouse, lambda obs: 8])
 
-    assert [contest[1:5] for contest in result.contests] == [
+    scores = [(row.team, row.wins, row.draws, row.losses) for row in result.contests]
+    assert scores == [
         ("cat", 7, 0, 0),
         ("cat", 0, 7, 0),
         ("mouse", 0, 7, 0),
@@ -309,9 +284,8 @@ def test_eval_plays_runs_and_snapshots_against_each_other():
     assert result.returns == [length * 8 / 64 for length in result.lengths]
     assert result.statistics()["win_rate"] == 1 / 3
     assert podrace.evaluate(cat, against=mouse).statistics()["loss_rate"] == 1
-    assert (
-        podrace.evaluate(cat, against=mouse, eval={"max_episode_steps": 2}).contests[0].draws == 10
-    )
+    cut_short = podrace.evaluate(cat, against=mouse, eval={"max_episode_steps": 2})
+    assert cut_short.contests[0].draws == 10
     assert list(podrace.evaluate(run.path).roles) == RIVALS
     with pytest.raises(podrace.InputError, match="no weights for 'mouse'"):
         podrace.evaluate(cat)

@@ -1,4 +1,4 @@
-"""The trainer's transitions against the counting env's own ledger, through real processes."""
+"""The trainer's transitions against the counting env's own log, through real processes."""
 
 import json
 from collections import Counter
@@ -16,9 +16,9 @@ ENVS, LENGTH, ROUNDS = 6, 8, 14
 
 
 def counting_run(layout, lag=0, **algorithm):
-    Path("ledger").mkdir()
+    Path("logs").mkdir()
     return train_replay(
-        {"id": "tests.support.counting:Counting", "kwargs": {"ledger": "ledger"}},
+        {"id": "tests.support.counting:Counting", "kwargs": {"log_dir": "logs"}},
         algorithm,
         rollout={"envs": ENVS, "length": LENGTH, "groups": 2, "lag": lag},
         stop={"steps": ENVS * LENGTH * ROUNDS},
@@ -26,41 +26,41 @@ def counting_run(layout, lag=0, **algorithm):
     )
 
 
-def ledgers():
+def env_logs():
     seeds = RandomStreams(0).seeds("env", range(ENVS))
-    return [json.loads(Path("ledger", f"{seed}.json").read_text()) for seed in seeds]
+    return [json.loads(Path("logs", f"{seed}.json").read_text()) for seed in seeds]
 
 
-LAYOUTS = [
-    {"workers": 0},
-    {"workers": 3, "inference": "central"},
-    {"workers": 2, "inference": "local"},
-]
+INLINE = {"workers": 0}
+CENTRAL = {"workers": 3, "inference": "central"}
+LOCAL = {"workers": 2, "inference": "local"}
 
 
-@pytest.mark.parametrize(("layout", "lag"), [*zip(LAYOUTS, [0, 1, 2], strict=True)])
-def test_learners_get_each_transition_once_whole_and_in_order(layout, lag):
+@pytest.mark.parametrize(
+    ("layout", "lag"), [(INLINE, 0), (CENTRAL, 1), pytest.param(LOCAL, 2, marks=pytest.mark.long)]
+)
+def test_learners_get_each_transition_once_complete_and_in_order(layout, lag):
     run = counting_run(layout, lag)
 
-    found = replays(run)
-    assert list(found) == ["fast", "slow", "late"]
-    for role, replay in found.items():
+    replay_by_role = replays(run)
+    assert list(replay_by_role) == ["fast", "slow", "late"]
+    for role, replay in replay_by_role.items():
         # Within a round: env, slot, time. A transition arrives in the round in which it closes.
         expected = sorted(
             (
-                (t["next"][3] - 1) // LENGTH,
+                (row["next"][3] - 1) // LENGTH,
                 env,
-                t["obs"][1],
-                t["obs"][3],
-                t["obs"],
-                t["action"],
-                t["reward"],
-                t["next"],
-                t["ending"],
+                row["obs"][1],
+                row["obs"][3],
+                row["obs"],
+                row["action"],
+                row["reward"],
+                row["next"],
+                row["ending"],
             )
-            for env, ledger in enumerate(ledgers())
-            for t in ledger["transitions"]
-            if t["role"] == role
+            for env, log in enumerate(env_logs())
+            for row in log["transitions"]
+            if row["role"] == role
         )
         ending = np.select(
             [replay["terminated"], replay["truncated"]], ["terminated", "truncated"], None
@@ -74,10 +74,10 @@ def test_learners_get_each_transition_once_whole_and_in_order(layout, lag):
         (row["env"], row["role"], row["return"], row["length"]) for row in run.episodes
     )
     assert episodes == Counter(
-        (env, *episode) for env, ledger in enumerate(ledgers()) for episode in ledger["episodes"]
+        (env, *episode) for env, log in enumerate(env_logs()) for episode in log["episodes"]
     )
     # The env really produced each of the hard cases.
-    fast, slow, late = found.values()
+    fast, slow, late = replay_by_role.values()
     assert fast["terminated"].any()
     assert fast["truncated"].any()
     assert len(fast["tick"]) > 7 * len(slow["tick"])
@@ -85,21 +85,28 @@ def test_learners_get_each_transition_once_whole_and_in_order(layout, lag):
     assert run.summary["roles"]["late"]["transitions"] == len(late["tick"]) == 3 * ENVS
 
 
-@pytest.mark.parametrize(("layout", "lag"), [*zip(LAYOUTS, [2, 0, 1], strict=True)])
+@pytest.mark.parametrize(
+    ("layout", "lag"),
+    [
+        (INLINE, 2),
+        pytest.param(CENTRAL, 0, marks=pytest.mark.long),
+        pytest.param(LOCAL, 1, marks=pytest.mark.long),
+    ],
+)
 def test_round_r_acts_with_the_version_from_round_r_minus_one_minus_lag(layout, lag):
     counting_run(layout, lag, signs=True, sleep_s=0.01)
 
     played = {
-        (t["obs"][3] // LENGTH, t["action"])
-        for ledger in ledgers()
-        for t in ledger["transitions"]
-        if t["role"] == "fast"
+        (row["obs"][3] // LENGTH, row["action"])
+        for log in env_logs()
+        for row in log["transitions"]
+        if row["role"] == "fast"
     }
-    assert played == {(r, max(0, r - lag) % CHOICES) for r in range(ROUNDS)}
+    assert played == {(number, max(0, number - lag) % CHOICES) for number in range(ROUNDS)}
 
 
 def test_a_learners_replay_and_settings_survive_a_resume():
-    run = counting_run({"workers": 0}, sleep_s="1e-3")
+    run = counting_run(INLINE, sleep_s="1e-3")
     before = replays(run)
 
     podrace.resume(run.path, stop={"steps": ENVS * LENGTH * (ROUNDS + 2)}, quiet=True)
@@ -119,4 +126,4 @@ def test_a_learners_replay_and_settings_survive_a_resume():
 
 def test_a_users_algorithm_has_its_settings_checked():
     with pytest.raises(podrace.InputError, match="Did you mean 'sleep_s'"):
-        counting_run({"workers": 0}, sleep=1)
+        counting_run(INLINE, sleep=1)

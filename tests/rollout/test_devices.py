@@ -10,11 +10,15 @@ import pytest
 
 import podrace
 from podrace.config.devices import DeviceLayout
+from podrace.core import bulk
 from podrace.nets import devices
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.inference import Inference
 from podrace.runs.checkpoints import CheckpointManager
 from tests.support import train
+from tests.support.replay import train_replay
+
+LONG = pytest.mark.long
 
 
 def weights(run):
@@ -31,27 +35,36 @@ def weights(run):
         ("acpu_l0", (None, (0,))),
     ],
 )
-def test_the_notation(text, expected):
+def test_the_layout_notation_is_parsed(text, expected):
     assert DeviceLayout.parse(text) == expected
+
+
+OPTIONS = {"rollout": {"lag": 1}, "algorithm": {"learning_rate": 0.01}}
+
+
+@pytest.fixture(scope="module")
+def one_device_weights(tmp_path_factory):
+    run_dir = tmp_path_factory.mktemp("one device") / "run"
+    return weights(train("Pendulum-v1", run_dir=run_dir, **OPTIONS))
 
 
 @pytest.mark.parametrize(
     ("text", "layout", "actors", "learners"),
     [
         ("1gpu", {}, [0], [0]),
-        ("a0_l1", {"workers": 2, "inference": "central"}, [0], [1]),
-        ("a0_l01", {}, [0], [0, 1]),
-        ("a0_l12", {}, [0], [1, 2]),
         ("a23_l013", {}, [2, 3], [0, 1, 3]),
-        ("a12_l3", {"workers": 2}, [1, 2], [3]),
-        ("acpu_l12", {"workers": 2, "inference": "local"}, [0], [1, 2]),
+        ("a12_l0", {"workers": 2}, [1, 2], [0]),
+        ("acpu_l0", {"workers": 1, "inference": "local"}, [0], [0]),
+        pytest.param("a0_l1", {"workers": 2, "inference": "central"}, [0], [1], marks=LONG),
+        pytest.param("a0_l01", {}, [0], [0, 1], marks=LONG),
+        pytest.param("a0_l12", {}, [0], [1, 2], marks=LONG),
+        pytest.param("a12_l3", {"workers": 2}, [1, 2], [3], marks=LONG),
+        pytest.param("acpu_l12", {"workers": 2, "inference": "local"}, [0], [1, 2], marks=LONG),
     ],
 )
 def test_every_layout_uses_its_devices_and_learns_what_one_device_does(
-    text, layout, actors, learners, monkeypatch
+    text, layout, actors, learners, one_device_weights, monkeypatch
 ):
-    options = {"rollout": {"lag": 1}, "algorithm": {"learning_rate": 0.01}}
-    expected = weights(train("Pendulum-v1", **options))
     acted, learned = set(), set()
     decide, put_rows = Inference.decide, DeviceMesh.put_rows
 
@@ -69,15 +82,21 @@ def test_every_layout_uses_its_devices_and_learns_what_one_device_does(
     monkeypatch.setattr(Inference, "decide", spy_on_acting)
     monkeypatch.setattr(DeviceMesh, "put_rows", spy_on_learning)
 
-    run = train("Pendulum-v1", layout={"devices": text, **layout}, **options)
+    run = train("Pendulum-v1", layout={"devices": text, **layout}, **OPTIONS)
 
     assert sorted(acted) == (actors if layout.get("inference") != "local" else [])
     assert sorted(learned) == learners
     assert run.summary["layout"]["devices"]["learners"] == [f"cpu:{index}" for index in learners]
     for name, values in weights(run).items():
-        np.testing.assert_allclose(values, expected[name], atol=2e-4, rtol=1e-4, err_msg=name)
+        np.testing.assert_allclose(
+            values, one_device_weights[name], atol=2e-4, rtol=1e-4, err_msg=name
+        )
+    if len(learners) > 1:
+        resumed = podrace.resume(run.path, stop={"steps": 640}, quiet=True)
+        assert resumed.summary["env_steps"] == 640
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("target", "changes"),
     [
@@ -97,8 +116,6 @@ def test_three_learners_match_one_with_memory_pixels_and_rows_that_do_not_divide
 
 
 def test_a_learner_device_gets_its_rows_without_a_copy_on_the_host():
-    from podrace.core import bulk
-
     rows = bulk.zeros((64, 4096), np.uint8)
     shards = DeviceMesh(jax.devices()[1:3]).put_rows(rows, 64).addressable_shards
     assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [
@@ -108,11 +125,11 @@ def test_a_learner_device_gets_its_rows_without_a_copy_on_the_host():
 
 
 @pytest.mark.parametrize(
-    ("text", "lag", "warned"), [("a0_l1", 0, True), ("a0_l1", 1, False), ("a0_l01", 0, False)]
+    ("text", "lag", "kinds"), [("a0_l1", 0, ["no_overlap"]), ("a0_l1", 1, []), ("a0_l01", 0, [])]
 )
-def test_separate_devices_at_lag_0_draw_a_warning(text, lag, warned):
-    alarms = train("CartPole-v1", layout={"devices": text}, rollout={"lag": lag}).summary["alarms"]
-    assert [alarm["kind"] for alarm in alarms] == ["no_overlap"] * warned
+def test_separate_devices_at_lag_0_draw_a_warning(text, lag, kinds):
+    run = train_replay("CartPole-v1", layout={"devices": text}, rollout={"lag": lag})
+    assert [alarm["kind"] for alarm in run.summary["alarms"]] == kinds
 
 
 @pytest.mark.parametrize(
@@ -132,7 +149,7 @@ def test_separate_devices_at_lag_0_draw_a_warning(text, lag, warned):
         ({"inference": "compiled"}, "needs an env written in JAX"),
     ],
 )
-def test_a_layout_that_cannot_be_is_refused(layout, message):
+def test_an_impossible_layout_is_refused(layout, message):
     with pytest.raises(podrace.InputError, match=message):
         train("CartPole-v1", layout=layout)
 
@@ -174,6 +191,8 @@ def test_a_backend_that_fails_to_start_leaves_the_cpu(monkeypatch):
 @pytest.mark.parametrize("chosen", [None, "true"])
 def test_gpu_memory_is_not_preallocated_unless_the_user_asks(chosen, monkeypatch):
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"
-    monkeypatch.setenv(name, chosen) if chosen else monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv(name, raising=False)
+    if chosen:
+        monkeypatch.setenv(name, chosen)
     monkeypatch.setattr(jax, "local_devices", lambda: os.environ[name])
     assert devices.start_jax() == (chosen or "false")

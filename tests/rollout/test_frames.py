@@ -25,9 +25,14 @@ def painted():
 
 
 @pytest.mark.parametrize(
-    "layout", [{}, {"workers": 3, "inference": "central"}, {"workers": 2, "inference": "local"}]
+    "layout",
+    [
+        {},
+        pytest.param({"workers": 3, "inference": "central"}, marks=pytest.mark.long),
+        pytest.param({"workers": 2, "inference": "local"}, marks=pytest.mark.long),
+    ],
 )
-def test_frames_arrive_whole_and_as_bytes(layout):
+def test_frames_arrive_intact_and_as_bytes(layout):
     options = {"rollout": {"length": 32}, "network": {"hidden": [], "encoder": "flat"}}
     small = replays(train_replay(Counter, {"signs": True}, **options))["agent"]
     large = replays(train_replay(painted, {"signs": True}, layout=layout, **options))["agent"]
@@ -37,10 +42,11 @@ def test_frames_arrive_whole_and_as_bytes(layout):
         assert (large[column] == (small[column] % 256)[:, None, None]).all()
 
 
-def test_moving_gives_back_the_sources_pages_and_spares_its_neighbours():
+def test_moving_frees_the_sources_pages_and_keeps_neighbouring_rows():
     source = bulk.zeros((300, 100_001), np.uint8)
     source[:] = np.arange(1, 301)[:, None] % 255 + 1
-    expected, process = np.vstack([source[1:-1], source[:1]]), psutil.Process()
+    expected = np.vstack([source[1:-1], source[:1]])
+    process = psutil.Process()
     before = process.memory_info().rss
 
     joined = bulk.move_together([source[1:-1], source[:1].copy()])
@@ -51,7 +57,14 @@ def test_moving_gives_back_the_sources_pages_and_spares_its_neighbours():
     assert source[-1].all()
 
 
-def test_atari_is_preprocessed_and_its_returns_stay_raw():
+def test_atari_frames_are_preprocessed():
+    report = podrace.check("ALE/Pong-v5", steps=5, layout={"workers": 0})
+    assert report.ok
+    assert "4, 84, 84" in str(report.spaces)
+
+
+@pytest.mark.long
+def test_atari_trains_on_preprocessed_frames_and_its_returns_stay_raw():
     run = podrace.train(
         "ALE/Pong-v5",
         quiet=True,

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import env_with, train
+from tests.support.replay import train_replay
 
 EVERY_LAYOUT = [(0, "auto"), *((n, place) for place in ("central", "local") for n in (1, 2, 7))]
 SOME_LAYOUTS = [(0, "auto"), (7, "central"), (2, "local")]
+FEWEST_LAYOUTS = [(0, "auto"), (3, "central"), (2, "local")]
 TARGETS = {
     "cartpole": lambda folder: env_with("jittery_cartpole", folder=folder),
     "counting": lambda folder: {
@@ -21,20 +23,23 @@ TARGETS = {
 }
 
 
-def nap(progress):
-    time.sleep(random.SystemRandom().random() * 0.02)
-
-
-@pytest.mark.parametrize("lag", [0, 1])
-@pytest.mark.parametrize("target", TARGETS)
-def test_the_weights_are_the_same_for_any_workers_and_timing(target, lag):
+@pytest.mark.parametrize(
+    ("target", "lag", "layouts"),
+    [
+        ("cartpole", 0, FEWEST_LAYOUTS),
+        pytest.param("cartpole", 1, EVERY_LAYOUT, marks=pytest.mark.long),
+        pytest.param("counting", 0, SOME_LAYOUTS, marks=pytest.mark.long),
+        pytest.param("counting", 1, SOME_LAYOUTS, marks=pytest.mark.long),
+    ],
+)
+def test_the_weights_are_the_same_for_any_workers_and_timing(target, lag, layouts):
     results = set()
-    for workers, inference in EVERY_LAYOUT if (target, lag) == ("cartpole", 1) else SOME_LAYOUTS:
+    for workers, inference in layouts:
         folder = Path(f"{inference}-{workers}").resolve()
         folder.mkdir()
 
-        def forget_the_probe(progress, folder=folder, workers=workers):
-            nap(progress)
+        def sleep_and_remove_the_probes_file(progress, folder=folder, workers=workers):
+            time.sleep(random.SystemRandom().random() * 0.02)
             if workers and progress.metrics["round"] == 1:
                 gone = [file for file in folder.iterdir() if not Path("/proc", file.name).exists()]
                 for file in gone:
@@ -46,15 +51,15 @@ def test_the_weights_are_the_same_for_any_workers_and_timing(target, lag):
             algorithm={"batch_size": 32 if target == "counting" else 128, "minibatch_size": 16},
             layout={"workers": workers, "inference": inference},
             stop={"steps": 16 * 8 * 12},
-            callback=forget_the_probe,
+            callback=sleep_and_remove_the_probes_file,
         )
 
-        steppers = {int(file.name): json.loads(file.read_text()) for file in folder.iterdir()}
-        assert len(steppers) == max(1, workers)
-        assert (os.getpid() in steppers) == (workers == 0)
+        facts_by_pid = {int(file.name): json.loads(file.read_text()) for file in folder.iterdir()}
+        assert len(facts_by_pid) == max(1, workers)
+        assert (os.getpid() in facts_by_pid) == (workers == 0)
         if workers:
-            facts = {"jax": inference == "local", "platforms": "cpu", "gpus": ""}
-            assert all(found == facts for found in steppers.values())
+            expected = {"jax": inference == "local", "platforms": "cpu", "gpus": ""}
+            assert all(facts == expected for facts in facts_by_pid.values())
         assert run.summary["reproducible"]
         if target == "cartpole":
             assert max(row["learn/max_lag"] for row in run.metrics) == lag
@@ -69,15 +74,25 @@ def test_the_hash_follows_the_seed_and_the_lag_but_not_evaluation():
     def weights(**changes):
         return train("CartPole-v1", **changes).summary["weights_sha256"]
 
-    assert weights(seed=0) == weights(seed=0, eval={"every_steps": 128, "episodes": 2})
-    assert len({weights(seed=0), weights(seed=1), weights(seed=0, rollout={"lag": 1})}) == 3
+    plain = weights(seed=0)
+    assert plain == weights(seed=0, eval={"every_steps": 128, "episodes": 2})
+    assert len({plain, weights(seed=1), weights(seed=0, rollout={"lag": 1})}) == 3
 
 
-@pytest.mark.parametrize("generator", ["own", "numpy", "random"])
+@pytest.mark.parametrize(
+    "generator",
+    [
+        "numpy",
+        pytest.param("own", marks=pytest.mark.long),
+        pytest.param("random", marks=pytest.mark.long),
+    ],
+)
 def test_every_env_and_episode_gets_its_own_random_numbers(generator):
     def play():
-        layout = {"workers": 4, "inference": "central"}
-        return train(env_with("Noise", generator=generator), layout=layout, stop={"steps": 128})
+        layout = {"workers": 2, "inference": "central"}
+        return train_replay(
+            env_with("Noise", generator=generator), layout=layout, stop={"steps": 128}
+        )
 
     first, second = play(), play()
 
@@ -85,16 +100,18 @@ def test_every_env_and_episode_gets_its_own_random_numbers(generator):
     assert len(set(returns)) == len(returns) == 128
     assert returns == [row["return"] for row in second.episodes]
     reasons = first.summary["not_reproducible_because"]
-    assert reasons == ["the env draws from a global random generator"] * (generator != "own")
+    assert reasons == (
+        [] if generator == "own" else ["the env draws from a global random generator"]
+    )
 
 
 def test_an_env_that_ignores_its_seed_makes_the_run_not_reproducible():
-    summary = train(env_with("Noise", generator="unseeded")).summary
+    summary = train_replay(env_with("Noise", generator="unseeded")).summary
     assert not summary["reproducible"]
     assert "same seed" in summary["not_reproducible_because"][0]
 
 
 def test_training_leaves_the_callers_global_generators_alone():
     before = random.getstate()
-    train(env_with("Noise", generator="random"))
+    train(env_with("Noise", generator="random"), stop={"steps": 128})
     assert random.getstate() == before

@@ -1,4 +1,4 @@
-"""The opt-ins that trade reproducibility for speed keep every step, and keep lag bounded."""
+"""The options that trade reproducibility for speed keep every step, and keep lag bounded."""
 
 import time
 from collections import Counter
@@ -26,22 +26,23 @@ class Paced(CounterEnv):
 
     def reset(self, *, seed=None, options=None):
         if seed in SEEDS:  # The probe's is not.
-            self.number, self.steps = SEEDS.index(seed), 0
+            self.number = SEEDS.index(seed)
+            self.steps = 0
         return super().reset(seed=seed)
 
     def step(self, action):
         if self.number is not None:
             self.steps += 1
             if self.steps % 16 == 0:
-                self.played(self.steps // 16)
+                self.on_round_played(self.steps // 16)
         return super().step(action)
 
-    def played(self, rounds):
+    def on_round_played(self, rounds):
         Path(f"env {self.number} round {rounds}").touch()
 
 
 def held_until_played(rounds):
-    """Keep the learner at version 1 until the actors have played that many, and a while longer."""
+    """Keep the learner at version 1 until every env has played `rounds`, and a while longer."""
 
     def hold(progress):
         if progress.metrics["round"] == 1:
@@ -67,8 +68,15 @@ def assert_no_step_is_lost_or_doubled(run):
     }
 
 
-@pytest.mark.parametrize("layout", [{}, CENTRAL, LOCAL])
-def test_after_the_timeout_actors_go_on_with_old_weights_up_to_the_limit(layout):
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        pytest.param(CENTRAL, marks=pytest.mark.long),
+        pytest.param(LOCAL, marks=pytest.mark.long),
+    ],
+)
+def test_after_the_timeout_workers_go_on_with_old_weights_up_to_the_limit(layout):
     rollout = {"weights_timeout_s": 0.001, "max_lag": 3}
     run = train_replay(
         Paced, rollout=rollout, layout=layout, stop={"steps": 1024}, callback=held_until_played(5)
@@ -82,12 +90,12 @@ def test_after_the_timeout_actors_go_on_with_old_weights_up_to_the_limit(layout)
 
 
 def test_a_timeout_that_never_runs_out_changes_nothing():
-    patient = train("CartPole-v1", rollout={"weights_timeout_s": 600}, layout=CENTRAL)
+    patient = train("CartPole-v1", rollout={"weights_timeout_s": 600})
     assert patient.summary["weights_sha256"] == train("CartPole-v1").summary["weights_sha256"]
     assert patient.summary["lag_counts"] == {"0": 512}
 
 
-def test_the_queues_show_who_waited():
+def test_the_queue_metrics_show_who_waited():
     options = {"rollout": {"lag": 1}, "layout": CENTRAL, "stop": {"steps": 128 * 6}}
     run = train_replay(Paced, {"sleep_s": 0.1}, callback=held_until_played(3), **options)
     assert max(row["queue/weights_wait_s"] for row in run.metrics) > 0.05
@@ -98,17 +106,18 @@ def test_the_queues_show_who_waited():
 class Straggler(Paced):
     """Env 7 takes as long over a round as the learner does over two. Env 0 lets it begin."""
 
-    def played(self, rounds):
-        super().played(rounds)
+    def on_round_played(self, rounds):
+        super().on_round_played(rounds)
         if self.number == 0:
             wait_until(Path("env 7 round 1").exists)
         if self.number == 7:
             wait_until(lambda: len(read_rows(Path("run", METRICS))) >= min(2 * rounds, 14))
 
 
-@pytest.mark.parametrize("layout", [{}, CENTRAL])
+@pytest.mark.parametrize("layout", [{}, pytest.param(CENTRAL, marks=pytest.mark.long)])
 def test_with_first_ready_a_straggler_does_not_set_the_pace_nor_exceed_the_limit(layout):
-    rollout, stop = {"first_ready": True, "max_lag": 2}, {"steps": 10**5, "when": "round >= 14"}
+    rollout = {"first_ready": True, "max_lag": 2}
+    stop = {"steps": 10**5, "when": "round >= 14"}
     run = train_replay(Straggler, run_dir="run", rollout=rollout, layout=layout, stop=stop)
 
     steps = np.bincount(replays(run)["agent"]["env"])

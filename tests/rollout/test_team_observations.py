@@ -21,77 +21,93 @@ from tests.support.envs import box
 from tests.support.games import game_with
 
 
-def collect(most):
-    settings = {"algorithm": {"name": "poca", "max_teammates": most}, "teams": {"all": "*"}}
+def collect(max_teammates):
+    """Return five rounds of three envs, each role's view of its team, and each env's own log."""
+    settings = {
+        "algorithm": {"name": "poca", "max_teammates": max_teammates},
+        "teams": {"all": "*"},
+    }
     resolved = resolve([target_layer(game_with("Crowd", length=7)), python_layer("", settings)])
-    made = []
-    source = dataclasses.replace(EnvSource.find(resolved), outermost=lambda g: made.append(g) or g)
+    games = []
+
+    def keep(game):
+        games.append(game)
+        return game
+
+    source = dataclasses.replace(EnvSource.find(resolved), outermost=keep)
     env = source.open(Heartbeat(), range(3), 0)
     env.reset([0, 1, 2])
     role_settings = RoleSettings(resolved.config, env.roles, env.teams)
-    actor = EnvRunner(env, 0, [0, 1, 2], PolicyCache(role_settings, 0), np.random.default_rng(0))
-    rounds = [actor.collect(PolicyVersion(0, {}), 10) for _ in range(5)]
+    runner = EnvRunner(env, 0, [0, 1, 2], PolicyCache(role_settings, 0), np.random.default_rng(0))
+    rounds = [runner.collect(PolicyVersion(0, {}), 10) for _ in range(5)]
     views = {role: role_settings.team_view(role, spec) for role, spec in env.roles.items()}
-    return rounds, views, [game.env.ledger for game in made]
+    return rounds, views, [game.env.log for game in games]
 
 
 def teammates(view, obs, row):
-    """Return each one's name, the tick of its observation, and its action."""
+    """Return by each teammate's name the tick of its observation, and its action."""
     return {
-        f"{mates.role}_{int(number)}": (tick, action[0])
-        for mates in view.mates
+        f"{spec.role}_{int(number)}": (tick, action[0])
+        for spec in view.mates
         for (number, tick), action, present in zip(
-            *(obs[key][row] for key in (mates.entry(""), mates.action, mates.present)), strict=True
+            obs[spec.entry("")][row], obs[spec.action][row], obs[spec.present][row], strict=True
         )
         if present
     }
 
 
 def test_a_transition_has_its_teammates_their_rewards_and_their_future():
-    rounds, views, ledgers = collect(most=6)
+    rounds, views, logs = collect(max_teammates=6)
 
-    outlived = last_of_all = 0
-    for role, got in (item for each in rounds for item in each.transitions.items()):
-        following = got.next_obs()
-        for row, (env, tick) in enumerate(zip(got.env, got.tick, strict=True)):
-            name, step = f"{role}_{int(got.obs[''][row, 0])}", ledgers[env][tick]
-            acting = {other: (tick, a) for other, a in step["actions"].items() if other != name}
-            assert teammates(views[role], got.obs, row) == acting
-            assert got.reward[row] == sum(step["rewards"].values()) + 100
+    outlived = last_to_die = 0
+    for role, batch in (item for collected in rounds for item in collected.transitions.items()):
+        next_obs = batch.next_obs()
+        for row, (env, tick) in enumerate(zip(batch.env, batch.tick, strict=True)):
+            name = f"{role}_{int(batch.obs[''][row, 0])}"
+            step = logs[env][tick]
+            assert teammates(views[role], batch.obs, row) == {
+                other: (tick, action) for other, action in step["actions"].items() if other != name
+            }
+            assert batch.reward[row] == sum(step["rewards"].values()) + 100
 
             living = set(step["living"]) - {name}
-            ticks = {k: v[0] for k, v in teammates(views[role], following, row).items()}
-            assert ticks == dict.fromkeys(living, tick + 1)
+            next_teammates = teammates(views[role], next_obs, row)
+            next_ticks = {other: next_tick for other, (next_tick, _) in next_teammates.items()}
+            assert next_ticks == dict.fromkeys(living, tick + 1)
             died = name not in step["living"]
-            assert got.terminated[row] == (died and not living)
-            assert got.truncated[row] == ((died or tick % 7 == 6) and not got.terminated[row])
-            assert following[SELF][row] != (died and any(it[:3] == role for it in living))
+            assert batch.terminated[row] == (died and not living)
+            assert batch.truncated[row] == ((died or tick % 7 == 6) and not batch.terminated[row])
+            role_lives_on = any(other.startswith(role) for other in living)
+            assert next_obs[SELF][row] != (died and role_lives_on)
             outlived += died and bool(living)
-            last_of_all += got.terminated[row]
+            last_to_die += batch.terminated[row]
     assert outlived > 50
-    assert last_of_all > 2
+    assert last_to_die > 2
 
 
 def test_a_team_too_big_for_the_critic_is_refused():
     with pytest.raises(
         podrace.InputError, match=r"room for 1. Raise roles\.bee\.algorithm\.max_teammates"
     ):
-        collect(most=1)
+        collect(max_teammates=1)
 
 
 def test_a_unity_group_that_outgrows_the_critic_is_read_in_part_with_a_warning():
     spec = RoleSpec(convert_space(box(1), "observation"), convert_space(box(1), "action"))
-    team_observations, slot, view = (
-        TeamObservations(1),
-        np.arange(4),
-        TeamView((TeammateSpec("bee", spec, 1),), pooled=True),
-    )
-    team_observations.add_role("bee", spec)
+    view = TeamView((TeammateSpec("bee", spec, 1),), pooled=True)
+    slot = np.arange(4)
     rows = Deciding(
-        0 * slot, slot, {"": slot[:, None] + 10.0}, 0.0 * slot, 0 * slot, group=slot // 3
+        env=np.zeros_like(slot),
+        slot=slot,
+        obs={"": slot[:, None] + 10.0},
+        reward=np.zeros(4),
+        team=np.zeros_like(slot),
+        group=slot // 3,
     )
-    team_observations.hear({"bee": Report(None, rows)}, None)
-    team_observations.move_on()
+    team_observations = TeamObservations(1)
+    team_observations.add_role("bee", spec)
+    team_observations.begin_step({"bee": Report(None, rows)}, None)
+    team_observations.finish_step()
     with pytest.warns(UserWarning, match="has 2 teammates .* reads the first 1"):
         obs = team_observations.attach("bee", view, rows).obs
     assert obs[view.mates[0].present].ravel().tolist() == [True, True, True, False]

@@ -1,4 +1,4 @@
-"""Envs of named agents, whose every event is known beforehand or written to a ledger."""
+"""Envs of named agents, whose every event is known beforehand or logged."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,7 @@ def game_with(name, **kwargs):
     return {"id": f"{GAMES}:{name}", "kwargs": kwargs}
 
 
-def seen(*values):
+def float_vector(*values):
     return np.array(values, np.float32)
 
 
@@ -27,24 +27,31 @@ class Lives:
     observation_space, action_space = box(2), spaces.Discrete(2)
 
     def __init__(self):
-        self.possible_agents, self.resets, self.asked = ["unit_0", "unit_1", "unit_2"], 0, []
+        self.possible_agents = ["unit_0", "unit_1", "unit_2"]
+        self.resets = 0
+        self.asked = []
+        """The agents that were given actions, at each step."""
 
     def reset(self, seed=None, options=None):
-        self.tick, self.agents, self.resets = 0, ["unit_0", "unit_2"], self.resets + 1
+        self.tick = 0
+        self.agents = ["unit_0", "unit_2"]
+        self.resets += 1
         return self._observe(), {}
 
     def step(self, actions):
         self.asked.append(sorted(actions))
         self.tick += 1
-        rewards = {a: -1 if (a, self.tick) == ("unit_0", 3) else 0.5 for a in self.agents}
-        self.agents += ["unit_1"] * (self.tick == 5)
-        obs, dead = self._observe(), ["unit_0"] * (self.tick == 3)
+        dead = ["unit_0"] if self.tick == 3 else []
+        rewards = {agent: -1 if agent in dead else 0.5 for agent in self.agents}
+        if self.tick == 5:
+            self.agents.append("unit_1")
+        obs = self._observe()
         result = obs, rewards, *self._flags(dead), {}
         self.agents = [agent for agent in self.agents if agent not in dead and self.tick < 10]
         return result
 
     def _observe(self):
-        return {agent: seen(int(agent[-1]), self.tick) for agent in self.agents}
+        return {agent: float_vector(int(agent[-1]), self.tick) for agent in self.agents}
 
     def _flags(self, dead):
         return dict.fromkeys(dead, True) | {ALL: False}, {ALL: self.tick == 10}
@@ -62,28 +69,40 @@ def parallel_lives():
 
 
 class Duel:
-    """Each agent earns its action over CHOICES. The second decides every `period` steps."""
+    """Each agent earns its action over CHOICES. The second decides every `period` steps.
+
+    On closing, it writes to `log_dir` each match's (tick, action) pairs for each agent.
+    """
 
     def __init__(
         self,
         names=("player_0", "player_1"),
         period=1,
-        ledger=None,
+        log_dir=None,
         jitter=None,
         sizes=(3, 3),
         outcome=None,
         legal=None,
     ):
-        self.possible_agents, self.period, self.folder = list(names), period, ledger
+        self.possible_agents = list(names)
+        self.period = period
+        self.log_dir = log_dir
         self.observation_spaces = {name: box(size) for name, size in zip(names, sizes, strict=True)}
         self.action_space = spaces.Discrete(CHOICES)
-        self.jitter, self.outcome, self.legal = jitter and Jitter(jitter), outcome, legal
-        self.tick, self.matches = 0, []
+        self.jitter = jitter and Jitter(jitter)
+        self.outcome = outcome
+        self.legal = legal
+        self.tick = 0
+        self.matches = []
 
     def reset(self, seed=None):
         if seed is not None:
-            self.seed, self.rng, self.tick, self.matches = seed, np.random.default_rng(seed), 0, []
-        self.began, self.length = self.tick, self.period * int(self.rng.integers(3, 10))
+            self.seed = seed
+            self.rng = np.random.default_rng(seed)
+            self.tick = 0
+            self.matches = []
+        self.began = self.tick
+        self.length = self.period * int(self.rng.integers(3, 10))
         self.matches.append([[], []])
         return self._observe(), self._infos()
 
@@ -99,8 +118,8 @@ class Duel:
         return self._observe(), rewards, {ALL: over}, {ALL: False}, infos
 
     def close(self):
-        if self.folder:
-            Path(self.folder, f"{self.seed}.json").write_text(json.dumps(self.matches))
+        if self.log_dir:
+            Path(self.log_dir, f"{self.seed}.json").write_text(json.dumps(self.matches))
 
     def _infos(self):
         mask = {} if self.legal is None else {"action_mask": np.arange(CHOICES) < self.legal}
@@ -110,9 +129,10 @@ class Duel:
         due = self.possible_agents[: 1 if (self.tick - self.began) % self.period else 2]
         return {
             name: np.resize(
-                seen(seat, self.tick, self.seed % 100_000), self.observation_spaces[name].shape
+                float_vector(team, self.tick, self.seed % 100_000),
+                self.observation_spaces[name].shape,
             )
-            for seat, name in enumerate(due)
+            for team, name in enumerate(due)
         }
 
 
@@ -123,48 +143,49 @@ def always_seven(obs):
 class Crowd:
     """Agents of two roles are born with names never used before, and die at random.
 
-    An observation is (number, tick). The ledger has, for each tick, each agent's action and what
+    An observation is (number, tick). The log has, for each tick, each agent's action and what
     it then earned. No agent outlives `lifespan` steps, and the match ends every `length`.
     """
 
     observation_space, action_space = box(2), spaces.Discrete(5)
 
     def __init__(self, length=None, lifespan=4):
-        self.length, self.lifespan = length, lifespan
+        self.length = length
+        self.lifespan = lifespan
         self.born = self.tick = 0
-        self.ledger = [] if length else None
+        self.log = [] if length else None
 
     def reset(self, seed=None):
         if seed is not None:
             self.rng = np.random.default_rng(seed)
         self.ages = {}
         for role in ("ant", "ant", "bee"):
-            self._birth(role)
+            self._spawn(role)
         return self._observe(), {}
 
     def step(self, actions):
         self.tick += 1
         rewards = {name: float(self.rng.integers(10)) for name in actions}
         self.ages = {name: age + 1 for name, age in self.ages.items()}
-        dead = [n for n, age in self.ages.items() if age > self.rng.integers(self.lifespan)]
+        dead = [name for name, age in self.ages.items() if age > self.rng.integers(self.lifespan)]
         over = bool(self.length) and self.tick % self.length == 0
-        for role in ("ant", "bee") if not over else ():
-            if self.rng.random() < 0.6:
-                self._birth(role)
+        for role in ("ant", "bee"):
+            if not over and self.rng.random() < 0.6:
+                self._spawn(role)
         obs = self._observe()
         for name in dead:
             del self.ages[name]
-        if self.ledger is not None:
-            self.ledger.append({"actions": actions, "rewards": rewards, "living": [*self.ages]})
+        if self.log is not None:
+            self.log.append({"actions": actions, "rewards": rewards, "living": [*self.ages]})
         infos = {name: {"group_reward": 100} for name in actions}
         return obs, rewards, dict.fromkeys(dead, True) | {ALL: False}, {ALL: over}, infos
 
-    def _birth(self, role):
+    def _spawn(self, role):
         self.born += 1
         self.ages[f"{role}_{self.born}"] = 0
 
     def _observe(self):
-        return {name: seen(int(name[4:]), self.tick) for name in self.ages}
+        return {name: float_vector(int(name[4:]), self.tick) for name in self.ages}
 
 
 class Secret:
@@ -177,7 +198,7 @@ class Secret:
         if seed is not None:
             self.rng = np.random.default_rng(seed)
         self.number = self.rng.normal()
-        return {"guard": seen(0), "scout": seen(self.number)}, {}
+        return {"guard": float_vector(0), "scout": float_vector(self.number)}, {}
 
     def step(self, actions):
         return {}, dict.fromkeys(actions, self.number), {ALL: True}, {}, {}
