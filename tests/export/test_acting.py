@@ -171,7 +171,8 @@ def test_exporting_compiles_nothing_and_changes_nothing():
         array.flags.writeable = False
 
     def listen(event, *args, **details):
-        events.append(event)
+        if not event.endswith("jaxpr_trace_duration"):
+            events.append(event)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

@@ -8,7 +8,8 @@ import pytest
 from gymnasium import spaces
 
 import podrace
-from podrace.export.graph import UNITY_OPSET, USUAL_OPSET, Graph
+from podrace.export.graph import DEFAULT_OPSET, UNITY_OPSET, Graph
+from podrace.export.tensor import Tensor
 from podrace.export.translation import translate
 from tests.support import ROOT
 from tests.support.exports import (
@@ -89,10 +90,10 @@ def layers(x):
     yield made(nn.MultiheadAttention, 2, 4, key=key)(*[x[0, :, :4]] * 3)
 
 
-def translated(function, opset=USUAL_OPSET):
+def translated(function, opset=DEFAULT_OPSET):
     graph = Graph(opset)
-    inputs = {"x": graph.input("x", np.float32, (4, 6, 5))}
-    graph.output("y", np.float32, translate(lambda given: function(given["x"]), inputs))
+    x = Tensor.input(graph, "x", np.float32, (4, 6, 5))
+    translate(jax.vmap(function), x).output("y", np.float32)
     return session(graph.to_bytes())
 
 
@@ -105,7 +106,7 @@ def test_primitives_match_jax_in_both_opsets(family):
     x[:, 0, 1] = 0
     with jax.numpy_rank_promotion("allow"):
         expected = jax.jit(jax.vmap(function))(x)
-        models = [translated(function, opset) for opset in (USUAL_OPSET, UNITY_OPSET)]
+        models = [translated(function, opset) for opset in (DEFAULT_OPSET, UNITY_OPSET)]
     for model in models:
         for rows in (1, 7):
             actual = run(model, {"x": x[:rows]})["y"]

@@ -6,7 +6,7 @@ import podrace
 from podrace.config.schema import NetworkConfig
 from podrace.core.spaces import MEMORY
 from podrace.nets.layers import Initializer
-from podrace.nets.memory import Memory
+from podrace.nets.memory import RecurrentCell
 from podrace.runs.checkpoints import CheckpointManager
 from tests.support import train
 from tests.support.replay import replays, train_replay
@@ -28,7 +28,7 @@ def textbook(kind, cell, x, state):
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 def test_unrolling_follows_the_equations_and_restarts_from_stored_states(kind):
     rng, config = np.random.default_rng(0), NetworkConfig(memory=kind, memory_size=3)
-    cell = Memory(2, config, Initializer(rng))
+    cell = RecurrentCell(2, config, Initializer(rng))
     x, stored = (rng.normal(size=(12, n)).astype(np.float32) for n in (2, config.state_size))
     restart, expected, state = np.isin(np.arange(12), [2, 3, 9]), [], None
     for t in range(12):

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 from scipy import integrate, stats
 
-from podrace.nets.distributions import Squashed
+from podrace.nets.distributions import SquashedDistribution
 from tests.support import exports
 from tests.support.envs import box
 
@@ -15,7 +15,7 @@ MEAN, STD = 0.6, 0.8
 
 def squashed(rows, mean=MEAN):
     output, log_std = jnp.tile(jnp.array([0, 0, mean]), (rows, 1)), jnp.full((rows, 1), np.log(STD))
-    return Squashed.create((2,), output, log_std, None)
+    return SquashedDistribution.create((2,), output, log_std, None)
 
 
 def density(value):

@@ -1,1 +1,1 @@
-"""A policy as an ONNX model, with its own spaces or as Unity reads one."""
+"""Exports a trained policy as an ONNX model, by translating its traced JAX computation."""

@@ -10,54 +10,41 @@ from podrace.core.errors import InputError
 from podrace.export.graph import is_model
 from podrace.export.model import to_onnx
 from podrace.nets.devices import start_jax
+from podrace.runs.checkpoints import Checkpoint
 from podrace.runs.files import write_atomically
 from podrace.runs.stored import open_checkpoint
 
-_USUAL_NAME = "policy.onnx"
-_LONGEST_LABEL = 48
-"""In characters, which at four bytes each still fit in a file's name."""
+_DEFAULT_NAME = "policy.onnx"
+_MAX_LABEL_LENGTH = 48
+"""In characters. Even at four bytes each, that many fit in a file's name."""
+_MAX_PROTOBUF_BYTES = 2**31
 
 
 def export_onnx(
     path: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None,
     *,
-    unity: bool = False,
-    checkpoint: str | int = "latest",
-    role: str | None = None,
-    network: Any = None,
+    unity: bool,
+    checkpoint: str | int,
+    role: str | None,
+    network: Any,
 ) -> dict[str, Path]:
-    """Write the policy in a run folder or a checkpoint file as ONNX. Return each role's file.
-
-    `out` is a file or a folder, and by default policy.onnx in the run's. Without a `role`, each of
-    several gets a file that ends in its name. `unity` makes a model for Unity's ML-Agents package.
-    `checkpoint` and `network` are as in `load`.
-    """
+    """Do the work of `podrace.export_onnx`. If any role is refused, no file is written."""
     source = Path(path).expanduser()
     saved, _ = open_checkpoint(source, checkpoint)
     roles = list(saved.roles) if role is None else [saved.role(role)]
-    usual = source.with_suffix(".onnx") if source.is_file() else source / _USUAL_NAME
-    target = usual if out is None else Path(out).expanduser()
-    named_file = out is not None and not os.path.isdir(target)  # noqa: PTH112 (it never raises)
-    if out is not None and not named_file:
-        target /= usual.name
+    target, named_by_user = _target_file(source, out)
     files = dict.fromkeys(roles, target)
-    if len(roles if named_file else saved.roles) > 1:
+    if len(roles if named_by_user else saved.roles) > 1:
         labels = _labels(saved.roles)
-        files = {it: target.with_name(f"{target.stem}-{labels[it]}{target.suffix}") for it in roles}
+        for name in roles:
+            files[name] = target.with_name(f"{target.stem}-{labels[name]}{target.suffix}")
     for file in files.values():
         _check_replaceable(file)
 
-    if any(saved.roles[it].network["custom"] for it in roles):
+    if any(saved.roles[name].network["custom"] for name in roles):
         start_jax()
-    models = {}
-    for name in roles:
-        try:
-            models[name] = to_onnx(saved.roles[name], unity=unity, network=network)
-        except InputError as error:
-            if len(saved.roles) == 1:
-                raise
-            raise InputError(f"The role {name!r} cannot be exported. {error}") from None
+    models = {name: _role_to_onnx(saved, name, unity=unity, network=network) for name in roles}
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -67,11 +54,31 @@ def export_onnx(
     return files
 
 
+def _target_file(source: Path, out: str | os.PathLike[str] | None) -> tuple[Path, bool]:
+    """Return the file to write, before any role is added to its name, and whether `out` is it."""
+    default = source.with_suffix(".onnx") if source.is_file() else source / _DEFAULT_NAME
+    if out is None:
+        return default, False
+    target = Path(out).expanduser()
+    if os.path.isdir(target):  # noqa: PTH112 (unlike Path.is_dir, this never raises)
+        return target / default.name, False
+    return target, True
+
+
+def _role_to_onnx(saved: Checkpoint, role: str, *, unity: bool, network: Any) -> bytes:
+    try:
+        return to_onnx(saved.roles[role], unity=unity, network=network)
+    except InputError as error:
+        if len(saved.roles) == 1:
+            raise
+        raise InputError(f"The role {role!r} cannot be exported. {error}") from None
+
+
 def _labels(roles: Iterable[str]) -> dict[str, str]:
-    """Make each role's name safe in a file's, and distinct even where case is ignored."""
+    """Return a label for each role that is safe in a file's name, and unique whatever its case."""
     labels: dict[str, str] = {}
     for role in roles:
-        label = re.sub(r"[^\w-]", "_", role)[:_LONGEST_LABEL]
+        label = re.sub(r"[^\w-]", "_", role)[:_MAX_LABEL_LENGTH]
         while label.casefold() in map(str.casefold, labels.values()):
             label += "_"
         labels[role] = label
@@ -88,4 +95,4 @@ def _check_replaceable(file: Path) -> None:
 
 def _is_empty_or_model(file: Path) -> bool:
     size = file.stat().st_size
-    return not size or (size < 2**31 and is_model(file.read_bytes()))  # Protobuf's limit.
+    return not size or (size < _MAX_PROTOBUF_BYTES and is_model(file.read_bytes()))

@@ -1,19 +1,28 @@
-"""A saved role as the bytes of an ONNX file."""
+"""Turns a saved role into the bytes of an ONNX file."""
 
+from collections.abc import Callable
 from typing import Any
 
+from podrace.config import targets
 from podrace.config.stored import stored_network
+from podrace.core.environ import gpu_memory_on_demand
+from podrace.export.graph import Graph
 from podrace.export.plain import plain_graph
-from podrace.nets.model import ModelSpec
+from podrace.nets.model import ActorParams, ModelSpec
 from podrace.runs.checkpoints import SavedRole
-from podrace.unity.export import unity_graph
+
+GraphBuilder = Callable[[ModelSpec, ActorParams], Graph]
+"""Lays out a model's inputs and outputs for one kind of runtime, as `plain_graph` does."""
 
 
 def to_onnx(saved: SavedRole, *, unity: bool, network: Any = None) -> bytes:
-    """Return a model that acts as the role's Policy does. A built-in network runs no JAX program.
+    """Return a model that acts as the role's Policy does. `network` is as in `podrace.load`.
 
-    `network` is as in `podrace.load`.
+    A built-in network is only traced: nothing is compiled, and nothing runs on a device.
     """
-    blueprint = ModelSpec("", saved.spec, stored_network(saved.network, network), 0)
-    acting = blueprint.acting.with_arrays(saved.state.weights)
-    return (unity_graph if unity else plain_graph)(blueprint, acting).to_bytes()
+    entry_point = targets.UNITY.onnx_graph if unity else None
+    build_graph: GraphBuilder = entry_point.load() if entry_point else plain_graph
+    model = ModelSpec("", saved.spec, stored_network(saved.network, network), seed=0)
+    params = model.acting.with_arrays(saved.state.weights)
+    with gpu_memory_on_demand():  # Tracing a large set of entities starts JAX's devices.
+        return build_graph(model, params).to_bytes()

@@ -1,44 +1,54 @@
-"""A model whose inputs and outputs are the env's own observations and actions."""
+"""The ordinary ONNX model, whose inputs and outputs are the env's own observations and actions."""
 
 import numpy as np
 
-from podrace.config.images import Image
 from podrace.core.spaces import Leaf, Space
-from podrace.export.graph import USUAL_OPSET, Graph, Rows
-from podrace.export.head import Actions, action_head, within_bounds
-from podrace.export.torso import hidden_units
+from podrace.export.actor import Actions, add_actor, scale_to_bounds
+from podrace.export.graph import DEFAULT_OPSET, Graph
+from podrace.export.tensor import Tensor
 from podrace.nets.model import ActorParams, ModelSpec
-from podrace.nets.observations import pixel_range
 
 
-def plain_graph(blueprint: ModelSpec, acting: ActorParams) -> Graph:
-    graph, spec, reader = Graph(USUAL_OPSET), blueprint.spec, blueprint.reader
-    obs = {}
-    for leaf, name in _names("obs", spec.observation).items():
-        given = graph.input(name, leaf.dtype, leaf.shape)
-        if leaf.size:
-            converts = leaf.kind == "box" and leaf.dtype != np.float32
-            obs[leaf.name] = given.cast(np.float32) if converts else given
-    obs |= {image.leaf.name: _pixels(image, obs[image.leaf.name]) for image in reader.images}
+def plain_graph(model: ModelSpec, params: ActorParams) -> Graph:
+    """Build the model that docs/export.md describes under "Running a model"."""
+    graph = Graph(DEFAULT_OPSET)
+    spec = model.spec
+    obs = _observation_inputs(graph, spec.observation)
     mask = state = None
     if spec.masked:
-        mask = graph.input("action_mask", bool, (sum(spec.choices),)).cast(np.float32)
-    if blueprint.network.memory:
-        state = graph.input("state", np.float32, (blueprint.network.state_size,))
+        mask = Tensor.input(graph, "action_mask", bool, (sum(spec.choices),)).cast(np.float32)
+    if model.network.memory:
+        state = Tensor.input(graph, "state", np.float32, (model.network.state_size,))
 
-    hidden, state = hidden_units(acting, reader, obs, state)
-    likeliest, sampled = action_head(acting.actor, hidden, mask)
-    for prefix, actions in (("action", likeliest), ("sampled_action", sampled)):
-        decoded = _decode(spec.action, actions)
-        for leaf, name in _names(prefix, spec.action).items():
-            graph.output(name, leaf.dtype, decoded[leaf].reshape(*leaf.shape).cast(leaf.dtype))
-    if state is not None:
-        graph.output("next_state", np.float32, state)
+    outputs = add_actor(params, model.reader, obs, mask, state)
+
+    actions = _decode_discrete(spec.action, outputs.discrete)
+    actions |= _decode_continuous(spec.action, outputs.continuous)
+    for leaf, name in _tensor_names("action", spec.action).items():
+        _add_action_output(name, leaf, actions[leaf].most_likely)
+    for leaf, name in _tensor_names("sampled_action", spec.action).items():
+        _add_action_output(name, leaf, actions[leaf].sampled)
+    if outputs.next_state is not None:
+        outputs.next_state.output("next_state", np.float32)
     return graph
 
 
-def _names(prefix: str, space: Space) -> dict[Leaf, str]:
-    """Name each leaf by its path. Keys with dots in them could give two leaves one name."""
+def _observation_inputs(graph: Graph, space: Space) -> dict[str, Tensor]:
+    obs = {}
+    for leaf, name in _tensor_names("obs", space).items():
+        values = Tensor.input(graph, name, leaf.dtype, leaf.shape)
+        if leaf.size:
+            needs_cast = leaf.kind in ("box", "multi_binary") and leaf.dtype != np.float32
+            obs[leaf.name] = values.cast(np.float32) if needs_cast else values
+    return obs
+
+
+def _add_action_output(name: str, leaf: Leaf, values: Tensor) -> None:
+    values.cast(leaf.dtype).reshape(*leaf.shape).output(name, leaf.dtype)
+
+
+def _tensor_names(prefix: str, space: Space) -> dict[Leaf, str]:
+    """Name each leaf by its path. Keys with dots may collide, so a repeated name gets a suffix."""
     names: dict[Leaf, str] = {}
     for leaf in space:
         name = ".".join(map(str, (prefix, *leaf.path))).encode(errors="backslashreplace").decode()
@@ -48,24 +58,21 @@ def _names(prefix: str, space: Space) -> dict[Leaf, str]:
     return names
 
 
-def _pixels(image: Image, stored: Rows) -> Rows:
-    height, width, channels = image.shape
-    planes = stored.transpose(*image.axes[2:], *image.axes[:2]).reshape(channels, height, width)
-    return planes * (1 / pixel_range(image.leaf))
+def _decode_discrete(space: Space, actions: Actions | None) -> dict[Leaf, Actions]:
+    if actions is None:
+        return {}
+
+    def shift(leaf: Leaf, indices: Tensor) -> Tensor:
+        return indices + leaf.low.ravel().astype(np.int64) if leaf.low.any() else indices
+
+    return actions.by_leaf([leaf for leaf in space if leaf.kind != "box"], shift)
 
 
-def _decode(space: Space, actions: Actions) -> dict[Leaf, Rows]:
-    decoded = {}
-    if actions.choices is not None:
-        leaves = [leaf for leaf in space if leaf.kind != "box"]
-        for leaf, part in zip(
-            leaves, actions.choices.split([it.size for it in leaves]), strict=True
-        ):
-            decoded[leaf] = part + leaf.low.ravel().astype(np.int64) if leaf.low.any() else part
-    if actions.values is not None:
-        leaves = [leaf for leaf in space if leaf.kind == "box"]
-        for leaf, part in zip(
-            leaves, actions.values.split([it.size for it in leaves]), strict=True
-        ):
-            decoded[leaf] = within_bounds(leaf, part, np.promote_types(leaf.dtype, np.float32))
-    return decoded
+def _decode_continuous(space: Space, actions: Actions | None) -> dict[Leaf, Actions]:
+    if actions is None:
+        return {}
+
+    def scale(leaf: Leaf, values: Tensor) -> Tensor:
+        return scale_to_bounds(leaf, values, np.promote_types(leaf.dtype, np.float32))
+
+    return actions.by_leaf([leaf for leaf in space if leaf.kind == "box"], scale)

@@ -1,1 +1,1 @@
-"""Networks, distributions and the Policy: the one path from an observation to an action."""
+"""The neural networks, their action distributions, and the inference that runs them."""

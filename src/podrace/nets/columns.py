@@ -1,8 +1,9 @@
-"""Gradients of dense layers on the CPU, with a column for each sample in place of a row.
+"""Faster gradients of dense layers on the CPU, with each sample in a column instead of a row.
 
 XLA gives a matrix product its fastest CPU kernel only if the left operand is summed along its last
-axis. With rows, a weight's gradient is not. With columns all three products are, provided that
-barriers keep XLA from folding the transposes back into them.
+axis. With samples in rows, the product for a weight's gradient does not have that form. With
+samples in columns, all three products do. The barriers keep XLA from folding the transposes back
+into the products.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,14 +13,14 @@ import jax
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
-_FEWEST_SAMPLES = 128
-"""Fewer do not repay transposing the weights."""
+_MIN_SAMPLES = 128
+"""With fewer samples, transposing the weights costs more than it saves."""
 
 
 def dense_layers(
     layers: Sequence[Any], activation: Callable[[Array], Array], x: Float[Array, "B F"]
 ) -> Float[Array, "B H"]:
-    """Apply each layer and then `activation`. Only under differentiation does it use columns."""
+    """Apply each `Dense` layer and then `activation`. Columns are used only for gradients."""
 
     def by_rows(layers: Sequence[Any], x: Array) -> Array:
         for layer in layers:
@@ -32,11 +33,14 @@ def dense_layers(
             x = activation(_product(layer.weight, x) + layer.bias[:, None])
         return x.T
 
-    if not layers or len(x) < _FEWEST_SAMPLES or jax.default_backend() != "cpu":
+    if not layers or len(x) < _MIN_SAMPLES or jax.default_backend() != "cpu":
         return by_rows(layers, x)
-    either = jax.custom_vjp(by_rows)
-    either.defvjp(lambda *args: jax.vjp(by_columns, *args), lambda pull, output: pull(output))
-    return either(layers, x)
+    apply = jax.custom_vjp(by_rows)
+    apply.defvjp(
+        fwd=lambda layers, x: jax.vjp(by_columns, layers, x),
+        bwd=lambda backward, cotangent: backward(cotangent),
+    )
+    return apply(layers, x)
 
 
 @jax.custom_vjp
@@ -44,9 +48,15 @@ def _product(weight: Float[Array, "F H"], x: Float[Array, "F B"]) -> Float[Array
     return optimization_barrier(weight.T) @ x
 
 
-def _pull_back(operands: tuple[Array, Array], output: Float[Array, "H B"]) -> tuple[Array, Array]:
+def _product_forward(weight: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
+    return _product(weight, x), (weight, x)
+
+
+def _product_backward(
+    operands: tuple[Array, Array], cotangent: Float[Array, "H B"]
+) -> tuple[Array, Array]:
     weight, x = operands
-    return x @ output.T, weight @ output
+    return x @ cotangent.T, weight @ cotangent
 
 
-_product.defvjp(lambda *operands: (_product(*operands), operands), _pull_back)
+_product.defvjp(_product_forward, _product_backward)

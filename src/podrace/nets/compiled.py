@@ -1,4 +1,4 @@
-"""Compiles ahead of the call, so that compiling is timed apart from running and can overlap it."""
+"""Ahead-of-time compilation, which can run in the background and is timed apart from the call."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _QUICK: dict[str, Any] = {
         f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "ELTWISE", "REDUCE")
     ),
 }
-"""Leaves the large operations to XLA's ready-made CPU kernels, and optimises none of the rest."""
+"""Options that leave large operations to XLA's ready-made CPU kernels, and optimise no others."""
 _OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 _refused: set[str] = set()
 """The options that this XLA does not have."""
@@ -31,12 +31,13 @@ _refused: set[str] = set()
 class Compiled:
     """A function with one executable for each `key`, which must determine its arguments' shapes.
 
-    A `quick` one is for the CPU. It compiles several times sooner, and runs slower.
+    `quick` is for the CPU. The function then compiles several times faster, but runs slower.
     """
 
     def __init__(self, function: Callable[..., Any], *, quick: bool = False) -> None:
         configure_jax()
-        self._jitted, self._quick = jax.jit(function), quick
+        self._jitted = jax.jit(function)
+        self._quick = quick
         self._ready: dict[Hashable, Callable[..., Any]] = {}
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
 
@@ -44,6 +45,7 @@ class Compiled:
         return (self._ready.get(key) or self.executable(key, *args))(*args)
 
     def executable(self, key: Hashable, *args: Any) -> Callable[..., Any]:
+        """Return the executable for `key`. If it is not ready, compile it or wait for it."""
         if key not in self._ready:
             started = perf_counter()
             with span("compile"):
@@ -65,19 +67,19 @@ class Compiled:
 
     def _compile(self, future: Future[Callable[..., Any]], args: tuple[Any, ...]) -> None:
         try:
-            future.set_result(self._executable(self._jitted.lower(*args)))
+            future.set_result(self._compile_lowered(self._jitted.lower(*args)))
         except BaseException as error:
             future.set_exception(error)
 
-    def _executable(self, lowered: Any) -> Any:
+    def _compile_lowered(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         for options in (_QUICK, _OPTIMISED) if self._quick else (_OPTIMISED,):
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 return _compile_with(lowered, options)
         return lowered.compile()
 
 
-def _compile_with(lowered: Any, wanted: dict[str, Any]) -> Any:
-    """XLA's options come and go. One that it refuses by name must not cost the others."""
+def _compile_with(lowered: jax.stages.Lowered, wanted: dict[str, Any]) -> jax.stages.Compiled:
+    """Compile with those of the `wanted` options that XLA accepts. They vary between releases."""
     while True:
         options = {name: value for name, value in wanted.items() if name not in _refused}
         try:
@@ -88,22 +90,26 @@ def _compile_with(lowered: Any, wanted: dict[str, Any]) -> Any:
             _refused.update(named)
 
 
-def _charge_compiling(event: str, duration_secs: float, **details: Any) -> None:
-    """A user's own `jax.jit` compiles in the middle of another span."""
+def _record_compile_time(event: str, duration_secs: float, **details: Any) -> None:
+    """Count as compiling the time that a user's own `jax.jit` takes inside another span."""
     if event.endswith(("/backend_compile_duration", "/jaxpr_to_mlir_module_duration")):
-        own = current_timer()
-        own.charge()
-        own.move(duration_secs, own.stack[-1], "compile")
+        timer = current_timer()
+        timer.charge()
+        timer.move(duration_secs, timer.stack[-1], "compile")
 
 
 @functools.cache
 def configure_jax() -> None:
-    """Make the settings that podrace wants, before JAX starts its devices."""
+    """Apply podrace's JAX settings. Call this before JAX starts its devices."""
     # Every result is awaited at once, and the hand-over to a thread doubles a small call's cost.
     with contextlib.suppress(AttributeError):  # JAX does not promise to keep this setting.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-    jax.monitoring.register_event_duration_secs_listener(_charge_compiling)
-    # Keep executables between runs, unless the user has set up JAX's cache their own way.
+    jax.monitoring.register_event_duration_secs_listener(_record_compile_time)
+    _enable_compile_cache()
+
+
+def _enable_compile_cache() -> None:
+    """Keep executables between runs, unless the user has set up JAX's cache in their own way."""
     if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:
         return
     try:

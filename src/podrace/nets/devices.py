@@ -1,4 +1,4 @@
-"""Finds the devices that a layout names, and says why a card that is there goes unused."""
+"""Starts JAX, finds the devices that a layout names, and explains why a GPU is not in use."""
 
 import importlib.util
 import os
@@ -15,12 +15,15 @@ from podrace.core.errors import InputError, install_hint
 from podrace.diagnosis.facts import DeviceUse
 from podrace.nets.compiled import configure_jax
 
-_failures: list[RuntimeError] = []
+_start_errors: list[RuntimeError] = []
+"""Why JAX could not start an accelerator, if it could not."""
 
-_VIRTUAL = "Use --devices cpu, or for virtual ones set JAX_NUM_CPU_DEVICES before JAX starts."
+_CPU_ADVICE = "Use --devices cpu, or for virtual ones set JAX_NUM_CPU_DEVICES before JAX starts."
 
 
 class Devices(NamedTuple):
+    """The JAX devices that run inference, and those that run the updates."""
+
     actors: tuple[Any, ...]
     learners: tuple[Any, ...]
 
@@ -31,11 +34,12 @@ class Devices(NamedTuple):
 
     @property
     def separate(self) -> bool:
-        """Whether they split accelerators, or virtual devices, between the two jobs."""
+        """Whether inference and learning use different devices of the same kind."""
         same_kind = self.actors[0].platform == self.learners[0].platform
         return same_kind and not set(self.actors) & set(self.learners)
 
     def use(self) -> DeviceUse:
+        """Return the summary that `explain` needs."""
         available = start_jax()
         return DeviceUse(
             actors_on_cpu=self.actors[0].platform == "cpu",
@@ -63,13 +67,17 @@ def start_jax() -> list[Any]:
         except RuntimeError as error:
             if os.environ.get("JAX_PLATFORMS"):
                 raise InputError(f"JAX cannot start what JAX_PLATFORMS asks for: {error}") from None
-            _failures.append(error)  # A busy card, say. `unused_card` will tell.
+            _start_errors.append(error)  # A busy GPU, say. `unused_card` reports it.
             jax.config.update("jax_platforms", "cpu")
             return jax.local_devices()
 
 
 def find_devices(text: str, *, heavy_inference: bool) -> Devices:
-    """`auto` learns on the first device. It acts there too only if that repays the transfers."""
+    """Return the devices that `layout.devices` names.
+
+    `auto` learns on the first device. It runs inference there too only if that is heavy enough to
+    be worth the transfers.
+    """
     available = start_jax()
     try:
         cpu = jax.local_devices(backend="cpu")[0]
@@ -81,14 +89,15 @@ def find_devices(text: str, *, heavy_inference: bool) -> Devices:
     def pick(indices: tuple[int, ...] | None) -> tuple[Any, ...]:
         if indices is not None and max(indices) >= len(available):
             listed = ", ".join(f"{i} is {_name(device)}" for i, device in enumerate(available))
-            advice = unused_card() or _VIRTUAL * (available[0] == cpu)
+            advice = unused_card() or (_CPU_ADVICE if available[0] == cpu else "")
             raise InputError(
                 f"layout.devices {text} needs device {max(indices)}, which does not exist. The "
                 f"devices are: {listed}. {advice}".strip()
             )
         return (cpu,) if indices is None else tuple(available[index] for index in indices)
 
-    return Devices(*map(pick, DeviceLayout.parse(text)))
+    actors, learners = DeviceLayout.parse(text)
+    return Devices(actors=pick(actors), learners=pick(learners))
 
 
 def unused_card() -> str | None:
@@ -109,6 +118,7 @@ def unused_card() -> str | None:
 
 
 def _first_card() -> str | None:
+    """Return the name of the first NVIDIA card, if there is one."""
     program = shutil.which("nvidia-smi")
     if program is None:
         return None
@@ -121,9 +131,10 @@ def _first_card() -> str | None:
 
 
 def _cuda_error() -> str:
+    """Return JAX's reason for not starting CUDA, in brackets, or else an empty string."""
     try:
         jax.devices("cuda")
     except RuntimeError as error:
-        first_line = str(_failures[0] if _failures else error).partition("\n")[0]
+        first_line = str(_start_errors[0] if _start_errors else error).partition("\n")[0]
         return f" ({first_line})"
     return ""

@@ -1,8 +1,9 @@
-"""The distribution over a role's actions: masked categoricals beside independent Gaussians."""
+"""The distribution over a role's actions: masked categoricals and independent Gaussians."""
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +14,15 @@ from podrace.core import spaces
 
 _SHORT_AXIS = 8
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-_INSIDE = 1 - 1e-6
-LOG_STD_RANGE = -20.0, 2.0
-"""Of a deviation that depends on the observation."""
+_TANH_LIMIT = 1 - 1e-6
+"""A squashed value is clipped to this, so that its arctanh is finite."""
 
 
 class ActionDistribution(NamedTuple):
-    """A batch of B rows, with D discrete dimensions padded to N choices, and C continuous ones.
+    """A batch of B distributions over D discrete and C continuous action dimensions.
 
-    Every method works per action dimension, the discrete ones first.
+    Each discrete dimension is padded to N choices. Methods return a column for each dimension, with
+    the discrete ones first.
     """
 
     log_p: Float[Array, "B D N"]
@@ -38,19 +39,20 @@ class ActionDistribution(NamedTuple):
         log_std: Float[Array, "*B C"],
         mask: Bool[Array, "B _"] | None,
     ) -> "ActionDistribution":
-        """`output` holds each dimension's logits in turn, then the means."""
-        logits = _pad(choices, output[:, : sum(choices)])
+        """Build it from a layer's `output`: each discrete dimension's logits, then the means."""
+        logits = _pad_choices(choices, output[:, : sum(choices)])
         legal = jnp.asarray(np.arange(logits.shape[-1]) < np.array(choices)[:, None])[None]
         if mask is not None:
-            legal &= _pad(choices, mask)
+            legal &= _pad_choices(choices, mask)
         logits = jnp.where(legal, logits, -jnp.inf)
-        logits -= jax.lax.stop_gradient(_over_last_axis(jnp.maximum, logits))[..., None]
-        log_p = logits - jnp.log(total(jnp.exp(logits)))[..., None]
+        logits -= jax.lax.stop_gradient(_max_last_axis(logits))[..., None]
+        log_p = logits - jnp.log(sum_last_axis(jnp.exp(logits)))[..., None]
         mean = output[:, sum(choices) :]
-        return cls(jnp.where(legal, log_p, 0.0), legal, mean, jnp.atleast_2d(log_std))
+        log_p = jnp.where(legal, log_p, 0.0)
+        return cls(log_p=log_p, legal=legal, mean=mean, log_std=jnp.atleast_2d(log_std))
 
     def sample(self, noise: Float[Array, "B _"]) -> Float[Array, "B D+C"]:
-        """Apply `draw_noise`'s noise. With zeros instead, this is the most likely action."""
+        """Turn noise from `draw_noise` into actions. Zero noise gives the most likely ones."""
         rows, dims, widest = self.log_p.shape
         gumbel = noise[:, : dims * widest].reshape(rows, dims, widest)
         choice = jnp.argmax(jnp.where(self.legal, self.log_p + gumbel, -jnp.inf), axis=-1)
@@ -62,28 +64,35 @@ class ActionDistribution(NamedTuple):
         chosen = action[:, :dims, None] == np.arange(widest, dtype=np.float32)[None, None]
         z = (action[:, dims:] - self.mean) * jnp.exp(-self.log_std)
         gaussian = -0.5 * z**2 - self.log_std - _LOG_SQRT_2PI
-        return jnp.concatenate([total(jnp.where(chosen, self.log_p, 0.0)), gaussian], axis=1)
+        return jnp.concatenate(
+            [sum_last_axis(jnp.where(chosen, self.log_p, 0.0)), gaussian], axis=1
+        )
 
     def entropy(self) -> Float[Array, "B D+C"]:
         gaussian = jnp.broadcast_to(self.log_std + 0.5 + _LOG_SQRT_2PI, self.mean.shape)
         return jnp.concatenate([self.discrete_entropy(), gaussian], axis=1)
 
     def discrete_entropy(self) -> Float[Array, "B D"]:
-        return -total(jnp.exp(self.log_p) * self.log_p)
+        return -sum_last_axis(jnp.exp(self.log_p) * self.log_p)
 
     def reparameterised(self, noise: Float[Array, "B C"]) -> tuple[Array, Array]:
         """Return a sample of the continuous values and its `log_prob`, both with gradients."""
         value = self.mean + jnp.exp(self.log_std) * noise
         return value, -0.5 * noise**2 - self.log_std - _LOG_SQRT_2PI
 
+    def continuous_mode(self) -> Float[Array, "B C"]:
+        """Return the continuous values of the deterministic action."""
+        return self.mean
+
     def per_row(self) -> tuple[Array, Array, Array]:
-        """Return all that `kl_to` needs, with a row for each of the batch's."""
+        """Return the arguments of `kl_to`, each with a full batch axis."""
         return self.log_p, self.mean, jnp.broadcast_to(self.log_std, self.mean.shape)
 
     def kl_to(self, log_p: Array, mean: Array, log_std: Array) -> Float[Array, "B D+C"]:
-        """Return KL(this, other), given the other's `per_row` under the same mask."""
-        categorical = total(jnp.exp(self.log_p) * (self.log_p - log_p))
-        log_ratio, z = self.log_std - log_std, (self.mean - mean) * jnp.exp(-log_std)
+        """Return KL(this, other), given the other's parameters under the same mask."""
+        categorical = sum_last_axis(jnp.exp(self.log_p) * (self.log_p - log_p))
+        log_ratio = self.log_std - log_std
+        z = (self.mean - mean) * jnp.exp(-log_std)
         gaussian = 0.5 * (jnp.expm1(2 * log_ratio) + z**2) - log_ratio
         return jnp.concatenate([categorical, gaussian], axis=1)
 
@@ -91,8 +100,8 @@ class ActionDistribution(NamedTuple):
         return jnp.where(self.legal, jnp.exp(self.log_p), 0.0)
 
 
-class Squashed(ActionDistribution):
-    """Each continuous value is the tanh of its Gaussian, so it lies between the bounds."""
+class SquashedDistribution(ActionDistribution):
+    """A distribution whose continuous values are the tanh of a Gaussian, and so are bounded."""
 
     def sample(self, noise: Float[Array, "B _"]) -> Float[Array, "B D+C"]:
         choice, raw = jnp.split(super().sample(noise), [self.log_p.shape[1]], axis=1)
@@ -100,41 +109,48 @@ class Squashed(ActionDistribution):
 
     def log_prob(self, action: Float[Array, "B D+C"]) -> Float[Array, "B D+C"]:
         choice, value = jnp.split(action, [self.log_p.shape[1]], axis=1)
-        raw = jnp.arctanh(jnp.clip(value, -_INSIDE, _INSIDE))
+        raw = jnp.arctanh(jnp.clip(value, -_TANH_LIMIT, _TANH_LIMIT))
         unsquashed = super().log_prob(jnp.concatenate([choice, raw], axis=1))
-        return unsquashed - jnp.concatenate([jnp.zeros_like(choice), _log_slope(raw)], axis=1)
+        return unsquashed - jnp.concatenate([jnp.zeros_like(choice), _log_tanh_slope(raw)], axis=1)
 
     def entropy(self) -> Float[Array, "B D+C"]:
-        """It has no closed form, so this is by Gauss-Hermite quadrature."""
+        """Return the entropy by Gauss-Hermite quadrature, because it has no closed form."""
         nodes, weights = np.array(np.polynomial.hermite_e.hermegauss(16), np.float32)
         raw = self.mean[..., None] + jnp.exp(self.log_std)[..., None] * nodes[None, None]
-        lost = _log_slope(raw) @ (weights / weights.sum())
-        return super().entropy().at[:, self.log_p.shape[1] :].add(lost)
+        correction = _log_tanh_slope(raw) @ (weights / weights.sum())
+        return super().entropy().at[:, self.log_p.shape[1] :].add(correction)
 
     def reparameterised(self, noise: Float[Array, "B C"]) -> tuple[Array, Array]:
         raw, log_prob = super().reparameterised(noise)
-        return jnp.tanh(raw), log_prob - _log_slope(raw)
+        return jnp.tanh(raw), log_prob - _log_tanh_slope(raw)
+
+    def continuous_mode(self) -> Float[Array, "B C"]:
+        return jnp.tanh(self.mean)
 
 
-def _log_slope(raw: Array) -> Array:
-    """The log of tanh's derivative, in a form that is finite where tanh rounds to 1."""
+def _log_tanh_slope(raw: Array) -> Array:
+    """Return the log of tanh's derivative, in a form that is finite where tanh rounds to 1."""
     return 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))
 
 
-def total(values: Array) -> Array:
-    """Sum over the last axis."""
-    return _over_last_axis(jnp.add, values)
+def sum_last_axis(values: Array) -> Array:
+    return _fold(jnp.add, values) if values.shape[-1] <= _SHORT_AXIS else values.sum(-1)
 
 
-def _over_last_axis(combine: Any, values: Array) -> Array:
-    """XLA's CPU reductions are slow over a short axis, where plain arithmetic fuses instead."""
-    if values.shape[-1] > _SHORT_AXIS:
-        return values.sum(-1) if combine is jnp.add else values.max(-1)
+total = sum_last_axis  # SHIM
+
+
+def _max_last_axis(values: Array) -> Array:
+    return _fold(jnp.maximum, values) if values.shape[-1] <= _SHORT_AXIS else values.max(-1)
+
+
+def _fold(combine: Callable[[Array, Array], Array], values: Array) -> Array:
+    """Reduce a short last axis with plain arithmetic. On the CPU, XLA's reduction is slower."""
     return functools.reduce(combine, (values[..., i] for i in range(values.shape[-1])))
 
 
-def _pad(choices: tuple[int, ...], flat: Array) -> Array:
-    """Give each dimension a row of its own. What fills a short row is never legal."""
+def _pad_choices(choices: tuple[int, ...], flat: Array) -> Array:
+    """Give each discrete dimension a row of N entries. The caller must mask the padding."""
     widest = max(choices, default=1)
     if all(n == widest for n in choices):
         return flat.reshape(len(flat), len(choices), widest)
@@ -143,7 +159,10 @@ def _pad(choices: tuple[int, ...], flat: Array) -> Array:
 
 
 def draw_noise(spec: spaces.RoleSpec, rows: int, rng: np.random.Generator | None) -> spaces.Array:
-    """Draw on the host, so that a seed gives the same noise on every device. No `rng`, no noise."""
+    """Return the noise for `ActionDistribution.sample`, or zeros if there is no `rng`.
+
+    It is drawn on the host, so that a seed gives the same noise on every device.
+    """
     gumbels = len(spec.choices) * max(spec.choices, default=1)
     if rng is None:
         return np.zeros((rows, gumbels + spec.continuous), np.float32)

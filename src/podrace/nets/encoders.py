@@ -1,16 +1,17 @@
-"""Image encoders: from pixels between 0 and 1 to a row of features."""
+"""Image encoders, which map pixels between 0 and 1 to a row of features."""
 
+import math
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from podrace.config.images import Image
+from podrace.config.images import ImageSpec
 from podrace.nets.convolution import Conv, Images
 from podrace.nets.layers import HIDDEN_GAIN, Dense, Initializer
+from podrace.nets.operators import standard_operator
 
 _NATURE = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # Mnih et al. 2015
 _STACKS = {
@@ -22,25 +23,26 @@ _STACKS = {
     "fully_connected": (),
 }
 """Each convolution's filters, size and stride."""
-_OWN_WIDTHS = {"nature": 512, "small": 128, "residual": 256}
-"""The others are ML-Agents', and are as wide as the first hidden layer."""
+_FIXED_WIDTHS = {"nature": 512, "small": 128, "residual": 256}
+"""The other encoders come from ML-Agents, and are as wide as the first hidden layer."""
 
 
 class ConvStack(eqx.Module):
+    """Convolutions and then a dense layer, each followed by a ReLU. ML-Agents' ReLUs are leaky."""
+
     convolutions: tuple[Conv, ...]
     dense: Dense
-    leak: float = eqx.field(static=True)
+    leaky: bool = eqx.field(static=True)
 
-    def __init__(self, image: Image, outputs: int, start: Initializer) -> None:
-        height, width, channels = image.shape
+    def __init__(self, image: ImageSpec, outputs: int, initializer: Initializer) -> None:
+        shape = image.shape
         convolutions = []
         for filters, size, stride in _STACKS[image.encoder]:
-            convolutions.append(Conv(channels, filters, size, start, stride=stride))
-            height, width = (height - size) // stride + 1, (width - size) // stride + 1
-            channels = filters
+            convolutions.append(Conv(shape, filters, size, initializer, stride=stride))
+            shape = convolutions[-1].output_shape
         self.convolutions = tuple(convolutions)
-        self.dense = start.dense(height * width * channels, outputs, HIDDEN_GAIN, HIDDEN_GAIN)
-        self.leak = 0.0 if image.encoder in _OWN_WIDTHS else 0.01
+        self.dense = initializer.dense(math.prod(shape), outputs, HIDDEN_GAIN, mlagents=HIDDEN_GAIN)
+        self.leaky = image.encoder not in _FIXED_WIDTHS
 
     def __call__(self, x: Images) -> Float[Array, "B F"]:
         for convolution in self.convolutions:
@@ -48,10 +50,10 @@ class ConvStack(eqx.Module):
         return self._activation(self.dense(x.reshape(len(x), -1)))
 
     def _activation(self, x: Array) -> Array:
-        return jax.nn.leaky_relu(x, self.leak) if self.leak else jax.nn.relu(x)
+        return leaky_relu(x, slope=0.01) if self.leaky else jax.nn.relu(x)
 
 
-class Residual(eqx.Module):
+class ResidualEncoder(eqx.Module):
     """IMPALA's deep encoder (Espeholt et al. 2018, arXiv:1802.01561).
 
     Each of three stages is a convolution, a pooling and two residual blocks. `residual` pools 2 by
@@ -62,38 +64,60 @@ class Residual(eqx.Module):
     dense: Dense
     resnet: bool = eqx.field(static=True)
 
-    def __init__(self, image: Image, outputs: int, start: Initializer) -> None:
-        height, width, channels = image.shape
-        stages, self.resnet = [], image.encoder == "resnet"
+    def __init__(self, image: ImageSpec, outputs: int, initializer: Initializer) -> None:
+        self.resnet = image.encoder == "resnet"
+        shape = image.shape
+        stages = []
         for filters in (16, 32, 32):
+            entry = Conv(shape, filters, 3, initializer, padding=1, gain=1.0)
+            height, width, _ = shape
+            shape = self._pooled_side(height), self._pooled_side(width), filters
             # A block's second convolution starts small, so that depth does not inflate the output.
-            shapes = [(channels, 1.0), *[(filters, HIDDEN_GAIN), (filters, 0.3)] * 2]
-            stages.append(tuple(Conv(n, filters, 3, start, padding=1, gain=g) for n, g in shapes))
-            height, width = ((side + (-1 if self.resnet else 1)) // 2 for side in (height, width))
-            channels = filters
+            blocks = [
+                Conv(shape, filters, 3, initializer, padding=1, gain=gain)
+                for gain in (HIDDEN_GAIN, 0.3, HIDDEN_GAIN, 0.3)
+            ]
+            stages.append((entry, *blocks))
         self.stages = tuple(stages)
-        self.dense = start.dense(height * width * channels, outputs, HIDDEN_GAIN, HIDDEN_GAIN)
+        self.dense = initializer.dense(math.prod(shape), outputs, HIDDEN_GAIN, mlagents=HIDDEN_GAIN)
 
     def __call__(self, x: Images) -> Float[Array, "B F"]:
         activation: Callable[[Array], Array] = jax.nn.silu if self.resnet else jax.nn.relu
+        pool = max_pool_3x3 if self.resnet else max_pool_2x2
         for entry, *blocks in self.stages:
-            x = (_overlapping_pool if self.resnet else _pool)(entry(x))
+            x = pool(entry(x))
             for first, second in zip(blocks[::2], blocks[1::2], strict=True):
                 x += second(activation(first(activation(x))))
         return jax.nn.relu(self.dense(activation(x).reshape(len(x), -1)))
 
+    def _pooled_side(self, side: int) -> int:
+        return (side - 1) // 2 if self.resnet else (side + 1) // 2
 
-def _pool(x: Images) -> Images:
+
+ImageEncoder = ConvStack | ResidualEncoder
+
+
+def make_image_encoder(image: ImageSpec, hidden: int, initializer: Initializer) -> ImageEncoder:
+    """`hidden` is the width of the output, unless the encoder has a fixed one."""
+    encoder_class = ConvStack if image.encoder in _STACKS else ResidualEncoder
+    return encoder_class(image, _FIXED_WIDTHS.get(image.encoder, hidden), initializer)
+
+
+@standard_operator
+def leaky_relu(x: Array, *, slope: float) -> Array:
+    return jax.nn.leaky_relu(x, slope)
+
+
+@standard_operator
+def max_pool_2x2(x: Images) -> Images:
+    """Pool at a stride of 2. An odd side is padded at its end."""
     rows, height, width, channels = x.shape
     x = jnp.pad(x, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], constant_values=-jnp.inf)
-    return x.reshape(rows, -(-height // 2), 2, -(-width // 2), 2, channels).max(axis=(2, 4))
+    return x.reshape(rows, (height + 1) // 2, 2, (width + 1) // 2, 2, channels).max(axis=(2, 4))
 
 
-def _overlapping_pool(x: Images) -> Images:
+@standard_operator
+def max_pool_3x3(x: Images) -> Images:
+    """Pool at a stride of 2, without padding."""
     x = jnp.maximum(jnp.maximum(x[:, :-2:2], x[:, 1:-1:2]), x[:, 2::2])
     return jnp.maximum(jnp.maximum(x[:, :, :-2:2], x[:, :, 1:-1:2]), x[:, :, 2::2])
-
-
-def image_encoder(image: Image, hidden: int, start: Initializer) -> Any:
-    kind = ConvStack if image.encoder in _STACKS else Residual
-    return kind(image, _OWN_WIDTHS.get(image.encoder, hidden), start)

@@ -1,6 +1,7 @@
-"""The one path from a batch of observations to actions, for training and for use alike."""
+"""Maps a batch of observations to actions. Training, evaluation and `Policy` all use this."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,38 +16,59 @@ from podrace.nets.distributions import ActionDistribution, draw_noise
 from podrace.nets.model import ModelSpec
 from podrace.nets.observations import Features
 
-_FEWEST_PADDED_ROWS = 4
+_MIN_PADDED_ROWS = 4
 """A smaller batch would run no faster, and would cost one more compile."""
 
 
 class Decision(NamedTuple):
+    """A batch of sampled actions. The arrays are NumPy's, or JAX's inside a compiled program."""
+
     action: Any
     """As sampled. `Inference.decode` makes the env's action from it."""
     log_prob: Any
     state: Any
-    """The memory's next state. It has no columns if there is no memory."""
+    """The next recurrent state. It has no columns if there is no memory."""
+
+
+class ForwardPass(NamedTuple):
+    """What the actor computes for a batch, before any action is sampled."""
+
+    features: Features
+    hidden: jax.Array
+    distribution: ActionDistribution
+    next_state: jax.Array | None
 
 
 class Inference:
     """An actor's weights on a device, with compiled code for each size of batch."""
 
-    def __init__(self, blueprint: ModelSpec, weights: Arrays | None = None) -> None:
-        self.spec, self.state_size = blueprint.spec, blueprint.network.state_size
+    def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
+        self.spec = model.spec
+        self.state_size = model.network.state_size
         self.decode = ActionDecoder(self.spec)
-        self._blueprint = blueprint
-        self._decide = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args), axis=1))
-        self._choose = Compiled(lambda *args: jnp.concatenate(self.trace_decision(*args)[::2], 1))
-        self._structure = jax.tree.structure((blueprint.acting.actor, blueprint.acting.scaling()))
-        self._set_weights(blueprint.acting.to_arrays() if weights is None else weights, None)
+        self._model = model
+        self._structure = jax.tree.structure((model.acting.actor, model.acting.scaling()))
+
+        # Each of these joins its results, because one output costs less to fetch than several.
+        def decide(leaves: list[jax.Array], obs: Arrays, noise: jax.Array) -> jax.Array:
+            action, log_prob, state = self.trace_decision(leaves, obs, noise)
+            return jnp.concatenate([action, log_prob, state], axis=1)
+
+        def choose(leaves: list[jax.Array], obs: Arrays, noise: jax.Array) -> jax.Array:
+            action, _, state = self.trace_decision(leaves, obs, noise)
+            return jnp.concatenate([action, state], axis=1)
+
+        self._decide = Compiled(decide)
+        self._choose = Compiled(choose)
+        self._set_weights(model.acting.to_arrays() if weights is None else weights, device=None)
 
     def decide(self, obs: Arrays, rng: np.random.Generator | None, usual_rows: int = 0) -> Decision:
-        """Sample for a batch in storage form, or with no `rng` take the most likely actions.
+        """Sample actions for a batch in storage form. With no `rng`, take the most likely ones.
 
-        A batch of other than `usual_rows` is padded to a power of two, to bound recompiling.
+        Unless the batch has `usual_rows`, it is padded to a power of two, to limit recompiling.
         """
         rows, size, obs = self.pad(obs, usual_rows)
         noise = draw_noise(self.spec, size, rng)
-        # One output costs less to fetch than three.
         output = np.asarray(self._decide((size, self._device), self.leaves, obs, noise))
         dims = self.spec.action_dims
         return Decision(
@@ -56,44 +78,49 @@ class Inference:
     def choose(
         self, obs: Arrays, rng: np.random.Generator | None, usual_rows: int = 0
     ) -> tuple[Array, Array]:
-        """`decide` for agents that do not learn: the action and the next state, and no more."""
+        """Like `decide`, for agents that do not learn. Return only the action and next state."""
         rows, size, obs = self.pad(obs, usual_rows)
         noise = draw_noise(self.spec, size, rng)
         output = np.asarray(self._choose((size, self._device), self.leaves, obs, noise))
         return output[:rows, : self.spec.action_dims], output[:rows, self.spec.action_dims :]
 
-    def trace_decision(self, leaves: Any, obs: Any, noise: jax.Array) -> Decision:
-        """`decide` as a pure function of `self.leaves`, for use inside a larger program."""
-        distribution, state, _, _ = self.trace(leaves, obs)
-        action = distribution.sample(noise)
+    def trace_decision(
+        self, leaves: list[jax.Array], obs: Mapping[str, Any], noise: jax.Array
+    ) -> Decision:
+        """Do what `decide` does as a pure function of `self.leaves`, inside a compiled program."""
+        result = self.forward(leaves, obs)
+        action = result.distribution.sample(noise)
         return Decision(
-            action, distribution.log_prob(action), action[:, :0] if state is None else state
+            action=action,
+            log_prob=result.distribution.log_prob(action),
+            state=action[:, :0] if result.next_state is None else result.next_state,
         )
 
+    def forward(self, leaves: list[jax.Array], obs: Mapping[str, Any]) -> ForwardPass:
+        """Run the actor, as a pure function of `self.leaves`."""
+        actor, scaling = jax.tree.unflatten(self._structure, leaves)
+        features = self._model.reader.encode(obs, scaling)
+        hidden, next_state = actor.step(features, obs.get(MEMORY))
+        return ForwardPass(features, hidden, actor.distribution(hidden, obs.get(MASK)), next_state)
+
     def with_weights(self, weights: Arrays | None, device: Any) -> "Inference":
-        """Return one on `device` that shares this one's compiled code."""
+        """Return a copy on `device` that shares the compiled code. None keeps the same weights."""
         other = copy.copy(self)
         other._set_weights(self.weights if weights is None else weights, device)
         return other
 
-    def _set_weights(self, weights: Arrays, device: Any) -> None:
-        acting = self._blueprint.acting.with_arrays(weights)
-        # A flat list of device arrays is the cheapest argument that a compiled call can take.
-        self.leaves = jax.device_put(jax.tree.leaves((acting.actor, acting.scaling())), device)
-        self.weights, self._device = weights, device
-
-    def trace(self, leaves: Any, obs: Any) -> tuple[ActionDistribution, Any, Features, jax.Array]:
-        """Return the distribution, the next state, the features and the hidden units."""
-        actor, scaling = jax.tree.unflatten(self._structure, leaves)
-        features = self._blueprint.reader.encode(obs, scaling)
-        hidden, state = actor.step(features, obs.get(MEMORY))
-        return actor.distribution(hidden, obs.get(MASK)), state, features, hidden
-
     def pad(self, obs: Arrays, usual_rows: int = 0) -> tuple[int, int, Arrays]:
-        """Return the rows before padding, those after, and the padded batch."""
+        """Return the number of rows before padding, the number after, and the padded batch."""
         rows = len(next(iter(obs.values())))
-        fewest = min(usual_rows, _FEWEST_PADDED_ROWS)
-        size = rows if rows == usual_rows else max(fewest, 1 << (rows - 1).bit_length())
+        min_size = min(usual_rows, _MIN_PADDED_ROWS)
+        size = rows if rows == usual_rows else max(min_size, 1 << (rows - 1).bit_length())
         if size > rows:
-            obs = concatenate_arrays([obs, self._blueprint.empty(size - rows)])
+            obs = concatenate_arrays([obs, self._model.empty(size - rows)])
         return rows, size, obs
+
+    def _set_weights(self, weights: Arrays, device: Any) -> None:
+        params = self._model.acting.with_arrays(weights)
+        # A flat list of device arrays is the cheapest argument that a compiled call can take.
+        self.leaves = jax.device_put(jax.tree.leaves((params.actor, params.scaling())), device)
+        self.weights = weights
+        self._device = device

@@ -1,9 +1,13 @@
-"""Dense layers, and a tree's weights as named arrays. Layers take batches and start in NumPy."""
+"""Dense layers, how their weights start, and `make_mlp`, which builds every network's body.
+
+Every layer takes a batch. Initial weights are NumPy arrays.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -11,46 +15,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from podrace.core.errors import InputError
-from podrace.core.spaces import Arrays
+from podrace.config.torso import TorsoConfig
 from podrace.nets.columns import dense_layers
-
-_Tree = TypeVar("_Tree")
+from podrace.nets.named_arrays import from_arrays, to_arrays  # noqa: F401
+from podrace.nets.operators import standard_operator
 
 HIDDEN_GAIN = math.sqrt(2)
+
+
+@standard_operator
+def elu(x: Array) -> Array:
+    return jax.nn.elu(x)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
-    "elu": jax.nn.elu,
+    "elu": elu,
 }
-
-
-def orthogonal(inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Any:
-    """Initialise on the host (Saxe et al. 2013): JAX would compile a program for each shape."""
-    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
-    q *= gain * np.sign(np.diag(r))
-    return np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32)
-
-
-def no_bias(size: int) -> Any:
-    return np.zeros(size, np.float32)
-
-
-class Initializer(NamedTuple):
-    """How initial weights are drawn. A layer asks for one gain for each of the two styles."""
-
-    rng: np.random.Generator
-    style: str = "podrace"
-
-    def weights(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Any:
-        if self.style == "podrace":
-            return orthogonal(inputs, outputs, gain, self.rng)
-        deviation = mlagents / math.sqrt(max(inputs, 1))
-        return self.rng.normal(0, deviation, (inputs, outputs)).astype(np.float32)
-
-    def dense(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> "Dense":
-        return Dense(self.weights(inputs, outputs, gain, mlagents), no_bias(outputs))
 
 
 def layer_norm(x: Float[Array, "B H"]) -> Float[Array, "B H"]:
@@ -59,6 +42,8 @@ def layer_norm(x: Float[Array, "B H"]) -> Float[Array, "B H"]:
 
 
 class Dense(eqx.Module):
+    """A linear layer with a bias."""
+
     weight: Float[Array, "in out"]
     bias: Float[Array, " out"]
 
@@ -66,45 +51,85 @@ class Dense(eqx.Module):
         return x @ self.weight + self.bias[None]
 
     def after_mlp(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
-        """The same, but the gradient keeps the layout that an MLP's has."""
+        """Apply the layer to an MLP's output, so that its gradient uses the MLP's fast layout."""
         return dense_layers([self], lambda output: output, x)
 
     def values(self, x: Float[Array, "B in"]) -> Array:
-        """As a critic's head: a number for each row, or with several outputs a row of them."""
+        """Apply the layer as a critic's head. With a single output, the last axis is dropped."""
         output = self.after_mlp(x)
         return output[:, 0] if len(self.bias) == 1 else output
 
 
+@dataclass(frozen=True)
+class Initializer:
+    """Draws initial weights on the host, because JAX would compile a program for each shape.
+
+    The `podrace` style is orthogonal (Saxe et al. 2013), and the `mlagents` style is Gaussian. So
+    a layer gives two gains: `gain` for the first style, and `mlagents` for the second.
+    """
+
+    rng: np.random.Generator
+    style: str = "podrace"
+
+    def dense(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Dense:
+        return Dense(self.weights(inputs, outputs, gain, mlagents), zero_bias(outputs))
+
+    def weights(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Any:
+        """Return a matrix. `mlagents` is one number, or an array with one for each output."""
+        if self.style == "mlagents":
+            return self.normal((inputs, outputs), mlagents / math.sqrt(max(inputs, 1)))
+        gaussian = self.rng.standard_normal((max(inputs, outputs), min(inputs, outputs)))
+        q, r = np.linalg.qr(gaussian)
+        q *= gain * np.sign(np.diag(r))
+        return np.ascontiguousarray(q if inputs >= outputs else q.T, np.float32)
+
+    def square_blocks(self, size: int, count: int) -> Any:
+        """Return `count` square matrices side by side. Each is drawn on its own."""
+        return np.hstack([self.weights(size, size, 1.0) for _ in range(count)])
+
+    def normal(self, shape: tuple[int, ...], deviation: Any) -> Any:
+        return self.rng.normal(0, deviation, shape).astype(np.float32)
+
+
+def zero_bias(size: int) -> Any:
+    return np.zeros(size, np.float32)
+
+
+class Body(Protocol):
+    """A network's hidden layers: an Equinox module that maps rows of features to hidden units."""
+
+    @property
+    def width(self) -> int:
+        """The number of outputs."""
+
+    def __call__(self, x: Float[Array, "B F"]) -> Float[Array, "B H"]: ...
+
+
 class MLP(eqx.Module):
+    """Dense layers, each followed by the activation. `widths` starts with that of the input."""
+
     layers: tuple[Dense, ...]
     activation: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, widths: Sequence[int], activation: str, start: Initializer) -> None:
-        self.layers = tuple(start.dense(a, b, HIDDEN_GAIN) for a, b in pairwise(widths))
-        self.activation, self.width = activation, widths[-1]
+    def __init__(self, widths: Sequence[int], activation: str, initializer: Initializer) -> None:
+        self.layers = tuple(
+            initializer.dense(inputs, outputs, HIDDEN_GAIN) for inputs, outputs in pairwise(widths)
+        )
+        self.activation = activation
+        self.width = widths[-1]
 
     def __call__(self, x: Float[Array, "B F"]) -> Float[Array, "B H"]:
         return dense_layers(self.layers, ACTIVATIONS[self.activation], x)
 
 
-def to_arrays(tree: Any, prefix: str) -> Arrays:
-    """Name a tree's leaves by their paths, such as `acting.actor.head.weight`."""
-    return {
-        f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}": np.asarray(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+def make_mlp(
+    config: TorsoConfig, inputs: int, hidden: Sequence[int], initializer: Initializer
+) -> Body:
+    """Build the hidden layers of an actor, a critic or a reward signal's network.
 
-
-def from_arrays(like: _Tree, prefix: str, arrays: Arrays) -> _Tree:
-    """Undo `to_arrays`, insisting on the same names and shapes as `like` has."""
-    needed = to_arrays(like, prefix)
-    stored = {name: arrays[name].shape for name in arrays if name.startswith(f"{prefix}.")}
-    for name in sorted({*needed, *stored}):
-        shape = needed[name].shape if name in needed else "absent"
-        if stored.get(name, "absent") != shape:
-            raise InputError(
-                f"The saved weights do not fit these network settings: {name} is "
-                f"{stored.get(name, 'absent')} there and {shape} here."
-            )
-    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in needed])
+    This is the one place to choose a new kind of body. Its size and its ONNX export follow from
+    the module itself, provided that it gets its weight matrices from `initializer`. With no
+    `hidden` layers, a body must return its input.
+    """
+    return MLP((inputs, *hidden), config.activation, initializer)

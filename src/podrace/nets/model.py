@@ -1,4 +1,4 @@
-"""All of a role's weights, and their form as named arrays."""
+"""A role's networks: how they are built, and how they are named in a checkpoint."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,22 +8,29 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from podrace.config.schema import NetworkConfig
+from podrace.config.traits import CriticKind
 from podrace.core import spaces
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import MEMORY, Arrays, RoleSpec
 from podrace.core.teammates import TeamView
-from podrace.nets.layers import Initializer, from_arrays, to_arrays
+from podrace.nets.distributions import ActionDistribution
+from podrace.nets.layers import Initializer
+from podrace.nets.named_arrays import from_arrays, to_arrays
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, ObsPreprocessor, RunningMoments
 from podrace.nets.q_critic import QCritic
 from podrace.nets.team_critic import TeamCritic
 
+# The prefixes of the arrays' names in a checkpoint.
+ACTOR = "acting"
+CRITIC = "valuing"
 Q_CRITIC = "q_critic"
-"""The prefix of its arrays."""
+
+_Q_OUTPUT_BIAS = f"{Q_CRITIC}.twins.0.1.bias"
 
 
 class ActorParams(NamedTuple):
-    """The weights that choose actions."""
+    """All that is needed to choose actions: the actor, and its observation normaliser."""
 
     actor: Actor
     observations: RunningMoments | None
@@ -32,83 +39,106 @@ class ActorParams(NamedTuple):
         return None if self.observations is None else self.observations.scaling()
 
     def to_arrays(self) -> Arrays:
-        return to_arrays(self, "acting")
+        return to_arrays(self, ACTOR)
 
     def with_arrays(self, arrays: Arrays) -> "ActorParams":
-        return from_arrays(self, "acting", arrays)
+        return from_arrays(self, ACTOR, arrays)
 
 
 class CriticParams(NamedTuple):
-    """The weights that estimate returns."""
+    """All that is needed to estimate returns: a value critic, and the scale of its outputs."""
 
     critic: Critic | TeamCritic
     returns: Float[Array, "2"] | spaces.Array
     """The mean and deviation that turn the critic's output into the env's reward units."""
 
     def estimates(self, features: Features, hidden: Float[Array, "B H"]) -> list[Array]:
-        mean, deviation = self.returns[0], self.returns[1]
-        return [each * deviation + mean for each in self.critic.estimates(features, hidden)]
+        """Return the critic's estimates in reward units. `hidden` holds the actor's units."""
+        mean = self.returns[0]
+        deviation = self.returns[1]
+        return [output * deviation + mean for output in self.critic.estimates(features, hidden)]
 
     def value(self, features: Features, hidden: Float[Array, "B H"]) -> Float[Array, " B"]:
         return self.estimates(features, hidden)[0]
 
+    def state_value(
+        self, features: Features, hidden: Array, policy: ActionDistribution
+    ) -> Float[Array, " B"]:
+        """Return `value`, given the arguments that `QCritic.state_value` needs."""
+        return self.value(features, hidden)
+
     def to_arrays(self) -> Arrays:
-        return to_arrays(self, "valuing")
+        return to_arrays(self, CRITIC)
 
     def with_arrays(self, arrays: Arrays) -> "CriticParams":
-        return from_arrays(self, "valuing", arrays)
+        return from_arrays(self, CRITIC, arrays)
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """What decides a role's initial weights. Any process can build the same ones from it."""
+    """The description of a role's networks. Any process builds the same initial weights from it."""
 
     role: str
     spec: RoleSpec
     network: NetworkConfig
     seed: int
     team: TeamView | None = None
-    """What the critic is told of teammates, if anything."""
+    """What the critic observes of the agent's teammates, if anything."""
 
     @cached_property
     def reader(self) -> ObsPreprocessor:
+        """The preprocessor of this role's observations."""
         return ObsPreprocessor(self.spec, self.network, self.team)
 
     @cached_property
     def acting(self) -> ActorParams:
-        rng = RandomStreams(self.seed).generator("actor", self.role)
-        moments = (
-            RunningMoments.initial(self.reader) if self.network.normalize_observations else None
-        )
-        return ActorParams(
-            Actor(self.reader, self.network, Initializer(rng, self.network.style)), moments
-        )
+        """The initial actor."""
+        normalises = self.network.normalize_observations
+        moments = RunningMoments.initial(self.reader) if normalises else None
+        return ActorParams(Actor(self.reader, self.network, self._initializer("actor")), moments)
 
     @cached_property
     def valuing(self) -> CriticParams:
-        rng = RandomStreams(self.seed).generator("critic", self.role)
-        kind = Critic if self.team is None else TeamCritic
-        start = Initializer(rng, self.network.style)
-        critic = kind(self.reader, self.network, len(self.acting.actor.head.weight), start)
-        return CriticParams(critic, np.array([0, 1], np.float32))
+        """The initial value critic."""
+        critic_class = Critic if self.team is None else TeamCritic
+        actor_width = self.acting.actor.width
+        critic = critic_class(self.reader, self.network, actor_width, self._initializer("critic"))
+        return CriticParams(critic, returns=np.array([0, 1], np.float32))
 
     def q_critic(self, rewards: int) -> QCritic:
-        start = Initializer(
-            RandomStreams(self.seed).generator("critic", self.role), self.network.style
-        )
-        width = len(self.acting.actor.head.weight)
-        return QCritic(self.reader, self.network, width, rewards, start)
+        """Build the initial Q critic, with a value for each of that many rewards."""
+        actor_width = self.acting.actor.width
+        return QCritic(self.reader, self.network, actor_width, rewards, self._initializer("critic"))
 
-    def saved_critic(self, arrays: Arrays) -> CriticParams | QCritic | None:
-        if (outputs := arrays.get(f"{Q_CRITIC}.twins.0.1.bias")) is not None:
-            like = self.q_critic(len(outputs) // (1 + sum(self.spec.choices)))
-            return from_arrays(like, Q_CRITIC, arrays)
-        saved = any(name.startswith("valuing.") for name in arrays)
-        return self.valuing.with_arrays(arrays) if saved else None
+    def load_critic(self, arrays: Arrays) -> CriticParams | QCritic:
+        """Rebuild the critic from a checkpoint's arrays, which must include one."""
+        if saved_critic_kind(arrays) != "action_value":
+            return self.valuing.with_arrays(arrays)
+        rewards = len(arrays[_Q_OUTPUT_BIAS]) // (1 + sum(self.spec.choices))
+        return from_arrays(self.q_critic(rewards), Q_CRITIC, arrays)
 
     def empty(self, rows: int) -> Arrays:
-        """Return a batch of all that the network reads: observations, masks, memory, team."""
+        """Return a blank batch of all that the networks read: observations, masks, memory, team."""
         batch = self.spec.empty(rows) | (self.team.empty(rows) if self.team else {})
         if self.network.state_size:
             batch[MEMORY] = np.zeros((rows, self.network.state_size), np.float32)
         return batch
+
+    def _initializer(self, purpose: str) -> Initializer:
+        rng = RandomStreams(self.seed).generator(purpose, self.role)
+        return Initializer(rng, self.network.style)
+
+
+def saved_critic_kind(arrays: Arrays) -> CriticKind:
+    """Work out which kind of critic a checkpoint holds, from the names of its arrays.
+
+    A checkpoint does not record its algorithm, and a policy must load from that file alone. Code
+    that has the algorithm's settings should ask their traits instead.
+    """
+    if any(name.startswith(f"{CRITIC}.critic.attention.") for name in arrays):
+        return "team_value"
+    if _Q_OUTPUT_BIAS in arrays:
+        return "action_value"
+    if any(name.startswith(f"{CRITIC}.") for name in arrays):
+        return "state_value"
+    return "none"

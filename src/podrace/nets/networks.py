@@ -1,4 +1,4 @@
-"""The actor and the critic."""
+"""The actor, and the critic that estimates the value of one agent's state."""
 
 import math
 from typing import Any
@@ -8,49 +8,60 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from podrace.config.schema import MLAGENTS_REACH, NetworkConfig
-from podrace.nets.distributions import LOG_STD_RANGE, ActionDistribution, Squashed
-from podrace.nets.layers import MLP, Dense, Initializer
-from podrace.nets.memory import Memory
+from podrace.config.schema import NetworkConfig
+from podrace.nets.distributions import ActionDistribution
+from podrace.nets.heads import PolicyHead, make_policy_head
+from podrace.nets.layers import Body, Dense, Initializer, make_mlp
+from podrace.nets.memory import RecurrentCell
 from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
 
 class Actor(eqx.Module):
+    """The policy network: a torso, an optional recurrent cell, and a last dense layer."""
+
     torso: Torso | CustomTorso
-    memory: Memory | None
+    memory: RecurrentCell | None
     head: Dense
     log_std: Float[Array, " C"]
-    choices: tuple[int, ...] = eqx.field(static=True)
-    reach: float = eqx.field(static=True)
-    """The output of the head that puts a continuous action at its bound."""
-    squashed: int = eqx.field(static=True)
-    """The continuous values that go through tanh: all or none. The head's last outputs are their
-    log deviations, to which `log_std` is added."""
+    policy_head: PolicyHead
+    """Says what the outputs of `head` mean."""
 
-    def __init__(self, reader: ObsPreprocessor, config: NetworkConfig, start: Initializer) -> None:
-        spec = reader.spec
+    def __init__(
+        self, preprocessor: ObsPreprocessor, config: NetworkConfig, initializer: Initializer
+    ) -> None:
+        spec = preprocessor.spec
+        self.torso = make_torso(preprocessor, config, config.hidden, initializer)
+        if config.memory:
+            self.memory = RecurrentCell(self.torso.width, config, initializer)
+            width = config.memory_size
+        else:
+            self.memory = None
+            width = self.torso.width
+        self.policy_head = make_policy_head(config, spec)
+        gains = self.policy_head.output_gains()
+        self.head = initializer.dense(width, len(gains), 0.01, mlagents=gains)
         log_std: Any = np.full(spec.continuous, math.log(config.initial_std), np.float32)
-        self.torso = make_torso(reader, config, config.hidden, start)
-        self.memory = Memory(self.torso.width, config, start) if config.memory else None
-        width = config.memory_size if config.memory else self.torso.width
-        self.squashed = spec.continuous * config.squash
-        gains = np.repeat([0.1, 0.2], [sum(spec.choices), spec.continuous + self.squashed])
-        self.head = start.dense(width, len(gains), 0.01, mlagents=gains)
-        self.log_std, self.choices = log_std, spec.choices
-        self.reach = MLAGENTS_REACH if config.style == "mlagents" and not config.squash else 1.0
+        self.log_std = log_std
 
-    def step(self, features: Features, state: Array | None) -> tuple[Float[Array, "B H"], Any]:
-        """Return the hidden units, and the memory's next state if there is a memory."""
+    @property
+    def width(self) -> int:
+        """The number of hidden units that the head reads."""
+        return len(self.head.weight)
+
+    def step(
+        self, features: Features, state: Array | None
+    ) -> tuple[Float[Array, "B H"], Array | None]:
+        """Return the hidden units, and the next recurrent state if there is a memory."""
         hidden = self.torso(features)
-        return (
-            (hidden, None) if self.memory is None or state is None else self.memory(hidden, state)
-        )
+        if self.memory is None or state is None:
+            return hidden, None
+        return self.memory(hidden, state)
 
     def unroll(
         self, features: Features, stored: Array | None, restart: Bool[Array, " T"], length: int
     ) -> Float[Array, "T H"]:
-        """Return the hidden units for packed rows. See `Memory.unroll`."""
+        """Return the hidden units for packed rows. See `RecurrentCell.unroll`."""
         hidden = self.torso(features)
         if self.memory is None or stored is None:
             return hidden
@@ -59,44 +70,47 @@ class Actor(eqx.Module):
     def distribution(
         self, hidden: Float[Array, "B H"], mask: Bool[Array, "B _"] | None
     ) -> ActionDistribution:
-        output = self.head.after_mlp(hidden)
-        if self.squashed:
-            output, spread = jnp.split(output, [output.shape[1] - self.squashed], axis=1)
-            log_std = jnp.clip(spread + self.log_std[None], *LOG_STD_RANGE)
-            return Squashed.create(self.choices, output, log_std, mask)
-        distribution = ActionDistribution.create(self.choices, output, self.log_std, mask)
-        if self.reach == 1:
-            return distribution
-        return distribution._replace(mean=distribution.mean / self.reach)
+        return self.policy_head.distribution(self.head.after_mlp(hidden), self.log_std, mask)
 
 
 class Critic(eqx.Module):
-    """Predicts standardised returns.
+    """A value network, which predicts standardised returns.
 
-    A shared critic is only a head on the actor's hidden units. Beside a recurrent actor, a separate
-    one has layers of its own over the vector and that actor's memory, so it needs no state.
+    A shared critic is only a head on the actor's hidden units. A separate critic of a recurrent
+    actor reads the observation vector and the actor's hidden units, so it needs no state.
     """
 
-    torso: Torso | CustomTorso | MLP | None
+    torso: Torso | CustomTorso | Body | None
     head: Dense
 
     def __init__(
-        self, reader: ObsPreprocessor, config: NetworkConfig, actors_width: int, start: Initializer
+        self,
+        preprocessor: ObsPreprocessor,
+        config: NetworkConfig,
+        actor_width: int,
+        initializer: Initializer,
     ) -> None:
-        hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
+        hidden = critic_widths(config)
         if config.shared_critic:
             self.torso = None
         elif config.memory:
-            self.torso = MLP((reader.width + actors_width, *hidden), config.activation, start)
+            self.torso = make_mlp(config, preprocessor.width + actor_width, hidden, initializer)
         else:
-            self.torso = make_torso(reader, config, hidden, start)
+            self.torso = make_torso(preprocessor, config, hidden, initializer)
         # Starting at zero makes learning independent of the unit in which rewards are given.
-        self.head = start.dense(self.torso.width if self.torso else actors_width, 1, 0.0)
+        self.head = initializer.dense(self.torso.width if self.torso else actor_width, 1, 0.0)
 
-    def estimates(self, features: Features, actors: Float[Array, "B H"]) -> tuple[Array, ...]:
-        """Return the value alone. A team's critic may have more."""
-        if isinstance(self.torso, MLP):
-            hidden = self.torso(jnp.concatenate([features.vector, actors], axis=1))
+    def estimates(self, features: Features, actor_hidden: Float[Array, "B H"]) -> tuple[Array, ...]:
+        """Return a tuple of the value alone. A `TeamCritic` may also return a baseline."""
+        if self.torso is None:
+            hidden = actor_hidden
+        elif isinstance(self.torso, Torso | CustomTorso):
+            hidden = self.torso(features)
         else:
-            hidden = actors if self.torso is None else self.torso(features)
+            hidden = self.torso(jnp.concatenate([features.vector, actor_hidden], axis=1))
         return (self.head.values(hidden),)
+
+
+def critic_widths(config: NetworkConfig) -> tuple[int, ...]:
+    """Return the widths of a critic's hidden layers."""
+    return config.hidden if config.critic_hidden is None else config.critic_hidden

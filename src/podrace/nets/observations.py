@@ -1,5 +1,6 @@
-"""From raw observations to the features that a network reads."""
+"""Turns raw observations into the features that a network reads."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -7,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from podrace.config.images import Image, find_images
+from podrace.config.images import ImageSpec, find_images
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
 from podrace.core.spaces import Arrays, Leaf, RoleSpec
 from podrace.core.teammates import SELF, TeammateSpec, TeamView
+from podrace.nets.operators import standard_operator
 
-CLIPS = {"podrace": 10.0, "mlagents": 5.0}
-"""By style, the standard deviations at which a normalised observation is clipped."""
+_CLIP_BY_STYLE = {"podrace": 10.0, "mlagents": 5.0}
+"""A normalised observation is clipped at this many standard deviations."""
 
 
-class Teammates(NamedTuple):
-    """Of one role. Each array has an axis of S seats after the rows."""
+class TeammateFeatures(NamedTuple):
+    """An agent's teammates of one role. Each array has an axis of S slots after the batch axis."""
 
     features: "Features"
     present: Bool[Array, "B S"]
@@ -26,126 +28,162 @@ class Teammates(NamedTuple):
 
 
 class Features(NamedTuple):
+    """A batch of observations, as a network reads them."""
+
     vector: Float[Array, "B F"]
     images: tuple[Array, ...]
-    """As they were stored, usually bytes. They become floats only as a network reads them."""
+    """As they were stored, usually in bytes. They become floats only when a network reads them."""
     sets: tuple[Float[Array, "B N _"], ...] = ()
-    """Of entities, one to a row."""
-    mates: tuple[Teammates, ...] = ()
+    """Each holds up to N entities."""
+    teammates: tuple[TeammateFeatures, ...] = ()
     present: Bool[Array, " B"] | None = None
-    """Whether the agent itself counts among its team."""
+    """Whether the agent itself counts as a member of its team."""
 
 
 class ObsPreprocessor:
-    """Sorts a role's observation into images, sets of entities, and a vector of everything else."""
+    """Splits a role's observation into images, sets of entities, and a vector of all the rest."""
 
     def __init__(
         self, spec: RoleSpec, network: NetworkConfig, team: TeamView | None = None
     ) -> None:
-        self.spec, self.team = spec, team
-        plain = NetworkConfig(encoder="flat" if network.encoder == "flat" else "auto")
-        self.mates = [
-            (mates, self if mates.spec is spec else ObsPreprocessor(mates.spec, plain))
-            for mates in (team.mates if team else ())
-        ]
+        self.spec = spec
+        self.team = team
+        self.clip = _CLIP_BY_STYLE[network.style]
+        self.teammates: list[tuple[TeammateSpec, ObsPreprocessor]] = []
+        if team is not None:
+            default = NetworkConfig(encoder="flat" if network.encoder == "flat" else "auto")
+            self.teammates = [
+                (role, self if role.spec is spec else ObsPreprocessor(role.spec, default))
+                for role in team.mates
+            ]
+
         self.images = find_images(spec, network)
         self.sets = [leaf for leaf in spec.observation if leaf.form == "entities" and leaf.size]
-        apart = [*(image.leaf for image in self.images), *self.sets]
-        rest = [leaf for leaf in spec.observation if leaf.size and leaf not in apart]
-        self.boxes = [leaf for leaf in rest if leaf.kind == "box"]
-        self.others = [leaf for leaf in rest if leaf.kind != "box"]
-        self.width, self.clip = sum(leaf.width for leaf in rest), CLIPS[network.style]
-        goals = [leaf.goal for leaf in self.boxes + self.others for _ in range(leaf.width)]
-        self.goal_columns = np.flatnonzero(goals)
+        have_encoders = [*(image.leaf for image in self.images), *self.sets]
+        in_vector = [leaf for leaf in spec.observation if leaf.size and leaf not in have_encoders]
+        self.boxes = [leaf for leaf in in_vector if leaf.kind == "box"]
+        self._discrete = [leaf for leaf in in_vector if leaf.kind != "box"]
 
-    def encode(self, obs: dict[str, Any], scaling: Float[Array, "2 _"] | None) -> Features:
-        features = self._encode_own(obs, scaling)
+        self.width = 0
+        """The length of the vector."""
+        self.columns: dict[Leaf, slice] = {}
+        """Where each leaf lies in the vector."""
+        for leaf in self.boxes + self._discrete:
+            self.columns[leaf] = slice(self.width, self.width + leaf.width)
+            self.width += leaf.width
+
+    def encode(
+        self, obs: Mapping[str, Any], scaling: Float[Array, "2 _"] | spaces.Array | None
+    ) -> Features:
+        """Return a batch's features. `scaling` comes from `RunningMoments.scaling`."""
+        features = self.encode_own(obs, scaling)
         if SELF not in obs:
             return features
-        mates = tuple(self._encode_mates(*pair, obs, scaling) for pair in self.mates)
-        return features._replace(mates=mates, present=obs[SELF])
+        teammates = tuple(
+            self._encode_teammates(role, preprocessor, obs, scaling)
+            for role, preprocessor in self.teammates
+        )
+        return features._replace(teammates=teammates, present=obs[SELF])
 
-    def _encode_mates(
-        self,
-        mates: TeammateSpec,
-        reader: "ObsPreprocessor",
-        obs: dict[str, Any],
-        scaling: Array | None,
-    ) -> Teammates:
-        """Another role has a normaliser of its own, so here its values are only squashed."""
-        leaves = mates.spec.observation
-        flat = {leaf.name: jax.lax.collapse(obs[mates.entry(leaf.name)], 0, 2) for leaf in leaves}
-        features = reader._encode_own(flat, scaling if reader is self else None)
-        if reader is not self:
-            features = features._replace(vector=jnp.arcsinh(features.vector))
-        seats = obs[mates.present].shape
-        features = jax.tree.map(lambda x: x.reshape(*seats, *x.shape[1:]), features)
-        return Teammates(features, obs[mates.present], obs.get(mates.action))
+    def encode_own(self, obs: Mapping[str, Any], scaling: Array | spaces.Array | None) -> Features:
+        """Return the features without the teammates'.
 
-    def _encode_own(self, obs: dict[str, Any], scaling: Array | None) -> Features:
-        """Join the Box leaves, standardised if there is a `scaling`, then the others, one-hot."""
+        The vector holds the Box leaves, standardised if there is a `scaling`, and then the
+        discrete leaves, one-hot.
+        """
         rows = len(obs[self.spec.observation.leaves[0].name])
         parts = [obs[leaf.name].reshape(rows, -1).astype(jnp.float32) for leaf in self.boxes]
         if parts and scaling is not None:
-            standard = (jnp.concatenate(parts, 1) - scaling[:1]) * scaling[1:]
-            parts = [jnp.clip(standard, -self.clip, self.clip)]
-        parts += [_one_hot(leaf, obs[leaf.name].reshape(rows, -1)) for leaf in self.others]
-        vector = jnp.concatenate(parts, axis=1) if parts else jnp.zeros((rows, 0))
-        images = tuple(obs[image.leaf.name] for image in self.images)
-        return Features(vector, images, tuple(obs[leaf.name] for leaf in self.sets))
+            standardised = (jnp.concatenate(parts, 1) - scaling[:1]) * scaling[1:]
+            parts = [jnp.clip(standardised, -self.clip, self.clip)]
+        for leaf in self._discrete:
+            values = obs[leaf.name].reshape(rows, -1)
+            is_binary = leaf.kind == "multi_binary"
+            parts.append(values.astype(jnp.float32) if is_binary else one_hot(values, leaf=leaf))
+        return Features(
+            vector=jnp.concatenate(parts, axis=1) if parts else jnp.zeros((rows, 0)),
+            images=tuple(obs[image.leaf.name] for image in self.images),
+            sets=tuple(obs[leaf.name] for leaf in self.sets),
+        )
+
+    def _encode_teammates(
+        self,
+        role: TeammateSpec,
+        preprocessor: "ObsPreprocessor",
+        obs: Mapping[str, Any],
+        scaling: Array | spaces.Array | None,
+    ) -> TeammateFeatures:
+        flat = {
+            leaf.name: jax.lax.collapse(obs[role.entry(leaf.name)], 0, 2)
+            for leaf in role.spec.observation
+        }
+        if preprocessor is self:
+            features = self.encode_own(flat, scaling)
+        else:
+            # Another role's normaliser is not available here, so large values are only compressed.
+            features = preprocessor.encode_own(flat, None)
+            features = features._replace(vector=jnp.arcsinh(features.vector))
+        rows, slots = obs[role.present].shape
+        features = jax.tree.map(lambda x: x.reshape(rows, slots, *x.shape[1:]), features)
+        return TeammateFeatures(features, obs[role.present], obs.get(role.action))
 
     def nested(self, features: Features) -> Any:
-        """Return float features in the observation's own nesting, images with channels first."""
-        rows, start = len(features.vector), 0
-        parts = {
-            it.name: jnp.zeros((rows, *it.shape)) for it in self.spec.observation if not it.size
-        }
-        parts |= {leaf.name: it for leaf, it in zip(self.sets, features.sets, strict=True)}
-        for leaf in self.boxes + self.others:
+        """Return the features as floats, nested as the observation is. Images are channel-first."""
+        rows = len(features.vector)
+        space = self.spec.observation
+        parts = {leaf.name: jnp.zeros((rows, *leaf.shape)) for leaf in space if not leaf.size}
+        for leaf, entities in zip(self.sets, features.sets, strict=True):
+            parts[leaf.name] = entities
+        for leaf, columns in self.columns.items():
             shape = leaf.shape if leaf.kind in ("box", "multi_binary") else (leaf.width,)
-            parts[leaf.name] = features.vector[:, start : start + leaf.width].reshape(-1, *shape)
-            start += leaf.width
+            parts[leaf.name] = features.vector[:, columns].reshape(-1, *shape)
         for image, stored in zip(self.images, features.images, strict=True):
             parts[image.leaf.name] = pixels(image, stored).transpose(0, 3, 1, 2)
-        return self.spec.observation.nest(parts)
+        return space.nest(parts)
 
 
-def pixels(image: Image, stored: Array) -> Float[Array, "B H W C"]:
+def pixels(image: ImageSpec, stored: Array) -> Float[Array, "B H W C"]:
     """Put the channels last, and scale by the space's upper bound."""
     ordered = stored.transpose(0, *(axis + 1 for axis in image.axes)).reshape(-1, *image.shape)
     return ordered.astype(jnp.float32) * (1 / pixel_range(image.leaf))
 
 
 def pixel_range(leaf: Leaf) -> float:
-    """Return the value that stands for a full pixel."""
+    """Return the value of a pixel at full brightness."""
     high = float(leaf.high.max())
     return high if 0 < high < 1e30 else 1.0
 
 
-def _one_hot(leaf: Leaf, values: Array) -> Float[Array, "B _"]:
-    if leaf.kind == "multi_binary":
-        return values.astype(jnp.float32)
-    element = np.repeat(np.arange(leaf.size), leaf.choices)
-    lows = leaf.low.ravel()
-    meaning = np.concatenate([lows[i] + np.arange(n) for i, n in enumerate(leaf.choices)])
-    return (values[:, element] == meaning[None].astype(np.int32)).astype(jnp.float32)
+@standard_operator
+def one_hot(values: Array, *, leaf: Leaf) -> Float[Array, "B _"]:
+    """Encode each of a discrete leaf's elements, and join the results."""
+    elements, meanings = one_hot_columns(leaf)
+    return (values[:, elements] == meanings[None].astype(np.int32)).astype(jnp.float32)
+
+
+def one_hot_columns(leaf: Leaf) -> tuple[spaces.Array, spaces.Array]:
+    """Return, for each one-hot column, the element that it reads and the value that sets it."""
+    ranges = zip(leaf.low.ravel().tolist(), leaf.choices, strict=True)
+    meanings = [np.arange(low, low + count, dtype=np.int64) for low, count in ranges]
+    return np.repeat(np.arange(leaf.size), leaf.choices), np.concatenate(meanings)
 
 
 class RunningMoments(NamedTuple):
     """Running statistics of Box observations, in 64 bits so that they never saturate."""
 
     seen: spaces.Array
+    """The number of observations so far."""
     mean: spaces.Array
     variance: spaces.Array
 
     @classmethod
-    def initial(cls, reader: ObsPreprocessor) -> "RunningMoments":
-        size = sum(leaf.size for leaf in reader.boxes)
-        return cls(np.zeros((), np.int64), np.zeros(size), np.ones(size))
+    def initial(cls, preprocessor: ObsPreprocessor) -> "RunningMoments":
+        size = sum(leaf.size for leaf in preprocessor.boxes)
+        return cls(seen=np.zeros((), np.int64), mean=np.zeros(size), variance=np.ones(size))
 
-    def including(self, reader: ObsPreprocessor, obs: Arrays) -> "RunningMoments":
-        """Merge in a batch (Chan et al. 1979). Every term of the variance is non-negative."""
-        boxes = [obs[leaf.name] for leaf in reader.boxes]
+    def including(self, preprocessor: ObsPreprocessor, obs: Arrays) -> "RunningMoments":
+        """Return the statistics after one more batch of observations."""
+        boxes = [obs[leaf.name] for leaf in preprocessor.boxes]
         if not boxes:
             return self
         rows = len(boxes[0])
@@ -156,13 +194,15 @@ class RunningMoments(NamedTuple):
         )
 
     def merged(self, other: "RunningMoments") -> "RunningMoments":
+        """Combine two sets of statistics (Chan et al. 1979). No variance term can be negative."""
         if not other.seen:
             return self
         seen = np.asarray(self.seen + other.seen)
-        share, delta = other.seen / seen, other.mean - self.mean
+        share = other.seen / seen
+        delta = other.mean - self.mean
         variance = (1 - share) * (self.variance + share * delta**2) + share * other.variance
         return RunningMoments(seen, self.mean + share * delta, variance)
 
     def scaling(self) -> spaces.Array:
-        """Return the shift and the factor that standardise, as two rows."""
+        """Return two rows: the mean to subtract, and the factor to multiply by afterwards."""
         return np.stack([self.mean, 1 / np.sqrt(self.variance + 1e-8)]).astype(np.float32)

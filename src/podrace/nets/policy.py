@@ -1,10 +1,10 @@
 """A trained policy as users call it: with raw observations, one at a time or in a batch."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from podrace.core.errors import ContractError, InputError
@@ -12,7 +12,7 @@ from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.validation import find_fault
 from podrace.nets.compiled import Compiled
 from podrace.nets.inference import Inference
-from podrace.nets.model import CriticParams, ModelSpec
+from podrace.nets.model import CriticParams, ModelSpec, saved_critic_kind
 from podrace.nets.q_critic import QCritic
 
 
@@ -24,17 +24,18 @@ class Policy:
     start of each episode, and after that the one that `act` returned.
     """
 
-    def __init__(self, blueprint: ModelSpec, weights: Arrays | None = None) -> None:
-        self._blueprint, self.spec = blueprint, blueprint.spec
-        inference = self._inference = Inference(blueprint, weights)
+    def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
+        self.spec = model.spec
+        self._model = model
+        self._inference = Inference(model, weights)
         self._rng = np.random.default_rng()
-        self._valuing: CriticParams | QCritic | None = None
-        self._probabilities = Compiled(lambda *args: inference.trace(*args)[0].probabilities())
+        self._critic_kind = saved_critic_kind(self._inference.weights)
+        self._probabilities = Compiled(self._trace_probabilities)
         self._value = Compiled(self._trace_value)
 
     @property
     def recurrent(self) -> bool:
-        return self._blueprint.network.memory is not None
+        return self._model.network.memory is not None
 
     def initial_state(self, rows: int | None = None) -> Array:
         """Return the state for the start of an episode, or for a batch of that many."""
@@ -46,56 +47,64 @@ class Policy:
 
         A recurrent policy returns the action and its next state.
         """
-        batch, select = self._read(obs, mask, state, needs_mask=True)
+        batch, selection = self._to_batch(obs, mask, state, needs_mask=True)
         sampled, state = self._inference.choose(batch, None if deterministic else self._rng)
-        parts = {name: values[select] for name, values in self._inference.decode(sampled).items()}
-        action = self.spec.action.nest(parts)
-        return (action, state[select].copy()) if self.recurrent else action
+        decoded = self._inference.decode(sampled)
+        action = self.spec.action.nest({name: part[selection] for name, part in decoded.items()})
+        return (action, state[selection].copy()) if self.recurrent else action
 
     def value(self, obs: Any, state: Any = None, mask: Any = None) -> Any:
         """Return the critic's estimate of the discounted return, in the env's own reward units.
 
-        SAC's includes its later entropy bonuses, and needs the `mask` if `act` does.
+        SAC's estimate includes its future entropy bonuses. It needs the `mask` if `act` does.
         """
-        if self._valuing is None:
-            if any(
-                name.startswith("valuing.critic.attention.") for name in self._inference.weights
-            ):
-                raise InputError("This policy's critic reads a whole team, not one observation.")
-            self._valuing = self._blueprint.saved_critic(self._inference.weights)
-            if self._valuing is None:
-                raise InputError("This policy was saved without a critic, so it has no values.")
-        batch, select = self._read(obs, mask, state, needs_mask=isinstance(self._valuing, QCritic))
+        critic = self._critic
+        needs_mask = self._critic_kind == "action_value"
+        batch, selection = self._to_batch(obs, mask, state, needs_mask=needs_mask)
         _, size, batch = self._inference.pad(batch)
-        values = np.array(self._value(size, self._valuing, self._inference.leaves, batch))[select]
+        values = np.array(self._value(size, critic, self._inference.leaves, batch))[selection]
         return values if values.ndim else float(values)
 
     def probabilities(self, obs: Any, mask: Any = None, state: Any = None) -> Any:
         """Return each choice's probability: an array, or with several dimensions a list of them."""
         if not self.spec.choices:
             raise InputError("This policy's actions are continuous, so they have no probabilities.")
-        batch, select = self._read(obs, mask, state, needs_mask=True)
+        batch, selection = self._to_batch(obs, mask, state, needs_mask=True)
         _, size, batch = self._inference.pad(batch)
         padded = np.array(self._probabilities(size, self._inference.leaves, batch))
-        dimensions = [padded[select, i, :n] for i, n in enumerate(self.spec.choices)]
+        dimensions = [padded[selection, i, :n] for i, n in enumerate(self.spec.choices)]
         return dimensions[0] if len(dimensions) == 1 else dimensions
 
     def seed(self, seed: int) -> None:
         """Make the samples of `act(deterministic=False)` repeatable."""
         self._rng = np.random.default_rng(seed)
 
-    def _trace_value(self, critic: CriticParams | QCritic, leaves: Any, obs: Any) -> jax.Array:
-        policy, _, features, hidden = self._inference.trace(leaves, obs)
-        if isinstance(critic, CriticParams):
-            return critic.value(features, hidden)
-        likeliest, _ = policy.reparameterised(jnp.zeros_like(policy.mean))
-        return critic.of_policy(critic.read(features, hidden), policy, likeliest)[:, 0]
+    @cached_property
+    def _critic(self) -> CriticParams | QCritic:
+        if self._critic_kind == "team_value":
+            raise InputError("This policy's critic reads a whole team, not one observation.")
+        if self._critic_kind == "none":
+            raise InputError("This policy was saved without a critic, so it has no values.")
+        return self._model.load_critic(self._inference.weights)
 
-    def _read(
+    def _trace_probabilities(self, leaves: list[jax.Array], obs: Arrays) -> jax.Array:
+        return self._inference.forward(leaves, obs).distribution.probabilities()
+
+    def _trace_value(
+        self, critic: CriticParams | QCritic, leaves: list[jax.Array], obs: Arrays
+    ) -> jax.Array:
+        result = self._inference.forward(leaves, obs)
+        return critic.state_value(result.features, result.hidden, result.distribution)
+
+    def _to_batch(
         self, obs: Any, mask: Any, state: Any, *, needs_mask: bool
     ) -> tuple[Arrays, int | slice]:
-        """Bring a user's input into storage form. Also return what picks its rows from a result."""
-        spec, leaf = self.spec, self.spec.observation.leaves[0]
+        """Check a user's input, and return it as a batch in storage form.
+
+        Also return the index that selects the user's row, or rows, from a padded result.
+        """
+        spec = self.spec
+        leaf = spec.observation.leaves[0]
         if mask is None and spec.masked and isinstance(obs, Mapping):
             mask = obs.get(MASK)
         if mask is not None and not spec.masked:
@@ -105,7 +114,7 @@ class Policy:
         try:
             shape = np.shape(leaf.pick(obs))
             single = len(shape) <= len(leaf.shape)
-            batch = self._blueprint.empty(1 if single else shape[0])
+            batch = self._model.empty(1 if single else shape[0])
             if single:
                 spec.observation.write(batch, 0, obs)
             else:

@@ -1,6 +1,4 @@
-"""Twin estimates of what an action is worth."""
-
-from typing import Any
+"""A critic that estimates the value of an action, with two independent networks (twins)."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,69 +6,92 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from podrace.config.schema import NetworkConfig
-from podrace.nets.distributions import ActionDistribution, total
-from podrace.nets.layers import MLP, Dense, Initializer
+from podrace.nets.distributions import ActionDistribution, sum_last_axis
+from podrace.nets.layers import Body, Dense, Initializer, make_mlp
+from podrace.nets.networks import critic_widths
 from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
-_LEAST_HIDDEN = (256,)
-"""With no layer, a value would be linear in the continuous action."""
+_MIN_HIDDEN = (256,)
+"""With no hidden layer, a value would be linear in the continuous action."""
 
 
 class QCritic(eqx.Module):
-    """The twins share what reads the observation: encoders of their own, or the actor's layers.
+    """Twin Q networks. They share an encoder of their own, or both read the actor's hidden units.
 
-    Continuous actions are inputs. For each reward, the outputs are a base and a term for each
-    choice, and a value is the base plus the chosen terms. So its mean over a policy is exact.
+    Continuous actions are inputs. For each reward, the outputs are a base and one term for each
+    discrete choice. An action's value is the base plus the terms of its choices. This makes the
+    mean value over a policy's choices exact.
     """
 
     encoder: Torso | CustomTorso | None
-    twins: tuple[tuple[MLP, Dense], ...]
+    twins: tuple[tuple[Body, Dense], ...]
     choices: tuple[int, ...] = eqx.field(static=True)
     reads_vector: bool = eqx.field(static=True)
-    """Beside the actor's hidden units."""
+    """Without an encoder: whether it reads the observation vector as well as the hidden units."""
 
     def __init__(
         self,
-        reader: ObsPreprocessor,
+        preprocessor: ObsPreprocessor,
         config: NetworkConfig,
-        actors_width: int,
+        actor_width: int,
         rewards: int,
-        start: Initializer,
+        initializer: Initializer,
     ) -> None:
-        spec, shares = reader.spec, config.shared_critic or config.memory
-        self.encoder = None if shares else make_torso(reader, config, (), start)
-        self.choices, self.reads_vector = spec.choices, not config.shared_critic
-        seen = actors_width + reader.width * self.reads_vector
-        hidden = config.hidden if config.critic_hidden is None else config.critic_hidden
-        hidden = hidden or _LEAST_HIDDEN * bool(spec.continuous)
-        widths = (self.encoder.width if self.encoder else seen) + spec.continuous, *hidden
+        spec = preprocessor.spec
+        self.choices = spec.choices
+        self.reads_vector = not config.shared_critic
+        if config.shared_critic or config.memory:
+            self.encoder = None
+            encoded_width = actor_width + (preprocessor.width if self.reads_vector else 0)
+        else:
+            self.encoder = make_torso(preprocessor, config, (), initializer)
+            encoded_width = self.encoder.width
+        hidden = critic_widths(config)
+        if spec.continuous and not hidden:
+            hidden = _MIN_HIDDEN
         outputs = rewards * (1 + sum(spec.choices))
-        self.twins = tuple(
-            (MLP(widths, config.activation, start), start.dense(widths[-1], outputs, 0.1, 0.1))
-            for _ in range(2)
-        )
 
-    def read(self, features: Features, actors: Float[Array, "B H"]) -> Float[Array, "B F"]:
+        def make_twin() -> tuple[Body, Dense]:
+            body = make_mlp(config, encoded_width + spec.continuous, hidden, initializer)
+            return body, initializer.dense(body.width, outputs, 0.1, mlagents=0.1)
+
+        self.twins = make_twin(), make_twin()
+
+    def read(self, features: Features, actor_hidden: Float[Array, "B H"]) -> Float[Array, "B F"]:
+        """Return the encoded observation, which is the input of both twins."""
         if self.encoder is not None:
             return self.encoder(features)
-        return jnp.concatenate([features.vector, actors], axis=1) if self.reads_vector else actors
+        if self.reads_vector:
+            return jnp.concatenate([features.vector, actor_hidden], axis=1)
+        return actor_hidden
 
-    def of_action(self, seen: Array, action: Float[Array, "B D+C"]) -> list[Float[Array, "B R"]]:
-        """Return each twin's value for each reward."""
-        chosen = [action[:, i, None] == np.arange(n)[None] for i, n in enumerate(self.choices)]
-        return self._values(seen, action[:, len(self.choices) :], chosen)
+    def of_action(self, encoded: Array, action: Float[Array, "B D+C"]) -> list[Float[Array, "B R"]]:
+        """Return each twin's value of the action, for each reward."""
+        one_hots = [action[:, i, None] == np.arange(n)[None] for i, n in enumerate(self.choices)]
+        return self._values(encoded, action[:, len(self.choices) :], one_hots)
 
     def of_policy(
-        self, seen: Array, policy: ActionDistribution, continuous: Float[Array, "B C"]
+        self, encoded: Array, policy: ActionDistribution, continuous: Float[Array, "B C"]
     ) -> Float[Array, "B R"]:
-        """Return the lower twin's mean over the policy's choices."""
-        odds = policy.probabilities()
-        each = [odds[:, i, :n] for i, n in enumerate(self.choices)]
-        return jnp.minimum(*self._values(seen, continuous, each))
+        """Return the lower of the twins' values, each averaged over the policy's choices."""
+        padded = policy.probabilities()
+        probabilities = [padded[:, i, :n] for i, n in enumerate(self.choices)]
+        return jnp.minimum(*self._values(encoded, continuous, probabilities))
 
-    def _values(self, seen: Array, continuous: Array, odds: list[Any]) -> list[Array]:
-        x = jnp.concatenate([seen, continuous], axis=1)
-        shares = jnp.concatenate([jnp.ones((len(x), 1)), *odds], axis=1)[:, None]
-        outputs = (head.after_mlp(mlp(x)) for mlp, head in self.twins)
-        return [total(it.reshape(len(x), -1, shares.shape[2]) * shares) for it in outputs]
+    def state_value(
+        self, features: Features, actor_hidden: Array, policy: ActionDistribution
+    ) -> Float[Array, " B"]:
+        """Return the value for the env's reward, at the policy's most likely continuous action."""
+        encoded = self.read(features, actor_hidden)
+        return self.of_policy(encoded, policy, policy.continuous_mode())[:, 0]
+
+    def _values(self, encoded: Array, continuous: Array, probabilities: list[Array]) -> list[Array]:
+        x = jnp.concatenate([encoded, continuous], axis=1)
+        rows = len(x)
+        term_weights = jnp.concatenate([jnp.ones((rows, 1)), *probabilities], axis=1)[:, None]
+        values = []
+        for body, head in self.twins:
+            terms = head.after_mlp(body(x)).reshape(rows, -1, term_weights.shape[2])
+            values.append(sum_last_axis(terms * term_weights))
+        return values

@@ -1,4 +1,4 @@
-"""Torsos: from features to the hidden units that a head reads."""
+"""Torsos, which map an observation's features to the hidden units that a head reads."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,11 +13,12 @@ from podrace.config.schema import Call, NetworkConfig
 from podrace.core.errors import InputError
 from podrace.core.references import in_running_script, load_reference
 from podrace.nets.attention import ENTITY_WIDTH, EntityEncoder
-from podrace.nets.encoders import image_encoder
-from podrace.nets.layers import MLP, Dense, Initializer, layer_norm
+from podrace.nets.encoders import ImageEncoder, make_image_encoder
+from podrace.nets.layers import MLP, Body, Dense, Initializer, layer_norm, make_mlp
 from podrace.nets.observations import Features, ObsPreprocessor, pixels
 
-_USUAL_WIDTH = 128
+_DEFAULT_IMAGE_WIDTH = 128
+"""The width of an ML-Agents image encoder, if the network has no hidden layers."""
 
 
 class Hypernetwork(eqx.Module):
@@ -26,12 +27,15 @@ class Hypernetwork(eqx.Module):
     mlp: MLP
     weights: Float[Array, "G in out"]
     shared: Dense
+    """The part of the layer that does not depend on the goal."""
 
-    def __init__(self, inputs: int, outputs: int, goal: int, start: Initializer) -> None:
-        self.mlp = MLP((goal, outputs, outputs), "silu", start)
-        flat = start.rng.normal(0, (3 * outputs * inputs) ** -0.5, (outputs, inputs, outputs))
-        weights: Any = flat.astype(np.float32)
-        self.weights, self.shared = weights, start.dense(inputs, outputs, 0.0, mlagents=0.0)
+    def __init__(
+        self, inputs: int, outputs: int, goal_width: int, initializer: Initializer
+    ) -> None:
+        self.mlp = MLP((goal_width, outputs, outputs), "silu", initializer)
+        deviation = (3 * outputs * inputs) ** -0.5
+        self.weights = initializer.normal((outputs, inputs, outputs), deviation)
+        self.shared = initializer.dense(inputs, outputs, 0.0, mlagents=0.0)
 
     def __call__(self, x: Float[Array, "B in"], goal: Float[Array, "B _"]) -> Array:
         pairs = layer_norm(self.mlp(goal))[:, :, None] * x[:, None]
@@ -39,49 +43,65 @@ class Hypernetwork(eqx.Module):
 
 
 class Torso(eqx.Module):
-    """Encoders for the images and the entities, and then an MLP over those and the vector.
+    """The built-in torso: encoders for images and entities, then an MLP over them and the vector.
 
-    With a hypernetwork, that takes the place of the last layer.
+    A hypernetwork, if there is one, takes the place of the MLP's last layer.
     """
 
-    encoders: tuple[Any, ...]
+    encoders: tuple[ImageEncoder, ...]
     entities: EntityEncoder | None
-    mlp: MLP
+    mlp: Body
     hyper: Hypernetwork | None
-    reader: ObsPreprocessor = eqx.field(static=True)
+    preprocessor: ObsPreprocessor = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
     def __init__(
         self,
-        reader: ObsPreprocessor,
+        preprocessor: ObsPreprocessor,
         config: NetworkConfig,
         hidden: Sequence[int],
-        start: Initializer,
+        initializer: Initializer,
     ) -> None:
-        usual = (config.hidden or [_USUAL_WIDTH])[0]
-        self.encoders = tuple(image_encoder(image, usual, start) for image in reader.images)
-        widths = [len(encoder.dense.bias) for encoder in self.encoders]
-        inputs, features = reader.width + sum(widths), [leaf.shape[1] for leaf in reader.sets]
-        self.entities = EntityEncoder(inputs, features, start) if features else None
-        inputs += ENTITY_WIDTH * bool(features)
-        goal = len(reader.goal_columns)
-        goal += sum(n for n, image in zip(widths, reader.images, strict=True) if image.leaf.goal)
-        hyper = bool(config.hypernetwork and goal and hidden)
-        self.mlp = MLP((inputs, *hidden[: len(hidden) - hyper]), config.activation, start)
-        self.hyper = Hypernetwork(self.mlp.width, hidden[-1], goal, start) if hyper else None
-        self.reader, self.width = reader, (inputs, *hidden)[-1]
+        self.preprocessor = preprocessor
+        image_width = config.hidden[0] if config.hidden else _DEFAULT_IMAGE_WIDTH
+        self.encoders = tuple(
+            make_image_encoder(image, image_width, initializer) for image in preprocessor.images
+        )
+        inputs = preprocessor.width
+        goal_width = sum(leaf.width for leaf in preprocessor.columns if leaf.goal)
+        for image, encoder in zip(preprocessor.images, self.encoders, strict=True):
+            inputs += len(encoder.dense.bias)
+            if image.leaf.goal:
+                goal_width += len(encoder.dense.bias)
+
+        if preprocessor.sets:
+            set_shapes = [leaf.shape for leaf in preprocessor.sets]
+            self.entities = EntityEncoder(inputs, set_shapes, initializer)
+            inputs += ENTITY_WIDTH
+        else:
+            self.entities = None
+
+        if config.hypernetwork and goal_width and hidden:
+            self.mlp = make_mlp(config, inputs, hidden[:-1], initializer)
+            self.hyper = Hypernetwork(self.mlp.width, hidden[-1], goal_width, initializer)
+            self.width = hidden[-1]
+        else:
+            self.mlp = make_mlp(config, inputs, hidden, initializer)
+            self.hyper = None
+            self.width = self.mlp.width
 
     def __call__(self, features: Features) -> Float[Array, "B H"]:
-        reader = self.reader
-        parts = zip(self.encoders, reader.images, features.images, strict=True)
-        encoded = [encoder(pixels(image, stored)) for encoder, image, stored in parts]
-        x = jnp.concatenate([features.vector, *encoded], axis=1)
+        images = zip(self.encoders, self.preprocessor.images, features.images, strict=True)
+        encoded = {image.leaf: encoder(pixels(image, stored)) for encoder, image, stored in images}
+        x = jnp.concatenate([features.vector, *encoded.values()], axis=1)
         if self.entities is not None:
             x = jnp.concatenate([x, self.entities(x, features.sets)], axis=1)
         if self.hyper is None:
             return self.mlp(x)
-        seen = [it for it, image in zip(encoded, reader.images, strict=True) if image.leaf.goal]
-        goal = jnp.concatenate([features.vector[:, reader.goal_columns], *seen], axis=1)
+        columns = self.preprocessor.columns
+        goals = [features.vector[:, columns[leaf]] for leaf in columns if leaf.goal]
+        goals += [encoded[leaf] for leaf in encoded if leaf.goal]
+        goal = jnp.concatenate(goals, axis=1)
         return self.hyper(self.mlp(x), goal)
 
 
@@ -89,40 +109,50 @@ class CustomTorso(eqx.Module):
     """A user's Equinox module, which maps one observation to one row of features."""
 
     weights: Any
-    module: Callable[[Any], Any] = eqx.field(static=True)
-    """Puts the module together again from weights."""
-    reader: ObsPreprocessor = eqx.field(static=True)
+    assemble: Callable[[Any], Any] = eqx.field(static=True)
+    """Returns the module with the given weights in it."""
+    preprocessor: ObsPreprocessor = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, reader: ObsPreprocessor, custom: Call, rng: np.random.Generator) -> None:
-        example = jax.eval_shape(
-            lambda obs: reader.nested(reader.encode(obs, None)), reader.spec.empty(1)
-        )
-        shapes = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), example
-        )
+    def __init__(
+        self, preprocessor: ObsPreprocessor, custom: Call, rng: np.random.Generator
+    ) -> None:
+        shapes = _observation_shapes(preprocessor)
         make = in_running_script(custom.id) if isinstance(custom.id, str) else custom.id
         make = load_reference(make) if isinstance(make, str) else make
         module = make(shapes, key=jax.random.key(int(rng.integers(2**31))), **custom.kwargs)
         module = eqx.nn.inference_mode(module)
-        weights, rest = eqx.partition(module, eqx.is_inexact_array)
-        output = eqx.filter_eval_shape(module, shapes) if callable(module) else None
+        weights, structure = eqx.partition(module, eqx.is_inexact_array)
+        output: Any = eqx.filter_eval_shape(module, shapes) if callable(module) else None
         if getattr(output, "ndim", None) != 1 or not jax.tree.leaves(weights):
             raise InputError(
                 f"network.custom: {custom.label} must make an Equinox module with weights, which "
                 f"maps one observation to a 1-D array of features. It gave {output}."
             )
-        self.weights, self.reader = jax.tree.map(np.asarray, weights), reader
-        self.module = lambda weights: eqx.combine(weights, rest)
-        self.width = output.shape[0]  # type: ignore[union-attr]
+        self.weights = jax.tree.map(np.asarray, weights)
+        self.assemble = lambda weights: eqx.combine(weights, structure)
+        self.preprocessor = preprocessor
+        self.width = output.shape[0]
 
     def __call__(self, features: Features) -> Float[Array, "B H"]:
-        return jax.vmap(self.module(self.weights))(self.reader.nested(features))
+        return jax.vmap(self.assemble(self.weights))(self.preprocessor.nested(features))
+
+
+def _observation_shapes(preprocessor: ObsPreprocessor) -> Any:
+    """Return the shape and type of each part of one observation, as a user's module gets it."""
+    batch = jax.eval_shape(
+        lambda obs: preprocessor.nested(preprocessor.encode(obs, None)), preprocessor.spec.empty(1)
+    )
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
 
 
 def make_torso(
-    reader: ObsPreprocessor, config: NetworkConfig, hidden: Sequence[int], start: Initializer
+    preprocessor: ObsPreprocessor,
+    config: NetworkConfig,
+    hidden: Sequence[int],
+    initializer: Initializer,
 ) -> Torso | CustomTorso:
+    """Build the user's own torso if the config names one, and otherwise the built-in one."""
     if config.custom is not None:
-        return CustomTorso(reader, config.custom, start.rng)
-    return Torso(reader, config, hidden, start)
+        return CustomTorso(preprocessor, config.custom, initializer.rng)
+    return Torso(preprocessor, config, hidden, initializer)

@@ -1,76 +1,108 @@
-"""A model as Unity's ML-Agents package reads one: its version 3."""
+"""Exports a policy as the ONNX model that Unity's ML-Agents package reads (model version 3)."""
 
 import numpy as np
 
+from podrace.config.images import ImageSpec
 from podrace.core.errors import InputError
 from podrace.core.spaces import Leaf, Space
-from podrace.export.graph import UNITY_OPSET, Graph, Rows, join
-from podrace.export.head import action_head, within_bounds
-from podrace.export.torso import hidden_units
+from podrace.export.actor import Actions, add_actor, scale_to_bounds
+from podrace.export.graph import UNITY_OPSET, Graph
+from podrace.export.tensor import Tensor, concatenate
 from podrace.nets.model import ActorParams, ModelSpec
 from podrace.nets.observations import ObsPreprocessor, pixel_range
 
-_VERSION = 3
+_MODEL_VERSION = 3
 
 
-def unity_graph(blueprint: ModelSpec, acting: ActorParams) -> Graph:
-    graph, spec, memory = Graph(UNITY_OPSET), blueprint.spec, blueprint.network.state_size
+def unity_graph(model: ModelSpec, params: ActorParams) -> Graph:
+    """Build the model that docs/export.md describes under "For Unity"."""
+    graph = Graph(UNITY_OPSET)
+    spec = model.spec
+    state_size = model.network.state_size
     _check_actions(spec.action)
-    obs = _sensors(graph, blueprint.reader)
-    mask = graph.input("action_masks", np.float32, (sum(spec.choices),)) if spec.choices else None
-    state = graph.input("recurrent_in", np.float32, (1, memory)).flatten() if memory else None
-
-    hidden, state = hidden_units(acting, blueprint.reader, obs, state)
-    likeliest, sampled = action_head(acting.actor, hidden, mask)
-    graph.output("version_number", np.float32, [_VERSION])
-    graph.output("memory_size", np.float32, [memory])
-    if likeliest.values is not None and sampled.values is not None:
-        graph.output("continuous_actions", np.float32, _scaled(spec.action, sampled.values))
-        graph.output("continuous_action_output_shape", np.float32, [spec.continuous])
-        scaled = _scaled(spec.action, likeliest.values)
-        graph.output("deterministic_continuous_actions", np.float32, scaled)
+    obs = _sensor_inputs(graph, model.reader)
+    mask = state = None
     if spec.choices:
-        graph.output("discrete_actions", np.int64, sampled.choices)
-        graph.output("discrete_action_output_shape", np.float32, [spec.choices])
-        graph.output("deterministic_discrete_actions", np.int64, likeliest.choices)
-    if state is not None:
-        graph.output("recurrent_out", np.float32, state.reshape(1, memory))
+        mask = Tensor.input(graph, "action_masks", np.float32, (sum(spec.choices),))
+    if state_size:
+        state = Tensor.input(graph, "recurrent_in", np.float32, (1, state_size)).flatten()
+
+    outputs = add_actor(params, model.reader, obs, mask, state)
+
+    graph.add_constant_output("version_number", [_MODEL_VERSION])
+    graph.add_constant_output("memory_size", [state_size])
+    if outputs.continuous is not None:
+        scaled = _scale_continuous(spec.action, outputs.continuous)
+        scaled.sampled.output("continuous_actions", np.float32)
+        graph.add_constant_output("continuous_action_output_shape", [spec.continuous])
+        scaled.most_likely.output("deterministic_continuous_actions", np.float32)
+    if outputs.discrete is not None:
+        outputs.discrete.sampled.output("discrete_actions", np.int64)
+        graph.add_constant_output("discrete_action_output_shape", [spec.choices])
+        outputs.discrete.most_likely.output("deterministic_discrete_actions", np.int64)
+    if outputs.next_state is not None:
+        outputs.next_state.reshape(1, state_size).output("recurrent_out", np.float32)
     return graph
 
 
-def _sensors(graph: Graph, reader: ObsPreprocessor) -> dict[str, Rows]:
-    """Unity gives floats, and an image with its channels first and its pixels from 0 to 1."""
-    images, obs = {image.leaf: image.shape for image in reader.images}, {}
-    for index, leaf in enumerate(reader.spec.observation):
-        if leaf.kind != "box":
-            raise _unfit("observation", leaf, "a sensor gives floats, not choices")
-        shape = leaf.shape or (1,)
-        if leaf in images:
-            shape = images[leaf][2], *images[leaf][:2]
-        elif len(shape) > 2 and leaf.form != "image":
-            raise _unfit("observation", leaf, "only an image has three axes, and this is not one")
-        given = graph.input(f"obs_{index}", np.float32, shape)
-        if leaf.size:
-            flattened = leaf.form == "image" and leaf not in images
-            obs[leaf.name] = given * pixel_range(leaf) if flattened else given
+def _sensor_inputs(graph: Graph, preprocessor: ObsPreprocessor) -> dict[str, Tensor]:
+    """Declare an input for each sensor, and return the observations in the env's own form.
+
+    Unity gives only floats. An image has its channels first, and pixels from 0 to 1.
+    """
+    images = {image.leaf: image for image in preprocessor.images}
+    obs = {}
+    for index, leaf in enumerate(preprocessor.spec.observation):
+        image = images.get(leaf)
+        sensor = Tensor.input(graph, f"obs_{index}", np.float32, _sensor_shape(leaf, image))
+        if not leaf.size:
+            continue
+        if (image or leaf.form == "image") and pixel_range(leaf) != 1:
+            sensor *= pixel_range(leaf)
+        obs[leaf.name] = _to_leaf_layout(image, sensor) if image else sensor.reshape(*leaf.shape)
     return obs
+
+
+def _sensor_shape(leaf: Leaf, image: ImageSpec | None) -> tuple[int, ...]:
+    if leaf.kind != "box":
+        raise _does_not_fit("observation", leaf, "a sensor gives floats, not choices")
+    if image:
+        height, width, channels = image.shape
+        return channels, height, width
+    if len(leaf.shape) > 2 and leaf.form != "image":
+        raise _does_not_fit(
+            "observation", leaf, "only an image has three axes, and this is not one"
+        )
+    return leaf.shape or (1,)
+
+
+def _to_leaf_layout(image: ImageSpec, sensor: Tensor) -> Tensor:
+    """View a channels-first image with its axes as the observation's space has them."""
+    height_axis, width_axis, *channel_axes = image.axes
+    order = [*channel_axes, height_axis, width_axis]
+    planes = sensor.reshape(*(image.leaf.shape[axis] for axis in order))
+    return planes.transpose(*np.argsort(order).tolist())
 
 
 def _check_actions(space: Space) -> None:
     for leaf in space:
         if leaf.kind == "box" and leaf.dtype.kind != "f":
-            raise _unfit("action", leaf, f"a continuous action is a float, not {leaf.dtype}")
+            raise _does_not_fit("action", leaf, f"a continuous action is a float, not {leaf.dtype}")
         if leaf.kind != "box" and leaf.low.any():
-            raise _unfit("action", leaf, f"choices count from 0, not from {leaf.low}")
+            raise _does_not_fit("action", leaf, f"choices count from 0, not from {leaf.low}")
 
 
-def _unfit(what: str, leaf: Leaf, rule: str) -> InputError:
+def _does_not_fit(what: str, leaf: Leaf, rule: str) -> InputError:
     return InputError(
         f"The {what} {leaf} does not fit Unity, where {rule}. Export it without --unity."
     )
 
 
-def _scaled(space: Space, values: Rows) -> Rows:
+def _scale_continuous(space: Space, actions: Actions) -> Actions:
+    """Scale each Box's actions to its bounds, and join them again."""
     boxes = [leaf for leaf in space if leaf.kind == "box"]
-    parts = zip(boxes, values.split([leaf.size for leaf in boxes]), strict=True)
-    return join([within_bounds(leaf, part, np.float32) for leaf, part in parts])
+    parts = actions.by_leaf(boxes, lambda leaf, values: scale_to_bounds(leaf, values, np.float32))
+    return Actions(
+        most_likely=concatenate([part.most_likely for part in parts.values()]),
+        sampled=concatenate([part.sampled for part in parts.values()]),
+    )
