@@ -137,11 +137,10 @@ def test_a_long_history_stays_small_and_keeps_its_scale(monkeypatch):
 def test_the_work_of_fitting_grows_no_faster_than_the_generations(monkeypatch):
     table = rated([])
     fitted = []
-    fit = ratings.fit
 
     def counting_fit(cells, lineages, pinned):
         fitted.append(len(lineages[0]))
-        return fit(cells, lineages, pinned)
+        return dict.fromkeys(lineages[0], ratings.Rating(0.0, 0.0))
 
     monkeypatch.setattr(ratings, "fit", counting_fit)
     work = {}

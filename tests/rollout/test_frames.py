@@ -33,7 +33,11 @@ def painted():
     ],
 )
 def test_frames_arrive_intact_and_as_bytes(layout):
-    options = {"rollout": {"length": 32}, "network": {"hidden": [], "encoder": "flat"}}
+    options = {
+        "rollout": {"envs": 4, "length": 32},
+        "network": {"hidden": [], "encoder": "flat"},
+        "stop": {"steps": 256},
+    }
     small = replays(train_replay(Counter, {"signs": True}, **options))["agent"]
     large = replays(train_replay(painted, {"signs": True}, layout=layout, **options))["agent"]
 

@@ -1,5 +1,6 @@
 """Envs of named agents, whose every event is known beforehand or logged."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -127,13 +128,12 @@ class Duel:
 
     def _observe(self):
         due = self.possible_agents[: 1 if (self.tick - self.began) % self.period else 2]
-        return {
-            name: np.resize(
-                float_vector(team, self.tick, self.seed % 100_000),
-                self.observation_spaces[name].shape,
-            )
-            for team, name in enumerate(due)
-        }
+        obs = {}
+        for team, name in enumerate(due):
+            (size,) = self.observation_spaces[name].shape
+            values = itertools.cycle([team, self.tick, self.seed % 100_000])
+            obs[name] = np.fromiter(values, np.float32, size)
+        return obs
 
 
 def always_seven(obs):

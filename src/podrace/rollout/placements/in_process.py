@@ -13,7 +13,7 @@ from podrace.rollout.jax_env_runner import JaxEnvRunner
 from podrace.rollout.placements.base import Placement, PlacementContext, SampleFn
 from podrace.rollout.rollout_queue import RolloutResult
 from podrace.rollout.worker import RolloutWorker, timed_result
-from podrace.workers.in_process import InProcess
+from podrace.workers.in_process import InProcessSupervisor
 from podrace.workers.process import join_threads
 
 
@@ -25,7 +25,9 @@ class InlinePlacement(Placement):
 
     def __init__(self, context: PlacementContext) -> None:
         super().__init__(context)
-        self._supervisor = InProcess(context.job.layout, context.reaper, context.last_words)
+        self._supervisor = InProcessSupervisor(
+            context.job.layout, context.reaper, context.last_words
+        )
         self._workers: list[RolloutWorker] = []
         self._sample_in_this_thread: SampleFn | None = None
 

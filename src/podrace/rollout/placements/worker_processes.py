@@ -16,10 +16,10 @@ from podrace.rollout.rollout_queue import RolloutResult
 from podrace.rollout.weight_sync import WeightSync
 from podrace.rollout.worker import RolloutWorker, timed_result
 from podrace.workers.pool import WorkerPool
-from podrace.workers.process import Link
+from podrace.workers.process import WorkerConnection
 from podrace.workers.remote_envs import RemoteEnvs
 
-_Shard = tuple[Link, range]
+_Shard = tuple[WorkerConnection, range]
 """A connection to a worker process, and the envs that are stepped through it."""
 
 
@@ -63,7 +63,7 @@ class LocalPlacement(WorkerPlacement):
             factories.append(partial(self._make_worker, connection, groups))
         self._start(factories)
 
-    def _make_worker(self, connection: Link, groups: list[range]) -> SampleFn:
+    def _make_worker(self, connection: WorkerConnection, groups: list[range]) -> SampleFn:
         worker = SubprocessRolloutWorker(
             self._worker_pool, connection, self._packed_source, self._job, groups
         )
@@ -118,7 +118,7 @@ class SubprocessRolloutWorker:
     def __init__(
         self,
         worker_pool: WorkerPool,
-        connection: Link,
+        connection: WorkerConnection,
         packed_source: bytes,
         job: RolloutJob,
         groups: list[range],
@@ -129,7 +129,7 @@ class SubprocessRolloutWorker:
         self._job = job
         self._groups = groups
         self._weight_sync = WeightSync()
-        connection.call(RolloutWorker.in_worker, packed_source, job, groups)
+        connection.create(RolloutWorker.in_worker, packed_source, job, groups)
 
     def sample(self, version: PolicyVersion) -> RolloutResult:
         while True:
@@ -154,7 +154,7 @@ class SubprocessRolloutWorker:
             self._job = self._job.restarted()
             self._weight_sync = WeightSync()
             try:
-                self._connection.call(
+                self._connection.create(
                     RolloutWorker.in_worker,
                     self._packed_source,
                     self._job,
