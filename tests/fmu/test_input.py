@@ -1,26 +1,29 @@
+"""Bad FMU files, wrong settings, and what `podrace check` shows for an FMU."""
+
 import contextlib
-import json
 import random
 import shutil
 from pathlib import Path
 
 import fmpy
 import pytest
+from typer.testing import CliRunner
 
 import podrace
+from podrace.cli.main import app
 from podrace.core.errors import EnvError, InputError
 from podrace.fmu.archive import Archive
-from podrace.fmu.description import describe
-from podrace.fmu.folders import Folder, sweep
-from tests.support import command, finish, python
+from podrace.fmu.description import read_description
+from podrace.fmu.folders import InstanceFolder, remove_abandoned_folders
+from tests.support import finish, python
 from tests.support.fmus import altered
 
-HERE = f"binaries/{fmpy.platform}/"
+BINARIES = f"binaries/{fmpy.platform}/"
 
 
 @pytest.mark.parametrize(("replacement", "message"), [
-    ((HERE, "binaries/win32/"), f"has binaries for win32, and this machine is {fmpy.platform}"),
-    ((HERE, "sources/"), "fmpy compile"),
+    ((BINARIES, "binaries/win32/"), f"has binaries for win32, and this machine is {fmpy.platform}"),
+    ((BINARIES, "sources/"), "fmpy compile"),
     (('modelIdentifier="integrator"', 'modelIdentifier="other"'), "lacks its library"),
     (("CoSimulation", "ModelExchange"), "model exchange only"),
     (('fmiVersion="2.0"', 'fmiVersion="1.0"'), "is for FMI 1"),
@@ -28,49 +31,50 @@ HERE = f"binaries/{fmpy.platform}/"
     (("</ModelVariables>", ""), "modelDescription.xml cannot be read"),
     (("modelDescription.xml", "model/modelDescription.xml"), "not the folder"),
 ])  # fmt: skip
-def test_an_fmu_that_cannot_run_here_is_refused_by_name(fmus, maker, replacement, message):
+def test_an_fmu_that_cannot_run_here_is_refused_by_name(fmus, load_fmu, replacement, message):
     with pytest.raises(InputError, match=f"bad.fmu.*{message}"):
-        maker(altered(fmus.two, "bad.fmu", replacement))
+        load_fmu(altered(fmus.fmi2, "bad.fmu", replacement))
 
 
 @pytest.mark.parametrize("name", ["../out", "a/../../out", "..\\out", "C:/out", "{here}/out"])
-def test_an_archive_may_not_unpack_outside_its_folder(fmus, maker, tmp_path, name):
+def test_an_archive_may_not_unpack_outside_its_folder(fmus, load_fmu, tmp_path, name):
     with pytest.raises(InputError, match="outside its folder"):
-        maker(altered(fmus.two, "bad.fmu", extra=[(name.format(here=tmp_path), "text")]))
+        load_fmu(altered(fmus.fmi2, "bad.fmu", extra=[(name.format(here=tmp_path), "text")]))
     assert not list(tmp_path.rglob("out"))
 
 
-def test_files_that_are_too_large_missing_or_not_whole(fmus, maker):
-    large = altered(fmus.two, "large.fmu", extra=[("resources/table", bytes(3_000_000))])
+def test_files_that_are_too_large_missing_or_incomplete(fmus, load_fmu):
+    large = altered(fmus.fmi2, "large.fmu", extra=[("resources/table", bytes(3_000_000))])
     with pytest.raises(InputError, match=r"unpacks to 3.0\d MB, past the limit of 2 MB"):
-        maker(large, max_unpacked_mb=2)
+        load_fmu(large, max_unpacked_mb=2)
     with pytest.raises(InputError, match=r"There is no FMU .* Did you mean 'large.fmu'"):
-        maker("lage.fmu")
-    whole = fmus.two.read_bytes()
+        load_fmu("lage.fmu")
+    intact = fmus.fmi2.read_bytes()
     for data, message in [
         (b"", "not a zip"),
-        (whole[:5000], "not a zip"),
-        (whole[:5000] + b"changed" + whole[5007:], "damaged"),
+        (intact[:5000], "not a zip"),
+        (intact[:5000] + b"changed" + intact[5007:], "damaged"),
     ]:
         Path("bad.fmu").write_bytes(data)
         with pytest.raises(InputError, match=message):
-            maker("bad.fmu")
-    library = f"{HERE}integrator{fmpy.sharedLibraryExtension}"
+            load_fmu("bad.fmu")
+    library = f"{BINARIES}integrator{fmpy.sharedLibraryExtension}"
     with pytest.raises(EnvError, match="its library does not load"):
-        maker(altered(fmus.two, "bad.fmu", (HERE, "old/"), extra=[(library, "text")]))
+        load_fmu(altered(fmus.fmi2, "bad.fmu", (BINARIES, "old/"), extra=[(library, "text")]))
 
 
 def test_a_mangled_file_gives_only_input_errors(fmus):
-    rng, whole = random.Random(0), altered(fmus.three, "whole.fmu").read_bytes()
+    rng = random.Random(0)
+    intact = altered(fmus.fmi3, "intact.fmu").read_bytes()
     for _ in range(200):
-        data = bytearray(whole)
+        data = bytearray(intact)
         for _ in range(rng.randint(1, 3)):  # The description and the zip's index are at the end.
             data[-rng.randint(1, rng.choice([250, 1500, len(data)]))] = rng.randrange(256)
         Path("mangled.fmu").write_bytes(data)
         with contextlib.suppress(InputError):
             archive = Archive(Path("mangled.fmu"), 10)
-            assert describe(archive).fmi == 3
-            Folder(archive).close()
+            assert read_description(archive).fmi_version == 3
+            InstanceFolder(archive).close()
 
 
 @pytest.mark.parametrize(("kwargs", "message"), [
@@ -97,22 +101,22 @@ def test_a_mangled_file_gives_only_input_errors(fmus):
     ({"reward": "missing.py:reward"}, "There is no file"),
     ({"control_perod": 1}, "Did you mean 'control_period'"),
 ])  # fmt: skip
-def test_a_wrong_setting_is_refused_by_name(fmus, maker, kwargs, message):
+def test_a_wrong_setting_is_refused_by_name(fmus, load_fmu, kwargs, message):
     with pytest.raises(InputError, match=message):
-        maker(fmus.three, **kwargs)
+        load_fmu(fmus.fmi3, **kwargs)
 
 
 def test_training_a_bare_fmu_points_to_check(fmus):
     with pytest.raises(InputError, match=r"no reward of its own.*podrace check"):
-        podrace.train(fmus.two)
+        podrace.train(fmus.fmi2)
 
 
-@pytest.mark.parametrize("name", ["two", "three"])
+@pytest.mark.parametrize("name", ["fmi2", "fmi3"])
 def test_the_starting_config_loads_from_another_folder(fmus, monkeypatch, name):
-    awkward = ('"gear"', '"on"'), ('"x"', '"bus.x: #1"'), (HERE, HERE.replace("/", "\\"))
+    awkward = ('"gear"', '"on"'), ('"x"', '"bus.x: #1"'), (BINARIES, BINARIES.replace("/", "\\"))
     altered(getattr(fmus, name), "my model; é.zip", *awkward)
     report = podrace.check("fmu:my model; é.zip")
-    assert {"u", "on", "gain"} <= {it["name"] for it in report.variables}
+    assert {"u", "on", "gain"} <= {variable["name"] for variable in report.variables}
     assert "terminated: done" in report.starting_config
     Path("start.yaml").write_text(report.starting_config, "utf-8")
     monkeypatch.chdir("scratch")
@@ -120,23 +124,22 @@ def test_the_starting_config_loads_from_another_folder(fmus, monkeypatch, name):
     assert report.ok and report.episodes >= 5 and not report.starting_config
 
 
-def test_the_command_prints_a_config_and_checks_a_whole_one(fmus):
-    shutil.copy(fmus.two, "model.fmu")
-    printed = command("check", "model.fmu")
-    assert printed.returncode == 0 and "  id: model.fmu\n" in printed.stdout
+def test_the_command_prints_a_config_and_then_checks_that_config(fmus):
+    shutil.copy(fmus.fmi2, "model.fmu")
+    printed = CliRunner().invoke(app, ["check", "model.fmu"])
+    assert printed.exit_code == 0 and "  id: model.fmu\n" in printed.stdout
     Path("model.yaml").write_text(printed.stdout)
-    done = command("check", "model.yaml", "--set", "env.kwargs.start.quirk=2", "--json")
-    report = json.loads(done.stdout)
-    assert report["ok"] and "Each episode gets a new instance" in report["notes"][-1]
+    report = podrace.check("model.yaml", steps=50, env={"kwargs": {"start": {"quirk": 2}}})
+    assert report.ok and "Each episode gets a new instance" in report.notes[-1]
 
 
-def test_a_sweep_removes_only_the_folders_of_the_dead(fmus, scratch):
+def test_only_the_folders_of_dead_processes_are_removed(fmus, scratch):
     code = (
-        "import os, pathlib, sys; from podrace.fmu.folders import Archive, Folder;"
-        "kept = Folder(Archive(pathlib.Path(sys.argv[1]), 1)); os._exit(9)"
+        "import os, pathlib, sys; from podrace.fmu.folders import Archive, InstanceFolder;"
+        "kept = InstanceFolder(Archive(pathlib.Path(sys.argv[1]), 1)); os._exit(9)"
     )
-    assert finish(python("-c", code, fmus.two)).returncode == 9
-    with contextlib.closing(Folder(Archive(fmus.two, 1))) as living:
+    assert finish(python("-c", code, fmus.fmi2)).returncode == 9
+    with contextlib.closing(InstanceFolder(Archive(fmus.fmi2, 1))) as in_use:
         assert len(list(scratch.iterdir())) == 2
-        sweep()
-        assert list(scratch.iterdir()) == [living.model.parent]
+        remove_abandoned_folders()
+        assert list(scratch.iterdir()) == [in_use.model.parent]

@@ -1,3 +1,5 @@
+"""Training runs on FMUs."""
+
 import shutil
 from pathlib import Path
 
@@ -9,20 +11,44 @@ from tests.support import ROOT, train
 from tests.support.fmus import Failure, Quirk
 
 
-def test_workers_change_nothing_with_global_state_and_the_run_resumes_elsewhere(fmus, monkeypatch):
+def write_project(fmu, quirk):
+    """Write a config that names its FMU and its reward function by relative paths."""
     Path("project").mkdir()
-    shutil.copy(fmus.three, "project/model.fmu")
+    shutil.copy(fmu, "project/model.fmu")
     Path("project/rules.py").write_text("def reward(values):\n    return -abs(values['x'])\n")
     kwargs = {"inputs": {"u": [-1, 1]}, "outputs": "x", "reward": "rules.py:reward"}
-    kwargs["start"] = {"quirk": int(Quirk.GLOBAL)}
+    kwargs["start"] = {"quirk": int(quirk)}
     config = {
         "env": {"id": "model.fmu", "kwargs": kwargs},
         "parameters": {"x0": {"normal": [0, 1]}},
     }
     Path("project/model.yaml").write_text(yaml.safe_dump(config))
+    return "project/model.yaml"
 
-    inline = train("project/model.yaml", metrics={"info_keys": ["gain"]})
-    central = train("project/model.yaml", layout={"workers": 2, "inference": "central"})
+
+@pytest.mark.parametrize(
+    ("failure", "workers"),
+    [(Failure.FATAL, 0), pytest.param(Failure.CRASH, 1, marks=pytest.mark.long)],
+)
+def test_a_run_reports_its_fallback_and_replaces_a_model_that_fails(fmus, failure, workers):
+    first_lesson = {"value": 0, "measure": "progress", "threshold": 0.1, "episodes": 0}
+    lessons = [first_lesson, {"value": int(failure)}]
+    run = train(
+        write_project(fmus.fmi2, Quirk.STALE),
+        parameters={"fail_with": {"lessons": lessons}, "fail_at": 1.5},
+        layout={"workers": workers, "inference": "central" if workers else "auto"},
+        faults={"max_restarts": 100},
+    )
+    assert run.summary["status"] == "finished" and run.summary["restarts"] > 0
+    assert ("SIGSEGV" if workers else "fatal") in (run.path / "faults.log").read_text()
+    assert "fmu_fallback" in [alarm["kind"] for alarm in run.summary["alarms"]]
+
+
+@pytest.mark.long
+def test_workers_change_nothing_with_global_state_and_the_run_resumes_elsewhere(fmus, monkeypatch):
+    config = write_project(fmus.fmi3, Quirk.GLOBAL)
+    inline = train(config, metrics={"info_keys": ["gain"]})
+    central = train(config, layout={"workers": 2, "inference": "central"})
     assert inline.summary["weights_sha256"] == central.summary["weights_sha256"]
     assert inline.summary["reproducible"] and inline.metrics[-1]["info/gain"] == 1
 
@@ -50,19 +76,3 @@ def test_the_example_is_learned_unless_the_agent_is_blind(fmus, learns):
     changes = {"env": env, "layout": {"workers": 0}}
     run = podrace.train(ROOT / "examples/fmu/pendulum.yaml", quiet=True, **changes)
     assert run.summary["reached_target"] == learns
-
-
-@pytest.mark.parametrize(
-    ("failure", "workers"),
-    [(Failure.FATAL, 0), pytest.param(Failure.CRASH, 1, marks=pytest.mark.long)],
-)
-def test_a_model_that_fails_in_mid_run_is_made_anew(fmus, failure, workers):
-    sound = {"value": 0, "measure": "progress", "threshold": 0.1, "episodes": 0}
-    run = train(
-        {"id": str(fmus.two), "kwargs": {"inputs": ["u"], "outputs": "x", "reward": "x"}},
-        parameters={"fail_with": {"lessons": [sound, {"value": int(failure)}]}, "fail_at": 1.5},
-        layout={"workers": workers, "inference": "central" if workers else "auto"},
-        faults={"max_restarts": 100},
-    )
-    assert run.summary["status"] == "finished" and run.summary["restarts"] > 0
-    assert ("SIGSEGV" if workers else "fatal") in (run.path / "faults.log").read_text()

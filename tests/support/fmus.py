@@ -1,17 +1,21 @@
-"""A test model for examples/fmu/build.py, and a way to alter a built FMU."""
+"""A test model for examples/fmu/build.py, and helpers to alter and to run a built FMU."""
 
 import zipfile
 from enum import IntEnum
 from pathlib import Path
 
 from examples.fmu.build import Model, Variable
+from podrace.fmu.run_mode import RunMode
 
 Quirk = IntEnum(
     "Quirk",
-    "SOUND GLOBAL STALE STALE_GLOBAL RESET_CRASHES RESET_HANGS PROCESS_WIDE FILES NOISY",
+    "NONE GLOBAL STALE STALE_GLOBAL RESET_CRASHES RESET_HANGS PROCESS_WIDE FILES NOISY",
     start=0,
 )
 Failure = IntEnum("Failure", "WARNING DISCARD ERROR FATAL STOP NOT_A_NUMBER CRASH")
+
+IN_PROCESS = RunMode("reset", own_process=False, warnings=[])
+"""What the checks at start-up choose for a model without a quirk."""
 
 INTEGRATOR = Model(
     Path(__file__).with_name("integrator.c"),
@@ -50,3 +54,8 @@ def altered(source, path, *replacements, extra=()):
         for name, data in extra:
             new.writestr(name, data)
     return Path(path)
+
+
+def integrate(env, inputs):
+    """Play one episode, and return the first observed value at the reset and after each input."""
+    return [env.reset()[0][0], *(env.step([u])[0][0] for u in inputs)]

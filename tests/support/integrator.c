@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { SOUND, GLOBAL, STALE, STALE_GLOBAL, RESET_CRASHES, RESET_HANGS, PROCESS_WIDE, FILES, NOISY };
+enum { NONE, GLOBAL, STALE, STALE_GLOBAL, RESET_CRASHES, RESET_HANGS, PROCESS_WIDE, FILES, NOISY };
 enum { NOT_A_NUMBER = 6, CRASH };
 
 static double shared;
@@ -47,7 +47,7 @@ static int advance(double *v, double time, double step) {
     if (failure == CRASH) raise(SIGSEGV);
     double rate = v[brake] ? 0 : v[gain] * v[u] + (v[quirk] == NOISY) * getpid();
     store(v, failure == NOT_A_NUMBER ? NAN : load(v) + rate * step);
-    v[pid] = time > 5.5 ? getpid() : 0; /* Later than the start-up trial looks. */
+    v[pid] = time > 5.5 ? getpid() : 0; /* Later than the checks at start-up look. */
     v[done] = v[x] > 10;
     v[gear_seen] = v[gear];
     for (int i = 0; i < 2; i++) v[echo + i] = v[pair + i];

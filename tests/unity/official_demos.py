@@ -6,34 +6,38 @@ import sys
 import numpy as np
 
 
-def facts(obs, action, reward, done):
-    """Sums weighted by place, so that any value out of order shows."""
+def summarise(obs, action, reward, done):
+    """Return shapes, and sums weighted by position, so that any value out of order shows."""
 
-    def weighed(values):
+    def weighted_sum(values):
         flat = np.asarray(values, np.float64).ravel()
         return float(flat @ (1 + np.arange(flat.size) % 97))
 
-    shapes = [list(np.shape(it)) for it in obs]
-    return {"shapes": shapes, "sums": [weighed(it) for it in (*obs, action, reward, done)]}
+    shapes = [list(np.shape(sensor)) for sensor in obs]
+    return {"shapes": shapes, "sums": [weighted_sum(part) for part in (*obs, action, reward, done)]}
 
 
-def official(path):
+def read_with_mlagents(path):
     from mlagents.trainers.buffer import BufferKey as Key
     from mlagents.trainers.demo_loader import load_demonstration, make_demo_buffer
     from mlagents.trainers.trajectory import ObsUtil
 
     spec, pairs, _ = load_demonstration(path)
-    for index, seen in enumerate(spec.observation_specs):
-        if seen.shape[2:] == (3,):  # Its version 1 refuses the channels-last images of older files.
-            spec.observation_specs[index] = seen._replace(shape=(3, *seen.shape[:2]))
+    for index, sensor in enumerate(spec.observation_specs):
+        if sensor.shape[2:] == (
+            3,
+        ):  # Its version 1 refuses the channels-last images of older files.
+            spec.observation_specs[index] = sensor._replace(shape=(3, *sensor.shape[:2]))
             for pair in pairs:
-                pair.agent_info.observations[index].shape[:] = (3, *seen.shape[:2])
+                pair.agent_info.observations[index].shape[:] = (3, *sensor.shape[:2])
     buffer = make_demo_buffer(pairs, spec, 1)
-    obs = [np.array(it) for it in ObsUtil.from_buffer(buffer, len(spec.observation_specs))]
+    obs = [np.array(sensor) for sensor in ObsUtil.from_buffer(buffer, len(spec.observation_specs))]
     kinds = (Key.DISCRETE_ACTION, Key.CONTINUOUS_ACTION)
-    action = np.hstack([np.array([[*it] for it in buffer[key]]) for key in kinds if key in buffer])
-    return facts(obs, action, buffer[Key.ENVIRONMENT_REWARDS], buffer[Key.DONE])
+    action = np.hstack(
+        [np.array([[*row] for row in buffer[key]]) for key in kinds if key in buffer]
+    )
+    return summarise(obs, action, buffer[Key.ENVIRONMENT_REWARDS], buffer[Key.DONE])
 
 
 if __name__ == "__main__":
-    print(json.dumps([official(path) for path in sys.argv[1:]]))
+    print(json.dumps([read_with_mlagents(path) for path in sys.argv[1:]]))

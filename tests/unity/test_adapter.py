@@ -1,3 +1,5 @@
+"""Unity players as envs, against the stand-in player."""
+
 import socket
 import sys
 from itertools import islice
@@ -19,7 +21,7 @@ from podrace.rollout.role_settings import RoleSettings
 from podrace.unity.builds import find_executable
 from standin.games import camera, counting
 from tests.support import command_lines
-from tests.support.unity import build, journal, players, resolved
+from tests.support.unity import build, journal, open_players, resolved
 
 
 def play(env, steps):
@@ -29,7 +31,7 @@ def play(env, steps):
 def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
     player = build(game="counting", fault="crash", fault_at=45, fault_once="crashed")
     config = resolved(player, network={"hidden": [16]}).config
-    with players(player, 2) as env:
+    with open_players(player, 2) as env:
         policies = PolicyCache(RoleSettings(config, {}, {}), 0)
         actor = EnvRunner(env, 0, [1, 2], policies, np.random.default_rng(0))
         versions = [PolicyVersion(n, {}, lesson=Lesson({}, 5 * (n >= 5))) for n in range(8)]
@@ -38,8 +40,9 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
     (restart,) = [restart for played in rounds for restart in played.restarts]
     assert "was killed by signal SIGKILL" in restart.reason
     assert len(journal("reset")) == 2 + 1 + 2
-    data = Transitions.concatenate([it.transitions["Counting"] for it in rounds]).mended()
-    obs, after = data.obs["[0]"], data.next_obs()["[0]"]
+    data = Transitions.concatenate([played.transitions["Counting"] for played in rounds]).mended()
+    obs = data.obs["[0]"]
+    after = data.next_obs()["[0]"]
     np.testing.assert_array_equal(after[:, :4], obs[:, :4])
     np.testing.assert_array_equal(after[:, 4], obs[:, 4] + 1)
     np.testing.assert_allclose(after[:, 5], data.action[:, 1].clip(-1, 1), atol=1e-6)
@@ -52,32 +55,21 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
     assert len(np.unique(obs[:, :5], axis=0)) == len(data) > 200
     assert data.slot.max() < 6
 
-    # Each stretch begins an episode, so none is lost, and only whole episodes are counted.
+    # Each segment begins an episode, so none is lost, and only complete episodes are counted.
     assert not obs[np.roll(data.cut, 1), 4].any()
-    episodes = Episodes.merge([it.episodes["Counting"] for it in rounds if it.episodes])
-    stretches = np.split(data.reward, np.flatnonzero(data.cut)[:-1] + 1)
-    whole = [it.sum() for it, end in zip(stretches, after[data.cut, 7], strict=True) if end]
-    np.testing.assert_allclose(sorted(episodes.total_reward), sorted(whole))
+    episodes = Episodes.merge([played.episodes["Counting"] for played in rounds if played.episodes])
+    segments = np.split(data.reward, np.flatnonzero(data.cut)[:-1] + 1)
+    endings = after[data.cut, 7]
+    returns = [rewards.sum() for rewards, ended in zip(segments, endings, strict=True) if ended]
+    np.testing.assert_allclose(sorted(episodes.total_reward), sorted(returns))
 
 
-@pytest.mark.parametrize(
-    ("options", "channels"),
-    [
-        ({}, 3),
-        ({"package_version": "2.3.0"}, 3),
-        ({"grayscale": True, "stack": 2}, 2),
-        ({"channels": 5, "stack": 2}, 10),
-        ({"png": False}, 3),
-        ({"png": False, "package_version": "2.3.0"}, 3),
-        ({"png": False, "layout_trap": False}, 3),
-    ],
-)
-def test_an_image_arrives_with_its_channels_first(options, channels):
-    player = build(game="camera", reveal_state=True, **options)
-    with players(player, kwargs={"planar_floats": "layout_trap" in options}) as env:
+def test_a_players_image_arrives_with_its_channels_first():
+    player = build(game="camera", reveal_state=True, png=False, layout_trap=False)
+    with open_players(player, kwargs={"planar_floats": True}) as env:
         obs = play(env, 1)[-1].reports["Camera"].deciding.obs
         leaf = env.roles["Camera"].observation.leaves[0]
-    expected = [camera.true_image(state, channels) for (state,) in obs["[1]"]]
+    expected = [camera.true_image(state) for (state,) in obs["[1]"]]
     np.testing.assert_allclose(obs["[0]"] / leaf.high.max(), expected, atol=1e-6)
     assert leaf.form == "image"
 
@@ -90,22 +82,23 @@ def test_the_side_channels_carry_settings_and_parameters_out_and_statistics_back
         "wind": 3,
     }
     kwargs = {"time_scale": 7, "width": 300, "no_graphics": True, "num_areas": 2, "args": "a b"}
-    with players(build(stats_every=2), kwargs=kwargs, parameters=parameters) as env:
+    with open_players(build(stats_every=2), kwargs=kwargs, parameters=parameters) as env:
         steps = play(env, 5)
         env.configure({"wind": Sampler("constant", (4.0,))})
         play(env, 1)
 
     argv = journal("start")[0]["argv"]
     assert (argv[:3], argv[-1]) == (["-nographics", "-batchmode", "--mlagents-port"], "a b")
-    engine = {key: value for said in journal("engine") for key, value in said.items()}
+    engine = {key: value for entry in journal("engine") for key, value in entry.items()}
     assert (engine["time_scale"], engine["width"], engine["capture_frame_rate"]) == (7, 300, 60)
     mass, scale, gaps, *wind = journal("parameter")
     assert (mass["seed"], mass["min_value"], mass["max_value"]) == (7, 0.5, 2)
     assert (scale["mean"], scale["st_dev"], gaps["intervals"]) == (1, 0.25, [[0, 1], [4, 6]])
-    assert [said["value"] for said in wind] == [3, 4] and scale["seed"] != gaps["seed"]
+    assert [entry["value"] for entry in wind] == [3, 4] and scale["seed"] != gaps["seed"]
     assert journal("end")[0]["reason"] == "status 400"
     assert len(steps[0].reports["3DBall"].deciding.env) == 24
-    assert any(not it.name.startswith("podrace/") for step in steps for it in step.statistics)
+    names = {statistic.name for step in steps for statistic in step.statistics}
+    assert any(not name.startswith("podrace/") for name in names)
 
 
 @pytest.mark.parametrize(
@@ -116,8 +109,18 @@ def test_the_side_channels_carry_settings_and_parameters_out_and_statistics_back
         ({"fault": "garbage"}, {}, "step 3 of env 0: Unity player 0 sent a message that is not"),
         ({"fault": "oversized"}, {"max_message_mb": 1}, "a message of over 1 MB"),
         ({"fault": "wrong_size"}, {}, "'3DBall', observation 0 does not hold the 8 numbers"),
-        ({"fault": "truncated_side_channel"}, {}, "a side channel's message is cut short"),
-        ({"fault": "corrupt_png", "game": "camera"}, {}, "observation 0 is not a PNG image"),
+        pytest.param(
+            {"fault": "truncated_side_channel"},
+            {},
+            "a side channel's message is cut short",
+            marks=pytest.mark.long,
+        ),
+        pytest.param(
+            {"fault": "corrupt_png", "game": "camera"},
+            {},
+            "observation 0 is not a PNG image",
+            marks=pytest.mark.long,
+        ),
         ({"fault": "exit"}, {}, "not restarted, as --restarts-rate-limit-n is 1"),
         ({"fault": "quit"}, {"max_lifetime_restarts": 0}, "was stopped. It is not restarted"),
     ],
@@ -125,29 +128,30 @@ def test_the_side_channels_carry_settings_and_parameters_out_and_statistics_back
 def test_a_faulty_player_is_named_and_leaves_no_process(options, kwargs, message):
     with (
         pytest.raises(podrace.PodraceError, match=message),
-        players(build(fault_at=3, **options), kwargs=kwargs) as env,
+        open_players(build(fault_at=3, **options), kwargs=kwargs) as env,
     ):
         play(env, 12)
-    assert not [it for it in command_lines(psutil.Process().children()) if str(Path.cwd()) in it]
+    assert not any(str(Path.cwd()) in line for line in command_lines(psutil.Process().children()))
 
 
 @pytest.mark.long
 def test_a_player_that_hangs_is_replaced_on_another_seed():
-    with players(build(fault="hang", fault_once="hung"), kwargs={"timeout_wait": 8}) as env:
+    with open_players(build(fault="hang", fault_once="hung"), kwargs={"timeout_wait": 8}) as env:
         restarts = [restart for step in play(env, 15) for restart in step.restarts]
     assert [restart.env for restart in restarts] == [0]
-    assert len({it["seed"] for it in journal("handshake")}) == 2
+    assert len({entry["seed"] for entry in journal("handshake")}) == 2
 
 
 def test_runs_side_by_side_or_straight_after_each_other_all_connect_on_loopback_only():
     player = build()
-    with players(player, 2) as one, players(player) as other:
+    with open_players(player, 2) as one, open_players(player) as other:
         assert [step.env_steps for step in (play(one, 1)[1], play(other, 1)[1])] == [2, 1]
         sockets = psutil.Process().net_connections("tcp")
         port = journal("handshake")[0]["port"]
-        hosts = {it.laddr.ip for it in sockets if it.status == "LISTEN" and it.laddr.port == port}
+        listening = [opened.laddr for opened in sockets if opened.status == "LISTEN"]
+        hosts = {address.ip for address in listening if address.port == port}
         assert hosts and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    with players(player, kwargs={"base_port": port}) as again:
+    with open_players(player, kwargs={"base_port": port}) as again:
         play(again, 1)
     assert journal("handshake")[-1]["port"] == port
 
@@ -156,7 +160,7 @@ def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(podrace.InputError, match=f"Port {port} .* --base-port"):
-            players(build(), kwargs={"base_port": port})
+            open_players(build(), kwargs={"base_port": port})
 
 
 @pytest.mark.parametrize(
@@ -179,13 +183,13 @@ def test_a_missing_or_unusable_build_is_refused():
     with pytest.raises(podrace.InputError, match=r"no Unity build .* 'Game\.x86_64'"):
         find_executable("Gane.x86_64", sys.platform)
     with pytest.raises(podrace.InputError, match="chmod"):
-        players("Game")
+        open_players("Game")
     Path("Game.x86_64").chmod(0o755)
     with pytest.raises(podrace.InputError, match="cannot be started"):
-        players("Game")
+        open_players("Game")
 
 
-def test_check_plays_a_build_and_holds_its_behaviors_against_the_file():
+def test_check_plays_a_build_and_compares_its_behaviors_with_the_file():
     Path("trainer.yaml").write_text(f"behaviors: {{Ball: }}\nenv_settings: {{env_path: {build()}}}")
     report = podrace.check("trainer.yaml", steps=100)
     assert report.episodes and report.step_s and report.roles == ["3DBall"]

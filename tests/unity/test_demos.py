@@ -1,5 +1,6 @@
 """Unity's .demo files: against the official library, cut short, of other shapes, and fuzzed."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -38,9 +39,9 @@ needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="Unity's samples
 def assert_reads(path, shapes, sums):
     demos = read_demo(path.read_bytes(), None)
     obs = [demos.obs[leaf.name] for leaf in demos.spec.observation]
-    obs = [it / 255 if it.dtype == np.uint8 else it for it in obs]
+    obs = [sensor / 255 if sensor.dtype == np.uint8 else sensor for sensor in obs]
     done = np.append(demos.last[:-1], demos.terminated[-1])
-    ours = official_demos.facts(obs, demos.action, demos.reward, done)
+    ours = official_demos.summarise(obs, demos.action, demos.reward, done)
     assert ours == {"shapes": shapes, "sums": pytest.approx(sums, rel=1e-7)}, path
 
 
@@ -52,7 +53,7 @@ def test_a_sample_has_the_values_that_the_official_library_gave(name):
 
 @needs_samples
 @pytest.mark.skipif("PODRACE_MLAGENTS_PYTHON" not in os.environ, reason="needs ML-Agents' Python")
-def test_every_sample_is_read_as_the_official_library_reads_it():
+def test_every_sample_is_read_as_the_official_library_reads():
     files = sorted(SAMPLES.rglob("*.demo"))
     command = [os.environ["PODRACE_MLAGENTS_PYTHON"], official_demos.__file__, *files]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -62,9 +63,12 @@ def test_every_sample_is_read_as_the_official_library_reads_it():
 
 
 def delimited(blob):
-    size, prefix = len(blob), b""
+    """Put a message's length before it, as a varint."""
+    size = len(blob)
+    prefix = b""
     while size > 127:
-        prefix, size = prefix + bytes([size & 127 | 128]), size >> 7
+        prefix += bytes([size & 127 | 128])
+        size >>= 7
     return prefix + bytes([size]) + blob
 
 
@@ -73,7 +77,7 @@ def floats(values):
     return {"shape": values.shape, "floats": b"\n" + delimited(values.tobytes())}
 
 
-def demo(seen=lambda i: [floats([i, -i])], records=6, steps=None, version=1, choice=1):
+def demo(observe=lambda i: [floats([i, -i])], records=6, steps=None, version=1, choice=1):
     """Record 2 ends an episode, and record 4 interrupts one. Choice 1 is forbidden throughout."""
     header = DemoHeader(version=version, steps=records if steps is None else steps)
     parts = [Brain(actions={"continuous": 1, "branches": [3]})]
@@ -81,7 +85,7 @@ def demo(seen=lambda i: [floats([i, -i])], records=6, steps=None, version=1, cho
         flags = {"done": i in (2, 4), "interrupted": i == 4, "forbidden": b"\0\1\1"}
         action = {"continuous": np.float32(i / 2).tobytes(), "discrete": [choice]}
         parts.append(
-            DemoPair(record={"reward": i, "observations": seen(i), **flags}, action=action)
+            DemoPair(record={"reward": i, "observations": observe(i), **flags}, action=action)
         )
     start = delimited(header.SerializeToString()).ljust(33, b"\0")
     return start + b"".join(delimited(part.SerializeToString()) for part in parts)
@@ -105,9 +109,8 @@ def load(data, spec=None, path="expert.demo"):
         Path(path).write_bytes(data)
     settings = CLONING.config.algorithm.cloning.model_copy(update={"demos": path})
     algorithm = CLONING.config.algorithm.model_copy(update={"cloning": settings})
-    resolved = type(CLONING)(
-        CLONING.config.model_copy(update={"algorithm": algorithm}), CLONING.layers, None
-    )
+    config = CLONING.config.model_copy(update={"algorithm": algorithm})
+    resolved = dataclasses.replace(CLONING, config=config)
     spec = spec or role()
     return DemoLibrary(resolved, {"agent": spec}, ()).take("agent", spec)["cloning"]
 
@@ -123,7 +126,7 @@ def test_a_step_joins_a_record_to_the_next(data):
     assert demos.obs[MASK].tolist() == [[True, True, False]] * 5
 
 
-def test_a_folder_gives_its_files_in_order_and_passes_over_the_rest():
+def test_a_folder_gives_its_files_in_order_and_skips_other_files():
     Path("d").mkdir()
     files = {"b.DEMO": demo(records=3), "a.demo": demo(), "a.demo.meta": b"x", "._a.demo": b"x"}
     for name, data in files.items():
@@ -165,27 +168,29 @@ def test_a_bad_file_is_refused_by_name(data, spec, problem):
 
 
 def test_every_truncation_is_refused():
-    whole = demo()
-    for size in range(len(whole)):
+    intact = demo()
+    for size in range(len(intact)):
         with pytest.raises(InputError, match="cut short"):
-            load(whole[:size])
+            load(intact[:size])
 
 
-def test_a_damaged_file_is_refused_or_gives_sound_steps():
+@pytest.mark.parametrize("rounds", [300, pytest.param(2000, marks=pytest.mark.long)])
+def test_a_damaged_file_is_refused_or_gives_valid_steps(rounds):
     picture = {
         "shape": (3, 4, 5),
         "compression": 1,
         "png": png.compress(np.ones((3, 4, 5), np.uint8), 1)[0],
     }
-    whole = np.frombuffer(demo(lambda i: [floats([i, 1]), picture], records=4), np.uint8)
+    intact = np.frombuffer(demo(lambda i: [floats([i, 1]), picture], records=4), np.uint8)
     spec = role(leaf(0, 2), leaf(1, 3, 4, 5, dtype=np.uint8, form="image"))
-    rng, refused, rounds = np.random.default_rng(0), 0, 2000
+    rng = np.random.default_rng(0)
+    refused = 0
     for _ in range(rounds):
-        data, places = whole.copy(), rng.integers(len(whole), size=rng.integers(1, 4))
+        data = intact.copy()
+        places = rng.integers(len(intact), size=rng.integers(1, 4))
         data[places] = rng.choice([0, 1, 127, 128, 255, rng.integers(256)], len(places))
-        data = (data, np.delete(data, places[0]), np.insert(data, places[0], 8))[
-            rng.choice(3, p=[0.8, 0.1, 0.1])
-        ]
+        variants = data, np.delete(data, places[0]), np.insert(data, places[0], 8)
+        data = variants[rng.choice(3, p=[0.8, 0.1, 0.1])]
         try:
             demos = load(data.tobytes(), spec)
         except InputError:

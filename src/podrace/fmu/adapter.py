@@ -1,6 +1,5 @@
 """An FMU as a Gymnasium env."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,42 +8,47 @@ import numpy as np
 
 from podrace.core.references import load_reference
 from podrace.fmu.archive import Archive
-from podrace.fmu.folders import Folder
+from podrace.fmu.description import with_offsets
+from podrace.fmu.folders import InstanceFolder
 from podrace.fmu.options import FmuOptions
 from podrace.fmu.remote import Remote
+from podrace.fmu.run_mode import RunMode
 from podrace.fmu.simulation import FmuError, Simulation
-from podrace.fmu.task import Task
-from podrace.fmu.trial import Verdict
+from podrace.fmu.task import Formula, Task
 
-FAILED = "solver_failed"
-"""In the `info` of an episode's last step, beside the variables that were read."""
+SOLVER_FAILED = "solver_failed"
+"""A key in the `info` of an episode's last step, beside the variables that were read."""
 
 
 class FmuEnv(gymnasium.Env[Any, Any]):
-    def __init__(self, archive: Archive, task: Task, options: FmuOptions, verdict: Verdict) -> None:
-        wiring = self._wiring = task.wiring
-        self._name, self._controls, self._observed = archive.path.name, task.controls, task.observed
+    """One instance of an FMU, in this process or in its own."""
+
+    def __init__(self, archive: Archive, task: Task, options: FmuOptions, mode: RunMode) -> None:
+        spec = self._spec = task.simulation
+        self._name = archive.path.name
+        self._actions = task.actions
+        self._observation_size = task.observation_size
         self._options = options
-        self.action_space = task.controls.space()
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (task.observed,))
-        variables = *wiring.reads, *wiring.inputs
-        starts = itertools.accumulate((it.size for it in variables), initial=0)
-        self._places: dict[str, Any] = {
-            it.name: at if it.size == 1 else slice(at, at + it.size)
-            for at, it in zip(starts, variables, strict=False)
-        }
-        self._reward = self._rule(task.reward)
-        self._terminated = self._rule(task.terminated) if task.terminated else None
-        self._parameters: dict[str, float] = {}
+        self.action_space = task.actions.space()
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (task.observation_size,))
         self._values: list[float] = []
+        """The latest values of the variables that are read, followed by those of the inputs."""
+        self._indices: dict[str, Any] = {
+            variable.name: offset if variable.size == 1 else slice(offset, offset + variable.size)
+            for offset, variable in with_offsets([*spec.outputs, *spec.inputs])
+        }
+        self._reward = self._as_function(task.reward)
+        self._terminated = self._as_function(task.terminated) if task.terminated else None
+        self._parameters: dict[str, float] = {}
         self._steps = 0
-        self._folder = Folder(archive)
+        self._folder = InstanceFolder(archive)
         self._simulation: Remote | Simulation
         try:
-            if verdict.own_process:
-                self._simulation = Remote(wiring, self._folder, verdict.reset)
+            if mode.own_process:
+                self._simulation = Remote(spec, self._folder, mode.reset)
             else:
-                self._simulation = Simulation(wiring, self._folder.model, verdict.reset == "reset")
+                reuse = mode.reset == "reset"
+                self._simulation = Simulation(spec, self._folder.model, reuse_instance=reuse)
         except BaseException:
             self._folder.close()
             raise
@@ -59,22 +63,19 @@ class FmuEnv(gymnasium.Env[Any, Any]):
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        inputs = self._controls.values(action)
+        inputs = self._actions.input_values(action)
         status, result = self._simulation.step(inputs)
         if status in ("error", "discard"):
-            if getattr(self._options, f"on_{status}") == "restart":
-                raise FmuError(
-                    f"{self._name}: {result} For this to end the episode instead, set "
-                    f"env.kwargs.on_{status}: end, and a failure_reward."
-                )
-            return self._observation(), self._options.failure_reward, True, False, {FAILED: True}
+            self._raise_if_restarting(status, result)
+            reward = self._options.failure_reward
+            return self._observation(), reward, True, False, {SOLVER_FAILED: True}
         values = self._values = result + inputs
         self._steps += 1
-        truncated = self._steps == self._wiring.steps
+        truncated = self._steps == self._spec.max_steps
         # A model that stops at its stop time has not reached an ending of the task.
         terminated = status == "stopped" and not truncated
         terminated |= self._terminated is not None and bool(self._terminated(values))
-        info = {FAILED: False, **self._named(values)} if terminated or truncated else {}
+        info = {SOLVER_FAILED: False, **self._by_name(values)} if terminated or truncated else {}
         return self._observation(), self._reward(values), terminated, truncated, info
 
     def close(self) -> None:
@@ -83,16 +84,24 @@ class FmuEnv(gymnasium.Env[Any, Any]):
         finally:
             self._folder.close()
 
+    def _raise_if_restarting(self, status: str, problem: str) -> None:
+        response = self._options.on_error if status == "error" else self._options.on_discard
+        if response == "restart":
+            raise FmuError(
+                f"{self._name}: {problem} For this to end the episode instead, set "
+                f"env.kwargs.on_{status}: end, and a failure_reward."
+            )
+
     def _observation(self) -> Any:
-        return np.array(self._values[: self._observed], np.float32)
+        return np.array(self._values[: self._observation_size], np.float32)
 
-    def _named(self, values: Sequence[float]) -> dict[str, Any]:
-        named = {name: values[place] for name, place in self._places.items()}
-        return {"time": self._wiring.time(self._steps)} | named
+    def _by_name(self, values: Sequence[float]) -> dict[str, Any]:
+        named = {name: values[index] for name, index in self._indices.items()}
+        return {"time": self._spec.time(self._steps)} | named
 
-    def _rule(self, rule: Any) -> Callable[[Sequence[float]], Any]:
-        if isinstance(rule, dict):
-            terms = [(self._places[name], weight) for name, weight in rule.items()]
-            return lambda values: sum([values[place] * weight for place, weight in terms])
-        function = load_reference(rule) if isinstance(rule, str) else rule
-        return lambda values: function(self._named(values))
+    def _as_function(self, formula: Formula) -> Callable[[Sequence[float]], Any]:
+        if isinstance(formula, dict):
+            terms = [(self._indices[name], weight) for name, weight in formula.items()]
+            return lambda values: sum([values[index] * weight for index, weight in terms])
+        function = load_reference(formula) if isinstance(formula, str) else formula
+        return lambda values: function(self._by_name(values))

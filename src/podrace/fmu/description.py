@@ -1,8 +1,9 @@
-"""What an FMU says of itself, and the refusal of one that cannot run here."""
+"""Reads an FMU's modelDescription.xml, and refuses an FMU that cannot run on this machine."""
 
 import math
 import re
 import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -13,24 +14,27 @@ from podrace.core.errors import InputError
 from podrace.fmu.archive import Archive
 
 _DESCRIPTION = PurePosixPath("modelDescription.xml")
-_EXPORT = "Export it again as a standalone FMI 2 or 3 co-simulation FMU."
+_EXPORT_AGAIN = "Export it again as a standalone FMI 2 or 3 co-simulation FMU."
 
 
 class Variable(NamedTuple):
+    """One of an FMU's variables."""
+
     name: str
-    reference: int
+    value_reference: int
     type: str
     causality: str
     size: int
-    """Its elements. Only FMI 3 has arrays."""
+    """The number of its elements. Only FMI 3 has arrays."""
     settable: bool
     """Whether it takes a start value."""
     start: str | None
     low: float
     high: float
     choices: tuple[float, ...]
-    """Of a Boolean or an enumeration."""
-    remark: str
+    """The values of a Boolean or an enumeration."""
+    comment: str
+    """Its unit and its description."""
 
     @property
     def numeric(self) -> bool:
@@ -42,131 +46,156 @@ class Variable(NamedTuple):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """Its own, within those of an integer type, past which a value would wrap around."""
-        low, high = self.low, self.high
-        if match := re.fullmatch(r"(U?)Int(\d+|eger)", self.type):
-            count = 2 ** (32 if match[2] == "eger" else int(match[2]))
-            least = 0 if match[1] else -count // 2
-            low, high = max(low, least), min(high, least + count - 1)
-        return low, high
+        """`low` and `high`, narrowed to what an integer type holds without wrapping around."""
+        match = re.fullmatch(r"(U?)Int(\d+|eger)", self.type)
+        if match is None:
+            return self.low, self.high
+        unsigned, bits = match.groups()
+        count = 2 ** (32 if bits == "eger" else int(bits))
+        lowest = 0 if unsigned else -count // 2
+        return max(self.low, lowest), min(self.high, lowest + count - 1)
 
     @property
     def bounded(self) -> bool:
-        """Some tools write a type's own limits where there are none."""
+        """Whether it has real bounds. Some tools write the type's limits where there are none."""
         return 0 < self.high - self.low < (1e30 if self.real else 2**31 - 1)
 
 
-class Description(NamedTuple):
-    fmi: int
+def with_offsets(variables: Iterable[Variable]) -> Iterator[tuple[int, Variable]]:
+    """Yield each variable with the index of its first element in one flat list of them all."""
+    offset = 0
+    for variable in variables:
+        yield offset, variable
+        offset += variable.size
+
+
+class ModelDescription(NamedTuple):
+    """The parts of modelDescription.xml that podrace uses."""
+
+    fmi_version: int
     identifier: str
-    token: str
+    guid: str
     variables: dict[str, Variable]
     once_per_process: bool
-    any_step: bool
+    variable_step: bool
     """Whether it may be asked for steps other than its solver's."""
     solver_step: float | None
     start_time: float
     stop_time: float | None
     tolerance: float | None
 
-    def having(self, causality: str) -> list[Variable]:
-        return [it for it in self.variables.values() if it.causality == causality and it.numeric]
+    def numeric_variables(self, causality: str) -> list[Variable]:
+        return [
+            variable
+            for variable in self.variables.values()
+            if variable.causality == causality and variable.numeric
+        ]
 
 
-def describe(archive: Archive) -> Description:
+def read_description(archive: Archive) -> ModelDescription:
+    """Return the description, or raise InputError if the FMU cannot run on this machine."""
     path = archive.path
     if _DESCRIPTION not in archive.files:
-        nested = any(file.name == _DESCRIPTION.name for file in archive.files)
-        hint = " Zip the contents of the FMU's folder, not the folder." * nested
+        is_nested = any(file.name == _DESCRIPTION.name for file in archive.files)
+        hint = " Zip the contents of the FMU's folder, not the folder." if is_nested else ""
         raise InputError(f"{path} is not an FMU: it has no {_DESCRIPTION} at its top.{hint}")
     try:
-        with zipfile.ZipFile(archive.open()) as files, files.open(str(_DESCRIPTION)) as file:
-            root = etree.parse(file, etree.XMLParser(resolve_entities=False)).getroot()
-        if root.get("fmiVersion") == "1.0":
-            raise InputError(f"{path} is for FMI 1. {_EXPORT}")
-        # Exporters often stray from the schema in ways that do no harm.
-        model = fmpy.read_model_description(archive.open(), validate=False)
-        _add_unsigned_limits(model, root)
-        description = _read(model) if model.coSimulation else None
+        model = _parse(archive)
+        description = _convert_model(model) if model.coSimulation else None
     except InputError:
         raise
-    except Exception as error:  # FMPy raises plain Exceptions, and whatever a gap leads to.
+    except Exception as error:  # FMPy raises plain Exceptions, and missing parts cause any other.
         raise InputError(f"{path}: its {_DESCRIPTION} cannot be read ({error}).") from None
     if description is None:
         kind = "model exchange" if model.modelExchange else "scheduled execution"
-        raise InputError(f"{path} is for {kind} only, so it has no solver. {_EXPORT}")
+        raise InputError(f"{path} is for {kind} only, so it has no solver. {_EXPORT_AGAIN}")
     if model.coSimulation.needsExecutionTool:
         raise InputError(
-            f"{path} is a tool-coupling FMU, which needs the program that made it. {_EXPORT}"
+            f"{path} is a tool-coupling FMU, which needs the program that made it. {_EXPORT_AGAIN}"
         )
-    _refuse_other_platforms(archive, description)
+    _check_platform(archive, description)
     return description
 
 
-def _refuse_other_platforms(archive: Archive, description: Description) -> None:
-    ours = fmpy.platform if description.fmi == 2 else fmpy.platform_tuple
-    library = PurePosixPath("binaries", ours, description.identifier + fmpy.sharedLibraryExtension)
-    if library in archive.files:
-        return
-    nested = [file.parts for file in archive.files if len(file.parts) > 1]
-    theirs = sorted({parts[1] for parts in nested if parts[0] == "binaries" and parts[2:]})
-    if ours in theirs:
-        raise InputError(f"{archive.path} lacks its library, {library}. Export it again.")
-    source = any(parts[0] == "sources" for parts in nested)
-    fix = "Build its source code here: fmpy compile FILE" if source else f"Export it for {ours}."
-    raise InputError(
-        f"{archive.path} has binaries for {', '.join(theirs) or 'no platform'}, and this machine "
-        f"is {ours}. {fix}"
-    )
-
-
-def _add_unsigned_limits(model: Any, root: Any) -> None:
-    """FMPy reads the limits of every number but these."""
-    elements = {it.get("name"): it for it in root.iterfind("ModelVariables/*")}
+def _parse(archive: Archive) -> Any:
+    """Return FMPy's model description, with the limits of unsigned numbers, which FMPy omits."""
+    with zipfile.ZipFile(archive.open()) as files, files.open(str(_DESCRIPTION)) as file:
+        root = etree.parse(file, etree.XMLParser(resolve_entities=False)).getroot()
+    if root.get("fmiVersion") == "1.0":
+        raise InputError(f"{archive.path} is for FMI 1. {_EXPORT_AGAIN}")
+    # Exporters often depart from the schema in ways that do no harm.
+    model = fmpy.read_model_description(archive.open(), validate=False)
+    elements = {element.get("name"): element for element in root.iterfind("ModelVariables/*")}
     for variable in model.modelVariables:
         if variable.type.startswith("UInt"):
-            variable.min, variable.max = map(elements[variable.name].get, ("min", "max"))
+            variable.min = elements[variable.name].get("min")
+            variable.max = elements[variable.name].get("max")
+    return model
 
 
-def _read(model: Any) -> Description:
-    interface, experiment = model.coSimulation, model.defaultExperiment
-    start, stop, step, tolerance = (
-        _finite(getattr(experiment, name, None))
-        for name in ("startTime", "stopTime", "stepSize", "tolerance")
+def _check_platform(archive: Archive, description: ModelDescription) -> None:
+    platform = fmpy.platform if description.fmi_version == 2 else fmpy.platform_tuple
+    library_name = description.identifier + fmpy.sharedLibraryExtension
+    library = PurePosixPath("binaries", platform, library_name)
+    if library in archive.files:
+        return
+    paths = [file.parts for file in archive.files]
+    platforms = sorted({parts[1] for parts in paths if len(parts) > 2 and parts[0] == "binaries"})
+    if platform in platforms:
+        raise InputError(f"{archive.path} lacks its library, {library}. Export it again.")
+    if any(len(parts) > 1 and parts[0] == "sources" for parts in paths):
+        fix = "Build its source code here: fmpy compile FILE"
+    else:
+        fix = f"Export it for {platform}."
+    raise InputError(
+        f"{archive.path} has binaries for {', '.join(platforms) or 'no platform'}, and this "
+        f"machine is {platform}. {fix}"
     )
-    step = _finite(interface.fixedInternalStepSize) or step
-    return Description(
-        int(model.fmiVersion[0]),
-        str(interface.modelIdentifier),
-        model.guid or "",
-        {it.name: _variable(it) for it in model.modelVariables},
-        bool(interface.canBeInstantiatedOnlyOncePerProcess),
-        bool(interface.canHandleVariableCommunicationStepSize),
-        step if step and step > 0 else None,
-        start or 0.0,
-        stop if stop is not None and stop > (start or 0.0) else None,
-        tolerance,
+
+
+def _convert_model(model: Any) -> ModelDescription:
+    def experiment(name: str) -> float | None:
+        return _finite(getattr(model.defaultExperiment, name, None))
+
+    interface = model.coSimulation
+    start_time = experiment("startTime") or 0.0
+    stop_time = experiment("stopTime")
+    preferred_step = experiment("stepSize")
+    step = _finite(interface.fixedInternalStepSize) or preferred_step
+    return ModelDescription(
+        fmi_version=int(model.fmiVersion[0]),
+        identifier=str(interface.modelIdentifier),
+        guid=model.guid or "",
+        variables={variable.name: _convert_variable(variable) for variable in model.modelVariables},
+        once_per_process=bool(interface.canBeInstantiatedOnlyOncePerProcess),
+        variable_step=bool(interface.canHandleVariableCommunicationStepSize),
+        solver_step=step if step and step > 0 else None,
+        start_time=start_time,
+        stop_time=stop_time if stop_time is not None and stop_time > start_time else None,
+        tolerance=experiment("tolerance"),
     )
 
 
-def _variable(it: Any) -> Variable:
-    low, high, unit = (
-        getattr(it, name) or getattr(it.declaredType, name, None) for name in ("min", "max", "unit")
-    )
-    items = [float(item.value) for item in getattr(it.declaredType, "items", ())]
-    has_start = it.causality == "input" or it.initial in ("exact", "approx")
+def _convert_variable(variable: Any) -> Variable:
+    def own_or_declared(name: str) -> Any:
+        return getattr(variable, name) or getattr(variable.declaredType, name, None)
+
+    items = tuple(float(item.value) for item in getattr(variable.declaredType, "items", ()))
+    has_start = variable.causality == "input" or variable.initial in ("exact", "approx")
+    is_fixed = variable.variability == "constant" or variable.causality == "structuralParameter"
+    unit = f"[{unit}]" if (unit := own_or_declared("unit")) else ""
     return Variable(
-        it.name,
-        it.valueReference,
-        it.type,
-        it.causality,
-        math.prod(it.shape or ()),
-        has_start and it.variability != "constant" and it.causality != "structuralParameter",
-        it.start,
-        float(low or (0 if it.type.startswith("UInt") else "-inf")),
-        float(high or "inf"),
-        (0.0, 1.0) if it.type == "Boolean" else tuple(items),
-        " ".join(f"{f'[{unit}]' if unit else ''} {it.description or ''}".split()),
+        name=variable.name,
+        value_reference=variable.valueReference,
+        type=variable.type,
+        causality=variable.causality,
+        size=math.prod(variable.shape or ()),
+        settable=has_start and not is_fixed,
+        start=variable.start,
+        low=float(own_or_declared("min") or (0 if variable.type.startswith("UInt") else "-inf")),
+        high=float(own_or_declared("max") or "inf"),
+        choices=(0.0, 1.0) if variable.type == "Boolean" else items,
+        comment=" ".join(f"{unit} {variable.description or ''}".split()),
     )
 
 

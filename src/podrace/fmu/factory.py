@@ -2,56 +2,58 @@
 
 import functools
 from pathlib import Path
-from typing import Any
 
 from podrace.config.resolve import ResolvedConfig
+from podrace.config.targets import FMU
 from podrace.config.validation import validate
 from podrace.core.errors import InputError
 from podrace.envs.factories.base import EnvFactory, EnvRequest
 from podrace.fmu.adapter import FmuEnv
 from podrace.fmu.archive import Archive
-from podrace.fmu.description import Description, describe
-from podrace.fmu.folders import sweep
-from podrace.fmu.options import FMU, FmuOptions
+from podrace.fmu.description import ModelDescription, read_description
+from podrace.fmu.folders import remove_abandoned_folders
+from podrace.fmu.options import FmuOptions
+from podrace.fmu.run_mode import choose_run_mode
 from podrace.fmu.task import make_task
-from podrace.fmu.trial import try_out
 
-_sweep_once = functools.cache(sweep)
-"""A new worker may be the successor of one that was killed."""
-_IDLE_CLOCK = (
+_remove_abandoned_folders_once = functools.cache(remove_abandoned_folders)
+_UNUSED_CLOCK = (
     "is an input clock, which podrace never ticks, so what it drives may never run. Export the "
     "model with no clock among its inputs."
 )
 
 
-def read_fmu(resolved: ResolvedConfig) -> tuple[FmuOptions, Archive, Description]:
-    """This runs none of the FMU's code."""
+def read_fmu(resolved: ResolvedConfig) -> tuple[FmuOptions, Archive, ModelDescription]:
+    """Read the options and the file, without running any of the FMU's code."""
     config = resolved.config.env
-    # Typed by their look, as they are stored: so what starts a run also resumes it.
+    # Validate the kwargs as they are stored, not as they were written, so that a resumed run
+    # reads the same values as a new one.
     options = validate(FmuOptions, config.kwargs, resolved.layers, "env", "kwargs")
-    archive = Archive(Path(str(config.id).removeprefix(FMU)), options.max_unpacked_mb)
-    return options, archive, describe(archive)
+    archive = Archive(Path(FMU.without_prefix(config.id)), options.max_unpacked_mb)
+    return options, archive, read_description(archive)
 
 
 class FmuFactory(EnvFactory):
+    """Checks once how the FMU must be run, and then makes each env in that way."""
+
     def __init__(self, resolved: ResolvedConfig) -> None:
-        self.config = resolved.config.env
+        super().__init__(resolved)
         self._options, self._archive, description = read_fmu(resolved)
         self._task = make_task(resolved, self._options, description)
         try:
-            self.verdict = try_out(resolved, self._options, self._archive, self._task)
+            self.run_mode = choose_run_mode(resolved, self._options, self._archive, self._task)
         except OSError as error:
             raise InputError(f"{self._archive.path} could not be unpacked: {error}.") from None
-        self.warnings = [("fmu_fallback", finding) for finding in self.verdict.findings]
-        for it in description.variables.values():
-            if (it.type, it.causality) == ("Clock", "input"):
-                self.warnings.append(("fmu_clock", f"{it.name!r} {_IDLE_CLOCK}"))
+        self.warnings = [("fmu_fallback", warning) for warning in self.run_mode.warnings]
+        for variable in description.variables.values():
+            if variable.type == "Clock" and variable.causality == "input":
+                self.warnings.append(("fmu_clock", f"{variable.name!r} {_UNUSED_CLOCK}"))
 
-    def make(self, request: EnvRequest) -> Any:
+    def make(self, request: EnvRequest) -> FmuEnv:
         if request.render_mode:
             raise InputError("An FMU does not render.")
-        _sweep_once()
-        return FmuEnv(self._archive, self._task, self._options, self.verdict)
+        _remove_abandoned_folders_once()  # This worker may be replacing one that was killed.
+        return FmuEnv(self._archive, self._task, self._options, self.run_mode)
 
     def close(self) -> None:
-        sweep()
+        remove_abandoned_folders()

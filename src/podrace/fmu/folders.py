@@ -1,4 +1,4 @@
-"""Each instance's temporary folder. One whose owner was killed is removed by a later sweep."""
+"""Each instance's temporary folder, and the removal of those that killed processes left behind."""
 
 import contextlib
 import shutil
@@ -10,20 +10,28 @@ from filelock import FileLock
 
 from podrace.fmu.archive import Archive
 
-_PREFIX, _LOCK, _OWNED = "podrace-fmu-", "lock", "owned"
+_PREFIX = "podrace-fmu-"
+_LOCK = "lock"
+"""The folder's owner holds this file's lock for as long as it lives."""
+_LOCK_TAKEN = "owned"
+"""This file appears after the lock is taken. Before that, a free lock does not mean "abandoned"."""
 
 
-class Folder:
-    """The FMU is unpacked in `model`, so no other instance shares its library's globals."""
+class InstanceFolder:
+    """A private copy of the FMU, so that no other instance shares its library's globals.
+
+    The FMU is unpacked in `model`. `work` is the working folder, if it gets its own process.
+    """
 
     def __init__(self, archive: Archive) -> None:
         path = Path(tempfile.mkdtemp(prefix=_PREFIX)).absolute()
         lock = FileLock(path / _LOCK, thread_local=False)
         self.close = weakref.finalize(self, _remove, path, lock)
-        self.model, self.work = path / "model", path / "work"
+        self.model = path / "model"
+        self.work = path / "work"
         try:
             lock.acquire()
-            (path / _OWNED).touch()  # Only now may a sweep try the lock.
+            (path / _LOCK_TAKEN).touch()
             self.work.mkdir()
             archive.unpack(self.model)
         except BaseException:
@@ -31,10 +39,10 @@ class Folder:
             raise
 
 
-def sweep() -> None:
+def remove_abandoned_folders() -> None:
     for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):  # Such as another user's folder, or a held lock.
-            if not path.is_symlink() and (path / _OWNED).exists():
+            if not path.is_symlink() and (path / _LOCK_TAKEN).exists():
                 lock = FileLock(path / _LOCK, timeout=0)
                 lock.acquire()
                 _remove(path, lock)
@@ -42,8 +50,12 @@ def sweep() -> None:
 
 def _remove(path: Path, lock: FileLock) -> None:
     with contextlib.suppress(OSError):
-        (path / _OWNED).unlink()
+        (path / _LOCK_TAKEN).unlink()
     lock.release(force=True)
     shutil.rmtree(path, ignore_errors=True)
-    with contextlib.suppress(OSError):  # Windows keeps a loaded library, for a later sweep to find.
-        (path / _OWNED).touch()
+    # Windows cannot delete a loaded library. If the folder remains, mark it for a later removal.
+    with contextlib.suppress(OSError):
+        (path / _LOCK_TAKEN).touch()
+
+
+Folder = InstanceFolder  # SHIM

@@ -1,15 +1,16 @@
-"""Episodes of one FMU: the reset, the start values, the clock, and what a status means."""
+"""Runs episodes of one FMU: the reset, the start values, the clock, and each status's meaning."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fmpy.fmi1 import FMICallException
 
-from podrace.fmu.description import Description, Variable
-from podrace.fmu.instance import DISCARD, FATAL, Instance, Port, complaints
+from podrace.fmu.description import ModelDescription, Variable
+from podrace.fmu.instance import DISCARD, FATAL, FmuInstance, VariableAccessor, recent_log
 
-_LARGEST = 3e38
+_FLOAT32_LIMIT = 3e38
 """Observations are single precision."""
 
 
@@ -17,97 +18,113 @@ class FmuError(Exception):
     """The model failed, so its env must be made again."""
 
 
-class Wiring(NamedTuple):
-    """All that a process needs to run the model."""
+class SimulationSpec(NamedTuple):
+    """Everything that a process needs to run the model."""
 
-    description: Description
+    description: ModelDescription
     inputs: tuple[Variable, ...]
-    reads: tuple[Variable, ...]
-    start: dict[str, list[Any]]
-    """Each variable's elements."""
+    """The variables that are set before each step."""
+    outputs: tuple[Variable, ...]
+    """The variables that are read after each step, of any causality."""
+    start_values: dict[str, list[Any]]
+    """A value for each element of each of these variables."""
     step_size: float
     substeps: int
-    """Calls of `step_size` in a control period."""
-    steps: int | None
-    """Control periods in an episode."""
+    """The number of FMI steps of `step_size` in one env step."""
+    max_steps: int | None
+    """The number of env steps in a full episode."""
 
     def time(self, steps: int, substeps: int = 0) -> float:
+        """Return the model's time. It is computed from counts, so that errors do not add up."""
         return self.description.start_time + (steps * self.substeps + substeps) * self.step_size
+
+    @property
+    def stop_time(self) -> float | None:
+        if self.max_steps is None:
+            return None
+        # The model's own sum for the end of the last step may round to a slightly later time.
+        last_step_end = self.time(self.max_steps - 1, self.substeps - 1) + self.step_size
+        return max(self.time(self.max_steps), last_step_end)
 
 
 Status = Literal["running", "stopped", "discard", "error"]
-Result = tuple[Status, Any]
-"""With the values that were read, or after a failure its description."""
+StepResult = tuple[Status, Any]
+"""A status with the list of outputs, or after "discard" and "error" with a description."""
 
 
 class Simulation:
-    def __init__(self, wiring: Wiring, folder: Path, reuses: bool) -> None:
-        """`reuses` is whether an episode begins with the reset call, or with a new instance."""
-        self._wiring, self._reuses = wiring, reuses
+    """An FMU in this process, which plays one episode after another."""
+
+    def __init__(self, spec: SimulationSpec, folder: Path, reuse_instance: bool) -> None:
+        """With `reuse_instance`, episodes begin with FMI's reset call, not with a new instance."""
+        self._spec = spec
+        self._reuse_instance = reuse_instance
         try:
-            self._instance = Instance(wiring.description, folder)
+            self._instance = FmuInstance(spec.description, folder)
         except Exception as error:
             raise FmuError(f"its library does not load: {error}") from None
-        self._inputs = Port(self._instance, wiring.inputs, "Set")
-        self._reads = Port(self._instance, wiring.reads, "Get")
-        self._state: Literal["none", "live", "failed", "fatal"] = "none"
+        self._inputs = VariableAccessor(self._instance, spec.inputs, "Set")
+        self._outputs = VariableAccessor(self._instance, spec.outputs, "Get")
+        self._state: Literal["unused", "running", "failed", "fatal"] = "unused"
         self._steps = 0
 
     def begin(self, parameters: Mapping[str, float]) -> list[float]:
-        """A reset also undoes the start values, so they are set for every episode."""
-        wiring, instance = self._wiring, self._instance
-        variables = wiring.description.variables
-        start = wiring.start | {
-            name: [it] * variables[name].size for name, it in parameters.items()
+        """Start an episode, and return the outputs.
+
+        A reset also undoes the start values, so they are set again for every episode.
+        """
+        spec = self._spec
+        variables = spec.description.variables
+        start_values = spec.start_values | {
+            name: [value] * variables[name].size for name, value in parameters.items()
         }
-        # The last step's end may round to just past the time that is worked out for it.
-        steps, last = wiring.steps, wiring.substeps - 1
-        stop = steps and max(wiring.time(steps), wiring.time(steps - 1, last) + wiring.step_size)
         self._steps = 0
         if self._state == "fatal":
             raise FmuError("it had a fatal error, and cannot be used again.")
-        complaints.clear()
+        recent_log.clear()
         try:
-            self._renew()
-            self._set(start, inputs=False)
-            instance.enter_initialization(stop)
-            self._set(start, inputs=True)
-            instance.fmu.exitInitializationMode()
-            self._state = "live"
-            return self._reads.read()
+            self._reset_instance()
+            self._set_start_values(start_values, inputs=False)
+            self._instance.enter_initialization(spec.stop_time)
+            self._set_start_values(start_values, inputs=True)  # FMI 2 takes inputs only now.
+            self._instance.fmu.exitInitializationMode()
+            self._state = "running"
+            return self._outputs.read()
         except FMICallException as failure:
-            raise FmuError(self._failed(failure)) from None
+            raise FmuError(self._record_failure(failure)) from None
 
-    def step(self, inputs: Sequence[float]) -> Result:
-        wiring, advance = self._wiring, self._instance.advance
+    def step(self, inputs: Sequence[float]) -> StepResult:
+        spec = self._spec
+        do_step = self._instance.do_step
         try:
             self._inputs.write(inputs)
-            for substep in range(wiring.substeps):
-                if stopped := advance(wiring.time(self._steps, substep), wiring.step_size):
+            for substep in range(spec.substeps):
+                if stopped := do_step(spec.time(self._steps, substep), spec.step_size):
                     break
-            values = self._reads.read()
+            outputs = self._outputs.read()
         except FMICallException as failure:
-            problem = self._failed(failure)
+            problem = self._record_failure(failure)
             if self._state == "fatal":
                 raise FmuError(problem) from None
             return "discard" if failure.status == DISCARD else "error", problem
         self._steps += 1
-        if not sum(map(abs, values)) < _LARGEST:
-            return "error", self._diverged(values)
-        return "stopped" if stopped else "running", values
+        if not sum(map(abs, outputs)) < _FLOAT32_LIMIT:  # This is also true for a NaN.
+            return "error", self._describe_divergence(outputs)
+        return "stopped" if stopped else "running", outputs
 
     def close(self) -> None:
         self._terminate()
-        if self._state != "fatal":  # After which the standard allows no call at all.
+        if self._state != "fatal":  # After a fatal error, the standard allows no call at all.
             self._instance.free()
             self._instance.fmu.freeLibrary()
             self._state = "fatal"
 
-    def _renew(self) -> None:
-        reusable = self._terminate() and self._reuses
+    def _reset_instance(self) -> None:
+        self._terminate()
         if self._state == "fatal":
             raise FmuError("it had a fatal error as it ended an episode.")
-        self._state = "failed"
+        reusable = self._state == "running" and self._reuse_instance
+        self._state = "failed"  # Until the initialisation succeeds.
         if reusable:
             self._instance.fmu.reset()
             return
@@ -115,33 +132,39 @@ class Simulation:
         try:
             self._instance.instantiate()
         except Exception:
-            raise FmuError(f"it could not be instantiated.{_logged()}") from None
+            raise FmuError(f"it could not be instantiated.{_quote_log()}") from None
 
-    def _terminate(self) -> bool:
-        """Return whether the instance is sound. One that has failed may not be terminated."""
-        if self._state == "live":
+    def _terminate(self) -> None:
+        """End the episode. The standard forbids this call on an instance that has failed."""
+        if self._state == "running":
             try:
                 self._instance.fmu.terminate()
             except FMICallException as failure:
-                self._failed(failure)
-        return self._state == "live"
+                self._record_failure(failure)
 
-    def _set(self, start: Mapping[str, list[Any]], *, inputs: bool) -> None:
-        """FMI 2 takes inputs only once initialisation has begun."""
-        variables = (self._wiring.description.variables[name] for name in start)
-        chosen = [it for it in variables if (it.causality == "input") == inputs]
-        Port(self._instance, chosen, "Set").write([v for it in chosen for v in start[it.name]])
+    def _set_start_values(self, start_values: Mapping[str, list[Any]], *, inputs: bool) -> None:
+        """Set the start values of either the inputs or the other variables."""
+        variables = (self._spec.description.variables[name] for name in start_values)
+        chosen = [variable for variable in variables if (variable.causality == "input") == inputs]
+        values = [value for variable in chosen for value in start_values[variable.name]]
+        VariableAccessor(self._instance, chosen, "Set").write(values)
 
-    def _failed(self, failure: FMICallException) -> str:
+    def _record_failure(self, failure: FMICallException) -> str:
+        """Update the state, and return a description of the failure."""
         self._state = "fatal" if failure.status >= FATAL else "failed"
-        return f"at time {self._wiring.time(self._steps):g}, {failure}{_logged()}"
+        return f"at time {self._spec.time(self._steps):g}, {failure}{_quote_log()}"
 
-    def _diverged(self, values: Sequence[float]) -> str:
-        names = (it.name for it in self._wiring.reads for _ in range(it.size))
-        pairs = zip(names, values, strict=True)
-        name, value = max(pairs, key=lambda it: abs(it[1]) if it[1] == it[1] else float("inf"))
-        return f"at time {self._wiring.time(self._steps):g}, {name} is {value:g}.{_logged()}"
+    def _describe_divergence(self, outputs: Sequence[float]) -> str:
+        names = [variable.name for variable in self._spec.outputs for _ in range(variable.size)]
+        sizes = [math.inf if math.isnan(value) else abs(value) for value in outputs]
+        worst = sizes.index(max(sizes))
+        time = self._spec.time(self._steps)
+        return f"at time {time:g}, {names[worst]} is {outputs[worst]:g}.{_quote_log()}"
 
 
-def _logged() -> str:
-    return f" It logged: {' '.join(complaints)}" if complaints else ""
+def _quote_log() -> str:
+    return f" It logged: {' '.join(recent_log)}" if recent_log else ""
+
+
+Wiring = SimulationSpec  # SHIM
+Result = StepResult  # SHIM

@@ -1,8 +1,9 @@
-"""Lists an FMU's variables, and writes a config to start from."""
+"""What `podrace check` shows for an FMU without settings: its variables, and a first config."""
 
 import json
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,112 +11,160 @@ from podrace.config.resolve import ResolvedConfig
 from podrace.config.values import Plain, untyped
 from podrace.core.errors import InputError
 from podrace.envs.check import CheckReport
-from podrace.fmu.description import Description, Variable
+from podrace.fmu.anchoring import fmu_id
+from podrace.fmu.description import ModelDescription, Variable
 from podrace.fmu.factory import read_fmu
-from podrace.fmu.options import FMU, is_fmu
+from podrace.fmu.options import FmuOptions
 
-_MOST_STEPS, _USUAL_STEPS, _USUAL_PERIOD = 1000, 200, 0.01
-_MOST_LOCALS = 50
-_ORDER = "input", "output", "parameter"
+_MAX_EPISODE_STEPS = 1000
+_DEFAULT_EPISODE_STEPS = 200
+_DEFAULT_SOLVER_STEP = 0.01
+_MAX_CHOICES = 16
+_MAX_OTHER_VARIABLES = 50
+_MAIN_CAUSALITIES = "input", "output", "parameter"
 _GUESS = "  # A guess."
 
 
 def survey_report(resolved: ResolvedConfig) -> CheckReport | None:
-    """Return what `podrace check` shows for an FMU that has no settings yet, or else None."""
+    """Return the variables and a config to start from, or None if the FMU already has settings."""
     if resolved.config.env.kwargs.keys() - {"max_unpacked_mb"}:
         return None
-    variables, text = survey(resolved)
-    return CheckReport(variables=variables, starting_config=text)
-
-
-def survey(resolved: ResolvedConfig) -> tuple[list[dict[str, Any]], str]:
-    """Return the variables, and YAML which lists them in comments above its settings."""
     options, archive, model = read_fmu(resolved)
-    for causality in ("input", "output"):
-        if not model.having(causality):
+    for causality, block in (("input", "Inport"), ("output", "Outport")):
+        if not model.numeric_variables(causality):
             raise InputError(
                 f"{archive.path} has no numeric {causality}. In Simulink, each root-level "
-                f"{causality.removesuffix('put').capitalize()}port block becomes one."
+                f"{block} block becomes one."
             )
-    path = archive.path
-    path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    lines = [f"# {line}".rstrip() for line in _table(model)]
-    lines += [
-        "env:",
-        f"  id: {_text(str(path) if is_fmu(str(path)) else f'{FMU}{path}')}",
-        "  kwargs:",
+    comments = [f"# {line}".rstrip() for line in _variable_table(model)]
+    return CheckReport(
+        variables=[_as_json(variable) for variable in model.variables.values()],
+        starting_config="\n".join([*comments, *_config_lines(archive.path, options, model)]),
+    )
+
+
+def _as_json(variable: Variable) -> dict[str, Any]:
+    return {
+        "name": variable.name,
+        "causality": variable.causality,
+        "type": variable.type,
+        "size": variable.size,
+        "start": variable.start,
+        "settable": variable.settable,
+    }
+
+
+def _variable_table(model: ModelDescription) -> list[str]:
+    variables = model.variables.values()
+    main = [
+        variable
+        for causality in _MAIN_CAUSALITIES
+        for variable in variables
+        if variable.causality == causality
     ]
-    lines += [f"    {line}" for line in _settings(model)]
-    lines += [f"    max_unpacked_mb: {options.max_unpacked_mb}"] * bool(options.model_fields_set)
-    if tunable := [it for it in model.having("parameter") if it.real and it.settable]:
-        lines += ["# parameters:  # Drawn again for each episode."]
-        lines += [f"#   {_text(tunable[0].name)}: {{uniform: [LOW, HIGH]}}"]
-    fields = "name", "causality", "type", "size", "start", "settable"
-    variables = [{key: getattr(it, key) for key in fields} for it in model.variables.values()]
-    return variables, "\n".join(lines)
-
-
-def _table(model: Description) -> list[str]:
-    main = [it for kind in _ORDER for it in model.variables.values() if it.causality == kind]
-    others = [it for it in model.variables.values() if it.causality not in _ORDER]
-    rows: list[tuple[str, ...]] = [("name", "causality", "type", "start", "range", "")]
-    for it in main + others[:_MOST_LOCALS]:
-        kind = f"{it.type}[{it.size}]" if it.size > 1 else it.type
-        bounds = f"{it.low:g} to {it.high:g}" if it.bounded else ""
-        cells = it.name, it.causality, kind, (it.start or "")[:20], bounds, it.remark
-        rows.append(tuple("".join(c if c.isprintable() else " " for c in it) for it in cells))
+    others = [variable for variable in variables if variable.causality not in _MAIN_CAUSALITIES]
+    rows = [["name", "causality", "type", "start", "range", ""]]
+    rows += map(_table_row, main + others[:_MAX_OTHER_VARIABLES])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        f"FMI {model.fmi} co-simulation{', one instance in a process' * model.once_per_process}.",
-        "",
-    ]
+    restriction = ", one instance in a process" if model.once_per_process else ""
+    lines = [f"FMI {model.fmi_version} co-simulation{restriction}.", ""]
     lines += ["  ".join(map(str.ljust, row, widths)) for row in rows]
-    if more := len(others[_MOST_LOCALS:]):
-        lines.append(f"And {more:,} more, which --json lists.")
+    if omitted := len(others[_MAX_OTHER_VARIABLES:]):
+        lines.append(f"And {omitted:,} more, which --json lists.")
     return [*lines, "", "Save this as a .yaml file, edit it, and check that."]
 
 
-def _settings(model: Description) -> list[str]:
-    outputs = model.having("output")
-    reward, ending = (
-        next(
-            (it.name for it in outputs if it.size == 1 and re.search(words, it.name.lower())), None
-        )
-        for words in ("reward", r"^(is_?)?(done|terminated)$")
+def _table_row(variable: Variable) -> list[str]:
+    cells = (
+        variable.name,
+        variable.causality,
+        f"{variable.type}[{variable.size}]" if variable.size > 1 else variable.type,
+        (variable.start or "")[:20],
+        f"{variable.low:g} to {variable.high:g}" if variable.bounded else "",
+        variable.comment,
     )
-    observed = [it for it in outputs if it.name not in (reward, ending)] or outputs
-    lines = ["inputs:  # [low, high], or {values: [...]} for a choice."]
-    lines += [f"  {_text(it.name)}: {_range(it)}" for it in model.having("input")]
-    lines.append(f"outputs: [{', '.join(_text(it.name) for it in observed)}]")
+    return ["".join(char if char.isprintable() else " " for char in cell) for cell in cells]
+
+
+def _config_lines(path: Path, options: FmuOptions, model: ModelDescription) -> list[str]:
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    kwargs = ["inputs:  # [low, high], or {values: [...]} for a choice."]
+    for variable in model.numeric_variables("input"):
+        kwargs.append(f"  {_yaml_text(variable.name)}: {_input_range(variable)}")
+    kwargs += [*_output_lines(model), *_time_lines(model)]
+    if options.model_fields_set:
+        kwargs.append(f"max_unpacked_mb: {options.max_unpacked_mb}")
+    lines = ["env:", f"  id: {_yaml_text(fmu_id(path))}", "  kwargs:"]
+    lines += [f"    {line}" for line in kwargs]
+    parameters = model.numeric_variables("parameter")
+    if tunable := [variable for variable in parameters if variable.real and variable.settable]:
+        lines.append("# parameters:  # Drawn again for each episode.")
+        lines.append(f"#   {_yaml_text(tunable[0].name)}: {{uniform: [LOW, HIGH]}}")
+    return lines
+
+
+def _output_lines(model: ModelDescription) -> list[str]:
+    """Guess the observation, the reward and the ending from the outputs' names."""
+    outputs = model.numeric_variables("output")
+    reward = _find_scalar(outputs, "reward")
+    terminated = _find_scalar(outputs, r"^(is_?)?(done|terminated)$")
+    observed = [output for output in outputs if output.name not in (reward, terminated)] or outputs
+    lines = [f"outputs: [{', '.join(_yaml_text(output.name) for output in observed)}]"]
     if reward is None:
-        scalars = (
-            it for it in [*outputs, *model.variables.values()] if it.size == 1 and it.numeric
-        )
-        guess = _text(next(scalars, outputs[0]).name)
+        candidates = [*outputs, *model.variables.values()]
+        scalars = (variable for variable in candidates if variable.size == 1 and variable.numeric)
+        guess = _yaml_text(next(scalars, outputs[0]).name)
         lines.append(f"reward: {guess}{_GUESS} An output, {{output: weight}} or file.py:function.")
     else:
-        lines.append(f"reward: {_text(reward)}")
-    lines.append(
-        f"terminated: {_text(ending)}" if ending else "# terminated: an output, or a function"
-    )
-    step, start = model.solver_step or _USUAL_PERIOD, model.start_time
-    span = max(step, model.stop_time - start) if model.stop_time else _USUAL_STEPS * step
-    period = step * math.ceil(span / step / _MOST_STEPS - 1e-9)
-    remark = f"  # A multiple of {step:.12g}." if model.solver_step else _GUESS
-    lines.append(f"control_period: {period:.15g}{remark}")
-    return [*lines, f"stop_time: {start + span:.15g}{_GUESS * (not model.stop_time)}"]
+        lines.append(f"reward: {_yaml_text(reward)}")
+    if terminated is None:
+        lines.append("# terminated: an output, or a function")
+    else:
+        lines.append(f"terminated: {_yaml_text(terminated)}")
+    return lines
 
 
-def _range(it: Variable) -> str:
-    if it.choices or (it.bounded and not it.real and it.high - it.low < 16):
-        values = it.choices or range(int(it.low), int(it.high) + 1)
+def _find_scalar(variables: Sequence[Variable], pattern: str) -> str | None:
+    names = (variable.name for variable in variables if variable.size == 1)
+    return next((name for name in names if re.search(pattern, name.lower())), None)
+
+
+def _time_lines(model: ModelDescription) -> list[str]:
+    """Choose a control period that keeps an episode short enough to learn from."""
+    step = model.solver_step or _DEFAULT_SOLVER_STEP
+    if model.stop_time:
+        duration = max(step, model.stop_time - model.start_time)
+    else:
+        duration = _DEFAULT_EPISODE_STEPS * step
+    period = step * math.ceil(duration / step / _MAX_EPISODE_STEPS - 1e-9)
+    period_comment = f"  # A multiple of {step:.12g}." if model.solver_step else _GUESS
+    stop_comment = "" if model.stop_time else _GUESS
+    return [
+        f"control_period: {period:.15g}{period_comment}",
+        f"stop_time: {model.start_time + duration:.15g}{stop_comment}",
+    ]
+
+
+def _input_range(variable: Variable) -> str:
+    low, high = variable.low, variable.high
+    if variable.choices or (variable.bounded and not variable.real and high - low < _MAX_CHOICES):
+        values = variable.choices or range(int(low), int(high) + 1)
         return f"{{values: {[int(value) for value in values]}}}"
-    if it.bounded:
-        return f"[{it.low!r}, {it.high!r}]"
-    low = max(it.low, min(-1.0, it.high - 2))
-    return f"[{low!r}, {low + 2!r}]{_GUESS}"
+    if variable.bounded:
+        return f"[{low!r}, {high!r}]"
+    guessed_low = max(low, min(-1.0, high - 2))
+    return f"[{guessed_low!r}, {guessed_low + 2!r}]{_GUESS}"
 
 
-def _text(name: str) -> str:
-    plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", name, re.ASCII) and name.lower() != "null"
-    return name if plain and untyped(Plain(name)) == name else json.dumps(name, ensure_ascii=False)
+def _yaml_text(name: str) -> str:
+    """Return the name as YAML, in quotes if it would otherwise be read as something else."""
+    is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", name, re.ASCII) and name.lower() != "null"
+    if is_plain and untyped(Plain(name)) == name:
+        return name
+    return json.dumps(name, ensure_ascii=False)
+
+
+def survey(resolved: Any) -> Any:  # SHIM
+    report: Any = survey_report(resolved)
+    return report.variables, report.starting_config

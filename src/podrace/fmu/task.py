@@ -1,191 +1,257 @@
-"""Holds a config against an FMU's variables, and makes a task of the two."""
+"""Checks a config against an FMU's variables, and combines the two into a task."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.values import Range
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import in_running_script, load_reference
-from podrace.fmu.actions import Controls
-from podrace.fmu.description import Description, Variable
-from podrace.fmu.options import FmuOptions, InputConfig
-from podrace.fmu.simulation import Wiring
+from podrace.fmu.actions import ActionMapping
+from podrace.fmu.description import ModelDescription, Variable
+from podrace.fmu.options import FmuOptions, Function, InputConfig
+from podrace.fmu.simulation import SimulationSpec
 
 _KWARGS = "env.kwargs"
 _ROUNDING = 1e-6
+_MAX_LISTED = 12
+
+Formula = dict[str, float] | Function | str
+"""Computes a number from the variables: their weights by name, a function, or its reference."""
 
 
 class Task(NamedTuple):
-    wiring: Wiring
-    """Its `reads` begin with what is observed."""
-    controls: Controls
-    observed: int
-    reward: Any
-    """The weights of outputs by name, or code: a function, or a reference to one."""
-    terminated: Any
-    """The same, or None."""
+    """The learning problem that a config defines on an FMU."""
+
+    simulation: SimulationSpec
+    actions: ActionMapping
+    observation_size: int
+    """The observation is this many values from the start of the simulation's outputs."""
+    reward: Formula
+    terminated: Formula | None
 
 
-def make_task(resolved: ResolvedConfig, options: FmuOptions, description: Description) -> Task:
-    return _Binder(resolved, options, description).task()
+def make_task(resolved: ResolvedConfig, options: FmuOptions, model: ModelDescription) -> Task:
+    """Return the task, or raise an InputError that names the wrong setting."""
+    return _TaskBuilder(resolved, options, model).build()
 
 
-class _Binder:
+class _TaskBuilder:
     def __init__(
-        self, resolved: ResolvedConfig, options: FmuOptions, description: Description
+        self, resolved: ResolvedConfig, options: FmuOptions, model: ModelDescription
     ) -> None:
-        self._resolved, self._options, self._description = resolved, options, description
+        self._resolved = resolved
+        self._config = resolved.config
+        self._options = options
+        self._model = model
 
-    def task(self) -> Task:
-        options, model, config = self._options, self._description, self._resolved.config
+    def build(self) -> Task:
+        options = self._options
         if options.reward is None:
             raise self._error(
                 f"{_KWARGS}.reward",
                 "an FMU has no reward of its own. For a config to start from, run: podrace check "
-                f"{config.env.id}",
+                f"{self._config.env.id}",
             )
-        names = options.inputs or {it.name: InputConfig() for it in model.having("input")}
-        controls = Controls([self._input(name, it) for name, it in names.items()])
-        if not controls.variables:
-            raise self._error(f"{_KWARGS}.inputs", "the FMU has no input for an agent to set.")
-        rules = self._rule("reward"), self._rule("terminated")
-        observed = [self._readable(f"{_KWARGS}.outputs", name) for name in options.outputs] or [
-            it
-            for it in model.having("output")
-            if it.name not in (options.reward, options.terminated)
-        ]
-        if not observed:
-            raise self._error(f"{_KWARGS}.outputs", "name the variables that the agent observes.")
-        wanted = [name for rule in rules if isinstance(rule, dict) for name in rule]
-        wanted += [key for key in config.metrics.info_keys if key in model.variables]
-        if any(rule and not isinstance(rule, dict) for rule in rules):
-            wanted += [it.name for it in model.having("output")]
-        observed = list(dict.fromkeys(observed))
-        reads = dict.fromkeys([*observed, *(self._readable("metrics", name) for name in wanted)])
-        for name in config.parameters:
-            if not self._settable(f"parameters.{name}", name).numeric:
-                raise self._error(f"parameters.{name}", f"{name!r} is not a number.")
-        start = {name: self._start(name, value) for name, value in options.start.items()}
-        used = [
-            *controls.variables,
-            *reads,
-            *(model.variables[it] for it in (*start, *config.parameters)),
-        ]
-        lean = model._replace(variables={it.name: it for it in [*used, *model.having("output")]})
-        wiring = Wiring(lean, controls.variables, tuple(reads), start, *self._clock())
-        return Task(wiring, controls, sum(it.size for it in observed), *rules)
-
-    def _input(self, name: str, given: InputConfig) -> tuple[Variable, InputConfig]:
-        setting = f"{_KWARGS}.inputs.{name}"
-        variable = self._find(
-            setting, name, lambda it: it.causality == "input" and it.numeric, "a numeric input"
+        actions = self._actions()
+        reward = self._formula("reward", options.reward)
+        terminated = None
+        if options.terminated is not None:
+            terminated = self._formula("terminated", options.terminated)
+        observed = self._observed_variables()
+        unobserved = self._other_variables_to_read([reward, terminated])
+        outputs = tuple(dict.fromkeys([*observed, *unobserved]))
+        return Task(
+            simulation=self._simulation_spec(actions.variables, outputs),
+            actions=actions,
+            observation_size=sum(variable.size for variable in observed),
+            reward=reward,
+            terminated=terminated,
         )
-        if not (given.bounds or given.values):
+
+    def _simulation_spec(
+        self, inputs: tuple[Variable, ...], outputs: tuple[Variable, ...]
+    ) -> SimulationSpec:
+        model = self._model
+        for name in self._config.parameters:
+            if not self._find_settable(f"parameters.{name}", name).numeric:
+                raise self._error(f"parameters.{name}", f"{name!r} is not a number.")
+        start_values = {
+            name: self._start_values(name, value) for name, value in self._options.start.items()
+        }
+        # The spec is sent to other processes, so it keeps only the variables that they need.
+        settable = [model.variables[name] for name in (*start_values, *self._config.parameters)]
+        needed = [*inputs, *outputs, *settable, *model.numeric_variables("output")]
+        solver_step = self._options.solver_step or model.solver_step
+        period = self._control_period(solver_step)
+        solver_step = solver_step or period
+        substeps = 1 if model.variable_step else round(period / solver_step)
+        return SimulationSpec(
+            description=model._replace(variables={variable.name: variable for variable in needed}),
+            inputs=inputs,
+            outputs=outputs,
+            start_values=start_values,
+            step_size=period if substeps == 1 else solver_step,
+            substeps=substeps,
+            max_steps=self._max_steps(period),
+        )
+
+    def _actions(self) -> ActionMapping:
+        inputs = self._options.inputs or {
+            variable.name: InputConfig() for variable in self._model.numeric_variables("input")
+        }
+        if not inputs:
+            raise self._error(f"{_KWARGS}.inputs", "the FMU has no input for an agent to set.")
+        return ActionMapping([self._input(name, config) for name, config in inputs.items()])
+
+    def _input(self, name: str, config: InputConfig) -> tuple[Variable, InputConfig]:
+        """Return an input with its range, which is the FMU's own if the config gives none."""
+        setting = f"{_KWARGS}.inputs.{name}"
+        variable = self._find(setting, name, _is_numeric_input, "a numeric input")
+        if not (config.bounds or config.values):
             if not (variable.choices or variable.bounded):
                 raise self._error(
                     setting,
                     f"the FMU gives {name!r} no bounds. Write [low, high], or {{values: [...]}}.",
                 )
             bounds = None if variable.choices else (variable.low, variable.high)
-            given = InputConfig.model_construct(bounds=bounds, values=variable.choices or None)
-        if given.bounds and variable.choices:
+            config = InputConfig.model_construct(bounds=bounds, values=variable.choices or None)
+        if config.bounds and variable.choices:
             raise self._error(setting, f"{name!r} is a choice, so write {{values: [...]}}.")
-        for value in given.bounds or given.values or ():
-            self._number(setting, variable, value)
-        return variable, given
+        for value in config.bounds or config.values or ():
+            self._checked_number(setting, variable, value)
+        return variable, config
 
-    def _rule(self, key: str) -> Any:
-        setting, rule = f"{_KWARGS}.{key}", getattr(self._options, key)
-        if isinstance(rule, str) and ":" in rule and rule not in self._description.variables:
-            if isinstance(code := in_running_script(rule), str):
-                load_reference(code)
-            return code
-        weights = {rule: 1.0} if isinstance(rule, str) else rule
-        for name in weights if isinstance(weights, dict) else ():
-            if self._readable(setting, name).size != 1:
-                raise self._error(setting, f"{name!r} is an array. Use a function: file.py:name.")
-        return weights
+    def _formula(self, key: str, formula: Formula) -> Formula:
+        """Check a formula. A variable's name becomes a weight of 1 for that variable."""
+        if isinstance(formula, str):
+            if ":" in formula and formula not in self._model.variables:
+                if isinstance(code := in_running_script(formula), str):
+                    load_reference(code)
+                return code
+            formula = {formula: 1.0}
+        if isinstance(formula, dict):
+            setting = f"{_KWARGS}.{key}"
+            for name in formula:
+                if self._find_numeric(setting, name).size != 1:
+                    raise self._error(
+                        setting, f"{name!r} is an array. Use a function: file.py:name."
+                    )
+        return formula
 
-    def _start(self, name: str, given: Any) -> list[Any]:
+    def _observed_variables(self) -> list[Variable]:
+        options = self._options
+        setting = f"{_KWARGS}.outputs"
+        observed = [self._find_numeric(setting, name) for name in options.outputs] or [
+            variable
+            for variable in self._model.numeric_variables("output")
+            if variable.name not in (options.reward, options.terminated)
+        ]
+        if not observed:
+            raise self._error(setting, "name the variables that the agent observes.")
+        return list(dict.fromkeys(observed))
+
+    def _other_variables_to_read(self, formulas: Sequence[Formula | None]) -> list[Variable]:
+        """Return what the formulas and the metrics need. A function is given every output."""
+        model = self._model
+        names = [name for formula in formulas if isinstance(formula, dict) for name in formula]
+        names += [key for key in self._config.metrics.info_keys if key in model.variables]
+        if any(formula and not isinstance(formula, dict) for formula in formulas):
+            names += [variable.name for variable in model.numeric_variables("output")]
+        return [self._find_numeric("metrics", name) for name in names]
+
+    def _start_values(self, name: str, start: Any) -> list[Any]:
         setting = f"{_KWARGS}.start.{name}"
-        variable = self._settable(setting, name)
-        values = list(given) if isinstance(given, list | tuple) else [given] * variable.size
+        variable = self._find_settable(setting, name)
+        values = list(start) if isinstance(start, list | tuple) else [start] * variable.size
         if len(values) != variable.size:
             raise self._error(setting, f"{name!r} takes {variable.size} values, not {len(values)}.")
         if variable.type == "String":
             return [str(value) for value in values]
-        return [self._number(setting, variable, value) for value in values]
+        return [self._checked_number(setting, variable, value) for value in values]
 
-    def _number(self, setting: str, variable: Variable, value: Any) -> float:
-        allowed = Range(*variable.limits, whole=not variable.real)
+    def _checked_number(self, setting: str, variable: Variable, value: Any) -> float:
+        low, high = variable.limits
+        allowed = Range(low, high, whole=not variable.real)
         try:
             number = allowed.convert(int(value) if isinstance(value, bool) else value)
         except ValueError as error:
             raise self._error(setting, f"{variable.name!r} {error}, not {value!r}.") from None
         if variable.choices and number not in variable.choices:
-            choices = ", ".join(f"{it:g}" for it in variable.choices)
+            choices = ", ".join(f"{choice:g}" for choice in variable.choices)
             raise self._error(
                 setting, f"{variable.name!r} must be one of {choices}, not {value!r}."
             )
         return number
 
-    def _clock(self) -> tuple[float, int, int | None]:
-        options, model, setting = self._options, self._description, f"{_KWARGS}.control_period"
-        solver = options.solver_step or model.solver_step
-        period = options.control_period or solver
+    def _control_period(self, solver_step: float | None) -> float:
+        """Return the seconds between actions, which must be a multiple of the solver's step."""
+        setting = f"{_KWARGS}.control_period"
+        period = self._options.control_period or solver_step
         if period is None:
             raise self._error(
                 setting, "the FMU names no step, so give the seconds between actions."
             )
-        ratio = period / (solver or period)
+        ratio = period / (solver_step or period)
         if round(ratio) < 1 or abs(ratio - round(ratio)) > _ROUNDING:
-            near = dict.fromkeys(
-                max(1, it(ratio)) * period / ratio for it in (math.floor, math.ceil)
-            )
+            multiples = sorted({max(1, math.floor(ratio)), max(1, math.ceil(ratio))})
+            nearest = " or ".join(f"{multiple * period / ratio:.10g}" for multiple in multiples)
             raise self._error(
                 setting,
-                f"{period:.10g} is not a multiple of the solver's step, {solver:.10g}. Use "
-                f"{' or '.join(f'{it:.10g}' for it in near)}, or correct {_KWARGS}.solver_step.",
+                f"{period:.10g} is not a multiple of the solver's step, {solver_step:.10g}. Use "
+                f"{nearest}, or correct {_KWARGS}.solver_step.",
             )
-        steps, stop = self._resolved.config.env.max_episode_steps, options.stop_time
-        if (stop := model.stop_time if stop is None and steps is None else stop) is not None:
-            periods = math.floor((stop - model.start_time) / period + _ROUNDING)
-            if periods < 1:
-                raise self._error(
-                    f"{_KWARGS}.stop_time", f"{stop:g} is before the first step ends."
-                )
-            steps = min(periods, steps or periods)
-        substeps = 1 if model.any_step else round(ratio)
-        return period if substeps == 1 else solver or period, substeps, steps
+        return period
 
-    def _readable(self, setting: str, name: str) -> Variable:
-        return self._find(setting, name, lambda it: it.numeric, "a number")
+    def _max_steps(self, period: float) -> int | None:
+        """Return an episode's length. The FMU's stop time applies only if the user sets none."""
+        step_limit = self._config.env.max_episode_steps
+        stop_time = self._options.stop_time
+        if stop_time is None and step_limit is None:
+            stop_time = self._model.stop_time
+        if stop_time is None:
+            return step_limit
+        steps = math.floor((stop_time - self._model.start_time) / period + _ROUNDING)
+        if steps < 1:
+            raise self._error(
+                f"{_KWARGS}.stop_time", f"{stop_time:g} is before the first step ends."
+            )
+        return min(steps, step_limit or steps)
 
-    def _settable(self, setting: str, name: str) -> Variable:
-        def takes_start(it: Variable) -> bool:
-            return it.settable and (it.numeric or it.type == "String")
+    def _find_numeric(self, setting: str, name: str) -> Variable:
+        return self._find(setting, name, lambda variable: variable.numeric, "a number")
 
-        return self._find(setting, name, takes_start, "a parameter, or have a start value")
+    def _find_settable(self, setting: str, name: str) -> Variable:
+        return self._find(setting, name, _takes_start_value, "a parameter, or have a start value")
 
     def _find(
-        self, setting: str, name: str, fits: Callable[[Variable], bool], need: str
+        self, setting: str, name: str, is_suitable: Callable[[Variable], bool], requirement: str
     ) -> Variable:
-        variables = self._description.variables
-        if name in variables and fits(variables[name]):
-            return variables[name]
-        fitting = [it.name for it in variables.values() if fits(it)]
-        listed = f" It has: {', '.join(fitting[:12]) or 'none'}{', ...' * (len(fitting) > 12)}."
-        if name not in variables:
-            hint = suggest(name, fitting) or suggest(name, variables) or listed
+        """Return the variable, or raise an error that suggests suitable ones."""
+        variables = self._model.variables
+        variable = variables.get(name)
+        if variable is not None and is_suitable(variable):
+            return variable
+        suitable = [other.name for other in variables.values() if is_suitable(other)]
+        ellipsis = ", ..." if len(suitable) > _MAX_LISTED else ""
+        listing = f" It has: {', '.join(suitable[:_MAX_LISTED]) or 'none'}{ellipsis}."
+        if variable is None:
+            hint = suggest(name, suitable) or suggest(name, variables) or listing
             raise self._error(setting, f"the FMU has no variable {name!r}.{hint}")
-        found = variables[name]
         raise self._error(
             setting,
-            f"{name!r} must be {need}; its causality is {found.causality} and its type "
-            f"{found.type}.{listed}",
+            f"{name!r} must be {requirement}; its causality is {variable.causality} and its type "
+            f"{variable.type}.{listing}",
         )
 
     def _error(self, setting: str, problem: str) -> InputError:
         return self._resolved.error(setting, f"{setting}: {problem}")
+
+
+def _is_numeric_input(variable: Variable) -> bool:
+    return variable.causality == "input" and variable.numeric
+
+
+def _takes_start_value(variable: Variable) -> bool:
+    return variable.settable and (variable.numeric or variable.type == "String")
