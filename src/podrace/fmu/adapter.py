@@ -11,7 +11,7 @@ from podrace.fmu.archive import Archive
 from podrace.fmu.description import with_offsets
 from podrace.fmu.folders import InstanceFolder
 from podrace.fmu.options import FmuOptions
-from podrace.fmu.remote import Remote
+from podrace.fmu.remote import RemoteSimulation
 from podrace.fmu.run_mode import RunMode
 from podrace.fmu.simulation import FmuError, Simulation
 from podrace.fmu.task import Formula, Task
@@ -42,10 +42,10 @@ class FmuEnv(gymnasium.Env[Any, Any]):
         self._parameters: dict[str, float] = {}
         self._steps = 0
         self._folder = InstanceFolder(archive)
-        self._simulation: Remote | Simulation
+        self._simulation: RemoteSimulation | Simulation
         try:
             if mode.own_process:
-                self._simulation = Remote(spec, self._folder, mode.reset)
+                self._simulation = RemoteSimulation(spec, self._folder, mode.reset)
             else:
                 reuse = mode.reset == "reset"
                 self._simulation = Simulation(spec, self._folder.model, reuse_instance=reuse)

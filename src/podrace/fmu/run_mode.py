@@ -24,7 +24,7 @@ from podrace.fmu.check_episodes import (
 )
 from podrace.fmu.folders import InstanceFolder
 from podrace.fmu.options import FmuOptions, Reset
-from podrace.fmu.remote import Host
+from podrace.fmu.remote import FmuProcess
 from podrace.fmu.simulation import FmuError
 from podrace.fmu.task import Task
 
@@ -68,7 +68,7 @@ class _ModeChooser:
         compared = dict.fromkeys([*spec.outputs, *spec.description.numeric_variables("output")])
         self._spec = spec._replace(outputs=tuple(compared))
         self._folder = resources.enter_context(closing(InstanceFolder(archive)))
-        self._process = resources.enter_context(closing(Host(self._folder.work)))
+        self._process = resources.enter_context(closing(FmuProcess(self._folder.work)))
         rng = np.random.default_rng(0)
         self._script = self._random_script(task, rng)
         self._other_script = self._random_script(task, rng)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import psutil
 
-from podrace.core.child_processes import NO_CTRL_C, fate, kill_descendants, kill_group
+from podrace.core.child_processes import NO_CTRL_C, describe_exit, kill_descendants, kill_group
 from podrace.core.errors import EnvError, InputError
 from podrace.envs.external.ports import Address, free_address
 
@@ -120,7 +120,7 @@ class SimulatorProcess(ABC):
             self._on_wait()
             polls += 1
             if self._process is not None and (status := self._process.poll()) is not None:
-                raise self._lost(fate(status))
+                raise self._lost(describe_exit(status))
             if polls * _POLL_S >= self.settings.timeout_s:
                 raise self._lost(self._describe_timeout())
         return self._decode(data)
