@@ -1,6 +1,8 @@
 """`eval --record`, and the settings that name what it wrote."""
 
+import dataclasses
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -9,25 +11,32 @@ from typer.testing import CliRunner
 
 import podrace
 from podrace.cli.main import app
-from podrace.config.layers import assignment_layers, file_layer
+from podrace.config.layers import assignment_layers, file_layer, python_layer
 from podrace.config.resolve import resolve
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.seeding import RandomStreams
+from podrace.planning.demonstrations import DemoLibrary
 from podrace.runs import checkpoints, recordings
 from tests.support import train
 from tests.support.unity import build
+from tests.training.fake_runner import fake_rounds
+
+
+class Expert(NamedTuple):
+    run: podrace.Run
+    file: Path
 
 
 @pytest.fixture(scope="module")
 def expert(tmp_path_factory):
     folder = tmp_path_factory.mktemp("expert")
     run, file = train("CartPole-v1", folder / "run"), folder / "new folder" / "my $play.safetensors"
-    said = CliRunner().invoke(
+    result = CliRunner().invoke(
         app, ["eval", str(run.path), "--episodes", "7", "--record", str(file)]
     )
-    assert f"Wrote {file}." in said.output
-    return run, file
+    assert f"Wrote {file}." in result.output
+    return Expert(run, file)
 
 
 def by_episode(demos, values):
@@ -50,9 +59,9 @@ def test_a_recording_replays_in_the_env_and_is_the_evaluation(expert):
 def test_only_a_recording_is_written_over(expert):
     Path("notes").write_text("mine")
     with pytest.raises(InputError, match="holds something else"):
-        podrace.evaluate(expert[0].path, record="notes")
+        podrace.evaluate(expert.run.path, record="notes")
     for episodes in (2, 1):
-        podrace.evaluate(expert[0].path, episodes=episodes, record="again")
+        podrace.evaluate(expert.run.path, episodes=episodes, record="again")
     assert recordings.read(Path("again"))["agent"].last.sum() == 1
     assert Path("notes").read_text() == "mine"
 
@@ -77,8 +86,8 @@ def test_bad_demonstrations_are_refused_before_there_is_a_folder(expert):
 
 
 def test_a_resume_may_drop_cloning_and_change_a_strength_but_keeps_its_signals(expert):
-    algorithm = {"cloning": expert[1].parent, "rnd": True}
-    run = train("CartPole-v1", init_from=expert[0].path, algorithm=algorithm)
+    algorithm = {"cloning": expert.file.parent, "rnd": True}
+    run = train("CartPole-v1", init_from=expert.run.path, algorithm=algorithm)
     for change in ({"rnd": "off"}, {"curiosity": {}}, {"rnd": {"network": {"hidden": 3}}}):
         with pytest.raises(InputError, match="keeps its reward signals"):
             podrace.resume(run.path, algorithm=change, stop={"steps": 640})
@@ -89,6 +98,18 @@ def test_a_resume_may_drop_cloning_and_change_a_strength_but_keeps_its_signals(e
     assert np.isfinite(podrace.load(run.path).value(np.zeros(4)))
 
 
+def test_each_role_takes_its_own_steps_from_a_recording_of_several(expert):
+    demos = recordings.read(expert.file)["agent"]
+    doubled = dataclasses.replace(demos, reward=2 * demos.reward)
+    recordings.write(Path("both"), {"A": demos, "B": doubled})
+    resolved = resolve([python_layer("", {"env": "Env", "algorithm": {"cloning": "both"}})])
+    library = DemoLibrary(resolved, {"A": demos.spec, "B": demos.spec}, ())
+    assert [library.take(role, demos.spec)["cloning"].reward[0] for role in "AB"] == [1, 2]
+    with pytest.raises(InputError, match="has nothing for role 'C'"):
+        library.take("C", demos.spec)
+
+
+@pytest.mark.long
 def test_each_role_is_recorded_and_learns_from_its_own_steps():
     shapes = [{"name": "A", "branches": [2]}, {"name": "B", "continuous": 1, "agents": 2}]
     player = f"unity:{build(game='shaped', behaviors=shapes)}"
@@ -96,7 +117,7 @@ def test_each_role_is_recorded_and_learns_from_its_own_steps():
     run = train(player, **small)
     result = podrace.evaluate(run.path, episodes=6, record="both", stochastic=True)
     first, second = recordings.read(Path("both")).values()
-    earned = sorted(it.sum() for it in by_episode(first, first.reward))
+    earned = sorted(rewards.sum() for rewards in by_episode(first, first.reward))
     assert earned == pytest.approx(sorted(result.returns))
     assert second.spec.continuous and abs(second.action).max() == 1
     last = train(player, algorithm={"cloning": "both"}, **small).metrics[-1]
@@ -104,11 +125,12 @@ def test_each_role_is_recorded_and_learns_from_its_own_steps():
     assert last["roles/B/learn/cloning_loss"] > 1
 
 
-def test_in_a_game_only_our_own_seats_are_recorded():
+@fake_rounds()
+def test_in_a_game_only_our_own_teams_are_recorded():
     run = train("openspiel:tic_tac_toe", stop={"steps": 128})
     result = podrace.evaluate(run.path, episodes=4, against="random", record="games")
     (demos,) = recordings.read(Path("games")).values()
-    assert [it.sum() for it in by_episode(demos, demos.reward)] == result.returns
+    assert [rewards.sum() for rewards in by_episode(demos, demos.reward)] == result.returns
     assert np.choose(demos.action[:, 0].astype(int), demos.obs["action_mask"].T).all()
 
 
@@ -146,5 +168,5 @@ behaviors:
     assert (a.rnd.network.hidden, a.rnd.gamma, a.rnd.learning_rate) == ((7, 7), 0.5, 1e-4)
     assert a.gail.network.hidden == (128,) and not a.gail.network.normalize_observations
     assert a.gail.demos == str(Path("d").absolute()) and b.curiosity.strength == 1
-    assert [it.cloning.strength.at(50, 1000) for it in (a, b)] == [0.25, 1]
+    assert [algorithm.cloning.strength.at(50, 1000) for algorithm in (a, b)] == [0.25, 1]
     assert (a.cloning.samples_per_epoch, b.cloning.samples_per_epoch) == (9, None)

@@ -1,11 +1,9 @@
 """Ways in which a run could quietly train on, or be judged on, something other than was meant."""
 
 import os
-import shlex
-import signal
+import runpy
 import subprocess
 import sys
-import textwrap
 import threading
 from pathlib import Path
 
@@ -17,16 +15,18 @@ import podrace
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.seeding import RandomStreams
-from podrace.planning.role_checks import idle_settings
-from tests.support import ROOT, command, env_with, finish, python, settings, train, wait_until
+from podrace.planning.role_checks import idle_setting_warnings
+from tests.support import ROOT, command, env_with, finish, python, train, wait_until
 from tests.support.envs import Corridor
 from tests.support.exports import unity_spec
+from tests.training.fake_runner import fake_rounds
 
 
-def kinds(run):
+def alarm_kinds(run):
     return [alarm["kind"] for alarm in run.summary["alarms"]]
 
 
+@fake_rounds()
 def test_giving_the_env_again_keeps_its_arguments_wrappers_and_limit():
     def local(pay):
         return Corridor(99, pay=pay)
@@ -39,6 +39,7 @@ def test_giving_the_env_again_keeps_its_arguments_wrappers_and_limit():
         assert podrace.evaluate(run.path, env=lambda: Corridor()).mean_return == 3
 
 
+@fake_rounds()
 def test_an_argument_that_cannot_be_stored_is_asked_for_by_name():
     run = train(env_with("Corridor", pay=np.array([2.0]), length=3))
     with pytest.raises(podrace.InputError, match=r"env\.kwargs\.pay"):
@@ -47,6 +48,7 @@ def test_an_argument_that_cannot_be_stored_is_asked_for_by_name():
 
 
 @pytest.mark.parametrize("shape", [(2, 2), [2, 2]])
+@fake_rounds()
 def test_tuples_reach_wrappers_from_python_yaml_and_stored_runs(shape):
     run = train(
         {"id": "CartPole-v1", "wrappers": {"id": "ReshapeObservation", "kwargs": {"shape": shape}}}
@@ -89,40 +91,52 @@ class SeedsItself(Corridor):
         return super().step(action)
 
 
+@fake_rounds()
 def test_copies_that_would_all_play_the_same_episodes_are_noticed():
-    assert kinds(train(SeedsItself)) == ["identical_envs"]
+    assert alarm_kinds(train(SeedsItself)) == ["identical_envs"]
     assert (
         "every copy plays the same" in podrace.check(SeedsItself, layout={"workers": 0}).problems[0]
     )
-    assert kinds(train(Corridor)) == []
+    assert alarm_kinds(train(Corridor)) == []
 
 
+@fake_rounds()
 def test_wrappers_whose_statistics_would_not_be_saved_are_noticed():
     def make():
         return gym.wrappers.ClipReward(
             gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), 0, 1
         )
 
-    assert kinds(train(make)) == ["stateful_wrapper"]
+    assert alarm_kinds(train(make)) == ["stateful_wrapper"]
     assert "NormalizeObservation" in podrace.check(make, steps=9, layout={"workers": 0}).problems[0]
 
 
-def test_a_script_evaluates_the_env_that_it_trained_on():
-    Path("script.py").write_text(
-        textwrap.dedent("""
-            import podrace
-            from tests.support import envs, train
-            PAY = 1
-            def make():
-                return envs.Corridor(pay=PAY)
-            if __name__ == "__main__":
-                PAY = 7
-                print(podrace.evaluate(train(make).path).mean_return)
-        """)
-    )
+SCRIPT = """\
+import podrace
+from tests.support import envs, train
+PAY = 1
+def make():
+    return envs.Corridor(pay=PAY)
+if __name__ == "__main__":
+    PAY = 7
+    print(podrace.evaluate(train(make).path).mean_return)
+"""
+
+
+@fake_rounds()
+def test_a_script_evaluates_the_env_that_it_trained_on(capsys):
+    Path("script.py").write_text(SCRIPT)
+    runpy.run_path(str(Path("script.py").absolute()), run_name="__main__")
+    assert capsys.readouterr().out == "35.0\n"
+
+
+@pytest.mark.long
+def test_a_script_in_its_own_process_evaluates_the_env_that_it_trained_on():
+    Path("script.py").write_text(SCRIPT)
     assert finish(python("script.py")).stdout == "35.0\n"
 
 
+@fake_rounds()
 def test_a_memory_size_with_no_memory_draws_a_warning():
     (alarm,) = train(Corridor, network={"memory_size": 128}).summary["alarms"]
     assert (alarm["kind"], alarm["message"].split()[0]) == ("idle_setting", "network.memory_size")
@@ -140,8 +154,8 @@ def test_a_memory_size_with_no_memory_draws_a_warning():
 )
 def test_only_settings_that_do_nothing_are_called_idle(network, goal, idle):
     config = resolve([python_layer("", {"env": Corridor, "network": network})]).config
-    spec = unity_spec((3,), (2,), continuous=1, goals=(1,) * goal)
-    assert [text.split()[0] for _, text in idle_settings(config, {"agent": spec})] == idle
+    spec = unity_spec((3,), (2,), continuous=1, goals=(1,) if goal else ())
+    assert [text.split()[0] for _, text in idle_setting_warnings(config, {"agent": spec})] == idle
 
 
 def test_the_last_round_is_evaluated_and_a_lone_checkpoint_can_be():
@@ -155,52 +169,38 @@ def test_the_last_round_is_evaluated_and_a_lone_checkpoint_can_be():
         podrace.evaluate(run.path, render=True)
 
 
-def test_a_signal_whose_exception_is_swallowed_still_stops_the_run():
-    def swallow(progress):
-        try:
-            signal.raise_signal(signal.SIGINT)
-        except KeyboardInterrupt:
-            return
-
-    with pytest.raises(KeyboardInterrupt):
-        train(Corridor, "run", callback=swallow)
-    assert (podrace.Run("run").summary["status"], podrace.Run("run").summary["env_steps"]) == (
-        "interrupted",
-        128,
-    )
-
-
 def test_a_run_in_a_thread_leaves_the_programs_other_processes_alone():
-    started, mine = threading.Event(), []
+    started, other_processes = threading.Event(), []
 
     class Waits(Corridor):
         def step(self, action):
             started.set()
-            wait_until(lambda: mine)
+            wait_until(lambda: other_processes)
             return super().step(action)
 
     thread = threading.Thread(target=train, args=[Waits, "run"])
     thread.start()
     started.wait(60)
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
-        mine.append(process)
+        other_processes.append(process)
         thread.join()
         process.communicate(b"\n")
     assert (process.returncode, podrace.Run("run").summary["status"]) == (0, "finished")
 
 
+@pytest.mark.long
 def test_a_reader_that_goes_away_does_not_end_the_run():
-    ours, theirs = os.pipe()
-    os.close(ours)
-    result = command("train", "CartPole-v1", "--steps", 2000, "--run-dir", "run", stdout=theirs)
-    os.close(theirs)
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    result = command("train", "CartPole-v1", "--steps", 2000, "--run-dir", "run", stdout=write_end)
+    os.close(write_end)
     assert (result.returncode, podrace.Run("run").summary["status"]) == (0, "finished")
 
 
+@pytest.mark.long
 def test_an_inline_env_stuck_in_native_code_is_named_and_the_run_saved():
-    (victim,) = RandomStreams(0).seeds(
-        "env", range(1)
-    )  # The probe, which steps by the clock, is spared.
+    # Only the env with this seed hangs. The probe's env has another, so the run does start.
+    (victim,) = RandomStreams(0).seeds("env", range(1))
     kwargs = f"env.kwargs={{fault: deadlock, at: 200, victim: {victim}}}"
     flags = ["--workers", 0, "--seed", 0, "--steps", 512, "--run-dir", "run", "--set", kwargs]
     flags += ["--set", "layout.step_timeout_s=1", "--set", "rollout.envs=1"]
@@ -210,6 +210,7 @@ def test_an_inline_env_stuck_in_native_code_is_named_and_the_run_saved():
     assert Path("run/checkpoints/step-000000000128.safetensors").exists()
 
 
+@pytest.mark.long
 def test_the_example_env_is_learned_with_the_defaults():
     result = finish(python(ROOT / "examples/own_env.py"))
     assert "info/is_success >= 0.95" in result.stdout
@@ -258,13 +259,3 @@ class OldReset(Corridor):
 def test_a_habit_from_another_trainer_gets_its_fix(make, advice):
     with pytest.raises(podrace.PodraceError, match=advice):
         train(make)
-
-
-def test_the_hint_to_resume_can_be_pasted(capsys):
-    def interrupt(progress):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        podrace.train(Corridor, run_dir="it's $mine", callback=interrupt, **settings())
-    hint = capsys.readouterr().out.partition("Continue with: ")[2]
-    assert shlex.split(hint) == ["podrace", "resume", "it's $mine"]

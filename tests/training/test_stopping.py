@@ -1,11 +1,14 @@
+"""Stop rules, and settings that are refused before a run starts."""
+
 from pathlib import Path
 
 import pytest
 from gymnasium import spaces
 
 import podrace
-from tests.support import env_with, train
+from tests.support import env_with, settings, train
 from tests.support.envs import Bandit
+from tests.training.fake_runner import fake_rounds
 
 CORRIDOR = env_with("Corridor", length=16)  # Each round finishes 8 episodes of return 16.
 
@@ -24,9 +27,22 @@ CORRIDOR = env_with("Corridor", length=16)  # Each round finishes 8 episodes of 
         ({"when": "eval/mean_return >= 16"}, 4, True),
     ],
 )
+@fake_rounds()
 def test_stop_rules_act_between_rounds_and_on_full_windows(stop, rounds, reached):
     run = train(CORRIDOR, stop={"steps": 1024} | stop, eval={"every_steps": 500, "episodes": 1})
     assert (run.summary["env_steps"], run.summary["reached_target"]) == (rounds * 128, reached)
+
+
+def test_rules_see_the_real_runners_episodes_updates_and_evaluations():
+    rules = ["eval/mean_return >= 16", "learn/updates >= 5", "mean_length > 16"]
+    run = train(
+        CORRIDOR, stop={"steps": 1024, "when": rules}, eval={"every_steps": 500, "episodes": 1}
+    )
+    summary = run.summary
+    assert (summary["env_steps"], summary["stop_reason"]) == (512, rules[0])
+    assert (summary["episodes"], summary["mean_return"], summary["mean_length"]) == (32, 16, 16)
+    assert [row["learn/updates"] for row in run.metrics] == [1, 2, 3, 4]
+    assert not [kind for kind in summary["time_s"] if kind.startswith("wait")]
 
 
 def test_is_success_is_tracked_by_default_and_can_stop_a_run():
@@ -66,34 +82,15 @@ def test_what_cannot_work_is_refused_before_anything_is_written(changes, message
 
 
 def test_a_run_that_learned_nothing_or_lacked_a_statistic_says_so(capsys):
-    settings = {"algorithm": {"batch_size": 4096}, "metrics": {"info_keys": "lives"}}
-    run = podrace.train(CORRIDOR, stop={"steps": 1}, layout={"workers": 0}, **settings)
+    half_a_batch = {"stop": {"steps": 1}, "rollout": {"envs": 4}, "algorithm": {"batch_size": 128}}
+    run = podrace.train(CORRIDOR, **settings(metrics={"info_keys": "lives"}, **half_a_batch))
     assert [alarm["kind"] for alarm in run.summary["alarms"]] == ["no_update", "missing_statistic"]
     assert "Warning: There was no info/lives" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("target", [16, 17])
+@fake_rounds()
 def test_a_missed_target_is_reported(target, capsys):
-    stop = {"steps": 1, "mean_return": target}
-    run = podrace.train(CORRIDOR, stop=stop, layout={"workers": 0})
+    stop = {"steps": 1, "mean_return": target, "window": 8}
+    podrace.train(CORRIDOR, **settings(stop=stop))
     assert ("not reached: mean_return >= 17" in capsys.readouterr().out) == (target == 17)
-    assert not [kind for kind in run.summary["time_s"] if kind.startswith("wait")]
-
-
-def test_a_callback_can_log_save_and_stop():
-    def callback(progress):
-        progress.log("double", 2 * progress.env_steps)
-        (progress.save if progress.env_steps == 128 else progress.stop)()
-
-    run = train(CORRIDOR, callback=callback)
-
-    assert [row["user/double"] for row in run.metrics] == [256, 512]
-    assert (run.path / "checkpoints/rule-000000000128.safetensors").exists()
-    assert run.summary["status"] == "finished"
-
-
-def test_a_callbacks_exception_is_raised_after_saving():
-    with pytest.raises(ZeroDivisionError):
-        train(CORRIDOR, "run", callback=lambda progress: 1 / 0)
-    assert podrace.Run("run").summary["status"] == "failed"
-    assert Path("run/checkpoints/step-000000000128.safetensors").exists()

@@ -1,49 +1,59 @@
-"""Loading and evaluating what a run has learned."""
+"""Uses a stored run's weights in this process: loads them, scores them, or lets them play."""
 
-import dataclasses
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from podrace.config.layers import Layer
-from podrace.config.resolve import resolve
+from podrace.config.resolve import ResolvedConfig, resolve
+from podrace.config.schema import Config
 from podrace.config.stored import stored_network
 from podrace.core.errors import InputError
+from podrace.core.learner import PolicyVersion
+from podrace.core.matchups import FIXED, LIVE, Matchups, PlayersByRole
 from podrace.core.seeding import RandomStreams
-from podrace.core.steps import teams_of
+from podrace.core.spaces import RoleSpec
+from podrace.core.steps import Env, teams_of
 from podrace.envs.source import EnvSource
 from podrace.envs.video import Video
 from podrace.evaluation.demo_recorder import DemoRecorder
-from podrace.evaluation.evaluator import Evaluator
-from podrace.evaluation.results import Evaluation, assess
+from podrace.evaluation.evaluator import STEPS_PER_CHECK, Evaluator
+from podrace.evaluation.results import Evaluation
 from podrace.nets.devices import start_jax
 from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
-from podrace.planning.players import find_opponents, fixed_players
+from podrace.planning.players import find_fixed_players, find_opponents
 from podrace.planning.role_checks import check_roles
-from podrace.planning.sizing import evaluation_envs
+from podrace.planning.sizing import envs_and_groups, evaluation_envs
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.role_settings import RoleSettings
 from podrace.runs import recordings
-from podrace.runs.checkpoints import CheckpointManager
+from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.folder import CONFIG, Run
 from podrace.runs.stored import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.workers.containment import contained
 from podrace.workers.in_process import InProcess
+from podrace.workers.reaper import Reaper
 
 PathLike = str | os.PathLike[str]
+
+_LINE_EVERY_S = 2.0
 
 
 def load_policy(path: PathLike, *, checkpoint: str | int, role: str | None, network: Any) -> Policy:
     """Build the policy of one role from a checkpoint. The arguments are those of `podrace.load`."""
-    saved, _ = open_checkpoint(path, checkpoint)
-    role = saved.role(role)
-    spec, state, settings = saved.roles[role]
-    config = stored_network(settings, network)
+    loaded, _ = open_checkpoint(path, checkpoint)
+    role = loaded.role(role)
+    saved = loaded.roles[role]
+    network_config = stored_network(saved.network, network)
     start_jax()
-    return Policy(ModelSpec(role, spec, config, 0), state.weights)
+    return Policy(ModelSpec(role, saved.spec, network_config, 0), saved.state.weights)
 
 
 def evaluate_run(
@@ -54,69 +64,168 @@ def evaluate_run(
     video: PathLike | None,
     record: PathLike | None = None,
 ) -> Evaluation:
+    """Evaluate the checkpoint that `which` names. The other arguments are `podrace.evaluate`'s."""
     if render and video is not None:
         raise InputError("An env draws to a window or to a video, not both. Choose one.")
+    record_file = None if record is None else Path(record).expanduser()
+    demo_recorder = None if record is None else DemoRecorder()
     with contained() as (_, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(path, which)
-        folder = file.resolve().parent.parent
-        if (folder / CONFIG).is_file():
-            layers = stored_layers(Run(folder), changes)
-        elif any("env" in layer.data for layer in changes):
-            layers = [network_layer(checkpoint, file, changes), *changes]
-        else:
-            raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")
-        if record is not None:
-            recordings.refuse_to_replace(record := Path(record).expanduser())
+        layers = _settings_for(checkpoint, file, changes)
+        if record_file is not None:
+            recordings.refuse_to_replace(record_file)
         resolved = resolve(layers, use_recipe=False)
         config = resolved.config
         source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
-        count, crowded = evaluation_envs(config, source.factory), source.factory.crowded
+        num_envs = evaluation_envs(config, source.factory)
         if render or video is not None:
-            source = dataclasses.replace(source, render_mode="human" if render else "rgb_array")
-            count = 1
-        recording = None if video is None else stack.enter_context(Video(Path(video).expanduser()))
-
-        host = stack.enter_context(closing(InProcess(config.layout, reaper)))
-        stack.enter_context(host.running())
+            source = replace(source, render_mode="human" if render else "rgb_array")
+            num_envs = 1
+        film = None if video is None else stack.enter_context(Video(Path(video).expanduser()))
         seed = RandomStreams(config.seed).seeds("evaluation global", range(1))[0]
-        env = stack.enter_context(closing(source.open(host.new_heartbeat(), range(count), seed)))
+        env = stack.enter_context(_opened(source, config, reaper, num_envs, seed))
         env.reset([seed] * env.num_envs)  # An env's roles are known only after a reset.
-        specs, teams = env.roles, teams_of(env)
-        check_fit(resolved, checkpoint, specs)
-        if teams:
-            check_roles(resolved, specs, teams, crowded)
-        is_snapshot = not checkpoint.progress and CheckpointManager(folder).entries()
-        has_copies = CheckpointManager(folder).get("latest")[0] if is_snapshot else checkpoint
-        fixed = fixed_players(resolved, specs, has_copies)
-        weights = {
-            r: saved.state.weights for r, saved in checkpoint.roles.items() if r not in fixed
-        }
-        opponents = find_opponents(resolved, specs, teams, weights)
-        if not opponents and (absent := sorted(specs.keys() - weights.keys() - fixed.keys())):
-            raise InputError(
-                f"{file} has no weights for {absent[0]!r}. Name an opponent: --against."
-            )
 
-        def watch() -> None:
-            if recording is not None:
-                recording.add(env)
+        def on_frame() -> None:
+            if film is not None:  # An env with a window draws to it by itself.
+                film.add(env)
 
-        start_jax()
-        role_settings = RoleSettings(config, specs, teams)
-        role_settings.watches_teams = False  # Only a critic reads teammates.
-        policies = PolicyCache(role_settings, config.seed)
-        watching = watch if render or recording else None
-        demo_recorder = None if record is None else DemoRecorder()
-        evaluator = Evaluator(
-            env, policies, config.eval, config.seed, None, watching, demo_recorder
+        result = _evaluate_on(
+            env,
+            resolved,
+            checkpoint,
+            file,
+            per_agent=source.factory.crowded,
+            on_frame=on_frame if render or film else None,
+            demo_recorder=demo_recorder,
         )
-        result = assess(evaluator, weights, teams, fixed, opponents, crowded)
-        shown = demo_recorder.demonstrations(env.roles) if demo_recorder else {}
+        demonstrations = demo_recorder.demonstrations(env.roles) if demo_recorder else {}
+    if record_file is not None:
+        if not demonstrations:
+            raise InputError("No agent finished a step, so there is nothing to record.")
+        recordings.write(record_file, demonstrations)
+    return replace(result, checkpoint=file)
+
+
+def play_until_stopped(
+    run: Path, layers: Sequence[Layer], greedy: bool, note: Callable[[str], None]
+) -> NoReturn:
+    """Let a run's agents play until an interrupt or an error, and show their mean returns.
+
+    The env must not have teams.
+    """
+    with contained() as (interrupts, reaper), ExitStack() as stack:
+        checkpoint, file = open_checkpoint(run, "latest")
+        resolved = resolve(layers)
+        config = resolved.config
+        source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
+        num_envs, _ = envs_and_groups(config, source.factory)
+        start_jax()
+        env = stack.enter_context(_opened(source, config, reaper, num_envs, config.seed))
+        evaluator = Evaluator(
+            env=env,
+            policies=PolicyCache(RoleSettings(config, {}, {}), config.seed),
+            settings=config.eval.model_copy(update={"stochastic": not greedy}),
+            seed=config.seed,
+        )
+        runner = evaluator.reset()
+        check_fit(resolved, checkpoint, env.roles)
+        fixed = find_fixed_players(resolved, env.roles, checkpoint)
+        weights = {role: saved.state.weights for role, saved in checkpoint.roles.items()}
+        version = PolicyVersion(0, weights, Matchups.single([LIVE], {FIXED: fixed}))
+        note(f"Playing {file}. Ctrl-C stops.")
+        returns: dict[str, list[float]] = {}
+        next_line_at = 0.0
+        while True:
+            if absent := env.roles.keys() - weights.keys() - fixed.keys():
+                raise InputError(f"{file} has no weights for {min(absent)!r}.")
+            for role, episodes in runner.collect(version, STEPS_PER_CHECK).episodes.items():
+                returns.setdefault(role, []).extend(episodes.total_reward.tolist())
+            with interrupts.held():
+                pass  # This raises a signal that a finaliser swallowed.
+            if returns and time.monotonic() >= next_line_at:
+                for role, latest in returns.items():
+                    note(f"{role}: mean return {np.mean(latest):,.5g} in {len(latest):,} episodes.")
+                returns = {}
+                next_line_at = time.monotonic() + _LINE_EVERY_S
+
+
+@contextmanager
+def _opened(
+    source: EnvSource, config: Config, reaper: Reaper, num_envs: int, seed: int
+) -> Iterator[Env]:
+    """Make envs in this process, with a watchdog for hangs."""
+    with (
+        closing(InProcess(config.layout, reaper)) as host,
+        host.running(),
+        closing(source.open(host.new_heartbeat(), range(num_envs), seed)) as env,
+    ):
+        yield env
+
+
+def _run_folder_of(file: Path) -> Path:
+    return file.resolve().parent.parent
+
+
+def _settings_for(checkpoint: Checkpoint, file: Path, changes: Sequence[Layer]) -> Sequence[Layer]:
+    """Return the run's settings with the changes. A lone checkpoint gives only its network."""
+    run_folder = _run_folder_of(file)
+    if (run_folder / CONFIG).is_file():
+        return stored_layers(Run(run_folder), changes)
+    if any("env" in layer.data for layer in changes):
+        return [network_layer(checkpoint, file, changes), *changes]
+    raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")
+
+
+def _fixed_players_for(
+    resolved: ResolvedConfig, specs: Mapping[str, RoleSpec], checkpoint: Checkpoint, file: Path
+) -> PlayersByRole:
+    """A league's snapshot has no copies of the fixed players, but its run's checkpoints do."""
+    is_snapshot = not checkpoint.progress
+    checkpoints = CheckpointManager(_run_folder_of(file))
+    if is_snapshot and checkpoints.entries():
+        checkpoint, _ = checkpoints.get("latest")
+    return find_fixed_players(resolved, specs, checkpoint)
+
+
+def _evaluate_on(
+    env: Env,
+    resolved: ResolvedConfig,
+    checkpoint: Checkpoint,
+    file: Path,
+    *,
+    per_agent: bool,
+    on_frame: Callable[[], None] | None,
+    demo_recorder: DemoRecorder | None,
+) -> Evaluation:
+    """Check that the checkpoint's weights can play in `env`, and evaluate them."""
+    config, specs, teams = resolved.config, env.roles, teams_of(env)
+    check_fit(resolved, checkpoint, specs)
+    if teams:
+        check_roles(resolved, specs, teams, roles_may_appear=per_agent)
+    fixed = _fixed_players_for(resolved, specs, checkpoint, file)
+    weights = {
+        role: saved.state.weights for role, saved in checkpoint.roles.items() if role not in fixed
+    }
+    opponents = find_opponents(resolved, specs, teams, weights)
+    if not opponents and (absent := specs.keys() - weights.keys() - fixed.keys()):
+        raise InputError(f"{file} has no weights for {min(absent)!r}. Name an opponent: --against.")
+
+    start_jax()
+    role_settings = RoleSettings(config, specs, teams)
+    role_settings.watches_teams = False  # Only a critic reads teammates.
+    evaluator = Evaluator(
+        env=env,
+        policies=PolicyCache(role_settings, config.seed),
+        settings=config.eval,
+        seed=config.seed,
+        on_frame=on_frame,
+        demo_recorder=demo_recorder,
+    )
+    result = evaluator.evaluate(
+        weights, teams=teams, fixed_players=fixed, opponents=opponents, per_agent=per_agent
+    )
     if result is None:
         role = next(iter(weights))
         raise InputError(f"The role {role!r} never appeared in {config.eval.episodes} episodes.")
-    if record is not None:
-        if not shown:
-            raise InputError("No agent finished a step, so there is nothing to record.")
-        recordings.write(Path(record), shown)
-    return dataclasses.replace(result, checkpoint=file)
+    return result

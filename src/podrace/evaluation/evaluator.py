@@ -1,140 +1,247 @@
-"""Plays a set number of episodes under one version, learning nothing."""
+"""Plays a set number of episodes with fixed weights, and scores them.
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+The envs are stepped, and their rewards summed, by the same `EnvRunner` as in training. This module
+only decides which episodes count.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from podrace.config.schema import EvalConfig
 from podrace.core.learner import PolicyVersion
-from podrace.core.matchups import MatchResults
+from podrace.core.matchups import FIXED, LIVE, MatchResults, Matchups, PlayersByRole
 from podrace.core.seeding import RandomStreams
-from podrace.core.spaces import Array
-from podrace.core.steps import Env
-from podrace.core.transitions import Episodes, Transitions
+from podrace.core.spaces import Arrays
+from podrace.core.steps import Env, Teams
+from podrace.core.transitions import Episodes, Round, Transitions
 from podrace.evaluation.demo_recorder import DemoRecorder
+from podrace.evaluation.results import Evaluation, PlayedEpisodes, score_contest, score_episodes
+from podrace.planning.players import Opponent
 from podrace.rollout.env_runner import EnvRunner
 from podrace.rollout.policy_cache import PolicyCache
 
-_STRIDE = 16
-"""Steps between looks at whether every episode has ended."""
-_NEVER = np.iinfo(int).max
+STEPS_PER_CHECK = 16
+"""How many steps are taken between two checks for finished episodes."""
+_OPPONENT = 0
+"""The opponent's policy id in a matchup."""
+_STILL_RUNNING = np.iinfo(int).max
+_NOT_COUNTED = -1
+
+_Agent = tuple[int, int]
+"""An env and a slot in it."""
 
 
-class Played(NamedTuple):
-    """In place of an env, each row has the number of the episode or match that it is from."""
+@dataclass(frozen=True, kw_only=True)
+class Evaluator:
+    """Evaluates weights on some envs. Episode k always has the same seed."""
 
-    episodes: dict[str, Episodes]
-    results: MatchResults | None
-    unfinished: int
-
-
-class Evaluator(NamedTuple):
     env: Env
     policies: PolicyCache
     settings: EvalConfig
     seed: int
     device: Any = None
-    watch: Callable[[], None] | None = None
-    """Called after every reset and step."""
+    on_frame: Callable[[], None] | None = None
+    """Is called before every step, to draw the env."""
     demo_recorder: DemoRecorder | None = None
-    """Is given what the live agents do."""
+    """Is given what the evaluated agents see and do."""
 
-    def play(self, version: PolicyVersion, until: str | None) -> Played:
-        """An episode lasts `until` an agent of that role ends, or with None until its match does.
+    def evaluate(
+        self,
+        weights: dict[str, Arrays],
+        *,
+        teams: Teams,
+        fixed_players: PlayersByRole,
+        opponents: Sequence[Opponent],
+        per_agent: bool,
+    ) -> Evaluation | None:
+        """Play against each opponent from each team, or with no opponents against ourselves.
 
-        Episode k always has the same seed. Each env plays one and then all are reset, since taking
-        the first to finish would favour the short ones.
+        With no opponents the first role in `weights` is scored, and the result is None if it never
+        appeared. `per_agent` is for an env that holds many matches.
         """
-        env, settings, streams = self.env, self.settings, RandomStreams(self.seed)
-        stride = 1 if self.watch else _STRIDE
-        episodes: dict[str, list[Episodes]] = {}
-        results: list[MatchResults] = []
-        unfinished = 0
-        for first in range(0, settings.episodes, env.num_envs):
-            seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
-            actor, version = self._begin(seeds, first, version)
-            ends = np.where(np.arange(env.num_envs) < settings.episodes - first, _NEVER, -1)
+        frozen = {FIXED: fixed_players} if fixed_players else {}
+        if opponents:
+            return self._evaluate_against(opponents, weights, teams, frozen)
+        role = next(iter(weights))
+        version = self._version(weights, [LIVE] * max(1, len(teams)), frozen)
+        if per_agent:
+            played = self._play_each_agent_once(version, role)
+        else:
+            played = self._play_each_env_once(version, ending_role=None if teams else role)
+        return score_episodes([(played, [role])], contests=[])
 
-            def keep(found: dict[str, Episodes], first: int = first, ends: Array = ends) -> None:
-                for role, theirs in found.items():
-                    if own := theirs.take(np.flatnonzero(theirs.tick <= ends[theirs.env])):
-                        episodes.setdefault(role, []).append(replace(own, env=own.env + first))
+    def reset(self, first_episode: int = 0) -> EnvRunner:
+        """Reset the envs with the seeds of the episodes from this one on. Returns their runner."""
+        if self.demo_recorder:
+            self.demo_recorder.note_reset()
+        streams = RandomStreams(self.seed)
+        seeds = streams.seeds("evaluation", range(first_episode, first_episode + self.env.num_envs))
+        rng = streams.generator("evaluation actions", first_episode)
+        greedy = not self.settings.stochastic
+        return EnvRunner(self.env, 0, seeds, self.policies, rng, self.device, greedy)
 
-            for tick in range(0, settings.max_episode_steps, stride):
-                if self.watch:
-                    self.watch()
-                played = actor.collect(version, min(stride, settings.max_episode_steps - tick))
-                matches = played.plays[0].results
-                if (ended := matches if until is None else played.episodes.get(until)) is not None:
-                    np.minimum.at(ends, ended.env, ended.tick)
-                if matches is not None:
-                    rows = matches.tick == ends[matches.env]
-                    own = MatchResults(*(column[rows] for column in matches))
-                    results.append(own._replace(env=own.env + first))
-                keep(played.episodes)
-                for role, steps in played.transitions.items():
-                    if self.demo_recorder:
-                        self.demo_recorder.add(role, steps, steps.next_tick <= ends[steps.env])
-                if (ends < _NEVER).all():
+    def _evaluate_against(
+        self,
+        opponents: Sequence[Opponent],
+        weights: dict[str, Arrays],
+        teams: Teams,
+        frozen: Mapping[int, PlayersByRole],
+    ) -> Evaluation | None:
+        team_names = list(teams)
+        matchups, contests = [], []
+        for opponent in opponents:
+            for index in opponent.our_teams:
+                policy_ids = [LIVE if team == index else _OPPONENT for team in range(len(teams))]
+                version = self._version(
+                    weights, policy_ids, {_OPPONENT: opponent.players, **frozen}
+                )
+                played = self._play_each_env_once(version, ending_role=None)
+                matchups.append((played, list(teams[team_names[index]])))
+                contests.append(score_contest(played, opponent.label, team_names[index], index))
+        return score_episodes(matchups, contests)
+
+    def _version(
+        self,
+        weights: dict[str, Arrays],
+        policy_ids: Sequence[int],
+        frozen: Mapping[int, PlayersByRole],
+    ) -> PolicyVersion:
+        # A runner keeps transitions only for the teams that it believes to be learning.
+        recorded_teams = range(len(policy_ids) if self.demo_recorder else 0)
+        return PolicyVersion(0, weights, Matchups.single(policy_ids, frozen, recorded_teams))
+
+    def _play(self, runner: EnvRunner, version: PolicyVersion, stride: int) -> Iterator[Round]:
+        """Yield what happens in each `stride` steps, up to `eval.max_episode_steps` in all."""
+        limit = self.settings.max_episode_steps
+        for step in range(0, limit, stride):
+            if self.on_frame:
+                self.on_frame()
+            yield runner.collect(version, min(stride, limit - step))
+
+    def _play_each_env_once(
+        self, version: PolicyVersion, ending_role: str | None
+    ) -> PlayedEpisodes:
+        """Count the first episode of each env, reset them all, and repeat until there are enough.
+
+        Counting whichever episodes finish first would favour the short ones. An episode ends when
+        an agent of `ending_role` does, or with None when its match does.
+        """
+        tracker = _FirstEpisodes(ending_role)
+        for first in range(0, self.settings.episodes, self.env.num_envs):
+            runner = self.reset(first)
+            tracker.start_batch(first, self.env.num_envs, wanted=self.settings.episodes - first)
+            for collected in self._play(runner, version, 1 if self.on_frame else STEPS_PER_CHECK):
+                tracker.add(collected)
+                if self.demo_recorder:
+                    for role, steps in collected.transitions.items():
+                        counted = steps.next_tick <= tracker.end_ticks[steps.env]
+                        self.demo_recorder.add(role, steps, counted)
+                if tracker.all_ended:
                     break
-            unfinished += int((ends == _NEVER).sum())
-            ends[ends < _NEVER] = -1
-            keep(actor.running_episodes())
-        merged = {role: Episodes.merge(parts) for role, parts in episodes.items()}
-        return Played(merged, MatchResults.join(results) if results else None, unfinished)
+            tracker.end_batch(runner.running_episodes())
+        return tracker.result()
 
-    def play_agents(self, version: PolicyVersion, role: str) -> Played:
-        """Where one env holds many matches, an episode is one agent's first after a reset."""
-        env, settings, streams = self.env, self.settings, RandomStreams(self.seed)
-        found: list[Episodes] = []
+    def _play_each_agent_once(self, version: PolicyVersion, role: str) -> PlayedEpisodes:
+        """Count the first episode of each agent, reset, and repeat until there are enough."""
+        counted: list[Episodes] = []
         unfinished = 0
-        while (first := sum(map(len, found))) < settings.episodes:
-            seeds = streams.seeds("evaluation", range(first, first + env.num_envs))
-            actor, version = self._begin(seeds, first, version)
-            waiting: set[tuple[int, int]] | None = None
-            for _ in range(settings.max_episode_steps):
-                step = actor.collect(version, 1)
-                ended, running = step.episodes.get(role), actor.running_episodes().get(role)
+        while (first := sum(map(len, counted))) < self.settings.episodes:
+            runner = self.reset(first)
+            # The agents are chosen in the first step in which the role has any.
+            waiting: set[_Agent] | None = None
+            for _ in range(self.settings.max_episode_steps):
+                collected = runner.collect(version, 1)
+                ended = collected.episodes.get(role)
+                running = runner.running_episodes().get(role)
                 if waiting is None and (ended or running):
-                    agents = sorted({*_agents(ended), *_agents(running)})
-                    waiting = set(agents[: settings.episodes - first])
-                for name, steps in step.transitions.items():
-                    if self.demo_recorder:
-                        wanted = [name != role or it in (waiting or ()) for it in _agents(steps)]
-                        self.demo_recorder.add(name, steps, np.array(wanted))
+                    agents = sorted({*_agents_of(ended), *_agents_of(running)})
+                    waiting = set(agents[: self.settings.episodes - first])
+                self._record_agents(collected, role, waiting or set())
                 if waiting and ended:
-                    found.append(_taken_from(waiting, ended))
+                    counted.append(_take_waiting(waiting, ended))
                 if waiting == set():
                     break
             if waiting is None:
-                return Played({}, None, 0)
+                return PlayedEpisodes({}, matches=None, unfinished=0)
             if waiting and running:
                 unfinished += len(waiting)
-                found.append(_taken_from(waiting, running))
-        played = Episodes.merge(found)
-        return Played({role: replace(played, env=np.arange(len(played)))}, None, unfinished)
+                counted.append(_take_waiting(waiting, running))
+        episodes = Episodes.merge(counted)
+        numbered = replace(episodes, env=np.arange(len(episodes)))
+        return PlayedEpisodes({role: numbered}, matches=None, unfinished=unfinished)
 
-    def _begin(
-        self, seeds: list[int], first: int, version: PolicyVersion
-    ) -> tuple[EnvRunner, PolicyVersion]:
-        """An actor records only the teams that it takes to be learning."""
+    def _record_agents(self, collected: Round, scored_role: str, agents: set[_Agent]) -> None:
+        """Record these `agents` of the scored role, and every agent of the other roles."""
         if self.demo_recorder:
-            self.demo_recorder.begin()
-            teams = frozenset(range(version.matchups.seatings.shape[1]))
-            version = version._replace(matchups=version.matchups._replace(learning=teams))
-        rng = RandomStreams(self.seed).generator("evaluation actions", first)
-        greedy = not self.settings.stochastic
-        return EnvRunner(self.env, 0, seeds, self.policies, rng, self.device, greedy), version
+            for role, steps in collected.transitions.items():
+                wanted = [role != scored_role or agent in agents for agent in _agents_of(steps)]
+                self.demo_recorder.add(role, steps, np.array(wanted))
 
 
-def _agents(episodes: Episodes | Transitions | None) -> list[tuple[int, int]]:
-    return [*zip(episodes.env.tolist(), episodes.slot.tolist(), strict=True)] if episodes else []
+class _FirstEpisodes:
+    """Keeps what happens in each env until its first episode ends, over batches of resets."""
+
+    def __init__(self, ending_role: str | None) -> None:
+        self._ending_role = ending_role
+        self._episodes: dict[str, list[Episodes]] = {}
+        self._matches: list[MatchResults] = []
+        self._unfinished = 0
+        self._first_episode = 0
+        self.end_ticks = np.zeros(0, int)
+        """For each env, the tick at which its first episode ended. Later events do not count."""
+
+    @property
+    def all_ended(self) -> bool:
+        return not (self.end_ticks == _STILL_RUNNING).any()
+
+    def start_batch(self, first_episode: int, num_envs: int, wanted: int) -> None:
+        self._first_episode = first_episode
+        self.end_ticks = np.where(np.arange(num_envs) < wanted, _STILL_RUNNING, _NOT_COUNTED)
+
+    def add(self, collected: Round) -> None:
+        matches = collected.plays[0].results
+        ended = matches if self._ending_role is None else collected.episodes.get(self._ending_role)
+        if ended is not None:
+            np.minimum.at(self.end_ticks, ended.env, ended.tick)
+        if matches is not None:
+            rows = matches.tick == self.end_ticks[matches.env]
+            first_matches = MatchResults._make(column[rows] for column in matches)
+            self._matches.append(
+                first_matches._replace(env=matches.env[rows] + self._first_episode)
+            )
+        self._keep(collected.episodes)
+
+    def end_batch(self, running: Mapping[str, Episodes]) -> None:
+        """Count the first episodes that are still `running`, with what they have earned so far."""
+        cut_off = self.end_ticks == _STILL_RUNNING
+        self._unfinished += int(cut_off.sum())
+        self.end_ticks[~cut_off] = _NOT_COUNTED
+        self._keep(running)
+
+    def result(self) -> PlayedEpisodes:
+        return PlayedEpisodes(
+            by_role={role: Episodes.merge(parts) for role, parts in self._episodes.items()},
+            matches=MatchResults.join(self._matches) if self._matches else None,
+            unfinished=self._unfinished,
+        )
+
+    def _keep(self, by_role: Mapping[str, Episodes]) -> None:
+        for role, episodes in by_role.items():
+            if kept := episodes.take(np.flatnonzero(episodes.tick <= self.end_ticks[episodes.env])):
+                numbered = replace(kept, env=kept.env + self._first_episode)
+                self._episodes.setdefault(role, []).append(numbered)
 
 
-def _taken_from(waiting: set[tuple[int, int]], episodes: Episodes) -> Episodes:
-    agents = _agents(episodes)
+def _agents_of(rows: Episodes | Transitions | None) -> list[_Agent]:
+    return list(zip(rows.env.tolist(), rows.slot.tolist(), strict=True)) if rows else []
+
+
+def _take_waiting(waiting: set[_Agent], episodes: Episodes) -> Episodes:
+    """Return the episodes of the agents in `waiting`, and remove those agents from it."""
+    agents = _agents_of(episodes)
     rows = np.flatnonzero([agent in waiting for agent in agents])
     waiting.difference_update(agents)
     return episodes.take(rows)

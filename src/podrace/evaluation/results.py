@@ -1,25 +1,21 @@
-"""What a set of weights scores: alone, against itself, or from each seat against opponents."""
+"""The scores of an evaluation, and how they are worked out from the episodes that were played."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from podrace.core.learner import PolicyVersion
-from podrace.core.matchups import FIXED, LIVE, Contestant, Matchups
-from podrace.core.spaces import Array, Arrays
-from podrace.core.steps import Teams
+from podrace.core.matchups import MatchResults
+from podrace.core.spaces import Array
 from podrace.core.transitions import Episodes
-from podrace.evaluation.evaluator import Evaluator, Played
-from podrace.planning.players import Opponent
 
 
 class Contest(NamedTuple):
-    """The matches from one seat against one opponent. A win is over every other team.
+    """The matches of one of our teams against one opponent. A win is over every other team.
 
-    One that was cut off is a draw, and is in neither mean.
+    A match that was cut off counts as a draw, and is in neither mean.
     """
 
     opponent: str
@@ -33,10 +29,10 @@ class Contest(NamedTuple):
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Raw returns and lengths, one for each episode.
+    """The result of an evaluation, with one raw return and one length for each episode.
 
-    Where there are many agents they are means over the first role's, or against opponents over our
-    own team's.
+    With many agents, each is the mean over the first role's agents. Against opponents it is the
+    mean over our own team's agents.
     """
 
     returns: list[float]
@@ -68,87 +64,93 @@ class Evaluation:
         return float(np.mean(self.lengths))
 
     def statistics(self) -> dict[str, float]:
-        names = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
-        found = {name: getattr(self, name) for name in names}
-        found |= {f"info/{key}": value for key, value in self.info.items()}
+        """Return the scores by name. A run logs them as `eval/NAME`."""
+        scores = {
+            "episodes": self.episodes,
+            "mean_return": self.mean_return,
+            "std_return": self.std_return,
+            "mean_length": self.mean_length,
+            "unfinished": self.unfinished,
+        }
+        scores |= {f"info/{key}": value for key, value in self.info.items()}
         if len(self.roles) > 1:
-            found |= {f"roles/{role}/mean_return": value for role, value in self.roles.items()}
+            scores |= {f"roles/{role}/mean_return": value for role, value in self.roles.items()}
         if self.contests:
-            counts = np.sum([contest[2:5] for contest in self.contests], axis=0)
-            shares = (counts / counts.sum()).tolist()
-            found |= dict(zip(("win_rate", "draw_rate", "loss_rate"), shares, strict=True))
-        return found
+            counts = {
+                "win_rate": sum(contest.wins for contest in self.contests),
+                "draw_rate": sum(contest.draws for contest in self.contests),
+                "loss_rate": sum(contest.losses for contest in self.contests),
+            }
+            scores |= {name: count / sum(counts.values()) for name, count in counts.items()}
+        return scores
 
 
-def assess(
-    evaluator: Evaluator,
-    weights: dict[str, Arrays],
-    teams: Teams,
-    fixed: Contestant,
-    opponents: Sequence[Opponent],
-    crowded: bool,
-) -> Evaluation | None:
-    """The first of `weights` is the first role. Returns None if it never appeared."""
-    lead, names = next(iter(weights)), list(teams)
-    standing = {FIXED: fixed} if fixed else {}
-    if not opponents:
-        matchups = Matchups.single([LIVE] * max(1, len(teams)), standing)
-        version = PolicyVersion(0, weights, matchups)
-        played = (
-            evaluator.play_agents(version, lead)
-            if crowded
-            else evaluator.play(version, None if teams else lead)
+class PlayedEpisodes(NamedTuple):
+    """The episodes of one matchup. The `env` of each row is the number of its episode or match."""
+
+    by_role: dict[str, Episodes]
+    matches: MatchResults | None
+    unfinished: int
+
+
+def score_contest(played: PlayedEpisodes, opponent: str, team: str, team_index: int) -> Contest:
+    matches = played.matches
+    if matches is None or not len(matches.env):
+        return Contest(
+            opponent=opponent,
+            team=team,
+            wins=0,
+            draws=played.unfinished,
+            losses=0,
+            mean_return=None,
+            opponent_mean_return=None,
         )
-        return _evaluation([played], [[lead]], [])
-    sessions, ours, contests = [], [], []
-    for opponent in opponents:
-        for seat in opponent.seats:
-            seats = [LIVE if team == seat else 0 for team in range(len(teams))]
-            matchups = Matchups.single(seats, {0: opponent.players, **standing})
-            sessions.append(played := evaluator.play(PolicyVersion(0, weights, matchups), None))
-            ours.append(list(teams[names[seat]]))
-            contests.append(Contest(opponent.label, names[seat], *_contest(played, seat)))
-    return _evaluation(sessions, ours, contests)
-
-
-def _contest(played: Played, seat: int) -> tuple[int, int, int, float | None, float | None]:
-    if (results := played.results) is None or not len(results.env):
-        return 0, played.unfinished, 0, None, None
-    others = [other for other in range(results.seats.shape[1]) if other != seat]
-    score = np.min([results.score(seat, other) for other in others], axis=0)
-    wins, draws, losses = (int((score == value).sum()) for value in (1, 0.5, 0))
-    ours, theirs = (float(results.returns[:, which].mean()) for which in (seat, others))
-    return wins, draws + played.unfinished, losses, ours, theirs
-
-
-def _evaluation(
-    sessions: Sequence[Played], ours: Sequence[Sequence[str]], contests: list[Contest]
-) -> Evaluation | None:
-    scored = [
-        Episodes.merge(found)
-        for played, roles in zip(sessions, ours, strict=True)
-        if (found := [played.episodes[role] for role in roles if role in played.episodes])
-    ]
-    if not scored:
-        return None
-    by_role: dict[str, list[float]] = {}
-    for role, episodes in (item for played in sessions for item in played.episodes.items()):
-        by_role.setdefault(role, []).extend(episodes.total_reward.tolist())
-    info: Mapping[str, Array] = Episodes.merge(scored).info
-    return Evaluation(
-        [value for each in scored for value in _per_episode(each, each.total_reward)],
-        [round(value) for each in scored for value in _per_episode(each, each.length)],
-        {
-            key: float(np.nanmean(values))
-            for key, values in info.items()
-            if np.isfinite(values).any()
-        },
-        sum(played.unfinished for played in sessions),
-        {role: float(np.mean(returns)) for role, returns in by_role.items()},
-        contests,
+    others = [other for other in range(matches.returns.shape[1]) if other != team_index]
+    worst_score = np.min([matches.score(team_index, other) for other in others], axis=0)
+    return Contest(
+        opponent=opponent,
+        team=team,
+        wins=int((worst_score == 1).sum()),
+        draws=int((worst_score == 0.5).sum()) + played.unfinished,
+        losses=int((worst_score == 0).sum()),
+        mean_return=float(matches.returns[:, team_index].mean()),
+        opponent_mean_return=float(matches.returns[:, others].mean()),
     )
 
 
-def _per_episode(episodes: Episodes, values: Array) -> list[float]:
-    _, number, agents = np.unique(episodes.env, return_inverse=True, return_counts=True)
-    return (np.bincount(number, values) / agents).tolist()
+def score_episodes(
+    matchups: Sequence[tuple[PlayedEpisodes, Sequence[str]]], contests: list[Contest]
+) -> Evaluation | None:
+    """Score each matchup's episodes by the roles beside them. Returns None if those had none."""
+    scored: list[Episodes] = []
+    returns_by_role: dict[str, list[float]] = {}
+    for played, scored_roles in matchups:
+        if ours := [played.by_role[role] for role in scored_roles if role in played.by_role]:
+            scored.append(Episodes.merge(ours))
+        for role, episodes in played.by_role.items():
+            returns_by_role.setdefault(role, []).extend(episodes.total_reward.tolist())
+    if not scored:
+        return None
+    returns: list[float] = []
+    lengths: list[int] = []
+    for episodes in scored:
+        returns += _mean_over_agents(episodes, episodes.total_reward)
+        lengths += map(round, _mean_over_agents(episodes, episodes.length))
+    return Evaluation(
+        returns=returns,
+        lengths=lengths,
+        info={
+            key: float(np.nanmean(values))
+            for key, values in Episodes.merge(scored).info.items()
+            if np.isfinite(values).any()
+        },
+        unfinished=sum(played.unfinished for played, _ in matchups),
+        roles={role: float(np.mean(values)) for role, values in returns_by_role.items()},
+        contests=contests,
+    )
+
+
+def _mean_over_agents(episodes: Episodes, values: Array) -> list[float]:
+    """Return one mean of `values` for each episode number."""
+    _, episode_index, agents = np.unique(episodes.env, return_inverse=True, return_counts=True)
+    return (np.bincount(episode_index, values) / agents).tolist()

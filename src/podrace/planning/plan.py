@@ -1,69 +1,81 @@
-"""Settles what a config leaves to `auto`, and refuses a run that cannot work, before it starts."""
+"""Makes a run's plan: fills in what the config leaves to `auto`, and refuses what cannot work."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config
-from podrace.core.actions import known_bounds
 from podrace.core.interrupts import Interrupts
-from podrace.core.matchups import Contestant
+from podrace.core.matchups import PlayersByRole
 from podrace.core.seeding import RandomStreams
-from podrace.core.spaces import RoleSpec
-from podrace.core.steps import Teams
+from podrace.core.steps import SOLE_ROLE
 from podrace.diagnosis.cost import Layout, Workload
 from podrace.diagnosis.facts import RunFacts, from_settings
-from podrace.diagnosis.footprint import footprint
+from podrace.diagnosis.footprint import Footprint
 from podrace.distributed.code_bundle import CodeBundle
 from podrace.distributed.machines import Machines, refuse_unshared
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
-from podrace.planning import sizing
+from podrace.planning import role_checks, sizing
 from podrace.planning.demonstrations import DemoLibrary
 from podrace.planning.layout import choose_devices, choose_layout
-from podrace.planning.players import Opponent, find_opponents, fixed_players, starting_weights
-from podrace.planning.probe import look
-from podrace.planning.role_checks import (
-    check_roles,
-    idle_settings,
-    lonely_roles,
-    unseen_roles,
-    without_strays,
+from podrace.planning.players import (
+    Opponent,
+    find_fixed_players,
+    find_opponents,
+    find_starting_weights,
 )
+from podrace.planning.probe import run_probe
+from podrace.planning.sizing import RolloutSize, ceil_div
 from podrace.runs.checkpoints import Checkpoint, SavedRole
 from podrace.workers.reaper import Reaper
 
 if TYPE_CHECKING:
     from podrace.nets.devices import Devices
 
-_HEAVY_FLOPS = 2e7
+_HEAVY_INFERENCE_FLOPS = 2e7
 """From this much arithmetic in a group's inference, an accelerator should beat the round trip."""
-_NOISE_BYTES = 4e6
-"""The probe cannot tell a smaller env's memory from the allocator's noise."""
 
 
 class Plan(NamedTuple):
+    """Everything that is decided about a run before it starts."""
+
     config: Config
-    """With the numbers of envs and groups filled in."""
+    """With the numbers of envs and groups, and the length of a round, filled in."""
     source: EnvSource
     probe: Probe
     envs: int
     groups: int
     devices: Devices
+    machines: Machines
     layout: Layout
-    reason: str
+    layout_reason: str
     facts: RunFacts
     warnings: list[tuple[str, str]]
     """The kind and the message of each."""
-    fixed: Contestant
-    starts: Mapping[str, SavedRole]
-    """The weights that roles of a new run start from, if they name their own."""
+    fixed_players: PlayersByRole
+    starting_weights: Mapping[str, SavedRole]
+    """For the roles of a new run that have an `init_from` of their own."""
     opponents: list[Opponent]
-    """Those of periodic evaluation."""
+    """Those of evaluation during the run."""
     demos: DemoLibrary
-    machines: Machines = Machines()
+
+    @property
+    def lead_role(self) -> str:
+        """The first role that learns."""
+        learning = (role for role in self.probe.roles if role not in self.fixed_players)
+        return next(learning, SOLE_ROLE)
+
+
+class _RoleInputs(NamedTuple):
+    """What the roles' settings name outside the config: players, weights and demonstrations."""
+
+    fixed_players: PlayersByRole
+    starting_weights: Mapping[str, SavedRole]
+    demos: DemoLibrary
+    opponents: list[Opponent]
 
 
 def make_plan(
@@ -74,103 +86,115 @@ def make_plan(
     reaper: Reaper,
     machines: Machines,
 ) -> Plan:
-    progress = resumed.progress if resumed else {}
-    life = RandomStreams(resolved.config.seed, len(progress["resumed_at"]) + 1 if resumed else 0)
-    found = look(resolved, source, life, interrupts, reaper)
-    probe, crowded = found.probe, source.factory.crowded
+    """Probe the env, check the roles, size the rollout, and then choose devices and a layout."""
+    incarnation = len(resumed.progress["resumed_at"]) + 1 if resumed else 0
+    streams = RandomStreams(resolved.config.seed, incarnation)
+    probed = run_probe(resolved, source, streams, interrupts, reaper)
+    probe, factory = probed.probe, source.factory
 
-    resolved = without_strays(resolved, probe.roles, probe.teams)
-    config, cast = resolved.config, (probe.roles, probe.teams)
-    check_roles(resolved, *cast, crowded)
+    resolved = role_checks.drop_absent_roles(resolved, probe.roles, probe.teams)
+    role_checks.check_roles(resolved, probe.roles, probe.teams, roles_may_appear=factory.crowded)
     if resumed:
-        _refuse_other_teams(resolved, progress["league"], probe.teams)
-    fixed = fixed_players(resolved, probe.roles, resumed)
-    starts = {} if resumed else starting_weights(resolved, probe.roles)
-    demos = DemoLibrary(resolved, probe.roles, fixed)
-    learning = probe.roles.keys() - fixed.keys()
-    _refuse_squashing_without_bounds(resolved, {role: probe.roles[role] for role in learning})
-    opponents = find_opponents(resolved, *cast, learning) if config.eval.every_steps else []
+        role_checks.refuse_other_teams(resolved, resumed.progress["league"], probe.teams)
+    inputs = _load_role_inputs(resolved, probe, resumed)
 
-    hosts, on_ray = config.layout.learners, machines.cluster is not None
-    envs, groups, instances = sizing.sizes(resolved, source, probe)
-    filled = {"envs": envs, "groups": groups, "length": sizing.round_length(config, envs, probe)}
-    rollout = config.rollout.model_copy(update=filled)
-    config = config.model_copy(update={"rollout": rollout})
-    needs = footprint(config, -(-envs // hosts), probe.roles, probe.crowds)
-    envs_bytes = instances * probe.instance_bytes * (probe.instance_bytes > _NOISE_BYTES)
-    spare_bytes = sizing.refuse_if_too_big(resolved, needs, 0 if on_ray else envs_bytes / hosts)
+    size = sizing.rollout_size(resolved, source, probe)
+    config = size.applied_to(resolved.config)
+    hosts, on_cluster = config.layout.learners, machines.cluster is not None
+    footprint = sizing.host_footprint(config, size, probe)
+    env_bytes = 0 if on_cluster else sizing.env_bytes(size, probe) / hosts
+    spare_bytes = sizing.check_memory(resolved, footprint, env_bytes)
 
-    heavy = found.compiled or needs.inference_flops * envs / groups >= _HEAVY_FLOPS
-    devices, warnings = choose_devices(resolved, -(-groups // hosts), heavy and not on_ray)
+    group_flops = footprint.inference_flops * size.envs / size.groups
+    heavy_inference = (probed.compiled or group_flops >= _HEAVY_INFERENCE_FLOPS) and not on_cluster
+    devices, device_warnings = choose_devices(
+        resolved, ceil_div(size.groups, hosts), heavy_inference=heavy_inference
+    )
     if hosts > 1:
         refuse_unshared(resolved, config, probe, len(devices.learners))
+
     steps_done = resumed.env_steps if resumed else 0
+    workload = _host_workload(config, size, probe, footprint, devices, steps_done)
+    choice = choose_layout(
+        resolved, probed, workload, devices, inputs.fixed_players, machines, spare_bytes
+    )
+    if on_cluster or hosts > 1:
+        machines = machines._replace(code_bundle=CodeBundle.of(config))
+    if choice.layout.workers or size.groups > 1:
+        factory.close()  # The run cannot reuse any envs that the probe left running.
+
+    facts = RunFacts(
+        work=workload,
+        machine=choice.machine,
+        layout=choice.layout,
+        placements=choice.placements,
+        devices=devices.use(),
+        first_round=resumed.progress["rounds"] + 1 if resumed else 1,
+        first_step=steps_done,
+        **from_settings(config, probe.roles, probe.crowds),
+    )
+    role_warnings = role_checks.role_warnings(
+        config, probe.roles, probe.teams, roles_may_appear=factory.crowded
+    )
+    return Plan(
+        config=config,
+        source=source,
+        probe=probe,
+        envs=size.envs,
+        groups=size.groups,
+        devices=devices,
+        machines=machines,
+        layout=choice.layout,
+        layout_reason=choice.reason,
+        facts=facts,
+        warnings=[*probe.warnings, *role_warnings, *device_warnings, *factory.warnings],
+        fixed_players=inputs.fixed_players,
+        starting_weights=inputs.starting_weights,
+        opponents=inputs.opponents,
+        demos=inputs.demos,
+    )
+
+
+def _load_role_inputs(
+    resolved: ResolvedConfig, probe: Probe, resumed: Checkpoint | None
+) -> _RoleInputs:
+    fixed_players = find_fixed_players(resolved, probe.roles, resumed)
+    starting_weights = {} if resumed else find_starting_weights(resolved, probe.roles)
+    demos = DemoLibrary(resolved, probe.roles, fixed_players)
+    learning = {role: spec for role, spec in probe.roles.items() if role not in fixed_players}
+    role_checks.refuse_squashing_without_bounds(resolved, learning)
+    opponents = []
+    if resolved.config.eval.every_steps:
+        opponents = find_opponents(resolved, probe.roles, probe.teams, learning)
+    return _RoleInputs(fixed_players, starting_weights, demos, opponents)
+
+
+def _host_workload(
+    config: Config,
+    size: RolloutSize,
+    probe: Probe,
+    footprint: Footprint,
+    devices: Devices,
+    steps_done: int,
+) -> Workload:
+    """Return what one learner host's CPUs have to do, for the cost model."""
+    hosts = config.layout.learners
     steps_left = sizing.planned_steps(config, probe) - steps_done
-    work = Workload(
-        instances=instances // hosts,
-        groups=groups // hosts,
-        envs=envs // hosts,
-        length=rollout.length,
-        rounds=max(1, -(-steps_left // (envs * rollout.length))),
-        lag=rollout.most_lag,
+    learns_on_cpu = devices.learners[0].platform == "cpu"
+    return Workload(
+        instances=size.instances // hosts,
+        groups=size.groups // hosts,
+        envs=size.envs // hosts,
+        length=size.length,
+        rounds=max(1, ceil_div(steps_left, size.envs * size.length)),
+        lag=config.rollout.most_lag,
         step_cpu_s=probe.step_cpu_s,
         step_wait_s=probe.step_wait_s,
-        inference_flops=needs.inference_flops * devices.actors_on_cpu,
-        learning_flops=needs.learning_flops * (devices.learners[0].platform == "cpu"),
+        inference_flops=footprint.inference_flops if devices.actors_on_cpu else 0.0,
+        learning_flops=footprint.learning_flops if learns_on_cpu else 0.0,
         worker_bytes=probe.process_bytes,
         observation_bytes=sum(
             spec.observation_bytes * probe.crowds.get(role, 1) for role, spec in probe.roles.items()
         ),
         slowness=probe.slowness,
     )
-    layout, reason, room, possible = choose_layout(
-        resolved, found, work, devices, fixed, machines, spare_bytes
-    )
-    if on_ray or hosts > 1:
-        machines = machines._replace(code_bundle=CodeBundle.of(config))
-        reason += f"; {machines.describe(hosts)}"
-        possible = possible * on_ray
-    if layout.workers or groups > 1:
-        source.factory.close()
-
-    of_roles = unseen_roles(config, probe.roles) if crowded else lonely_roles(config, *cast)
-    of_roles += idle_settings(config, probe.roles)
-    warnings = [*probe.warnings, *of_roles, *warnings, *source.factory.warnings]
-    facts = RunFacts(
-        work,
-        room,
-        layout,
-        possible,
-        devices.use(),
-        first_round=progress.get("rounds", 0) + 1,
-        first_step=steps_done,
-        **from_settings(config, probe.roles, probe.crowds),
-    )
-    placed = devices, layout, reason, facts, warnings
-    return Plan(
-        config, source, probe, envs, groups, *placed, fixed, starts, opponents, demos, machines
-    )
-
-
-def _refuse_other_teams(
-    resolved: ResolvedConfig, league: Mapping[str, Any] | None, teams: Teams
-) -> None:
-    if (league["teams"] if league else []) != [*teams] * (len(teams) > 1):
-        raise resolved.error(
-            "env", "a run keeps its teams, and this env has others. Use --init-from."
-        )
-
-
-def _refuse_squashing_without_bounds(
-    resolved: ResolvedConfig, specs: Mapping[str, RoleSpec]
-) -> None:
-    for role, spec in specs.items():
-        open_ended = [
-            leaf for leaf in spec.action if not all(it.all() for it in known_bounds(leaf))
-        ]
-        if open_ended and resolved.config.network_of(role).squash:
-            raise resolved.error(
-                "algorithm.name",
-                f"action{open_ended[0].name} lacks a bound, and network.squash keeps actions "
-                "between two. Give its space both, or set network.squash to false.",
-            )

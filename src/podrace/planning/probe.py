@@ -1,81 +1,95 @@
-"""Takes the first look at a run's env, in a worker if it can, while JAX loads."""
+"""Probes a run's env while JAX loads. The probe runs in another process if it can."""
 
 import importlib
 from contextlib import closing
 from typing import NamedTuple
 
 from podrace.config.resolve import ResolvedConfig
-from podrace.config.schema import Config
+from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError
 from podrace.core.interrupts import Interrupts
 from podrace.core.seeding import RandomStreams
 from podrace.diagnosis.footprint import footprint
-from podrace.envs.factories import Outside
+from podrace.envs.external.factory import ExternalFactory
 from podrace.envs.probe import Probe, probe_env
 from podrace.envs.source import EnvSource
-from podrace.planning import sizing
+from podrace.planning.sizing import ceil_div, check_memory, envs_and_groups
 from podrace.workers.in_process import InProcess
 from podrace.workers.reaper import Reaper
 from podrace.workers.subprocess_call import run_in_subprocess
 
 
 class ProbeResult(NamedTuple):
+    """A probe, and what it already decides about the layout."""
+
     probe: Probe
     compiled: bool
     """Whether the env is to step inside a compiled program."""
     inline_because: str | None
-    """Why there will be no workers, if that is settled already."""
+    """Why there will be no workers, if that is decided."""
 
 
-def look(
+def run_probe(
     resolved: ResolvedConfig,
     source: EnvSource,
-    life: RandomStreams,
+    run_streams: RandomStreams,
     interrupts: Interrupts,
     reaper: Reaper,
 ) -> ProbeResult:
-    """`life` seeds the envs that the run will keep, if it keeps any."""
-    config, asked, factory = resolved.config, resolved.config.layout, source.factory
-    may_compile = asked.inference in ("auto", "compiled") and asked.workers in ("auto", 0)
-    may_compile &= not (asked.cluster and asked.learners == 1)
-    packed, inline_because = _pack(config, source)
-    envs, groups = sizing.envs_and_groups(config, factory)
-    sizing.refuse_if_too_big(resolved, footprint(config, -(-envs // asked.learners), {}, {}), 0)
-    count = -(-envs // groups)
-    arguments = count, RandomStreams(config.seed), may_compile
+    """Probe the env. An external simulator's envs stay for the run, so `run_streams` seeds them."""
+    config, layout, factory = resolved.config, resolved.config.layout, source.factory
+    may_compile = _may_compile(layout)
+    packed_source, inline_because = _pack_for_workers(layout, source)
+    envs, groups = envs_and_groups(config, factory)
+    # An absurd number of envs is refused before any is made.
+    check_memory(resolved, footprint(config, ceil_div(envs, layout.learners), {}, {}), 0)
+    group_envs = ceil_div(envs, groups)
+    streams = RandomStreams(config.seed)
 
     def load_jax() -> None:
         with interrupts.held():  # An exception in the middle of its import can abort the process.
             importlib.import_module("podrace.algorithms.on_policy")
             importlib.import_module("podrace.nets.devices").start_jax()
 
-    if isinstance(factory, Outside):
-        with closing(InProcess(asked, reaper)) as host, host.running():
-            probe = factory.probe(host.new_heartbeat(), source, count, life, config.roles, load_jax)
-    elif packed is None or (factory.compiled and may_compile):
+    if isinstance(factory, ExternalFactory):
+        with closing(InProcess(layout, reaper)) as host, host.running():
+            heartbeat = host.new_heartbeat()
+            probe = factory.probe(
+                heartbeat, source, group_envs, run_streams, config.roles, load_jax
+            )
+    elif packed_source is None or (factory.compiled and may_compile):
         load_jax()
-        with closing(InProcess(asked, reaper)) as host, host.running():
-            probe = probe_env(host.new_heartbeat(), source, *arguments)
+        with closing(InProcess(layout, reaper)) as host, host.running():
+            probe = probe_env(host.new_heartbeat(), source, group_envs, streams, may_compile)
     else:
-        with run_in_subprocess("the probe", asked, reaper, probe_env, packed, *arguments) as result:
+        with run_in_subprocess(
+            "the probe", layout, reaper, probe_env, packed_source, group_envs, streams, may_compile
+        ) as wait_for_probe:
             load_jax()
-            probe = result()
-    left_open = asked.inference == asked.workers == "auto" and not asked.cluster
-    if factory.outside and groups == 1 and left_open:
+            probe = wait_for_probe()
+    layout_is_auto = layout.inference == layout.workers == "auto" and not layout.cluster
+    if factory.outside and groups == 1 and layout_is_auto:
         inline_because = "the players are processes of their own"
     return ProbeResult(probe, probe.compiled and may_compile, inline_because)
 
 
-def _pack(config: Config, source: EnvSource) -> tuple[bytes | None, str | None]:
-    """Return the source as workers need it, or else why there will be no workers."""
-    if config.layout.cluster or config.layout.learners > 1:
-        source.pack()  # Other machines need it, whatever the workers.
-    if config.layout.workers == 0:
+def _may_compile(layout: LayoutConfig) -> bool:
+    """Whether the settings let an env that is written in JAX step in a compiled program."""
+    if layout.cluster and layout.learners == 1:  # The cluster is there to run workers.
+        return False
+    return layout.inference in ("auto", "compiled") and layout.workers in ("auto", 0)
+
+
+def _pack_for_workers(layout: LayoutConfig, source: EnvSource) -> tuple[bytes | None, str | None]:
+    """Return the packed source and None, or None and the reason why there will be no workers."""
+    if layout.cluster or layout.learners > 1:
+        source.pack()  # Other machines need it even with no workers, so let this raise.
+    if layout.workers == 0:
         return None, "as asked"
     try:
         return source.pack(), None
     except InputError:
-        if config.layout.workers != "auto" or config.layout.inference in ("central", "local"):
+        if layout.workers != "auto" or layout.inference in ("central", "local"):
             raise
-        unsent = "the function that makes the env cannot be sent to a worker"
-        return None, source.factory.in_process_only or unsent
+        reason = "the function that makes the env cannot be sent to a worker"
+        return None, source.factory.in_process_only or reason

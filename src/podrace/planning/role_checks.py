@@ -1,133 +1,65 @@
-"""Holds the settings of roles, teams and self-play against the env, before a run starts."""
+"""Checks the settings of roles, teams and self-play against the env, before a run starts.
+
+A warning is a pair of a kind and a message.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
+from podrace.config.algorithms import traits_of
 from podrace.config.layers import merge
 from podrace.config.league import EVERY_TEAM, SelfPlayConfig
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config, NetworkConfig
+from podrace.core.actions import known_bounds
 from podrace.core.errors import InputError, suggest
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 
 
-def without_strays(
+def drop_absent_roles(
     resolved: ResolvedConfig, specs: Mapping[str, RoleSpec], teams: Teams
 ) -> ResolvedConfig:
     """Drop the roles that only saved weights name, if the env is known to lack them."""
-    given = merge([layer for layer in resolved.layers if not layer.inherited]).get("roles", {})
-    wanted = {*specs, *map(str, given)}
-    if resolved.config.only_listed_roles:
-        wanted = {*map(str, given)}
-    elif not teams:
+    config = resolved.config
+    if not config.only_listed_roles and not teams:  # Such an env may still bring any role.
         return resolved
-    roles = {name: it for name, it in resolved.config.roles.items() if name in wanted}
-    return replace(resolved, config=resolved.config.model_copy(update={"roles": roles}))
-
-
-def lonely_roles(config: Config, specs: Collection[str], teams: Teams) -> list[tuple[str, str]]:
-    """Warn of a critic that was to read a team, and has only its own agent."""
-    roles = dict.fromkeys(role for cast in teams.values() for role in cast) or specs
-    advice = " If the roles cooperate, set teams to {all: '*'}." * bool(teams)
-    return [
-        (
-            "no_teammates",
-            f"Role {role!r} has no teammates, so {algorithm.name} does no more than ppo.{advice}",
-        )
-        for role in roles
-        if (algorithm := config.algorithm_of(role)).TEAM
-        and not (config.role(role).fixed or getattr(algorithm, "max_teammates", None))
-        and all(sum(cast.values()) == 1 for cast in teams.values() if role in cast)
-    ]
-
-
-def idle_settings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
-    """Warn of network settings that change nothing. ML-Agents' defaults include some."""
-    messages = []
-    for role, spec in specs.items():
-        network, usual = config.network_of(role), NetworkConfig()
-        if network.style == "mlagents" or config.role(role).fixed:
-            continue
-        whose = f"Role {role!r}: " * (len(specs) > 1)
-        messages += [
-            f"{whose}network.{name} does nothing unless network.memory is gru or lstm."
-            for name in ("memory_size", "sequence_length")
-            if not network.memory and getattr(network, name) != getattr(usual, name)
-        ]
-        if network.hypernetwork and not any(leaf.goal for leaf in spec.observation):
-            messages.append(f"{whose}network.hypernetwork does nothing with no goal observation.")
-    return [("idle_setting", message) for message in messages]
-
-
-def unseen_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
-    """Warn of a role that may only be late, and has a name like that of one that is here."""
-    absent = [role for role in config.roles if role not in specs]
-    return [
-        ("unseen_role", f"No agent of {role!r} has appeared yet.{hint}")
-        for role in absent
-        if (hint := suggest(role, specs))
-    ]
-
-
-def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]:
-    """Return those whose algorithm would by itself squash their continuous actions."""
-    wanting = (role for role in specs if config.algorithm_of(role).NETWORK.get("squash"))
-    return [it for it in wanting if specs[it].continuous and not config.network_of(it).squash]
+    own_settings = merge([layer for layer in resolved.layers if not layer.inherited])
+    wanted = set(map(str, own_settings.get("roles", {})))
+    if not config.only_listed_roles:
+        wanted.update(specs)
+    roles = {name: settings for name, settings in config.roles.items() if name in wanted}
+    return replace(resolved, config=config.model_copy(update={"roles": roles}))
 
 
 def check_roles(
-    resolved: ResolvedConfig, specs: Collection[str], teams: Teams, crowded: bool
+    resolved: ResolvedConfig, seen_roles: Collection[str], teams: Teams, *, roles_may_appear: bool
 ) -> None:
-    """A `crowded` env may yet bring any role."""
+    """Refuse the settings of roles, teams and self-play that do not fit the env.
+
+    `roles_may_appear` is for an env that holds many matches, and may later bring any role.
+    """
     config = resolved.config
-    roles = [*dict.fromkeys([*specs, *(role for cast in teams.values() for role in cast)])]
-    for name, settings in config.roles.items():
-        named = any(name in it.data.get("roles", ()) for it in resolved.layers if not it.inherited)
-        may_come = crowded or (settings.agents and len(teams) < 2)
-        if named and name not in roles and not may_come:
-            problem = "no agent is in" if settings.agents else "the env has no"
-            raise resolved.error(f"roles.{name}", _unknown(f"{problem} role", name, roles))
-        if settings.fixed and settings.stop:
-            raise resolved.error(
-                f"roles.{name}.stop", "a fixed role does not learn, so cannot stop."
-            )
-    refuse_unlisted(config, roles)
-    roles += [name for name in config.roles if name not in roles and crowded]
-    learning = [role for role in roles if not config.role(role).fixed]
-    if config.has_ghosts and not crowded:
+    roles = list(dict.fromkeys([*seen_roles, *_roles_in(teams)]))
+    _check_role_sections(resolved, roles, teams, roles_may_appear=roles_may_appear)
+    refuse_unlisted_roles(config, roles)
+    if roles_may_appear:
+        roles += [name for name in config.roles if name not in roles]
+    elif config.has_ghosts:
         raise resolved.error("ghosts", "ghosts are for Unity. For other envs, use self_play.")
-    if config.only_listed_roles or not crowded:
+    if config.only_listed_roles or not roles_may_appear:
         _check_lessons(resolved, roles)
+    learning = [role for role in roles if not config.role(role).fixed]
     if roles and not learning:
         raise resolved.error("roles", "every role is fixed, so there is nothing to train.")
     if config.teams and list(config.teams) != list(teams):
         raise resolved.error("teams", "this env's agents have no names to form teams from.")
-    if len(learning) > 1 and config.stop.mean_return is not None:
-        raise resolved.error(
-            "stop.mean_return",
-            f"the roles {', '.join(learning)} each have a mean return. Say whose, as in "
-            f'--set "stop.when=roles/{learning[0]}/mean_return >= {config.stop.mean_return:g}".',
-        )
-    for role in learning:
-        if config.algorithm_of(role).TEAM and config.network_of(role).shared_critic:
-            raise resolved.error(
-                "network.shared_critic",
-                "a critic that reads a team cannot share the actor's layers.",
-            )
-    if len(teams) < 2 and config.self_play != SelfPlayConfig():
-        hint = " Divide its agents under teams." if teams else " For Unity, use ghosts." * crowded
-        raise resolved.error("self_play", f"self_play needs two teams, and the env has one.{hint}")
-    if steps := config.self_play.turn_steps:
-        setting = "self_play.turn_steps"
-        for name in steps.keys() - {*teams, EVERY_TEAM}:
-            raise resolved.error(f"{setting}.{name}", _unknown("the env has no team", name, teams))
-        for name, cast in teams.items():
-            if cast.keys() & learning and not steps.keys() & {name, EVERY_TEAM}:
-                raise resolved.error(setting, f"{setting} has no length for team {name!r}.")
+    _check_learning_roles(resolved, learning)
+    _check_self_play(resolved, teams, learning, roles_may_appear=roles_may_appear)
 
 
-def refuse_unlisted(config: Config, roles: Collection[str]) -> None:
+def refuse_unlisted_roles(config: Config, roles: Collection[str]) -> None:
     unlisted = [role for role in roles if role not in config.roles]
     if config.only_listed_roles and unlisted:
         raise InputError(
@@ -137,25 +69,183 @@ def refuse_unlisted(config: Config, roles: Collection[str]) -> None:
         )
 
 
+def refuse_other_teams(
+    resolved: ResolvedConfig, saved_league: Mapping[str, Any] | None, teams: Teams
+) -> None:
+    """Refuse to resume on an env whose teams are not those of the checkpoint's league."""
+    before = saved_league["teams"] if saved_league else []
+    now = list(teams) if len(teams) > 1 else []
+    if now != before:
+        raise resolved.error(
+            "env", "a run keeps its teams, and this env has others. Use --init-from."
+        )
+
+
+def refuse_squashing_without_bounds(
+    resolved: ResolvedConfig, specs: Mapping[str, RoleSpec]
+) -> None:
+    for role, spec in specs.items():
+        if not resolved.config.network_of(role).squash:
+            continue
+        for leaf in spec.action:
+            if not all(is_known.all() for is_known in known_bounds(leaf)):
+                raise resolved.error(
+                    "algorithm.name",
+                    f"action{leaf.name} lacks a bound, and network.squash keeps actions "
+                    "between two. Give its space both, or set network.squash to false.",
+                )
+
+
+def role_warnings(
+    config: Config, specs: Mapping[str, RoleSpec], teams: Teams, *, roles_may_appear: bool
+) -> list[tuple[str, str]]:
+    if roles_may_appear:
+        warnings = misspelt_role_warnings(config, specs)
+    else:
+        warnings = no_teammates_warnings(config, specs, teams)
+    return warnings + idle_setting_warnings(config, specs)
+
+
+def no_teammates_warnings(
+    config: Config, seen_roles: Collection[str], teams: Teams
+) -> list[tuple[str, str]]:
+    """Warn of each role whose critic is meant to read a team, but which is alone in its team."""
+    advice = " If the roles cooperate, set teams to {all: '*'}." if teams else ""
+    warnings = []
+    for role in _roles_in(teams) or seen_roles:
+        algorithm = config.algorithm_of(role)
+        traits = traits_of(algorithm)
+        if not traits.team or traits.max_teammates or config.role(role).fixed:
+            continue
+        if all(sum(members.values()) == 1 for members in teams.values() if role in members):
+            problem = f"Role {role!r} has no teammates, so {algorithm.name} does no more than ppo."
+            warnings.append(("no_teammates", problem + advice))
+    return warnings
+
+
+lonely_roles = no_teammates_warnings  # SHIM
+
+
+def idle_setting_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
+    """Warn of network settings that change nothing.
+
+    ML-Agents' own defaults include some, so its style of network gets no warning.
+    """
+    default, messages = NetworkConfig(), []
+    for role, spec in specs.items():
+        network = config.network_of(role)
+        if network.style == "mlagents" or config.role(role).fixed:
+            continue
+        prefix = f"Role {role!r}: " if len(specs) > 1 else ""
+        needs_memory = "does nothing unless network.memory is gru or lstm."
+        if not network.memory and network.memory_size != default.memory_size:
+            messages.append(f"{prefix}network.memory_size {needs_memory}")
+        if not network.memory and network.sequence_length != default.sequence_length:
+            messages.append(f"{prefix}network.sequence_length {needs_memory}")
+        if network.hypernetwork and not any(leaf.goal for leaf in spec.observation):
+            messages.append(f"{prefix}network.hypernetwork does nothing with no goal observation.")
+    return [("idle_setting", message) for message in messages]
+
+
+def misspelt_role_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
+    """Warn of each role that has not appeared yet, if its name is close to one that has."""
+    return [
+        ("unseen_role", f"No agent of {role!r} has appeared yet.{hint}")
+        for role in config.roles
+        if role not in specs and (hint := suggest(role, specs))
+    ]
+
+
+def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]:
+    """Return the roles that do not squash their actions, although their algorithm usually does."""
+    return [
+        role
+        for role, spec in specs.items()
+        if spec.continuous
+        and config.algorithm_of(role).NETWORK.get("squash")
+        and not config.network_of(role).squash
+    ]
+
+
+def describe_teams(teams: Teams, config: Config) -> str:
+    def describe_role(role: str, agents: int) -> str:
+        fixed = config.role(role).fixed
+        player = f"played by {fixed.label}" if fixed else config.algorithm_of(role).name
+        return f"{agents} {role}, {player}"
+
+    descriptions = []
+    for name, members in teams.items():
+        roles = "; ".join(describe_role(role, agents) for role, agents in members.items())
+        descriptions.append(f"{name} ({roles})")
+    return f"Teams: {', '.join(descriptions)}."
+
+
+def _roles_in(teams: Teams) -> list[str]:
+    return list(dict.fromkeys(role for members in teams.values() for role in members))
+
+
+def _check_role_sections(
+    resolved: ResolvedConfig, roles: Collection[str], teams: Teams, *, roles_may_appear: bool
+) -> None:
+    own_layers = [layer for layer in resolved.layers if not layer.inherited]
+    for name, settings in resolved.config.roles.items():
+        named_by_user = any(name in layer.data.get("roles", ()) for layer in own_layers)
+        may_appear = roles_may_appear or (settings.agents and len(teams) < 2)
+        if named_by_user and name not in roles and not may_appear:
+            problem = "no agent is in role" if settings.agents else "the env has no role"
+            raise resolved.error(f"roles.{name}", _unknown_name(problem, name, roles))
+        if settings.fixed and settings.stop:
+            raise resolved.error(
+                f"roles.{name}.stop", "a fixed role does not learn, so cannot stop."
+            )
+
+
 def _check_lessons(resolved: ResolvedConfig, roles: Collection[str]) -> None:
     for name, parameter in resolved.config.parameters.items():
         for lesson in parameter.lessons[:-1]:
             if lesson.role and lesson.role not in roles:
-                problem = _unknown("a lesson waits for", lesson.role, roles)
-                raise resolved.error(
-                    f"parameters.{name}", problem.replace("It has", "The roles are")
-                )
+                problem = _unknown_name("a lesson waits for", lesson.role, roles, "The roles are")
+                raise resolved.error(f"parameters.{name}", problem)
 
 
-def _unknown(problem: str, name: str, known: Collection[str]) -> str:
-    return f"{problem} {name!r}.{suggest(name, known)} It has: {', '.join(known)}."
+def _check_learning_roles(resolved: ResolvedConfig, learning: list[str]) -> None:
+    config = resolved.config
+    if len(learning) > 1 and config.stop.mean_return is not None:
+        raise resolved.error(
+            "stop.mean_return",
+            f"the roles {', '.join(learning)} each have a mean return. Say whose, as in "
+            f'--set "stop.when=roles/{learning[0]}/mean_return >= {config.stop.mean_return:g}".',
+        )
+    for role in learning:
+        if traits_of(config.algorithm_of(role)).team and config.network_of(role).shared_critic:
+            raise resolved.error(
+                "network.shared_critic",
+                "a critic that reads a team cannot share the actor's layers.",
+            )
 
 
-def describe_teams(teams: Teams, config: Config) -> str:
-    def member(role: str, agents: int) -> str:
-        fixed = config.role(role).fixed
-        how = f"played by {fixed.label}" if fixed else config.algorithm_of(role).name
-        return f"{agents} {role}, {how}"
+def _check_self_play(
+    resolved: ResolvedConfig, teams: Teams, learning: list[str], *, roles_may_appear: bool
+) -> None:
+    self_play = resolved.config.self_play
+    if len(teams) < 2 and self_play != SelfPlayConfig():
+        problem = "self_play needs two teams, and the env has one."
+        if teams:
+            problem += " Divide its agents under teams."
+        elif roles_may_appear:
+            problem += " For Unity, use ghosts."
+        raise resolved.error("self_play", problem)
+    if not (turn_steps := self_play.turn_steps):
+        return
+    setting = "self_play.turn_steps"
+    for name in turn_steps:
+        if name not in teams and name != EVERY_TEAM:
+            problem = _unknown_name("the env has no team", name, teams)
+            raise resolved.error(f"{setting}.{name}", problem)
+    for name, members in teams.items():
+        if members.keys() & learning and name not in turn_steps and EVERY_TEAM not in turn_steps:
+            raise resolved.error(setting, f"{setting} has no length for team {name!r}.")
 
-    casts = {name: "; ".join(member(*it) for it in cast.items()) for name, cast in teams.items()}
-    return f"Teams: {', '.join(f'{name} ({cast})' for name, cast in casts.items())}."
+
+def _unknown_name(problem: str, name: str, known: Collection[str], intro: str = "It has") -> str:
+    return f"{problem} {name!r}.{suggest(name, known)} {intro}: {', '.join(known)}."

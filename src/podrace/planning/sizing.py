@@ -1,37 +1,73 @@
 """How many envs and groups a run has, how long its rounds are, and whether it fits in memory."""
 
+from typing import NamedTuple
+
+from podrace.config.algorithms import traits_of
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import format_bytes
-from podrace.diagnosis.footprint import Footprint
-from podrace.envs.factories import EnvFactory
+from podrace.diagnosis.footprint import Footprint, footprint
+from podrace.envs.factories.base import EnvFactory
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
 
-_PROGRAMS_IN_A_GROUP = 8
+_EXTERNAL_ENVS_PER_GROUP = 8
 _SHORTEST_ROUND = 4
-_REPLAY_SETTINGS = "algorithm.replay_size, which ML-Agents' files call buffer_size"
+_SMALLEST_MEASURABLE_BYTES = 4e6
+"""The probe cannot tell a smaller env's memory from the allocator's noise."""
+
+
+class RolloutSize(NamedTuple):
+    """The size of a round, on all hosts together."""
+
+    envs: int
+    groups: int
+    instances: int
+    """How many objects hold the envs. One may be a single env or a vector env."""
+    length: int
+
+    def applied_to(self, config: Config) -> Config:
+        sizes = {"envs": self.envs, "groups": self.groups, "length": self.length}
+        return config.model_copy(update={"rollout": config.rollout.model_copy(update=sizes)})
+
+
+class _MemoryUse(NamedTuple):
+    """One part of a run that takes memory, with the words for an error message."""
+
+    size_bytes: float
+    setting: str
+    name: str
+    to_lower: str
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    """Divide and round up. Unlike `math.ceil`, this is exact for integers of any size."""
+    return -(-numerator // denominator)
 
 
 def envs_and_groups(config: Config, factory: EnvFactory, width: int = 1) -> tuple[int, int]:
-    """`width` envs come in each instance. Outside programs step at once only within a group."""
+    """Return the numbers of envs and of groups, given that each instance holds `width` envs."""
     rollout = config.rollout
-    usual = width if width > 1 or factory.crowded else DEFAULT_ENVS
-    envs = usual if rollout.envs == "auto" else rollout.envs
-    groups = min(default_groups(envs), envs // width)
+    default_envs = width if width > 1 or factory.crowded else DEFAULT_ENVS
+    envs = default_envs if rollout.envs == "auto" else rollout.envs
+    if rollout.groups != "auto":
+        return envs, rollout.groups
     if factory.outside:
-        groups = -(-envs // _PROGRAMS_IN_A_GROUP)
-    groups += -groups % config.layout.learners
-    return envs, groups if rollout.groups == "auto" else rollout.groups
+        # External programs step in parallel within a group, so they need few groups.
+        groups = ceil_div(envs, _EXTERNAL_ENVS_PER_GROUP)
+    else:
+        groups = min(default_groups(envs), envs // width)
+    hosts = config.layout.learners
+    return envs, ceil_div(groups, hosts) * hosts
 
 
 def evaluation_envs(config: Config, factory: EnvFactory) -> int:
     return 1 if factory.crowded else min(config.eval.envs, config.eval.episodes)
 
 
-def sizes(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> tuple[int, int, int]:
-    """Return the numbers of envs, groups and instances."""
+def rollout_size(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> RolloutSize:
+    """Fill in the sizes that are `auto`, and refuse those that the env's instances cannot give."""
     width = 1 if source.sized else probe.width
     envs, groups = envs_and_groups(resolved.config, source.factory, width)
     if envs % width:
@@ -40,55 +76,72 @@ def sizes(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> tuple[in
             f"rollout.envs must be a multiple of the {width} envs in each vector env; it is "
             f"{envs}. Or give the function that makes it a num_envs parameter.",
         )
-    most = envs // width
-    if groups > most:
+    most_groups = envs // width
+    if groups > most_groups:
         raise resolved.error(
             "rollout.groups",
-            f"rollout.groups must be from 1 to the {most} env instances; it is {groups}.",
+            f"rollout.groups must be from 1 to the {most_groups} env instances; it is {groups}.",
         )
-    return envs, groups, groups if source.sized else most
-
-
-def round_length(config: Config, envs: int, probe: Probe) -> int:
-    """By default a round is cut short where it would overfill a role's own `batch_size`."""
-    if "length" in config.rollout.model_fields_set:
-        return config.rollout.length
-    filling = (
-        max(_SHORTEST_ROUND, -(-size // (envs * probe.crowds.get(role, 1))))
-        for role in probe.roles
-        if (size := getattr(config.algorithm_of(role), "batch_size", None))
-        and not config.role(role).fixed
+    return RolloutSize(
+        envs=envs,
+        groups=groups,
+        instances=groups if source.sized else most_groups,
+        length=_round_length(resolved.config, envs, probe),
     )
-    return min([config.rollout.length, *filling])
 
 
 def planned_steps(config: Config, probe: Probe) -> int:
-    """Return about how many env steps the run will take. A target is taken to come half way."""
-    learning = [role for role in probe.roles if not config.role(role).fixed]
-    budgets = [
-        most // probe.crowds.get(role, 1)
-        if (most := config.algorithm_of(role).max_transitions)
-        else config.stop.last_step
-        for role in learning
-    ]
-    allowed = min(config.stop.last_step, max(budgets, default=config.stop.last_step))
+    """Estimate how many env steps the run will take. A target is assumed to be met half way."""
+    last_step, budgets = config.stop.last_step, []
+    for role in probe.roles:
+        if not config.role(role).fixed:
+            limit = config.algorithm_of(role).max_transitions
+            budgets.append(limit // probe.crowds.get(role, 1) if limit else last_step)
+    allowed = min(last_step, max(budgets, default=last_step))
     return allowed // 2 if config.stop.targets else allowed
 
 
-def refuse_if_too_big(resolved: ResolvedConfig, needs: Footprint, envs_bytes: float) -> float:
-    """Return the memory that is left over."""
-    parts = {
-        "rollout.length": (needs.rollout_bytes, "the rollout", "rollout.envs or rollout.length"),
-        "rollout.envs": (envs_bytes, "the envs", "rollout.envs"),
-        "network.hidden": (needs.network_bytes, "the networks", "network.hidden"),
-        "algorithm.replay_size": (needs.replay_bytes, "the replay", _REPLAY_SETTINGS),
-    }
-    needed, free = sum(size for size, _, _ in parts.values()), machine.available_memory()
+def host_footprint(config: Config, size: RolloutSize, probe: Probe) -> Footprint:
+    """Estimate the arithmetic and the memory of one learner host."""
+    return footprint(config, ceil_div(size.envs, config.layout.learners), probe.roles, probe.crowds)
+
+
+def env_bytes(size: RolloutSize, probe: Probe) -> int:
+    """Estimate the memory of all the envs."""
+    measurable = probe.instance_bytes > _SMALLEST_MEASURABLE_BYTES
+    return size.instances * probe.instance_bytes if measurable else 0
+
+
+def check_memory(resolved: ResolvedConfig, needs: Footprint, envs_bytes: float) -> float:
+    """Refuse a run that does not fit in the free memory. Returns the bytes that are left over."""
+    replay_settings = "algorithm.replay_size, which ML-Agents' files call buffer_size"
+    rollout_settings = "rollout.envs or rollout.length"
+    uses = [
+        _MemoryUse(needs.rollout_bytes, "rollout.length", "the rollout", rollout_settings),
+        _MemoryUse(envs_bytes, "rollout.envs", "the envs", "rollout.envs"),
+        _MemoryUse(needs.network_bytes, "network.hidden", "the networks", "network.hidden"),
+        _MemoryUse(needs.replay_bytes, "algorithm.replay_size", "the replay", replay_settings),
+    ]
+    needed = sum(use.size_bytes for use in uses)
+    free = machine.available_memory()
     if needed > free:
-        setting = max(parts, key=lambda name: parts[name][0])
+        largest = max(uses, key=lambda use: use.size_bytes)
         raise resolved.error(
-            setting,
+            largest.setting,
             f"this run needs about {format_bytes(needed)} of memory, mostly for "
-            f"{parts[setting][1]}, and {format_bytes(free)} is free. Lower {parts[setting][2]}.",
+            f"{largest.name}, and {format_bytes(free)} is free. Lower {largest.to_lower}.",
         )
     return free - needed
+
+
+def _round_length(config: Config, envs: int, probe: Probe) -> int:
+    """Unless the user set it, shorten a round that would overfill some role's `batch_size`."""
+    length = config.rollout.length
+    if "length" in config.rollout.model_fields_set:
+        return length
+    for role in probe.roles:
+        batch_size = traits_of(config.algorithm_of(role)).batch_size
+        if batch_size and not config.role(role).fixed:
+            steps_to_fill = ceil_div(batch_size, envs * probe.crowds.get(role, 1))
+            length = min(length, max(_SHORTEST_ROUND, steps_to_fill))
+    return length

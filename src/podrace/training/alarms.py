@@ -1,127 +1,219 @@
-"""Tells the user of a run's alarms, keeps them for its summary, and stops it if they say so."""
+"""Shows a run's alarms, keeps them for its summary, and stops the run if the settings say so."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from podrace.config.algorithms import traits_of
+from podrace.config.schema import Config
+from podrace.config.values import Rule
 from podrace.core.errors import PodraceError
-from podrace.core.transitions import Round
+from podrace.core.spaces import Array, RoleSpec
 from podrace.diagnosis.alarms import EpisodeWatch, RoleWatch
 from podrace.diagnosis.return_alarms import Alarm
 from podrace.planning.plan import Plan
 from podrace.rollout.job import RolloutJob, split_evenly
+from podrace.training.round_runner import ExperienceSummary, RoundResult
+from podrace.training.rules import best_statistic
+
+
+class _AsTransitions:  # SHIM: goes when RoleWatch takes a summary.
+    def __init__(self, experience: ExperienceSummary) -> None:
+        self._experience, self.reward, self.action = experience, experience.reward_range, self
+
+    def __len__(self) -> int:
+        return self._experience.transitions
+
+    def __getitem__(self, rows: slice) -> Array:
+        return self._experience.action_sample
 
 
 class Alarms:
-    """A kind is raised once for each role. A resume keeps what was raised, and watches afresh."""
+    """A run's alarms. Each kind is raised at most once for each role.
+
+    After a resume, the alarms that were raised stay in the summary, and each can be raised again.
+    """
 
     def __init__(
         self,
         plan: Plan,
         job: RolloutJob,
-        last_good: Callable[[int], Path | None],
+        last_good_checkpoint: Callable[[int], Path | None],
         note: Callable[[str], None],
         saved: Mapping[str, Any] | None,
     ) -> None:
-        self._plan, self._last_good, self._note = plan, last_good, note
-        self._saved = saved or {"raised": [], "roles": {}}
-        self.raised: list[dict[str, Any]] = [*self._saved["raised"]]
+        saved = saved or {"raised": [], "roles": {}}
+        self._plan = plan
+        self._last_good_checkpoint = last_good_checkpoint
+        self._note = note
+        self.raised: list[dict[str, Any]] = list(saved["raised"])
+        """The entries for the summary."""
         self.raised += [{"kind": kind, "message": message} for kind, message in plan.warnings]
-        self._told: set[tuple[str, str | None]] = set()
-        self._held: list[str] | None = None
-        self._found: list[tuple[str | None, Alarm]] = []
+        self._reported: set[tuple[str, str | None]] = set()
+        """The kind and the role of each alarm since the start or the resume."""
+        self._pending: list[tuple[str | None, Alarm]] = []
+        self._postponed_messages: list[str] | None = None
 
-        placement, workers = plan.layout
-        units = job.groups if placement == "local" else job.instance_envs
-        alone = plan.machines.peers is None
-        self._workers = split_evenly(units, workers) if workers and alone else []
-        teams = plan.probe.teams.values()
-        self._rivals = sum(bool(roles.keys() - plan.fixed.keys()) for roles in teams) > 1
-        self._rivals |= plan.config.has_ghosts
-        self._roles: dict[str, RoleWatch] = {}
-        self._episodes = EpisodeWatch(plan.envs, plan.facts.first_step)
+        self._worker_envs = _envs_of_each_worker(plan, job)
+        self._has_learning_opponents = _has_learning_opponents(plan)
+        self._saved_watches: dict[str, Any] = saved["roles"]
+        self._role_watches: dict[str, RoleWatch] = {}
+        self._episode_watch = EpisodeWatch(plan.envs, plan.facts.first_step)
 
-    def watch(self, collected: Round, env_steps: int) -> None:
-        """Look at a round before it is learned from."""
-        for role, spec in collected.roles.items():
-            if role not in self._roles and role not in self._plan.fixed:
-                setting = self._plan.envs, self._workers, self._rivals
-                saved, algorithm = (
-                    self._saved["roles"].get(role),
-                    self._plan.config.algorithm_of(role),
-                )
-                replays = hasattr(algorithm, "replay_size")
-                self._roles[role] = RoleWatch(spec, *setting, saved, replays=replays)
-        for role, watch in self._roles.items():
-            played = collected.transitions.get(role), collected.episodes.get(role)
-            self._found += [(role, alarm) for alarm in watch.played(*played, env_steps)]
-        if alarm := self._episodes.add(bool(collected.episodes), env_steps + collected.env_steps):
-            self._found.append((None, alarm))
+    def add_round(self, result: RoundResult, env_steps_before: int) -> None:
+        """Look at what was played in a round. Any alarm waits for `check`."""
+        for role, spec in result.new_roles.items():
+            if role not in self._role_watches and role not in self._plan.fixed_players:
+                self._role_watches[role] = self._make_watch(role, spec)
+        for role, watch in self._role_watches.items():
+            # SHIM. With a RoleWatch that takes a summary, these four lines become:
+            # if experience := result.experience.get(role):
+            #     watch.add_transitions(
+            #         experience.transitions, experience.reward_range, experience.action_sample
+            #     )
+            # if episodes := result.episodes.get(role):
+            #     alarms = watch.add_episodes(episodes, env_steps_before)
+            #     self._pending += [(role, alarm) for alarm in alarms]
+            experience = result.experience.get(role)
+            transitions: Any = experience and _AsTransitions(experience)
+            alarms = watch.played(transitions, result.episodes.get(role), env_steps_before)
+            self._pending += [(role, alarm) for alarm in alarms]
+        env_steps = env_steps_before + result.env_steps
+        if alarm := self._episode_watch.add(bool(result.episodes), env_steps):
+            self._pending.append((None, alarm))
 
-    def after_round(self, learning: Mapping[str, Mapping[str, float]], env_steps: int) -> None:
-        for role, metrics in learning.items():
-            alarms = self._roles[role].learned(metrics, env_steps) if metrics else ()
-            self._found += [(role, alarm) for alarm in alarms]
-        found, self._found, fatal = self._found, [], None
-        for whose, alarm in found:
+    def check(self, learner_metrics: Mapping[str, Mapping[str, float]], env_steps: int) -> None:
+        """Look at the learners' metrics, and report all the round's alarms.
+
+        Raises PodraceError if one of them is set to stop the run.
+        """
+        for role, metrics in learner_metrics.items():
+            if metrics:
+                alarms = self._role_watches[role].learned(metrics, env_steps)
+                self._pending += [(role, alarm) for alarm in alarms]
+        pending, self._pending = self._pending, []
+        stop_message = None
+        for whose, alarm in pending:
             response = getattr(self._plan.config.alarms, alarm.kind)
-            if response != "off" and (alarm.kind, whose) not in self._told:
-                message = self._raise(whose, alarm, env_steps)
-                if response == "stop" and fatal is None:
-                    fatal = f"The {alarm.kind} alarm stopped the run. {message}"
-                else:
-                    self._tell(message)
-        if fatal:
-            raise PodraceError(fatal)
+            if response == "off" or (alarm.kind, whose) in self._reported:
+                continue
+            message = self._record(whose, alarm, env_steps)
+            if response == "stop" and stop_message is None:
+                stop_message = f"The {alarm.kind} alarm stopped the run. {message}"
+            else:
+                self._show(message)
+        if stop_message:
+            raise PodraceError(stop_message)
 
-    def forget(self) -> None:
-        """The task has changed, so what came before is no measure of what follows."""
-        for watch in self._roles.values():
+    def reset_baselines(self) -> None:
+        """Forget the earlier returns, because the task has changed."""
+        for watch in self._role_watches.values():
             watch.forget()
 
-    def warn(self, alarms: Iterable[tuple[str, str]]) -> None:
-        """Add some that have only a kind and a message."""
-        new = [(kind, message) for kind, message in alarms if (kind, None) not in self._told]
+    def warn(self, warnings: Iterable[tuple[str, str]]) -> None:
+        """Report alarms that have only a kind and a message, unless that kind has been reported."""
+        new = [(kind, message) for kind, message in warnings if (kind, None) not in self._reported]
         for kind, message in new:
-            self._told.add((kind, None))
+            self._reported.add((kind, None))
             self.raised.append({"kind": kind, "message": message})
-            self._tell(message)
+            self._show(message)
 
-    def hold(self) -> None:
-        """Tell nothing until `release`."""
-        self._held = []
-
-    def release(self) -> None:
-        held, self._held = self._held, None
-        for message in held or ():
-            self._tell(message)
+    @contextmanager
+    def messages_postponed(self) -> Iterator[None]:
+        """Show the block's alarms only after it. If it raises, they are not shown."""
+        self._postponed_messages = []
+        yield
+        messages, self._postponed_messages = self._postponed_messages, None
+        for message in messages:
+            self._show(message)
 
     def to_json(self) -> dict[str, Any]:
-        watches = {role: watch.to_json() for role, watch in self._roles.items()}
-        lasting = [alarm for alarm in self.raised if "env_steps" in alarm]
-        return {"raised": lasting, "roles": self._saved["roles"] | watches}
+        """Only the alarms about learning are saved. A resume finds the plain warnings again."""
+        watches = {role: watch.to_json() for role, watch in self._role_watches.items()}
+        about_learning = [entry for entry in self.raised if "env_steps" in entry]
+        return {"raised": about_learning, "roles": self._saved_watches | watches}
 
-    def _raise(self, role: str | None, alarm: Alarm, env_steps: int) -> str:
-        good = self._last_good(alarm.since) if alarm.since else None
-        whose = f"Role {role!r}: " if role and len(self._roles) > 1 else ""
-        where = f" The last good checkpoint is {good}." if good else ""
-        entry = {
-            "kind": alarm.kind,
-            "message": f"{whose}{alarm.observation} {alarm.cause}{where}",
-            "cause": alarm.cause,
-            "role": role,
-            "env_steps": env_steps,
-            "checkpoint": good and f"{good.parent.name}/{good.name}",
-        }
-        self._told.add((alarm.kind, role))
-        self.raised = [
-            it for it in self.raised if (it["kind"], it.get("role")) != (alarm.kind, role)
-        ]
-        self.raised.append(entry)
-        return str(entry["message"])
+    def _make_watch(self, role: str, spec: RoleSpec) -> RoleWatch:
+        return RoleWatch(
+            spec,
+            self._plan.envs,
+            self._worker_envs,
+            self._has_learning_opponents,
+            self._saved_watches.get(role),
+            replays=traits_of(self._plan.config.algorithm_of(role)).replays,
+        )
 
-    def _tell(self, message: str) -> None:
-        if self._held is None:
+    def _record(self, role: str | None, alarm: Alarm, env_steps: int) -> str:
+        """Put the alarm in the summary, in place of one from before a resume. Returns its text."""
+        good = self._last_good_checkpoint(alarm.since) if alarm.since else None
+        message = f"{alarm.observation} {alarm.cause}"
+        if role and len(self._role_watches) > 1:
+            message = f"Role {role!r}: {message}"
+        if good:
+            message += f" The last good checkpoint is {good}."
+        key = alarm.kind, role
+        self._reported.add(key)
+        self.raised = [entry for entry in self.raised if (entry["kind"], entry.get("role")) != key]
+        self.raised.append(
+            {
+                "kind": alarm.kind,
+                "message": message,
+                "cause": alarm.cause,
+                "role": role,
+                "env_steps": env_steps,
+                "checkpoint": f"{good.parent.name}/{good.name}" if good else None,
+            }
+        )
+        return message
+
+    def _show(self, message: str) -> None:
+        if self._postponed_messages is None:
             self._note(f"Warning: {message}")
         else:
-            self._held.append(message)
+            self._postponed_messages.append(message)
+
+
+def silent_failures(
+    config: Config, metric_names: Collection[str], learning_roles: Collection[str]
+) -> list[tuple[str, str]]:
+    """Return a kind and a message for each sign that a finished run did less than was asked.
+
+    `metric_names` are those of every metric that the run ever logged.
+    """
+    warnings = []
+    if not any("learn/" in name for name in metric_names):
+        message = "The run ended before a learner had a full batch, so nothing was learned."
+        warnings.append(("no_update", message))
+    elif len(learning_roles) > 1:
+        advice = "Train for longer, shorten the other turns, or lower its algorithm.batch_size."
+        for role in learning_roles:
+            if not any(name.startswith(f"roles/{role}/learn/") for name in metric_names):
+                warnings.append(("no_update", f"Role {role!r} never had a full batch. {advice}"))
+
+    for role, settings in config.roles.items():
+        if role not in learning_roles and not settings.fixed:
+            warnings.append(("absent_role", f"No agent of {role!r} ever appeared."))
+
+    rules = map(Rule.parse, (*config.stop.when, *config.checkpoint.when))
+    expected = {"mean_return", best_statistic(config), *(rule.statistic for rule in rules)}
+    expected |= {f"info/{key}" for key in config.metrics.info_keys if key != "is_success"}
+    cause = "nothing reported it" if "mean_return" in metric_names else "no episode finished"
+    for name in sorted(expected.difference(metric_names)):
+        warnings.append(("missing_statistic", f"There was no {name}: {cause}."))
+    return warnings
+
+
+def _envs_of_each_worker(plan: Plan, job: RolloutJob) -> list[range]:
+    """It is empty if there are no workers, or if they are spread over several learner hosts."""
+    if not plan.layout.workers or plan.machines.peers is not None:
+        return []
+    units = job.groups if plan.layout.placement == "local" else job.instance_envs
+    return split_evenly(units, plan.layout.workers)
+
+
+def _has_learning_opponents(plan: Plan) -> bool:
+    learning_teams = [
+        roles for roles in plan.probe.teams.values() if roles.keys() - plan.fixed_players.keys()
+    ]
+    return len(learning_teams) > 1 or plan.config.has_ghosts

@@ -1,46 +1,93 @@
-"""Shows a run's progress as plain lines, in words that the live view shares."""
+"""Shows a run's status as plain lines. The terminal's live view uses the same wording."""
 
 import contextlib
 import math
 import os
 import sys
 import time
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
+from podrace.config.schema import StopConfig
 from podrace.diagnosis.explanation import headline
-from podrace.training.progress import Progress
+from podrace.diagnosis.profile import Profile
+
+_SMALLEST_SHARE_SHOWN = 0.005
+
+
+class TransitionBudget(NamedTuple):
+    """The sum of the roles' `max_transitions`, and how much of it is used."""
+
+    used: int
+    total: int
+
+
+class RunStatus(NamedTuple):
+    """What a display is told after each round."""
+
+    env_steps: int
+    metrics: Mapping[str, float]
+    """The round's row of metrics.jsonl."""
+    time_shares: Mapping[str, float]
+    """The fraction of the wall clock that each kind of work has taken."""
+    stop: StopConfig
+    roles: Sequence[str]
+    """Every role if there are many agents, and otherwise none."""
+    fixed_roles: Collection[str]
+    transition_budget: TransitionBudget | None
+    """None unless every learning role has a limit of its own."""
+    evaluation: Mapping[str, float] | None
+    """The scores of the latest evaluation."""
+    profile: Profile
+
+    @property
+    def config(self) -> Any:  # SHIM
+        return {"stop": dict(self.stop)}
+
+    def __getattr__(self, name: str) -> Any:  # SHIM
+        if name == "_roles":
+            return self.roles
+        raise AttributeError(name)
+
+
+_Status = Any  # SHIM: RunStatus, once cli/view.py has stopped naming Progress.
 
 
 class Display(Protocol):
-    def note(self, text: str) -> None: ...
+    """Shows a run to the user."""
 
-    def update(self, progress: Progress) -> None: ...
+    def note(self, text: str) -> None:
+        """Show a message that stays."""
+        ...
+
+    def update(self, status: _Status, /) -> None: ...
 
     def close(self) -> None:
-        """Show the last progress for good. Notes may still follow."""
+        """Show the last status, and leave it there. Notes may still follow."""
         ...
 
 
 class Silent:
-    def note(self, text: str) -> None:
-        """Show nothing."""
+    """A display that shows nothing."""
 
-    def update(self, progress: Progress) -> None:
-        """Show nothing."""
+    def note(self, text: str) -> None:
+        pass
+
+    def update(self, status: RunStatus) -> None:
+        pass
 
     def close(self) -> None:
-        """Show nothing."""
+        pass
 
 
 class PlainLines:
-    """For logs, pipes and notebooks: a line every few seconds, further apart as the run goes on."""
+    """A display for logs, pipes and notebooks. Its lines come further apart as the run goes on."""
 
     def __init__(self) -> None:
-        self._due = 0.0
-        self._unshown: Progress | None = None
-        self._latest: Progress | None = None
-        self._cause: str | None = None
+        self._next_line_at = 0.0
+        self._latest: RunStatus | None = None
+        self._latest_is_shown = False
+        self._bottleneck: str | None = None
 
     def note(self, text: str) -> None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
@@ -49,29 +96,34 @@ class PlainLines:
         except OSError:
             silence_stdout()
 
-    def update(self, progress: Progress) -> None:
-        self._unshown = self._latest = progress
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + min(60.0, max(2.0, progress.metrics["seconds"] / 10))
-            self._show(over=False)
-            cause, line = verdict_of(progress)
-            if cause != self._cause:
-                self._cause = cause
-                self.note(line)
-
-    def close(self) -> None:
-        self._show(over=True)
-        if self._latest and (line := verdict_of(self._latest)[1]):
+    def update(self, status: RunStatus) -> None:
+        self._latest = status
+        self._latest_is_shown = False
+        if time.monotonic() < self._next_line_at:
+            return
+        self._next_line_at = time.monotonic() + min(60.0, max(2.0, status.metrics["seconds"] / 10))
+        self._show(status, over=False)
+        bottleneck, line = verdict_of(status)
+        if bottleneck != self._bottleneck:
+            self._bottleneck = bottleneck
             self.note(line)
 
-    def _show(self, *, over: bool) -> None:
-        progress, self._unshown = self._unshown, None
-        if progress is not None:
-            shares = ", ".join(f"{kind} {share:.0%}" for kind, share in main_shares(progress))
-            pace = pace_texts(progress, over=over)
-            self.note(" | ".join([steps_text(progress), *score_texts(progress), *pace, shares]))
-            for line in role_lines(progress):
-                self.note(f"  {' | '.join(line)}")
+    def close(self) -> None:
+        if self._latest is None:
+            return
+        if not self._latest_is_shown:
+            self._show(self._latest, over=True)
+        _, line = verdict_of(self._latest)
+        if line:
+            self.note(line)
+
+    def _show(self, status: RunStatus, *, over: bool) -> None:
+        self._latest_is_shown = True
+        shares = ", ".join(f"{kind} {share:.0%}" for kind, share in main_shares(status))
+        speed = speed_texts(status, over=over)
+        self.note(" | ".join([steps_text(status), *score_texts(status), *speed, shares]))
+        for line in role_lines(status):
+            self.note(f"  {' | '.join(line)}")
 
 
 def plain_display(*, quiet: bool) -> Display:
@@ -80,24 +132,23 @@ def plain_display(*, quiet: bool) -> Display:
 
 
 def silence_stdout() -> None:
-    """Whoever read the output has gone, which is no reason to lose the run."""
+    """Discard all further output. Its reader has gone, which is no reason to lose the run."""
     with contextlib.suppress(OSError, ValueError):
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(nowhere, sys.stdout.fileno())
-        os.close(nowhere)
+        devnull = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(devnull, sys.stdout.fileno())
+        os.close(devnull)
 
 
-def verdict_of(progress: Progress) -> tuple[str | None, str]:
-    """Return what limits the run, and a line that says so. In warm-up there is neither."""
-    profile = progress._profile
+def verdict_of(status: _Status) -> tuple[str | None, str]:
+    """Return the run's bottleneck, and a line that describes it. In warm-up there is neither."""
     try:
-        return headline(profile) if profile and profile.warm else (None, "")
-    except Exception as error:  # Advice is not worth a run.
+        return headline(status.profile) if status.profile.warm else (None, "")
+    except Exception as error:  # A fault in the advice must not end the run.
         return "unknown", f"Warning: there is no verdict, as working it out raised {error!r}."
 
 
-class Course(NamedTuple):
-    """How far a run is, in whichever unit it will run out of."""
+class Completion(NamedTuple):
+    """How far a run has come."""
 
     done: int
     total: int | None
@@ -105,88 +156,107 @@ class Course(NamedTuple):
     unit: str
 
 
-def course(progress: Progress) -> Course:
-    metrics, steps = progress.metrics, progress.config["stop"]["steps"]
-    if progress._budget and (
-        not steps or progress._budget[0] * steps > progress.env_steps * progress._budget[1]
-    ):
-        return Course(*progress._budget, metrics["transitions_per_second"], "agent steps")
-    return Course(progress.env_steps, steps, metrics["steps_per_second"], "steps")
+def completion(status: _Status) -> Completion:
+    """Measure the run in env steps or in agent steps, whichever it will run out of first."""
+    metrics, budget, steps = status.metrics, status.transition_budget, status.stop.steps
+    if budget and (not steps or budget.used * steps > status.env_steps * budget.total):
+        speed = metrics["transitions_per_second"]
+        return Completion(budget.used, budget.total, speed, "agent steps")
+    return Completion(status.env_steps, steps, metrics["steps_per_second"], "steps")
 
 
-def steps_text(progress: Progress) -> str:
-    done, total, _, unit = course(progress)
+def steps_text(status: _Status) -> str:
+    done, total, _, unit = completion(status)
     return f"{done:,} of {total:,} {unit}" if total else f"{done:,} {unit}"
 
 
-def score_texts(progress: Progress) -> list[str]:
-    """Where there are many agents, their returns are left to `role_lines`."""
-    evaluated = progress._evaluation or {}
-    evaluation = [f"evaluation {evaluated['mean_return']:,.5g}"] if evaluated else []
-    if "win_rate" in evaluated:
-        evaluation = [
-            f"evaluation won {evaluated['win_rate']:.1%}, lost {evaluated['loss_rate']:.1%}"
-        ]
-    if progress._roles:
+def score_texts(status: _Status) -> list[str]:
+    """Describe the returns and the last evaluation. `role_lines` has the returns of many agents."""
+    scores, evaluation = status.evaluation or {}, []
+    if "win_rate" in scores:
+        evaluation = [f"evaluation won {scores['win_rate']:.1%}, lost {scores['loss_rate']:.1%}"]
+    elif scores:
+        evaluation = [f"evaluation {scores['mean_return']:,.5g}"]
+    if status.roles:
         return evaluation
-    score, *rest = _episode_texts(progress.metrics)
-    return [score, *evaluation, *rest]
+    mean_return, *details = _episode_texts(status.metrics)
+    return [mean_return, *evaluation, *details]
 
 
-def role_lines(progress: Progress) -> list[list[str]]:
-    lines = []
-    for role in progress._roles:
-        prefix = f"roles/{role}/"
-        own = {
-            k.removeprefix(prefix): v for k, v in progress.metrics.items() if k.startswith(prefix)
-        }
-        state = "learning" if own.get("in_turn", 1) and not own.get("stopped") else "frozen"
-        fixed = progress.config["roles"].get(role, {}).get("fixed")
-        line = [f"{role}, {'fixed' if fixed else state}", *_episode_texts(own)]
-        if "rating" in own:
-            line.append(f"rating {own['rating']:,.0f} +/- {own['rating_error']:,.0f}")
-        if "elo" in own:
-            line.append(f"ELO {own['elo']:,.1f}")
-        if rate := own["decisions_per_step"]:
-            often = f"decisions/step {rate:.3g}"
-            line.append(f"decides every {1 / rate:,.0f} steps" if rate < 0.25 else often)
-        if "turn_env_steps" in own:
-            line.append(f"a turn is {own['turn_env_steps']:,.0f} steps")
-        lines.append(line)
-    return lines
+def role_lines(status: _Status) -> list[list[str]]:
+    """Return the parts of one line for each role."""
+    return [_role_line(status, role) for role in status.roles]
+
+
+def speed_texts(status: _Status, *, over: bool) -> list[str]:
+    """Describe the speed and the time gone, and unless the run is `over`, the time left."""
+    stop, seconds = status.stop, status.metrics["seconds"]
+    done, total, per_second, unit = completion(status)
+    speed, elapsed = f"{per_second:,.0f} {unit}/s", f"{format_duration(seconds)} gone"
+    if over:
+        return [speed, elapsed]
+    if not status.profile.warm:
+        return ["warming up", elapsed]
+    left_s = (total - done) / max(per_second, 1e-9) if total else math.inf
+    if stop.minutes:
+        left_s = min(left_s, stop.minutes * 60 - seconds)
+    if left_s == math.inf:
+        return [speed, elapsed]
+    left = f"{format_duration(left_s)} left"
+    if stop.mean_return is not None or stop.when or stop.episodes:
+        left = f"at most {left}"
+    return [speed, f"{elapsed}, {left}"]
+
+
+def main_shares(status: _Status) -> list[tuple[str, float]]:
+    """Return the kinds of work that take a visible share of the time."""
+    shares = status.time_shares.items()
+    return [(kind, share) for kind, share in shares if share >= _SMALLEST_SHARE_SHOWN]
+
+
+def format_duration(seconds: float) -> str:
+    minutes, second = divmod(max(0, round(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def _role_line(status: RunStatus, role: str) -> list[str]:
+    metrics = _under(f"roles/{role}/", status.metrics)
+    if role in status.fixed_roles:
+        mode = "fixed"
+    elif metrics.get("in_turn", 1) and not metrics.get("stopped"):
+        mode = "learning"
+    else:
+        mode = "frozen"
+    line = [f"{role}, {mode}", *_episode_texts(metrics)]
+    if "rating" in metrics:
+        line.append(f"rating {metrics['rating']:,.0f} +/- {metrics['rating_error']:,.0f}")
+    if "elo" in metrics:
+        line.append(f"ELO {metrics['elo']:,.1f}")
+    if (rate := metrics["decisions_per_step"]) >= 0.25:
+        line.append(f"decisions/step {rate:.3g}")
+    elif rate:
+        line.append(f"decides every {1 / rate:,.0f} steps")
+    if "turn_env_steps" in metrics:
+        line.append(f"a turn is {metrics['turn_env_steps']:,.0f} steps")
+    return line
 
 
 def _episode_texts(metrics: Mapping[str, float]) -> list[str]:
     if "mean_return" not in metrics:
         return ["no episode has finished"]
-    info = [
-        f"{k.removeprefix('info/')} {v:.3g}" for k, v in metrics.items() if k.startswith("info/")
-    ]
+    info = [f"{key} {value:.3g}" for key, value in _under("info/", metrics).items()]
     return [f"return {metrics['mean_return']:,.5g}", f"{metrics['episodes']:,} episodes", *info]
 
 
-def pace_texts(progress: Progress, *, over: bool) -> list[str]:
-    stop, metrics = progress.config["stop"], progress.metrics
-    done, total, per_second, unit = course(progress)
-    rate, gone = f"{per_second:,.0f} {unit}/s", duration(metrics["seconds"])
-    if over or not (progress._profile and progress._profile.warm):
-        return [rate if over else "warming up", f"{gone} gone"]
-    left_s = (total - done) / max(per_second, 1e-9) if total else math.inf
-    if stop["minutes"]:
-        left_s = min(left_s, stop["minutes"] * 60 - metrics["seconds"])
-    if left_s == math.inf:
-        return [rate, f"{gone} gone"]
-    sooner = (
-        "at most " if stop["mean_return"] is not None or stop["when"] or stop["episodes"] else ""
-    )
-    return [rate, f"{gone} gone, {sooner}{duration(left_s)} left"]
+def _under(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    """Return the metrics whose names start with `prefix`, without it."""
+    return {
+        name.removeprefix(prefix): value
+        for name, value in metrics.items()
+        if name.startswith(prefix)
+    }
 
 
-def main_shares(progress: Progress) -> list[tuple[str, float]]:
-    return [(kind, share) for kind, share in progress.time_shares.items() if share >= 0.005]
-
-
-def duration(seconds: float) -> str:
-    minutes, second = divmod(max(0, round(seconds)), 60)
-    hours, minute = divmod(minutes, 60)
-    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+course = completion  # SHIM
+pace_texts = speed_texts  # SHIM

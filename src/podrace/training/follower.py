@@ -1,4 +1,9 @@
-"""A learner host other than the leader: it acts and learns in step, and writes nothing."""
+"""A learner host other than the leader. It runs rounds in step with the leader, and writes nothing.
+
+This module is imported before JAX may start, so whatever needs JAX is imported in the functions.
+"""
+
+from __future__ import annotations
 
 import contextlib
 import os
@@ -10,7 +15,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, PodraceError
@@ -18,16 +23,25 @@ from podrace.core.restarts import RestartBudget
 from podrace.core.spans import Timer, current_timer
 from podrace.distributed import launchers, process_group
 from podrace.distributed.launchers import Post
+from podrace.distributed.machines import Machines
 from podrace.distributed.process_group import Dismissed, SocketProcessGroup
 from podrace.envs.source import EnvSource
+from podrace.workers.containment import contained
+
+if TYPE_CHECKING:
+    from podrace.distributed.pooled_rounds import PooledRounds
+    from podrace.planning.plan import Plan
+    from podrace.rollout.job import RolloutJob
+    from podrace.training.round_runner import RunnerContext, StartingPoint
 
 _GRACE_S = 10.0
 
 
 def follow_if_launched(find_layout: Callable[[], LayoutConfig]) -> None:
-    """A follower's process ends with the run, so in one this never returns."""
+    """If a launcher started this process as a follower, be one, and exit when the run ends."""
     if launchers.named_as_follower():
-        layout, post = LayoutConfig(), launchers.find_post(None)
+        layout = LayoutConfig()
+        post = launchers.find_post(None)
     elif launchers.is_launched() and (layout := find_layout()).learners > 1 and not layout.cluster:
         post = launchers.find_post(layout.learners)
     else:
@@ -36,88 +50,118 @@ def follow_if_launched(find_layout: Callable[[], LayoutConfig]) -> None:
         _follow(post, layout.start_timeout_s)
 
 
+def send_run_to_followers(context: RunnerContext) -> None:
+    """On the leader, send any followers what they need to start where it does."""
+    plan, machines = context.plan, context.plan.machines
+    if not (machines.peers and machines.code_bundle):
+        return
+    dumps = machines.code_bundle.labels.dumps
+    # Each host has its own devices and connections, and only the leader evaluates.
+    portable = plan._replace(source=None, devices=None, machines=Machines(), opponents=[])  # type: ignore[arg-type]
+    packed_run = dumps((portable, context.job, context.start))
+    machines.peers.tell((machines.code_bundle, plan.source.pack(dumps), packed_run))
+
+
+def _receive_run(
+    group: SocketProcessGroup, scratch: Path
+) -> tuple[Plan, RolloutJob, StartingPoint]:
+    """Take what `send_run_to_followers` sent. The user's code is unpacked into `scratch`."""
+    from podrace.nets.devices import find_devices
+
+    code_bundle, packed_source, packed_run = group.hear()
+    loads = code_bundle.unpack(scratch).loads
+    plan, job, start = loads(packed_run)
+    group.silence_s = job.layout.step_timeout_s
+    heavy_inference = not plan.facts.devices.actors_on_cpu
+    plan = plan._replace(
+        source=EnvSource.unpack(packed_source, loads),
+        devices=find_devices(job.layout.devices, heavy_inference=heavy_inference),
+        machines=Machines(peers=group),
+    )
+    return plan, job, start
+
+
 def _follow(post: Post, wait_s: float) -> NoReturn:
-    company, status = process_group.join(post, wait_s), 0
+    group = process_group.join(post, wait_s)
+    exit_status = 0
     try:
         with ExitStack() as stack:
             try:
-                _work(company, stack)
+                _run_rounds(group, stack)
             except BaseException as error:
-                company.leave(error, wait_s=0.0)
+                group.leave(error, wait_s=0.0)
                 raise
     except (Dismissed, KeyboardInterrupt):
         pass
     except PodraceError as error:
         print(f"Error: {error}", file=sys.stderr)
-        status = 2 if isinstance(error, InputError) else 1
+        exit_status = 2 if isinstance(error, InputError) else 1
     except Exception:
         traceback.print_exc()
-        status = 1
+        exit_status = 1
     finally:
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
-        os._exit(status)  # JAX would abort a process that outlived the leader.
+        os._exit(exit_status)  # JAX would abort a process that outlived the leader.
 
 
-def _work(company: SocketProcessGroup, stack: ExitStack) -> None:
+def _run_rounds(group: SocketProcessGroup, stack: ExitStack) -> NoReturn:
+    """Run rounds until the leader dismisses this host, which raises an exception."""
     from podrace.distributed import jax_runtime
-    from podrace.distributed.machines import Machines
     from podrace.distributed.pooled_rounds import PooledRounds
-    from podrace.nets import devices
-    from podrace.rollout.placements import PlacementContext
-    from podrace.training.learner_group import LearnerGroup
-    from podrace.training.placement import Briefing, make_rollout_queue, place
-    from podrace.workers.containment import contained
+    from podrace.envs.curriculum import Curriculum
+    from podrace.league.matchmaker import OneTeam
+    from podrace.training.actor_learner import ActorLearnerRunner
+    from podrace.training.round_runner import RunnerContext
 
     Timer("main")
-    _, reaper = stack.enter_context(contained())
+    interrupts, reaper = stack.enter_context(contained())
     jax_runtime.refuse_if_started()
-    jax_runtime.join_devices(company)
-    _start_jax(company)
-    code_bundle, source, packed = company.hear()
-    spare = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podrace-")))
-    home = code_bundle.unpack(spare)
-    briefing: Briefing = home.loads(packed)
-    plan, job, clock, saved, checkpoint, resuming = briefing
-    company.silence_s = job.layout.step_timeout_s
-    heavy = not plan.facts.devices.actors_on_cpu
-    plan = plan._replace(
-        source=EnvSource.unpack(source, home.loads),
-        devices=devices.find_devices(job.layout.devices, heavy_inference=heavy),
-        machines=Machines(peers=company),
-    )
+    jax_runtime.join_devices(group)
+    _start_jax(group)
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="podrace-")))
+    plan, job, start = _receive_run(group, scratch)
     stack.callback(plan.source.factory.close)
-    rollout_queue, budget = make_rollout_queue(plan, clock), RestartBudget(job.allowance)
-
-    def last_words(reason: str) -> None:
-        company.leave(PodraceError(reason), wait_s=1.0)
-
-    where = plan.devices.actors, rollout_queue, reaper, last_words, budget
-    placement = place(plan, PlacementContext(plan.layout, job, plan.source, *where))
-    assert isinstance(placement, PooledRounds)
-    stack.callback(placement.close, _GRACE_S)
-    _pass_signals_on(placement)
-    learner_group = LearnerGroup(plan, job, rollout_queue, clock, spare, saved)
-    learner_group.start(checkpoint, resuming=resuming)
-    placement.open()
+    context = RunnerContext(
+        plan=plan,
+        job=job,
+        start=start,
+        run=scratch,
+        matchmaker=OneTeam(plan.fixed_players),  # Self-play cannot use several hosts.
+        lessons=Curriculum(plan.config, plan.lead_role, start.progress.get("lessons")),
+        restart_budget=RestartBudget(job.allowance),
+        on_restarts=lambda restarts: None,  # The leader gets the same ones, and counts them.
+        on_hang=lambda reason: group.leave(PodraceError(reason), wait_s=1.0),
+        interrupts=interrupts,
+        reaper=reaper,
+    )
+    runner = ActorLearnerRunner(context)
+    stack.callback(runner.close, _GRACE_S)
+    assert isinstance(runner.placement, PooledRounds)
+    _forward_signals(runner.placement)
+    runner.restore()
+    runner.open()
     while True:
-        learner_group.rounds.learn(placement.collect()[0].round)
+        runner.run_round()
         current_timer().drain()
 
 
-def _start_jax(company: SocketProcessGroup) -> None:
-    """JAX waits for the leader's devices, which never come if the leader refuses the run."""
+def _start_jax(group: SocketProcessGroup) -> None:
+    """Start JAX in a thread, and meanwhile listen to the leader.
+
+    JAX waits for the leader's devices, which never come if the leader refuses the run.
+    """
     from podrace.nets.devices import start_jax
 
     starting = threading.Thread(target=start_jax, name="devices", daemon=True)
     starting.start()
     while starting.is_alive():
         starting.join(0.1)
-        company.check()
+        group.check()
 
 
-def _pass_signals_on(placement: Any) -> None:
-    """A launcher signals every host. The leader is to end the run, unless a second one comes."""
+def _forward_signals(placement: PooledRounds) -> None:
+    """Pass the first signal to the leader, which then ends the run. A second one ends this host."""
 
     def on_signal(number: int, frame: object) -> None:
         if placement.signal:

@@ -1,14 +1,19 @@
-"""Starting and resuming runs."""
+"""Starts a new run or resumes one: checks the settings, claims the folder, and runs the loop."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING
 
+from podrace.config.algorithms import traits_of
 from podrace.config.layers import Layer
 from podrace.config.resolve import ResolvedConfig, resolve
+from podrace.config.schema import Config
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Timer, span
@@ -21,13 +26,15 @@ from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.files import write_atomically
 from podrace.runs.folder import Run
 from podrace.runs.stored import check_fit, network_layer, open_checkpoint, stored_layers
+from podrace.training import follower
 from podrace.training.display import Display
-from podrace.training.follower import follow_if_launched
 from podrace.training.hooks import RunHook
 from podrace.training.progress import Callback
-from podrace.training.resuming import already_met, how_to_go_on, refuse_changes
-from podrace.training.rules import check_statistics
+from podrace.training.rules import EVERY_ROLE, check_statistics, rule_already_met
 from podrace.workers.containment import contained
+
+if TYPE_CHECKING:
+    from podrace.training.round_runner import RoundRunner, RunnerContext
 
 PathLike = str | os.PathLike[str]
 Callbacks = Callback | Sequence[Callback] | None
@@ -41,9 +48,9 @@ def start_run(
     display: Display,
     hook: RunHook | None = None,
 ) -> Run:
-    """A `companion` answers for whatever is in the folder already."""
-    follow_if_launched(lambda: resolve(layers).config.layout)
-    with _Launch(callback, display, hook) as launch:
+    """Train a new run. Its folder must be unused, unless a `hook` deals with what is there."""
+    follower.follow_if_launched(lambda: resolve(layers).config.layout)
+    with _launching(callback, display, hook) as launch:
         checkpoint, file = None, None
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
@@ -56,7 +63,7 @@ def start_run(
         path = folder.create(path, plan.config.title)
         with folder.claimed(path):
             if hook is None:
-                folder.refuse_if_used(path)
+                folder.refuse_if_used(path)  # Another run may have used it while we planned.
             recipe = f", with {resolved.recipe}" if resolved.recipe else ""
             display.note(f"Training on {plan.config.env.label} in {path}{recipe}.")
             if file is not None:
@@ -65,7 +72,7 @@ def start_run(
                     display.note(
                         f"Warning: {role!r} goes on without network.squash, as they lack it."
                     )
-            return launch.run(plan, path, checkpoint, init_from=file and file.resolve())
+            return launch.train(plan, path, checkpoint, init_from=file and file.resolve())
 
 
 def resume_run(
@@ -77,94 +84,183 @@ def resume_run(
     *,
     whole: bool = False,
 ) -> Run:
-    """If the `changes` are `whole`, they take the place of the stored settings."""
+    """Continue a run from its latest checkpoint.
 
-    def asked() -> ResolvedConfig:
+    The `changes` apply on top of the stored settings. If `whole`, they replace them.
+    """
+
+    def resolve_settings() -> ResolvedConfig:
         return resolve(changes if whole else stored_layers(Run(path), changes), use_recipe=False)
 
-    follow_if_launched(lambda: asked().config.layout)
+    follower.follow_if_launched(lambda: resolve_settings().config.layout)
     run = Run(path)
-    with _Launch(callback, display, hook) as launch, folder.claimed(run.path):
-        resolved = asked()
-        before = resolve(stored_layers(run, []), use_recipe=False).config
-        refuse_changes(resolved, before)
-        checkpoint, file = CheckpointManager(run.path).get("latest")
-        if rule := already_met(resolved, checkpoint):
-            display.note(f"{run.path} has already reached {rule}. To go on, {how_to_go_on(rule)}.")
-            if run.summary["status"] != "finished":
-                ending = {"status": "finished", "stop_reason": rule}
-                folder.write_json(run.path / folder.SUMMARY, run.summary | ending)
+    with _launching(callback, display, hook) as launch, folder.claimed(run.path):
+        resolved = resolve_settings()
+        stored = resolve(stored_layers(run, []), use_recipe=False).config
+        _refuse_changed_roles(resolved, stored)
+        _refuse_changed_signals(resolved, stored)
+        checkpoints = CheckpointManager(run.path)
+        checkpoint, file = checkpoints.get("latest")
+        if rule := rule_already_met(resolved.config, checkpoint):
+            _finish_without_training(run, rule, display)
             dismiss_followers(resolved.config.layout)
             return run
         plan = launch.plan(resolved, checkpoint, resuming=True)
-        CheckpointManager(run.path).set_aside_after(file)
+        checkpoints.set_aside_after(file)
         display.note(f"Resuming from {file}.")
-        return launch.run(plan, run.path, checkpoint, init_from=None)
+        return launch.train(plan, run.path, checkpoint, init_from=None)
 
 
-class _Launch(ExitStack):
-    """The steps that a new run and a resumed one share."""
+def make_runner(context: RunnerContext) -> RoundRunner:
+    """Return the round runner that suits the plan. Another implementation is to be chosen here."""
+    from podrace.training.actor_learner import ActorLearnerRunner
 
-    def __init__(self, callback: Callbacks, display: Display, hook: RunHook | None) -> None:
-        super().__init__()
-        self._started = perf_counter()
-        self._display, self._hook = display, hook
+    follower.send_run_to_followers(context)
+    return ActorLearnerRunner(context)
+
+
+@contextmanager
+def _launching(callback: Callbacks, display: Display, hook: RunHook | None) -> Iterator[_Launch]:
+    with ExitStack() as stack:
+        yield _Launch(stack, callback, display, hook)
+
+
+class _Launch:
+    """The steps that a new run and a resumed one share. What they open is closed by `stack`.
+
+    JAX loads while `plan` probes the env. So modules that need it are imported only after that.
+    """
+
+    def __init__(
+        self, stack: ExitStack, callback: Callbacks, display: Display, hook: RunHook | None
+    ) -> None:
+        self._started_at = perf_counter()
+        self._stack = stack
+        self._display = display
+        self._hook = hook
         self._callbacks = [callback] if callable(callback) else list(callback or ())
         if not all(map(callable, self._callbacks)):
             raise InputError("callback must be a function of one argument, or a list of them.")
-
-    def __enter__(self) -> "_Launch":
         Timer("main")
-        self._interrupts, self._reaper = self.enter_context(contained())
-        return self
+        self._interrupts, self._reaper = stack.enter_context(contained())
 
     def plan(
         self, resolved: ResolvedConfig, checkpoint: Checkpoint | None, *, resuming: bool
     ) -> Plan:
-        config = resolved.config
+        """Plan the run, and refuse it if it cannot work. Nothing is written yet."""
         with span("start"):
             resumed = checkpoint if resuming else None
-            machines = self.enter_context(reached(resolved))
+            machines = self._stack.enter_context(reached(resolved))
             source = EnvSource.find(resolved, resumed.progress["lessons"] if resumed else None)
-            self.callback(source.factory.close)
+            self._stack.callback(source.factory.close)
             plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper, machines)
-            from podrace.algorithms.setup import learner_class
-            from podrace.nets.model import ModelSpec
-
-            roles = sorted({**plan.probe.roles, **config.roles}, key=plan.fixed.__contains__)
-            learners = {role: learner_class(config.algorithm_of(role)) for role in (*roles, "")}
-            metrics = {
-                role: getattr(it, "metric_names", list[str])() for role, it in learners.items()
-            }
-            check_statistics(resolved, metrics, roles_known=bool(plan.probe.teams))
+            _check_rules(resolved, plan)
             if checkpoint is not None:
                 check_fit(replace(resolved, config=plan.config), checkpoint, plan.probe.roles)
-            for role, spec in plan.probe.roles.items():
-                # Building a user's network now finds its faults before there is a folder.
-                if (network := config.network_of(role)).custom and role not in plan.fixed:
-                    ModelSpec(role, spec, network, config.seed).acting.to_arrays()
+            _check_custom_networks(resolved.config, plan)
         return plan
 
-    def run(
+    def train(
         self, plan: Plan, path: Path, checkpoint: Checkpoint | None, *, init_from: Path | None
     ) -> Run:
         with span("start"):
             from podrace.training.loop import TrainingLoop
-            from podrace.training.state import Origin
+            from podrace.training.round_runner import StartingPoint
+            from podrace.training.state import RunState
 
-            self._display.note(f"Layout: {plan.layout} ({plan.reason}).")
-            if (used := plan.devices.names()) != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
-                jobs = (f"{job} on {', '.join(names)}" for job, names in used.items())
-                self._display.note(f"Devices: {'; '.join(jobs)}.")
-            if plan.probe.teams:
-                self._display.note(describe_teams(plan.probe.teams, plan.config))
-            for _, message in plan.warnings:
-                self._display.note(f"Warning: {message}")
+            for line in _describe(plan):
+                self._display.note(line)
             if self._hook is not None:
                 self._hook.open(path, plan.config, None if init_from else checkpoint)
             write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())
-            origin = Origin(self._started, checkpoint, init_from)
-            parts = self._callbacks, self._display, self._interrupts, self._reaper
-            session = TrainingLoop(plan, origin, path, *parts, self._hook)
-        session.run()
+            state = RunState(
+                plan=plan,
+                start=StartingPoint(self._started_at, checkpoint, init_from),
+                run=path,
+                make_runner=make_runner,
+                note=self._display.note,
+                interrupts=self._interrupts,
+                reaper=self._reaper,
+            )
+            loop = TrainingLoop(state, self._callbacks, self._display, self._hook, self._interrupts)
+        loop.run()
         return Run(path)
+
+
+def _check_rules(resolved: ResolvedConfig, plan: Plan) -> None:
+    from podrace.algorithms.setup import learner_metric_names
+
+    config = resolved.config
+    roles = sorted(
+        {**plan.probe.roles, **config.roles}, key=lambda role: role in plan.fixed_players
+    )
+    metrics = {role: learner_metric_names(config.algorithm_of(role)) for role in (*roles, "")}
+    check_statistics(resolved, metrics, roles_known=bool(plan.probe.teams))
+
+
+def _check_custom_networks(config: Config, plan: Plan) -> None:
+    """Build each of the user's networks once, to find its faults before there is a folder."""
+    from podrace.nets.model import ModelSpec
+
+    for role, spec in plan.probe.roles.items():
+        network = config.network_of(role)
+        if network.custom and role not in plan.fixed_players:
+            ModelSpec(role, spec, network, config.seed).acting.to_arrays()
+
+
+def _describe(plan: Plan) -> Iterator[str]:
+    yield f"Layout: {plan.layout} ({plan.layout_reason})."
+    devices = plan.devices.names()
+    if devices != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
+        uses = (f"{use} on {', '.join(names)}" for use, names in devices.items())
+        yield f"Devices: {'; '.join(uses)}."
+    if plan.probe.teams:
+        yield describe_teams(plan.probe.teams, plan.config)
+    for _, message in plan.warnings:
+        yield f"Warning: {message}"
+
+
+def _refuse_changed_roles(resolved: ResolvedConfig, stored: Config) -> None:
+    roles = [*resolved.config.roles, *stored.roles]
+    before = _settings_that_a_resume_keeps(stored, roles)
+    for setting, value in _settings_that_a_resume_keeps(resolved.config, roles).items():
+        if value != before[setting]:
+            kept = "algorithm" if setting.endswith(".name") else "teams, and who learns in them"
+            raise resolved.error(setting, f"a run keeps its {kept}. Use --init-from.")
+
+
+def _settings_that_a_resume_keeps(config: Config, roles: Iterable[str]) -> dict[str, object]:
+    settings: dict[str, object] = {"algorithm.name": config.algorithm.name}
+    for role in roles:
+        settings[f"roles.{role}.algorithm.name"] = config.algorithm_of(role).name
+        settings[f"roles.{role}.agents"] = config.role(role).agents
+        settings[f"roles.{role}.fixed"] = config.role(role).fixed is None
+    settings["teams"] = list(config.teams.items())
+    return settings
+
+
+def _refuse_changed_signals(resolved: ResolvedConfig, stored: Config) -> None:
+    for role in ("", *resolved.config.roles, *stored.roles):
+        now = traits_of(resolved.config.algorithm_of(role)).signals
+        before = traits_of(stored.algorithm_of(role)).signals
+        section = f"roles.{role}.algorithm" if role else "algorithm"
+        for name in sorted(now.keys() | before.keys()):
+            if name not in now or name not in before or now[name].shape != before[name].shape:
+                raise resolved.error(
+                    f"{section}.{name}",
+                    "a run keeps its reward signals and their networks. Set a strength to 0, or "
+                    "use --init-from.",
+                )
+
+
+def _finish_without_training(run: Run, rule: str, display: Display) -> None:
+    """Say that a resumed run has already met `rule`, and mark it as finished."""
+    if rule == EVERY_ROLE:
+        advice = "change those rules, or raise max_steps or algorithm.max_transitions"
+    else:
+        flag = {"env_steps": "--steps", "mean_return": "--target-return"}.get(rule.split()[0])
+        advice = f"raise {flag}" if flag else "change that stop rule"
+    display.note(f"{run.path} has already reached {rule}. To go on, {advice}.")
+    if run.summary["status"] != "finished":
+        ending = {"status": "finished", "stop_reason": rule}
+        folder.write_json(run.path / folder.SUMMARY, run.summary | ending)

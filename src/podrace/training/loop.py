@@ -1,106 +1,62 @@
-"""One life of a run, from its first round to its summary."""
+"""The training loop: run a round, evaluate, report, check the alarms, save, and maybe stop."""
 
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import EnvStopped, HostLost, NonFiniteError, as_argument
-from podrace.core.interrupts import Interrupts
-from podrace.core.spans import Spans, by_thread, current_timer, span
-from podrace.core.steps import Statistic
-from podrace.core.transitions import Episodes
-from podrace.evaluation.periodic import evaluate_during_training
-from podrace.planning.plan import Plan
+from podrace.core.errors import EnvStopped, as_argument
+from podrace.core.interrupts import Interrupted, Interrupts
+from podrace.core.spans import by_thread, current_timer, span
 from podrace.report.explain import write_report
-from podrace.rollout.placements import PlacementContext
 from podrace.runs.logs import Logs
-from podrace.training.display import Display
-from podrace.training.faults import FaultLog
+from podrace.training.alarms import silent_failures
+from podrace.training.display import Display, RunStatus
 from podrace.training.hooks import RoundReport, RunHook
-from podrace.training.placement import place
-from podrace.training.progress import Callback, Progress
-from podrace.training.provenance import silent_failures
-from podrace.training.rules import EVERY_ROLE
-from podrace.training.state import Origin, RunState
-from podrace.workers.reaper import Reaper
+from podrace.training.progress import Callback, CallbackRequests, Progress, run_callbacks
+from podrace.training.round_runner import RoundResult
+from podrace.training.state import RunState
+from podrace.training.stats import RoundStatistics
 
 _GRACE_AFTER_FAULT_S = 3.0
-
-
-class _Learned(NamedTuple):
-    """All that is kept of a round once its transitions have been let go."""
-
-    previous_env_steps: int
-    metrics: dict[str, float]
-    roles: Mapping[str, Mapping[str, float]]
-    """Each learner's metrics."""
-    threads: list[Spans]
-    episodes: Mapping[str, Episodes]
-    statistics: Sequence[Statistic]
+_Ending = Literal["finished", "interrupted", "failed"]
 
 
 class TrainingLoop:
+    """Drives a run from its start, or from a resume, to its end.
+
+    It knows the envs and the learners only through the state's `RoundRunner`.
+    """
+
     def __init__(
         self,
-        plan: Plan,
-        origin: Origin,
-        run: Path,
+        state: RunState,
         callbacks: Sequence[Callback],
         display: Display,
-        interrupts: Interrupts,
-        reaper: Reaper,
         hook: RunHook | None,
+        interrupts: Interrupts,
     ) -> None:
-        config = self._config = plan.config
-        self._plan, self._origin, self._run = plan, origin, run
-        self._callbacks, self._display, self._interrupts = callbacks, display, interrupts
-        self._config_data, self._hook = to_data(config), hook
-
-        state = self._state = RunState(plan, origin, run, display.note)
-        self._learner_group, self._run_stats, self._alarms = (
-            state.learner_group,
-            state.run_stats,
-            state.alarms,
-        )
-        self._rounds = state.learner_group.rounds
-        self._faults = FaultLog(plan, run, state.run_stats, display.note)
-        where = (
-            plan.devices.actors,
-            state.rollout_queue,
-            reaper,
-            state.last_words,
-            self._faults.budget,
-        )
-        self._placement = place(plan, PlacementContext(plan.layout, state.job, plan.source, *where))
-        self._logs = Logs(run, config.metrics, state.clock.env_steps)
-        self._closing = False
+        self._state = state
+        self._runner = state.runner
+        self._config = state.plan.config
+        self._config_data = to_data(self._config)
+        self._callbacks = callbacks
+        self._display = display
+        self._hook = hook
+        self._interrupts = interrupts
+        self._logs = Logs(state.run, self._config.metrics, self._runner.clock.env_steps)
+        self._runner_closed = False
 
     def run(self) -> None:
+        """Train until a stop rule holds. However the run ends, it is saved if it can be."""
         try:
-            self._run_and_end()
-        finally:
-            # A second signal can come before `_end` has begun. A lane that was left running would
-            # replace its killed worker, and the process would wait for that one for ever.
-            if not self._closing:
-                self._placement.close(0.0)
-
-    def _run_and_end(self) -> None:
-        try:
-            self._state.write_summary()
-            self._start()
-            reason = None
-            while reason is None:
-                learned = self._learn_round()
-                with span("log"):
-                    reason = self._after_round(learned)
+            reason = self._train()
         except KeyboardInterrupt as interrupt:
             self._interrupts.answered()
-            self._end(
-                "interrupted", signal.Signals(getattr(interrupt, "signal", signal.SIGINT)).name
-            )
+            number = interrupt.signal if isinstance(interrupt, Interrupted) else signal.SIGINT
+            self._end("interrupted", signal.Signals(number).name)
             raise
         except EnvStopped as stopped:
             self._end("interrupted", str(stopped))
@@ -108,172 +64,190 @@ class TrainingLoop:
         except BaseException as error:
             self._end("failed", str(error).partition("\n")[0] or type(error).__name__)
             raise
-        self._end("finished", reason)
+        else:
+            self._end("finished", reason)
+        finally:
+            # A second signal can come before `_end` has begun. A rollout thread that was left
+            # running would replace its killed worker, and the process would never exit.
+            if not self._runner_closed:
+                self._runner.close(0.0)
 
-    def _start(self) -> None:
+    def _train(self) -> str:
+        """Run rounds, and return the reason for stopping."""
+        state = self._state
+        state.write_summary()
         with span("start"):
-            self._learner_group.start(self._origin.checkpoint, resuming=self._origin.resuming)
-            for role in self._learner_group.roles:
-                self._run_stats.board(role)
-            self._state.whole = True
-            self._placement.open()
-
-    def _learn_round(self) -> _Learned:
-        (collected, actors, env_workers), queues = self._placement.collect()
-        before = self._rounds.clock
-        with span("log"):
-            self._faults.hear(collected.restarts)
-            self._alarms.watch(collected, before.env_steps)
-        with self._interrupts.held():
-            with span("learn"):
-                self._learner_group.meet(collected.roles)  # A role that is refused changes nothing.
-            self._state.whole = False
-            try:
-                learning = self._rounds.learn(collected)
-            except (NonFiniteError, HostLost):
-                self._state.whole = True
-                raise
+            state.restore()
+            self._runner.open()
+        while True:
+            result = self._run_round()
             with span("log"):
-                where = self._rounds.clock.env_steps, self._run_stats.seconds
-                earlier = {
-                    role: self._run_stats.board(role).episodes for role in self._learner_group.roles
-                }
-                metrics = queues | self._run_stats.add(collected, before.version)
-                metrics |= self._learner_group.curriculum.metrics()
-                self._state.whole = True
-                for role, episodes in collected.episodes.items():
-                    self._logs.episodes(role, episodes, earlier[role], *where)
-        while self._learner_group.curriculum.news:
-            self._display.note(self._learner_group.curriculum.news.pop(0))
-            self._alarms.forget()
-        heard = collected.episodes, collected.statistics
-        return _Learned(before.env_steps, metrics, learning, [*actors, *env_workers], *heard)
+                statistics = state.round_statistics(result)
+                finished_roles = state.stop_rules.finish_roles(statistics.by_role)
+                try:
+                    if self._evaluation_is_due(result, statistics):
+                        self._evaluate(statistics)
+                finally:  # The round has been learned from, so it is logged in any case.
+                    requests = self._report(result, statistics)
+                self._announce_finished_roles(finished_roles)
+                self._check_alarms(result)
+                state.target_reached = state.stop_rules.target_reached(statistics.run)
+                self._save_if_due(result, statistics, keep=requests.save)
+                if reason := state.stop_rules.reason_to_stop(statistics.run):
+                    return reason
+                if requests.stop:
+                    return "the callback"
 
-    def _after_round(self, learned: _Learned) -> str | None:
-        """Evaluate, report, save, and return the reason to stop, if there is one."""
-        clock, stop = self._rounds.clock, self._config.stop
-        roles = self._state.by_role()
-        for role, learning in learned.roles.items():
-            roles[role].values.update({f"learn/{name}": value for name, value in learning.items()})
-        statistics = self._run_stats.statistics(clock, roles)
-        metrics = statistics.values
-        metrics |= learned.metrics
-
-        progress = Progress(self._run, self._config_data, clock.env_steps, metrics, {})
-        progress._roles = list(roles) if self._run_stats.many_agents else []
-        progress._budget = self._learner_group.budget(roles)
-        stopped = self._learner_group.stop_roles(roles)
-        try:
-            if every := self._config.eval.every_steps:
-                due = clock.env_steps // every > learned.previous_env_steps // every
-                last = (
-                    statistics.first_met(stop.targets + stop.budgets)
-                    or self._learner_group.all_stopped
-                )
-                metrics |= self._evaluate() if due or last else {}
-        finally:
-            self._report(progress, learned)
-        for role, rule in stopped.items() if not self._learner_group.all_stopped else ():
-            self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
+    def _run_round(self) -> RoundResult:
+        """Run a round and count it. A signal cannot come between the update and the counting."""
+        state = self._state
         with self._interrupts.held():
-            known = list(self._alarms.raised)
-            self._alarms.warn(self._learner_group.alarms())
-            self._alarms.after_round(learned.roles, clock.env_steps)
-            if self._alarms.raised != known:
-                self._state.write_summary()
+            result = self._runner.run_round()
+            with span("log"):
+                state.add_round(result)
+                for role, episodes in result.episodes.items():
+                    earlier = state.stats.episodes_of(role) - len(episodes)
+                    self._logs.episodes(
+                        role, episodes, earlier, self._runner.clock.env_steps, state.stats.seconds
+                    )
+        while state.curriculum.news:
+            self._display.note(state.curriculum.news.pop(0))
+            state.alarms.reset_baselines()
+        return result
 
-        target = statistics.first_met(stop.targets) or (
-            self._learner_group.on_target and EVERY_ROLE
-        )
-        self._state.target_reached = str(target) if target else None
-        settled = {name: v for name, v in metrics.items() if name not in statistics.unsettled}
-        with span("save"), self._interrupts.held():
-            news = RoundReport(metrics, learned.episodes, learned.statistics, self._state.snapshot)
-            wanted = self._hook is not None and self._hook.after_round(news)
-            if self._state.saver.after_round(metrics, settled, progress._save, due=wanted):
-                self._learner_group.checkpointed()
-                self._state.write_summary()
-        reason = target or statistics.first_met(stop.budgets)
-        reason = reason or (EVERY_ROLE if self._learner_group.all_stopped else None)
-        return str(reason) if reason else "the callback" if progress._stop else None
+    def _evaluation_is_due(self, result: RoundResult, statistics: RoundStatistics) -> bool:
+        """It is due every `eval.every_steps`, and after the last round."""
+        every = self._config.eval.every_steps
+        if not every:
+            return False
+        env_steps = self._runner.clock.env_steps
+        passed_a_multiple = env_steps // every > (env_steps - result.env_steps) // every
+        return passed_a_multiple or bool(self._state.stop_rules.reason_to_stop(statistics.run))
 
-    def _report(self, progress: Progress, learned: _Learned) -> None:
-        threads = by_thread([current_timer().drain(), *learned.threads])
-        progress.metrics |= self._run_stats.account(threads, progress.metrics)
-        progress.time_shares, progress._profile = (
-            self._state.profile.time_shares,
-            self._state.profile,
-        )
-        progress._evaluation = self._state.evaluation
+    def _evaluate(self, statistics: RoundStatistics) -> None:
+        if (evaluation := self._runner.evaluate()) is not None:
+            scores = evaluation.statistics()
+            self._state.evaluation = {"env_steps": self._runner.clock.env_steps, **scores}
+            statistics.metrics.update({f"eval/{name}": value for name, value in scores.items()})
+
+    def _report(self, result: RoundResult, statistics: RoundStatistics) -> CallbackRequests:
+        """Add the round's timing to its metrics, and pass them to callbacks, logs and display."""
+        state, clock, metrics = self._state, self._runner.clock, statistics.metrics
+        threads = by_thread([current_timer().drain(), *result.spans])
+        metrics.update(state.stats.add_timing(threads, metrics))
+        time_shares = state.profile.time_shares
+        progress = Progress(state.run, self._config_data, clock.env_steps, metrics, time_shares)
         try:
-            for callback in self._callbacks:
-                callback(progress)
+            requests = run_callbacks(self._callbacks, progress)
         finally:
-            self._state.seen.update(progress.metrics)
-            self._logs.spans(self._rounds.clock.version, progress.env_steps, threads)
-            self._logs.metrics(progress.metrics)
-        self._display.update(progress)
+            state.metric_names.update(metrics)
+            self._logs.spans(clock.version, clock.env_steps, threads)
+            self._logs.metrics(metrics)
+        status = RunStatus(
+            env_steps=clock.env_steps,
+            metrics=metrics,
+            time_shares=time_shares,
+            stop=self._config.stop,
+            roles=list(statistics.by_role) if state.stats.multi_agent else [],
+            fixed_roles=state.plan.fixed_players.keys(),
+            transition_budget=state.stop_rules.transition_budget(statistics.by_role),
+            evaluation=state.evaluation,
+            profile=state.profile,
+        )
+        self._display.update(status)
+        return requests
 
-    def _evaluate(self) -> dict[str, float]:
-        result = evaluate_during_training(self._plan, self._placement, self._rounds.version)
-        if result is None:
-            return {}
-        self._state.evaluation = {"env_steps": self._rounds.clock.env_steps, **result.statistics()}
-        return {f"eval/{name}": value for name, value in result.statistics().items()}
+    def _announce_finished_roles(self, rules: dict[str, str]) -> None:
+        if self._state.stop_rules.all_roles_finished:
+            return  # The run ends, and its last message says why.
+        for role, rule in rules.items():
+            self._display.note(f"Role {role!r} has reached {rule}, and plays on without learning.")
 
-    def _end(self, status: str, reason: str) -> None:
-        """Save before all else, and let no step's failure skip the steps after it."""
-        finished = status == "finished"
-        grace_s = self._config.layout.step_timeout_s + 5 if finished else _GRACE_AFTER_FAULT_S
+    def _check_alarms(self, result: RoundResult) -> None:
+        state = self._state
+        with self._interrupts.held():
+            raised_before = list(state.alarms.raised)
+            state.alarms.warn(state.matchmaker.alarms())
+            state.alarms.check(result.learner_metrics, self._runner.clock.env_steps)
+            if state.alarms.raised != raised_before:
+                state.write_summary()
 
-        def close_envs() -> None:
-            self._closing = True
-            complaints = self._placement.close(grace_s)
-            if complaints and finished:
-                self._alarms.warn(("close_failed", text) for text in complaints)
-                self._state.write_summary(status, reason)
+    def _save_if_due(self, result: RoundResult, statistics: RoundStatistics, *, keep: bool) -> None:
+        """If `keep`, also keep a checkpoint of this round, as a save rule does."""
+        state = self._state
+        report = RoundReport(
+            metrics=statistics.metrics,
+            episodes=result.episodes,
+            statistics=result.env_statistics,
+            snapshot=state.snapshot,
+        )
+        with span("save"), self._interrupts.held():
+            hook_asked = self._hook is not None and self._hook.after_round(report)
+            if state.saver.after_round(statistics.run, keep=keep, force_regular=hook_asked):
+                state.after_checkpoint()
+                state.write_summary()
 
-        unrated = self._learner_group.rate() if finished else None
-        self._alarms.hold()
+    def _end(self, ending: _Ending, reason: str) -> None:
+        """Save and close the run, and then tell the user how it went."""
+        state, finished = self._state, ending == "finished"
+        no_ratings_because = state.matchmaker.update_ratings() if finished else None
+        with state.alarms.messages_postponed():  # They belong below the display's last frame.
+            if finished:
+                state.alarms.warn(state.matchmaker.alarms())
+                learners = state.stop_rules.learning_roles
+                state.alarms.warn(silent_failures(self._config, state.metric_names, learners))
+            checkpoint = self._save_and_close(ending, reason)
+
+        if self._config.metrics.report and state.profile.rounds:
+            self._write_report()
+        if no_ratings_because:
+            self._display.note(f"There are no ratings. {no_ratings_because}")
         if finished:
-            self._alarms.warn(self._learner_group.alarms())
-            self._alarms.warn(
-                silent_failures(self._config, self._state.seen, self._rounds.learners)
-            )
-        with ExitStack() as afterwards:
-            afterwards.callback(close_envs)
+            self._announce_finish(reason)
+        if checkpoint is not None:
+            hint = "" if finished else f" Continue with: podrace resume {as_argument(state.run)}"
+            self._display.note(f"Saved {checkpoint}.{hint}")
+
+    def _save_and_close(self, ending: _Ending, reason: str) -> Path | None:
+        """Save first, and return the checkpoint. Each later step runs even if one before fails."""
+        state = self._state
+        with ExitStack() as afterwards:  # These run from the last to the first.
+            afterwards.callback(self._close_runner, ending, reason)
             afterwards.callback(self._display.close)
             afterwards.callback(self._close_hook)
             afterwards.callback(self._logs.close)
-            afterwards.callback(self._state.write_summary, status, reason)
+            afterwards.callback(state.write_summary, ending, reason)
             with self._interrupts.held():
-                saved = self._state.saver.save() if self._state.whole else None
-                if saved is not None:
-                    self._learner_group.checkpointed()
-
-        self._alarms.release()
-        if self._config.metrics.report and self._state.profile.rounds:
-            self._write_report()
-        if unrated:
-            self._display.note(f"There are no ratings. {unrated}")
-        if finished:
-            steps, seconds = self._rounds.clock.env_steps, self._run_stats.seconds
-            unit = "env steps" if self._run_stats.many_agents else "steps"
-            self._display.note(f"Finished after {steps:,} {unit} and {seconds:.1f} s: {reason}.")
-            if self._config.stop.targets and self._state.target_reached is None:
-                missed = " or ".join(map(str, self._config.stop.targets))
-                self._display.note(f"The target was not reached: {missed}.")
-        if saved is not None:
-            hint = "" if finished else f" Continue with: podrace resume {as_argument(self._run)}"
-            self._display.note(f"Saved {saved}.{hint}")
+                if not state.can_save:
+                    return None
+                checkpoint = state.saver.save()
+                state.after_checkpoint()
+                return checkpoint
 
     def _close_hook(self) -> None:
         if self._hook is not None:
-            final = self._state.snapshot() if self._state.whole else None
-            self._hook.close(final, self._run_stats.summary(self._state.by_role()))
+            state = self._state
+            final = state.snapshot() if state.can_save else None
+            self._hook.close(final, state.stats.summary(state.role_statistics()))
+
+    def _close_runner(self, ending: _Ending, reason: str) -> None:
+        self._runner_closed = True
+        if ending != "finished":
+            self._runner.close(_GRACE_AFTER_FAULT_S)
+        elif problems := self._runner.close(self._config.layout.step_timeout_s + 5):
+            self._state.alarms.warn(("close_failed", problem) for problem in problems)
+            self._state.write_summary(ending, reason)
 
     def _write_report(self) -> None:
         try:
-            write_report(self._run)
+            write_report(self._state.run)
         except Exception as error:  # The run itself is saved, and must not fail for this.
             self._display.note(f"Warning: there is no report. {error}")
+
+    def _announce_finish(self, reason: str) -> None:
+        state, targets = self._state, self._config.stop.targets
+        steps, seconds = self._runner.clock.env_steps, state.stats.seconds
+        unit = "env steps" if state.stats.multi_agent else "steps"
+        self._display.note(f"Finished after {steps:,} {unit} and {seconds:.1f} s: {reason}.")
+        if targets and state.target_reached is None:
+            self._display.note(f"The target was not reached: {' or '.join(map(str, targets))}.")

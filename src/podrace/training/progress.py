@@ -1,13 +1,12 @@
-"""What callbacks and displays are told during a run."""
+"""What a user's callback is given after each round, and what it may ask for."""
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from podrace.core.errors import InputError
-from podrace.diagnosis.profile import Profile
 
 
 @dataclass
@@ -23,14 +22,9 @@ class Progress:
     """This round's row of metrics.jsonl."""
     time_shares: Mapping[str, float]
     """The fraction of the wall clock that each kind of work has taken, after warm-up."""
-    _save: bool = field(default=False, init=False, repr=False)
-    _stop: bool = field(default=False, init=False, repr=False)
-    _profile: Profile | None = field(default=None, init=False, repr=False)
-    _roles: Sequence[str] = field(default=(), init=False, repr=False)
-    """All of them, where there are many agents."""
-    _budget: tuple[int, int] | None = field(default=None, init=False, repr=False)
-    """The transitions taken and allowed, where every role has a limit on its own."""
-    _evaluation: Mapping[str, float] | None = field(default=None, init=False, repr=False)
+    _save_requested: bool = field(default=False, init=False, repr=False)
+    _stop_requested: bool = field(default=False, init=False, repr=False)
+    _roles: Any = field(default=(), init=False, repr=False)  # SHIM
 
     def log(self, name: str, value: float) -> None:
         """Add a metric, as `user/NAME`. Stop and save rules can use it."""
@@ -41,11 +35,24 @@ class Progress:
 
     def save(self) -> None:
         """Keep a checkpoint of this round, as a save rule does."""
-        self._save = True
+        self._save_requested = True
 
     def stop(self) -> None:
         """Finish the run here, with a checkpoint."""
-        self._stop = True
+        self._stop_requested = True
 
 
 Callback = Callable[[Progress], object]
+
+
+class CallbackRequests(NamedTuple):
+    """What the callbacks asked for in one round."""
+
+    save: bool
+    stop: bool
+
+
+def run_callbacks(callbacks: Iterable[Callback], progress: Progress) -> CallbackRequests:
+    for callback in callbacks:
+        callback(progress)
+    return CallbackRequests(save=progress._save_requested, stop=progress._stop_requested)

@@ -1,30 +1,50 @@
-"""The statistics that stop and save rules may name, and what to keep on disk as they change."""
+"""Checks stop and save rules before a run starts, against its statistics and its checkpoint."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from podrace.config.resolve import ResolvedConfig
-from podrace.config.schema import CheckpointConfig, Config
+from podrace.config.schema import Config
 from podrace.config.values import Rule
 from podrace.core.errors import suggest
-from podrace.runs.checkpoints import Checkpoint, CheckpointManager
+from podrace.runs.checkpoints import Checkpoint
 
-_RUN = ("env_steps", "round", "seconds", "steps_per_second", "transitions_per_second", "restarts")
-_ROLE = ("episodes", "transitions", "max_return", "mean_return", "mean_length")
-_EVAL = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
-_GAME = ("decisions_per_step", "rating", "rating_error", "snapshots", "in_turn", "turn_env_steps")
-_GHOSTS = ("elo", "ghost_steps", "snapshots", "in_turn")
-_CONTEST = ("win_rate", "draw_rate", "loss_rate")
-_WRITE_BEST_EVERY_S = 5.0
-_GOOD_KEPT = 1000
+RUN_STATISTICS = (
+    "env_steps",
+    "round",
+    "seconds",
+    "steps_per_second",
+    "transitions_per_second",
+    "restarts",
+)
+ROLE_STATISTICS = ("episodes", "transitions", "max_return", "mean_return", "mean_length")
+GAME_STATISTICS = (
+    "decisions_per_step",
+    "rating",
+    "rating_error",
+    "snapshots",
+    "in_turn",
+    "turn_env_steps",
+)
+GHOST_STATISTICS = ("elo", "ghost_steps", "snapshots", "in_turn")
+EVAL_STATISTICS = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
+CONTEST_STATISTICS = ("win_rate", "draw_rate", "loss_rate")
+_OPEN_PREFIXES = ("user/", "time/", "queue/", "lag/", "env/")
+"""The names under these are not known until the run has started."""
+
+_RUN = RUN_STATISTICS  # SHIM
+_ROLE = ROLE_STATISTICS  # SHIM
+_GAME = GAME_STATISTICS  # SHIM
+_GHOSTS = GHOST_STATISTICS  # SHIM
+_EVAL = EVAL_STATISTICS  # SHIM
+_CONTEST = CONTEST_STATISTICS  # SHIM
 
 EVERY_ROLE = "every role's own stop rule"
+"""The stop reason when all roles have finished learning."""
 
 
 def best_statistic(config: Config) -> str:
+    """Return the name of the statistic that the best checkpoint maximises."""
     if config.checkpoint.best != "auto":
         return config.checkpoint.best
     return "eval/mean_return" if config.eval.every_steps else "mean_return"
@@ -35,134 +55,100 @@ def check_statistics(
 ) -> None:
     """Refuse a rule that could never hold because its statistic will not exist.
 
-    `learner_metrics` are by role, starting with the one whose statistics have plain names.
+    `learner_metrics` has each role's metric names. Its first role is the one whose statistics have
+    plain names, and the role "" stands for any that is not known yet.
     """
     config = resolved.config
-    info = [f"info/{key}" for key in config.metrics.info_keys]
-    own = {
-        role: [
-            *_ROLE,
-            *_GAME * roles_known,
-            *_GHOSTS * config.has_ghosts,
-            *info,
-            *(f"learn/{name}" for name in names),
-        ]
+    by_role = {
+        role: _role_statistics(config, names, roles_known=roles_known)
         for role, names in learner_metrics.items()
     }
-    evaluated = [f"eval/{name}" for name in (*_EVAL, *_CONTEST, *info)]
-    evaluated += [f"eval/roles/{role}/mean_return" for role in own if role and len(own) > 2]
-    known = [
-        *_RUN,
-        *(f"lesson/{name}" for name in config.parameters),
-        *next(iter(own.values())),
-        *evaluated,
-    ]
-    known += [f"roles/{role}/{name}" for role in own if role and roles_known for name in own[role]]
-    free = ("user/", "time/", "queue/", "lag/", "env/", *["roles/"] * (not roles_known))
-    texts = {"stop.when": config.stop.when, "checkpoint.when": config.checkpoint.when}
-    used = [(key, Rule.parse(text).statistic, known) for key in texts for text in texts[key]]
-    used.append(("checkpoint.best", best_statistic(config), known))
+    roles = [role for role in by_role if role]
+    evaluated = _evaluation_statistics(config, roles)
+    known = [*RUN_STATISTICS, *(f"lesson/{name}" for name in config.parameters)]
+    known += next(iter(by_role.values()))
+    known += evaluated
+    open_prefixes: tuple[str, ...] = _OPEN_PREFIXES
+    if roles_known:
+        known += [f"roles/{role}/{name}" for role in roles for name in by_role[role]]
+    else:
+        open_prefixes += ("roles/",)
+
+    used = [("stop.when", Rule.parse(text).statistic) for text in config.stop.when]
+    used += [("checkpoint.when", Rule.parse(text).statistic) for text in config.checkpoint.when]
+    used.append(("checkpoint.best", best_statistic(config)))
+    for setting, name in used:
+        if name in evaluated:
+            _require_evaluation(resolved, setting, name)
+        elif not name.startswith(open_prefixes):
+            _require_statistic(resolved, setting, name, known)
     for role, settings in config.roles.items():
-        used += [
-            (f"roles.{role}.stop", Rule.parse(it).statistic, own[role]) for it in settings.stop
-        ]
-    for setting, name, options in used:
-        if name in evaluated and name in options:
-            if not config.eval.every_steps:
-                raise resolved.error(
-                    setting, f"{setting} uses {name}, so set eval.every_steps too."
-                )
-            if name.removeprefix("eval/") in _CONTEST and not config.eval.against:
-                raise resolved.error(setting, f"{setting} uses {name}, so set eval.against too.")
-        if name not in options and not (options is known and name.startswith(free)):
-            with_prefix = [option for option in options if option.partition("/")[2] == name]
-            hint = suggest(with_prefix[0] if with_prefix else name, options)
-            if "info/" in name:
-                hint += " An info key must be listed in metrics.info_keys."
-            hint = hint or f" The statistics are: {', '.join(options)}."
-            raise resolved.error(setting, f"{setting} uses {name!r}, which is no statistic.{hint}")
+        for rule in map(Rule.parse, settings.stop):
+            _require_statistic(resolved, f"roles.{role}.stop", rule.statistic, by_role[role])
 
 
-def still_resting(config: Config, progress: Mapping[str, Any]) -> dict[str, str]:
-    """Return the rule at which each role of a checkpoint stopped, if the config still has it."""
-    stopped = progress.get("resting", {})
-    return {role: rule for role, rule in stopped.items() if rule in config.stop_rules_of(role)}
+def still_finished_roles(config: Config, progress: Mapping[str, Any]) -> dict[str, str]:
+    """Return the rule at which each role of a checkpoint finished, if the config still has it."""
+    finished = progress.get("resting", {})
+    return {role: rule for role, rule in finished.items() if rule in config.stop_rules_of(role)}
 
 
-class CheckpointSaver:
-    """Keeps the last few checkpoints, the best one, and those that rules ask for."""
+def rule_already_met(config: Config, checkpoint: Checkpoint) -> str | None:
+    """Return a stop rule that would end a resumed run before its first round, if there is one."""
+    progress = checkpoint.progress
+    counters = {
+        "env_steps": checkpoint.env_steps,
+        "seconds": progress["seconds"],
+        "episodes": next((stats["episodes"] for stats in progress["scores"].values()), 0),
+    }
+    for budget in config.stop.budgets:
+        if budget.holds(counters):
+            return str(budget)
+    if progress["target_reached"] in map(str, config.stop.targets):
+        return progress["target_reached"]
+    if progress["all_stopped"] and still_finished_roles(config, progress) == progress["resting"]:
+        return EVERY_ROLE
+    return None
 
-    def __init__(
-        self,
-        run: Path,
-        config: Config,
-        snapshot: Callable[[], Checkpoint],
-        env_steps: int,
-        best: Mapping[str, object] | None,
-    ) -> None:
-        self._checkpoint_manager, self._snapshot = CheckpointManager(run), snapshot
-        self._settings: CheckpointConfig = config.checkpoint
-        self._rules = [Rule.parse(text) for text in config.checkpoint.when]
-        self._statistic = best_statistic(config)
-        self.best: dict[str, object] | None = None
-        if best is not None and best["statistic"] == self._statistic:
-            self.best = dict(best)
-        self._unwritten_best: Checkpoint | None = None
-        self._recent_bests: deque[Checkpoint] = deque(maxlen=4)
-        self._env_steps = env_steps
-        self._saved_at = self._best_written_at = time.monotonic()
 
-    def after_round(
-        self, metrics: Mapping[str, float], settled: Mapping[str, float], asked: bool, *, due: bool
-    ) -> bool:
-        """`settled` are the metrics that rules may use. Returns whether a regular save was made.
+def _role_statistics(
+    config: Config, learner_metrics: Sequence[str], *, roles_known: bool
+) -> list[str]:
+    names = list(ROLE_STATISTICS)
+    if roles_known:
+        names += GAME_STATISTICS
+    if config.has_ghosts:
+        names += GHOST_STATISTICS
+    return names + _info_statistics(config) + [f"learn/{name}" for name in learner_metrics]
 
-        One is made if it is `due` for a reason of the caller's, too.
-        """
-        env_steps, settings = int(metrics["env_steps"]), self._settings
-        self._track_best(metrics.get(self._statistic), self._statistic in settled, env_steps)
-        if asked or any(rule.holds(settled) for rule in self._rules):
-            self._checkpoint_manager.add("rule", self._snapshot(), settings.keep_when)
-        every, minutes = settings.every_steps, settings.every_minutes
-        due |= bool(every and env_steps // every > self._env_steps // every)
-        due |= bool(minutes and time.monotonic() - self._saved_at >= minutes * 60)
-        self._env_steps = env_steps
-        if due:
-            self.save()
-        elif time.monotonic() - self._best_written_at > _WRITE_BEST_EVERY_S:
-            self._write_best()
-        return due
 
-    def save(self) -> Path:
-        self._write_best()
-        self._saved_at = time.monotonic()
-        return self._checkpoint_manager.add("step", self._snapshot(), self._settings.keep)
+def _evaluation_statistics(config: Config, roles: Sequence[str]) -> list[str]:
+    names = [*EVAL_STATISTICS, *CONTEST_STATISTICS, *_info_statistics(config)]
+    if len(roles) > 1:
+        names += [f"roles/{role}/mean_return" for role in roles]
+    return [f"eval/{name}" for name in names]
 
-    def last_good(self, env_steps: int) -> Path | None:
-        early = [it for it in self._recent_bests if it.env_steps <= env_steps]
-        if early:
-            # Training episodes were played before the update that their checkpoint holds.
-            back = 1 if self._statistic.startswith("eval/") else min(2, len(early))
-            return self._checkpoint_manager.add("good", early[-back], keep=_GOOD_KEPT)
-        return self._checkpoint_manager.keep_last_before(env_steps)
 
-    def _track_best(self, value: float | None, settled: bool, env_steps: int) -> None:
-        """A mean over a full window outranks any over the first few episodes."""
-        if value is None or value != value:
-            return
-        if self.best is None or (settled, value) >= (self.best["settled"], self.best["value"]):
-            self.best = {
-                "statistic": self._statistic,
-                "value": value,
-                "settled": settled,
-                "env_steps": env_steps,
-            }
-            self._unwritten_best = self._snapshot()
-            self._recent_bests.append(self._unwritten_best)
+def _info_statistics(config: Config) -> list[str]:
+    return [f"info/{key}" for key in config.metrics.info_keys]
 
-    def _write_best(self) -> None:
-        """While scores climb, nearly every round is the best, so it waits in memory a little."""
-        if self._unwritten_best is not None:
-            self._checkpoint_manager.add("best", self._unwritten_best, keep=1)
-            self._unwritten_best = None
-            self._best_written_at = time.monotonic()
+
+def _require_evaluation(resolved: ResolvedConfig, setting: str, name: str) -> None:
+    settings = resolved.config.eval
+    if not settings.every_steps:
+        raise resolved.error(setting, f"{setting} uses {name}, so set eval.every_steps too.")
+    if name.removeprefix("eval/") in CONTEST_STATISTICS and not settings.against:
+        raise resolved.error(setting, f"{setting} uses {name}, so set eval.against too.")
+
+
+def _require_statistic(
+    resolved: ResolvedConfig, setting: str, name: str, known: Sequence[str]
+) -> None:
+    if name in known:
+        return
+    with_prefix = [option for option in known if option.partition("/")[2] == name]
+    hint = suggest(with_prefix[0] if with_prefix else name, known)
+    if "info/" in name:
+        hint += " An info key must be listed in metrics.info_keys."
+    hint = hint or f" The statistics are: {', '.join(known)}."
+    raise resolved.error(setting, f"{setting} uses {name!r}, which is no statistic.{hint}")

@@ -1,0 +1,105 @@
+"""Decides when to write a checkpoint, and which ones to keep."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from podrace.config.schema import Config
+from podrace.config.values import Rule
+from podrace.runs.checkpoints import Checkpoint, CheckpointManager
+from podrace.training.rules import best_statistic
+from podrace.training.stats import Statistics
+
+_WRITE_BEST_EVERY_S = 5.0
+"""While scores climb, nearly every round is the best so far, so it waits in memory this long."""
+_GOOD_CHECKPOINTS_KEPT = 1000
+
+
+class CheckpointSaver:
+    """Keeps the last few regular checkpoints, the best one, and those that rules ask for."""
+
+    def __init__(
+        self,
+        run: Path,
+        config: Config,
+        snapshot: Callable[[], Checkpoint],
+        env_steps: int,
+        saved_best: Mapping[str, Any] | None,
+    ) -> None:
+        self._manager = CheckpointManager(run)
+        self._snapshot = snapshot
+        self._settings = config.checkpoint
+        self._rules = [Rule.parse(text) for text in config.checkpoint.when]
+        self._statistic = best_statistic(config)
+        self.best: dict[str, Any] | None = None
+        """The best score so far, as the summary shows it."""
+        if saved_best is not None and saved_best["statistic"] == self._statistic:
+            self.best = dict(saved_best)
+        self._unwritten_best: Checkpoint | None = None
+        self._recent_bests: deque[Checkpoint] = deque(maxlen=4)
+        self._previous_env_steps = env_steps
+        self._saved_at = self._best_written_at = time.monotonic()
+
+    def after_round(self, statistics: Statistics, *, keep: bool, force_regular: bool) -> bool:
+        """Write whatever checkpoints are due, and return whether a regular one was among them.
+
+        If `keep`, this round is kept as if a save rule held.
+        """
+        env_steps = int(statistics.values["env_steps"])
+        self._track_best(statistics, env_steps)
+        if keep or statistics.first_met(self._rules):
+            self._manager.add("rule", self._snapshot(), self._settings.keep_when)
+        regular = force_regular or self._regular_is_due(env_steps)
+        self._previous_env_steps = env_steps
+        if regular:
+            self.save()
+        elif time.monotonic() - self._best_written_at > _WRITE_BEST_EVERY_S:
+            self._write_best()
+        return regular
+
+    def save(self) -> Path:
+        """Write a regular checkpoint, and return its file."""
+        self._write_best()
+        self._saved_at = time.monotonic()
+        return self._manager.add("step", self._snapshot(), self._settings.keep)
+
+    def last_good(self, env_steps: int) -> Path | None:
+        """Return a checkpoint from before trouble began at `env_steps`, and keep it on disk."""
+        earlier = [best for best in self._recent_bests if best.env_steps <= env_steps]
+        if not earlier:
+            return self._manager.keep_last_before(env_steps)
+        # Training episodes were played before the update that their checkpoint holds, so their
+        # score says nothing about that update. An evaluation does.
+        steps_back = 1 if self._statistic.startswith("eval/") else min(2, len(earlier))
+        return self._manager.add("good", earlier[-steps_back], keep=_GOOD_CHECKPOINTS_KEPT)
+
+    def _regular_is_due(self, env_steps: int) -> bool:
+        steps, minutes = self._settings.every_steps, self._settings.every_minutes
+        if steps and env_steps // steps > self._previous_env_steps // steps:
+            return True
+        return bool(minutes and time.monotonic() - self._saved_at >= minutes * 60)
+
+    def _track_best(self, statistics: Statistics, env_steps: int) -> None:
+        """A mean over a full window outranks any mean over the first few episodes."""
+        value = statistics.values.get(self._statistic)
+        if value is None or math.isnan(value):
+            return
+        settled = self._statistic not in statistics.unsettled
+        if self.best is None or (settled, value) >= (self.best["settled"], self.best["value"]):
+            self.best = {
+                "statistic": self._statistic,
+                "value": value,
+                "settled": settled,
+                "env_steps": env_steps,
+            }
+            self._unwritten_best = self._snapshot()
+            self._recent_bests.append(self._unwritten_best)
+
+    def _write_best(self) -> None:
+        if self._unwritten_best is not None:
+            self._manager.add("best", self._unwritten_best, keep=1)
+            self._unwritten_best = None
+            self._best_written_at = time.monotonic()
