@@ -1,6 +1,7 @@
 """Which episodes an evaluation counts, and what it scores them."""
 
 from contextlib import closing
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -22,10 +23,9 @@ from tests.support.envs import Corridor
 from tests.training.fake_runner import fake_rounds
 
 
-def short_and_long():
-    return gym.vector.SyncVectorEnv(
-        [lambda length=length: Corridor(length) for length in (1, 100, 1, 100)]
-    )
+def short_and_long(autoreset_mode="NextStep"):
+    makers = [partial(Corridor, length) for length in (1, 100, 1, 100)]
+    return gym.vector.SyncVectorEnv(makers, autoreset_mode=autoreset_mode)
 
 
 @pytest.mark.parametrize(("episodes", "mean_length"), [(12, 50.5), (5, 40.6)])
@@ -38,7 +38,9 @@ def test_short_episodes_are_not_favoured(episodes, mean_length):
 
 def test_each_agent_counts_once_for_each_reset_and_is_recorded_until_it_ends():
     changes = settings(eval={"episodes": 6, "max_episode_steps": 20})
-    resolved = resolve([target_layer(short_and_long), python_layer("", changes)])
+    resolved = resolve(
+        [target_layer(lambda: short_and_long("SameStep")), python_layer("", changes)]
+    )
     config, recorder = resolved.config, DemoRecorder()
     with closing(EnvSource.find(resolved).open(Heartbeat(), range(1), 0)) as env:
         env.reset([0] * env.num_envs)  # Its roles are known only after a reset.

@@ -37,8 +37,8 @@ from podrace.runs import recordings
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.folder import CONFIG, Run
 from podrace.runs.stored import check_fit, network_layer, open_checkpoint, stored_layers
-from podrace.workers.containment import contained
-from podrace.workers.in_process import InProcess
+from podrace.workers.containment import contain_side_effects
+from podrace.workers.in_process import InProcessSupervisor
 from podrace.workers.reaper import Reaper
 
 PathLike = str | os.PathLike[str]
@@ -69,7 +69,7 @@ def evaluate_run(
         raise InputError("An env draws to a window or to a video, not both. Choose one.")
     record_file = None if record is None else Path(record).expanduser()
     demo_recorder = None if record is None else DemoRecorder()
-    with contained() as (_, reaper), ExitStack() as stack:
+    with contain_side_effects() as (_, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(path, which)
         layers = _settings_for(checkpoint, file, changes)
         if record_file is not None:
@@ -114,7 +114,7 @@ def play_until_stopped(
 
     The env must not have teams.
     """
-    with contained() as (interrupts, reaper), ExitStack() as stack:
+    with contain_side_effects() as (interrupts, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(run, "latest")
         resolved = resolve(layers)
         config = resolved.config
@@ -156,9 +156,9 @@ def _opened(
 ) -> Iterator[Env]:
     """Make envs in this process, with a watchdog for hangs."""
     with (
-        closing(InProcess(config.layout, reaper)) as host,
-        host.running(),
-        closing(source.open(host.new_heartbeat(), range(num_envs), seed)) as env,
+        closing(InProcessSupervisor(config.layout, reaper)) as supervisor,
+        supervisor.running(),
+        closing(source.open(supervisor.new_heartbeat(), range(num_envs), seed)) as env,
     ):
         yield env
 

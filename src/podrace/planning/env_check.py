@@ -11,8 +11,8 @@ from podrace.core.errors import EnvError, InputError
 from podrace.envs.check import CheckReport, check_env
 from podrace.envs.source import EnvSource
 from podrace.planning.role_checks import check_roles
-from podrace.workers.containment import contained
-from podrace.workers.in_process import InProcess
+from podrace.workers.containment import contain_side_effects
+from podrace.workers.in_process import InProcessSupervisor
 from podrace.workers.reaper import Reaper
 from podrace.workers.subprocess_call import run_in_subprocess
 
@@ -21,7 +21,7 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
     """Check the env that these layers of settings name, with up to `steps` random steps."""
     if not isinstance(steps, int) or steps < 1:
         raise InputError(f"steps must be a whole number of 1 or more; it is {steps!r}.")
-    with contained() as (_, reaper):
+    with contain_side_effects() as (_, reaper):
         resolved = resolve(layers)
         kind = targets.kind_of(resolved.config.env.id)
         if kind.survey and (survey := kind.survey.load()(resolved)):
@@ -41,8 +41,11 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
 
 def _play_at_random(config: Config, source: EnvSource, steps: int, reaper: Reaper) -> CheckReport:
     if config.layout.workers == 0 or source.factory.outside:
-        with closing(InProcess(config.layout, reaper)) as host, host.running():
-            return check_env(host.new_heartbeat(), source, steps, config.seed)
+        with (
+            closing(InProcessSupervisor(config.layout, reaper)) as supervisor,
+            supervisor.running(),
+        ):
+            return check_env(supervisor.new_heartbeat(), source, steps, config.seed)
     with run_in_subprocess(
         "the env's process", config.layout, reaper, check_env, source.pack(), steps, config.seed
     ) as wait_for_report:

@@ -15,7 +15,8 @@ from podrace.diagnosis.cost import Layout, Workload
 from podrace.diagnosis.facts import RunFacts, from_settings
 from podrace.diagnosis.footprint import Footprint
 from podrace.distributed.code_bundle import CodeBundle
-from podrace.distributed.machines import Machines, refuse_unshared
+from podrace.distributed.host_checks import check_equal_shares
+from podrace.distributed.machines import Machines
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
 from podrace.planning import role_checks, sizing
@@ -111,7 +112,7 @@ def make_plan(
         resolved, ceil_div(size.groups, hosts), heavy_inference=heavy_inference
     )
     if hosts > 1:
-        refuse_unshared(resolved, config, probe, len(devices.learners))
+        check_equal_shares(resolved, config, probe, len(devices.learners))
 
     steps_done = resumed.env_steps if resumed else 0
     workload = _host_workload(config, size, probe, footprint, devices, steps_done)

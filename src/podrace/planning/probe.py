@@ -9,12 +9,12 @@ from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError
 from podrace.core.interrupts import Interrupts
 from podrace.core.seeding import RandomStreams
-from podrace.diagnosis.footprint import footprint
+from podrace.diagnosis.footprint import minimum_footprint
 from podrace.envs.external.factory import ExternalFactory
 from podrace.envs.probe import Probe, probe_env
 from podrace.envs.source import EnvSource
 from podrace.planning.sizing import ceil_div, check_memory, envs_and_groups
-from podrace.workers.in_process import InProcess
+from podrace.workers.in_process import InProcessSupervisor
 from podrace.workers.reaper import Reaper
 from podrace.workers.subprocess_call import run_in_subprocess
 
@@ -42,7 +42,7 @@ def run_probe(
     packed_source, inline_because = _pack_for_workers(layout, source)
     envs, groups = envs_and_groups(config, factory)
     # An absurd number of envs is refused before any is made.
-    check_memory(resolved, footprint(config, ceil_div(envs, layout.learners), {}, {}), 0)
+    check_memory(resolved, minimum_footprint(config, ceil_div(envs, layout.learners)), 0)
     group_envs = ceil_div(envs, groups)
     streams = RandomStreams(config.seed)
 
@@ -52,15 +52,15 @@ def run_probe(
             importlib.import_module("podrace.nets.devices").start_jax()
 
     if isinstance(factory, ExternalFactory):
-        with closing(InProcess(layout, reaper)) as host, host.running():
-            heartbeat = host.new_heartbeat()
+        with closing(InProcessSupervisor(layout, reaper)) as supervisor, supervisor.running():
+            heartbeat = supervisor.new_heartbeat()
             probe = factory.probe(
                 heartbeat, source, group_envs, run_streams, config.roles, load_jax
             )
     elif packed_source is None or (factory.compiled and may_compile):
         load_jax()
-        with closing(InProcess(layout, reaper)) as host, host.running():
-            probe = probe_env(host.new_heartbeat(), source, group_envs, streams, may_compile)
+        with closing(InProcessSupervisor(layout, reaper)) as supervisor, supervisor.running():
+            probe = probe_env(supervisor.new_heartbeat(), source, group_envs, streams, may_compile)
     else:
         with run_in_subprocess(
             "the probe", layout, reaper, probe_env, packed_source, group_envs, streams, may_compile

@@ -7,7 +7,7 @@ from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import format_bytes
-from podrace.diagnosis.footprint import Footprint, footprint
+from podrace.diagnosis.footprint import Footprint, estimate_footprint
 from podrace.envs.factories.base import EnvFactory
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
@@ -103,7 +103,10 @@ def planned_steps(config: Config, probe: Probe) -> int:
 
 def host_footprint(config: Config, size: RolloutSize, probe: Probe) -> Footprint:
     """Estimate the arithmetic and the memory of one learner host."""
-    return footprint(config, ceil_div(size.envs, config.layout.learners), probe.roles, probe.crowds)
+    from podrace.nets.sizes import network_size  # It needs JAX, which loads during the probe.
+
+    envs = ceil_div(size.envs, config.layout.learners)
+    return estimate_footprint(config, envs, probe.roles, probe.crowds, network_size)
 
 
 def env_bytes(size: RolloutSize, probe: Probe) -> int:

@@ -10,8 +10,8 @@ from podrace.core.learner import Clock, PolicyVersion, RoleStates
 from podrace.core.spans import span, whole_span
 from podrace.core.steps import configure
 from podrace.core.transitions import Round, Transitions
-from podrace.distributed.machines import batch_size
-from podrace.distributed.pooled_rounds import PooledRounds
+from podrace.distributed.host_checks import global_batch_size
+from podrace.distributed.multi_host_placement import MultiHostPlacement
 from podrace.evaluation.evaluator import Evaluator
 from podrace.evaluation.results import Evaluation
 from podrace.planning.plan import Plan
@@ -199,5 +199,7 @@ def _make_placement(context: RunnerContext, rollout_queue: RolloutQueue) -> Plac
     own_job = context.job.only(groups[first : first + groups_per_host])
     own_context = placement_context._replace(job=own_job)
     (role,) = plan.probe.roles
-    batch_share = batch_size(plan.config, plan.probe) // hosts
-    return PooledRounds(own_context, make_local(own_context), machines.peers, role, batch_share)
+    batch_share = global_batch_size(plan.config, plan.probe) // hosts
+    return MultiHostPlacement(
+        own_context, make_local(own_context), machines.peers, role, batch_share
+    )

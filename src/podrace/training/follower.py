@@ -22,14 +22,14 @@ from podrace.core.errors import InputError, PodraceError
 from podrace.core.restarts import RestartBudget
 from podrace.core.spans import Timer, current_timer
 from podrace.distributed import launchers, process_group
-from podrace.distributed.launchers import Post
+from podrace.distributed.launchers import LaunchInfo
 from podrace.distributed.machines import Machines
-from podrace.distributed.process_group import Dismissed, SocketProcessGroup
+from podrace.distributed.process_group import RunEnded, SocketProcessGroup
 from podrace.envs.source import EnvSource
-from podrace.workers.containment import contained
+from podrace.workers.containment import contain_side_effects
 
 if TYPE_CHECKING:
-    from podrace.distributed.pooled_rounds import PooledRounds
+    from podrace.distributed.multi_host_placement import MultiHostPlacement
     from podrace.planning.plan import Plan
     from podrace.rollout.job import RolloutJob
     from podrace.training.round_runner import RunnerContext, StartingPoint
@@ -39,15 +39,15 @@ _GRACE_S = 10.0
 
 def follow_if_launched(find_layout: Callable[[], LayoutConfig]) -> None:
     """If a launcher started this process as a follower, be one, and exit when the run ends."""
-    if launchers.named_as_follower():
+    if launchers.is_explicit_follower():
         layout = LayoutConfig()
-        post = launchers.find_post(None)
+        launch_info = launchers.read_launch_info(None)
     elif launchers.is_launched() and (layout := find_layout()).learners > 1 and not layout.cluster:
-        post = launchers.find_post(layout.learners)
+        launch_info = launchers.read_launch_info(layout.learners)
     else:
         return
-    if post and post.rank:
-        _follow(post, layout.start_timeout_s)
+    if launch_info and launch_info.rank:
+        _follow(launch_info, layout.start_timeout_s)
 
 
 def send_run_to_followers(context: RunnerContext) -> None:
@@ -81,8 +81,8 @@ def _receive_run(
     return plan, job, start
 
 
-def _follow(post: Post, wait_s: float) -> NoReturn:
-    group = process_group.join(post, wait_s)
+def _follow(launch_info: LaunchInfo, wait_s: float) -> NoReturn:
+    group = process_group.join(launch_info, wait_s)
     exit_status = 0
     try:
         with ExitStack() as stack:
@@ -91,7 +91,7 @@ def _follow(post: Post, wait_s: float) -> NoReturn:
             except BaseException as error:
                 group.leave(error, wait_s=0.0)
                 raise
-    except (Dismissed, KeyboardInterrupt):
+    except (RunEnded, KeyboardInterrupt):
         pass
     except PodraceError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -108,14 +108,14 @@ def _follow(post: Post, wait_s: float) -> NoReturn:
 def _run_rounds(group: SocketProcessGroup, stack: ExitStack) -> NoReturn:
     """Run rounds until the leader dismisses this host, which raises an exception."""
     from podrace.distributed import jax_runtime
-    from podrace.distributed.pooled_rounds import PooledRounds
+    from podrace.distributed.multi_host_placement import MultiHostPlacement
     from podrace.envs.curriculum import Curriculum
     from podrace.league.matchmaker import OneTeam
     from podrace.training.actor_learner import ActorLearnerRunner
     from podrace.training.round_runner import RunnerContext
 
     Timer("main")
-    interrupts, reaper = stack.enter_context(contained())
+    interrupts, reaper = stack.enter_context(contain_side_effects())
     jax_runtime.refuse_if_started()
     jax_runtime.join_devices(group)
     _start_jax(group)
@@ -137,7 +137,7 @@ def _run_rounds(group: SocketProcessGroup, stack: ExitStack) -> NoReturn:
     )
     runner = ActorLearnerRunner(context)
     stack.callback(runner.close, _GRACE_S)
-    assert isinstance(runner.placement, PooledRounds)
+    assert isinstance(runner.placement, MultiHostPlacement)
     _forward_signals(runner.placement)
     runner.restore()
     runner.open()
@@ -160,7 +160,7 @@ def _start_jax(group: SocketProcessGroup) -> None:
         group.check()
 
 
-def _forward_signals(placement: PooledRounds) -> None:
+def _forward_signals(placement: MultiHostPlacement) -> None:
     """Pass the first signal to the leader, which then ends the run. A second one ends this host."""
 
     def on_signal(number: int, frame: object) -> None:

@@ -17,7 +17,8 @@ from podrace.config.schema import Config
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Timer, span
-from podrace.distributed.machines import dismiss_followers, reached
+from podrace.distributed.leader import dismiss_followers
+from podrace.distributed.machines import connect_machines
 from podrace.envs.source import EnvSource
 from podrace.planning.plan import Plan, make_plan
 from podrace.planning.role_checks import describe_teams, unsquashed_roles
@@ -31,7 +32,7 @@ from podrace.training.display import Display
 from podrace.training.hooks import RunHook
 from podrace.training.progress import Callback
 from podrace.training.rules import EVERY_ROLE, check_statistics, rule_already_met
-from podrace.workers.containment import contained
+from podrace.workers.containment import contain_side_effects
 
 if TYPE_CHECKING:
     from podrace.training.round_runner import RoundRunner, RunnerContext
@@ -142,7 +143,7 @@ class _Launch:
         if not all(map(callable, self._callbacks)):
             raise InputError("callback must be a function of one argument, or a list of them.")
         Timer("main")
-        self._interrupts, self._reaper = stack.enter_context(contained())
+        self._interrupts, self._reaper = stack.enter_context(contain_side_effects())
 
     def plan(
         self, resolved: ResolvedConfig, checkpoint: Checkpoint | None, *, resuming: bool
@@ -150,7 +151,9 @@ class _Launch:
         """Plan the run, and refuse it if it cannot work. Nothing is written yet."""
         with span("start"):
             resumed = checkpoint if resuming else None
-            machines = self._stack.enter_context(reached(resolved))
+            machines = self._stack.enter_context(
+                connect_machines(resolved, follower_module=follower.__name__)
+            )
             source = EnvSource.find(resolved, resumed.progress["lessons"] if resumed else None)
             self._stack.callback(source.factory.close)
             plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper, machines)

@@ -11,7 +11,7 @@ from podrace.core.learner import Clock, Learner, LearnerState, Replaying
 from podrace.core.matchups import FrozenPolicy
 from podrace.core.spaces import RoleSpec
 from podrace.core.transitions import Transitions
-from podrace.distributed.machines import batch_size
+from podrace.distributed.host_checks import global_batch_size
 from podrace.nets.model import ModelSpec
 from podrace.planning.plan import Plan
 from podrace.planning.role_checks import refuse_unlisted_roles
@@ -135,7 +135,7 @@ class LearnerGroup:
         )
         if peers := plan.machines.peers:
             # All hosts must make the same updates, so none may decide by its own timing or data.
-            shared_batch = {"batch_size": batch_size(config, plan.probe)}
+            shared_batch = {"batch_size": global_batch_size(config, plan.probe)}
             setup = setup._replace(
                 settings=setup.settings.model_copy(update=shared_batch),
                 noise_scale_every=None,
