@@ -2,122 +2,175 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from pydantic import TypeAdapter
+from pydantic.fields import FieldInfo
 
 from podrace.config import league, parameters, schema, signals
-from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
-from podrace.config.json_schema import json_schema
-from podrace.config.reference import Kind, Setting, is_section, settings_of
+from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
+from podrace.config.json_schema import descriptions_of, json_schema
 from podrace.config.values import Range, Schedule, Section
 from podrace.fmu.options import FmuOptions, InputConfig
 from podrace.unity.options import UnityOptions
 
-Models = Mapping[str, type[Section]]
+
+class Table(NamedTuple):
+    """One section of the page."""
+
+    title: str
+    models: Mapping[str, type[Section]]
+    """Several models may share a table. Each row then names those that have the setting."""
+    remark: str = ""
+
 
 OPENING = """\
 <!-- Written by make_settings.py, from the docstrings in src/podrace/config. -->
 
 # Settings
 
-Every key of a [config](config.md). One with no default is off, unless its meaning says otherwise,
-and `null` makes it so again. For a list of widths, names, rules or players, one alone will do.
+This page lists every key of a [config](config.md). A setting with no default is off, unless its
+meaning says otherwise, and `null` turns it off again. In place of a list of widths, names, rules or
+players, you may write a single one.
 """
 SIGNALS = {
     "curiosity": signals.CuriosityConfig,
     "rnd": signals.RNDConfig,
     "gail": signals.GAILConfig,
 }
-PARTS: dict[str, tuple[str, Models]] = {
-    "A schedule": ("A plain number stays constant.", {"": Schedule}),
-    "A signal": ("See [curiosity and imitation](imitation.md).", SIGNALS),
-    "A signal's network": ("", {"": signals.SignalNetwork}),
-    "Cloning": ("See [cloning](imitation.md#cloning).", {"": signals.CloningConfig}),
-    "A call": ("A name alone is its `id`.", {"": schema.Call}),
-    "A player": ("A name alone is its `id`.", {"": league.PlayerConfig}),
-    "A lesson": ("", {"": parameters.LessonConfig}),
-    "A sampler": ("It has one of the first four.", {"": parameters.SamplerConfig}),
-    "`env.kwargs` of an FMU": ("See [FMUs](simulink.md).", {"": FmuOptions}),
-    "An FMU's input": ("", {"": InputConfig}),
-    "`env.kwargs` of Unity": ("For a [`unity:` target](unity.md).", {"": UnityOptions}),
-}
-"""The tables that follow the top level's sections: each title, its remark and its models."""
+ALGORITHM_MODELS = {name: algorithm.settings for name, algorithm in ALGORITHMS.items()}
+NESTED_TABLES = [
+    Table("A schedule", {"": Schedule}, "A plain number stays constant."),
+    Table("A signal", SIGNALS, "See [curiosity and imitation](imitation.md)."),
+    Table("A signal's network", {"": signals.SignalNetwork}),
+    Table("Cloning", {"": signals.CloningConfig}, "See [cloning](imitation.md#cloning)."),
+    Table("A call", {"": schema.Call}, "A name alone is short for `{id: NAME}`."),
+    Table("A player", {"": league.PlayerConfig}, "A name alone is short for `{id: NAME}`."),
+    Table("A lesson", {"": parameters.LessonConfig}),
+    Table("A sampler", {"": parameters.SamplerConfig}, "Give exactly one of the first four."),
+    Table("`env.kwargs` of an FMU", {"": FmuOptions}, "See [FMUs](simulink.md)."),
+    Table("An FMU's input", {"": InputConfig}),
+    Table("`env.kwargs` of Unity", {"": UnityOptions}, "For a [`unity:` target](unity.md)."),
+]
+"""The tables that follow those of the top level's sections."""
 
 
 def page() -> str:
-    tables = [("Top level", "", {"": schema.Config}), *_sections()]
-    tables += [(title, *part) for title, part in PARTS.items()]
-    titles = {model: title for title, _, models in tables for model in models.values()}
-    titles[AlgorithmConfig] = titles[BUILT_IN["ppo"]]
-    parts = [
-        "\n\n".join(filter(None, [f"## {title}", remark, _table(models, titles)]))
-        for title, remark, models in tables
-    ]
-    return OPENING + "\n" + "\n\n".join(parts) + "\n"
+    """Return the text of settings.md."""
+    tables = [Table("Top level", {"": schema.Config}), *_section_tables(), *NESTED_TABLES]
+    titles = {model: table.title for table in tables for model in table.models.values()}
+    titles[AlgorithmConfig] = "`algorithm`"
+    parts = []
+    for table in tables:
+        parts += [f"## {table.title}", table.remark, _format_table(table.models, titles)]
+    return OPENING + "\n" + "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _section_of(setting: Setting) -> type[Section] | None:
-    (kind,) = setting.kind.types
-    kind = get_args(kind)[1] if get_origin(kind) is dict else kind
-    return kind if is_section(kind) else None
+def _section_tables() -> Iterator[Table]:
+    descriptions = descriptions_of(schema.Config)
+    for key, field in schema.Config.model_fields.items():
+        if model := _section_of(field):
+            models = ALGORITHM_MODELS if model is AlgorithmConfig else {"": model}
+            yield Table(f"`{key}`", models, remark=descriptions[key])
 
 
-def _sections() -> Iterator[tuple[str, str, Models]]:
-    for it in settings_of(schema.Config):
-        if model := _section_of(it):
-            yield f"`{it.key}`", it.meaning, BUILT_IN if model is AlgorithmConfig else {"": model}
+def _section_of(field: FieldInfo) -> type[Section] | None:
+    """Return the model of a top-level field that holds a section, or a mapping of sections."""
+    (held,) = _alternatives(field.annotation)
+    if get_origin(held) is dict:
+        held = get_args(held)[1]
+    return held if _is_section(held) else None
 
 
-def _table(models: Models, titles: Mapping[type, str]) -> str:
-    """Several models share a table, in which each row says which of them take the key."""
-    rows: dict[tuple[str, str], dict[str, Setting]] = {}
+def _is_section(annotation: Any) -> bool:
+    is_class = get_origin(annotation) is None and isinstance(annotation, type)
+    return is_class and issubclass(annotation, Section)
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    """Return the types that a file can give for an annotation. A number's is its `Range`."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
+    if origin is Annotated:
+        ranges = [mark for mark in arguments[1:] if isinstance(mark, Range)]
+        return ranges or _alternatives(arguments[0])
+    if origin in (Union, UnionType):
+        return [option for argument in arguments for option in _alternatives(argument)]
+    return [] if annotation is NoneType or origin is Callable else [annotation]
+
+
+def _format_table(models: Mapping[str, type[Section]], titles: Mapping[type, str]) -> str:
+    rows: dict[tuple[str, str], dict[str, FieldInfo]] = {}
     for name, model in models.items():
-        for it in settings_of(model):
-            if not (model is schema.Config and _section_of(it)):
-                rows.setdefault((it.key, it.meaning), {})[name] = it
-    several = len(models) > 1
-    header = ["Setting", "Value", "Default", *["For"] * several, "Meaning"]
+        descriptions = descriptions_of(model)
+        for key, field in model.model_fields.items():
+            if not (model is schema.Config and _section_of(field)):
+                rows.setdefault((key, descriptions[key]), {})[name] = field
+    header = ["Setting", "Value", "Default", "For", "Meaning"]
+    if len(models) == 1:
+        header.remove("For")
     lines = [header, ["---"] * len(header)]
-    for (key, meaning), takers in sorted(rows.items(), key=lambda row: -len(row[1])):
-        first = next(iter(takers.values()))
-        value = _words(first.kind, titles)
-        value += ", or `off`" * (first.kind.optional and first.default is not None)
-        defaults = {name: it.default for name, it in takers.items()} | _suited(models, key)
-        default = "required" if first.required else _defaults(defaults, varies=key != "name")
-        whom = [_whom(list(takers), list(models))] * several
-        lines.append([f"`{key}`", value, default, *whom, meaning.removesuffix(".")])
+    for (key, description), fields in sorted(rows.items(), key=lambda row: -len(row[1])):
+        field = next(iter(fields.values()))
+        value = _describe_type(field.rebuild_annotation(), titles)
+        if NoneType in get_args(field.annotation) and _default_of(field) is not None:
+            value += ", or `off`"
+        cells = {
+            "Setting": f"`{key}`",
+            "Value": value,
+            "Default": "required" if field.is_required() else _format_defaults(key, fields, models),
+            "For": _format_users(list(fields), list(models)),
+            "Meaning": description.removesuffix("."),
+        }
+        lines.append([cells[column] for column in header])
     return "\n".join(re.sub(" +", " ", f"| {' | '.join(line)} |") for line in lines)
 
 
-def _suited(models: Models, key: str) -> dict[str, Any]:
-    """The defaults that an algorithm brings to another section."""
-    section = {schema.RolloutConfig: "ROLLOUT", schema.NetworkConfig: "NETWORK"}.get(models.get(""))
-    brought = {name: getattr(it, section) for name, it in BUILT_IN.items() if section}
-    return {name: its[key] for name, its in brought.items() if key in its}
+def _default_of(field: FieldInfo) -> Any:
+    """Return a default as plain data, or None if there is none or it is a whole section."""
+    if field.is_required() or field.default_factory or field.default is None:
+        return None
+    return TypeAdapter(field.rebuild_annotation()).dump_python(field.default, mode="json")
 
 
-def _whom(takers: list[str], everyone: list[str]) -> str:
-    others = [name for name in everyone if name not in takers]
-    if len(others) < len(takers):
-        return f"not {_names(others)}" if others else "all"
-    return _names(takers)
+def _format_defaults(
+    key: str, fields: Mapping[str, FieldInfo], models: Mapping[str, type[Section]]
+) -> str:
+    """Give the usual default, and in brackets those of the models or algorithms that differ."""
+    defaults = {name: _default_of(field) for name, field in fields.items()}
+    for name, algorithm in ALGORITHM_MODELS.items():
+        overrides = {
+            schema.RolloutConfig: algorithm.ROLLOUT,
+            schema.NetworkConfig: algorithm.NETWORK,
+        }.get(models.get(""), {})
+        if key in overrides:
+            defaults[name] = overrides[key]
+    names_by_default: dict[str, list[str]] = {}
+    for name, default in defaults.items():
+        names_by_default.setdefault(_format_value(default), []).append(name)
+    usual, *others = names_by_default
+    if not others or key == "name":  # Each algorithm's default name is its own.
+        return usual
+    exceptions = "; ".join(f"{_as_code(names_by_default[other])}: {other}" for other in others)
+    return f"{usual} ({exceptions})"
 
 
-def _names(names: Any) -> str:
+def _format_users(users: list[str], everyone: list[str]) -> str:
+    """Name the models that have a setting, or those that lack it if they are fewer."""
+    others = [name for name in everyone if name not in users]
+    if len(others) < len(users):
+        return f"not {_as_code(others)}" if others else "all"
+    return _as_code(users)
+
+
+def _as_code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _defaults(defaults: Mapping[str, Any], *, varies: bool) -> str:
-    holders: dict[str, list[str]] = {}
-    for name, default in defaults.items():
-        holders.setdefault(_shown(default), []).append(name)
-    usual, *others = holders
-    exceptions = "; ".join(f"{_names(holders[it])}: {it}" for it in others)
-    return f"{usual} ({exceptions})" if others and varies else usual
-
-
-def _shown(value: Any) -> str:
+def _format_value(value: Any) -> str:
     match value:
         case None | []:
             return ""
@@ -128,41 +181,47 @@ def _shown(value: Any) -> str:
         case list():
             return f"`[{', '.join(map(str, value))}]`"
         case dict():
-            return f"{_shown(value['start'])} to {_shown(value['end'])}"
+            return f"{_format_value(value['start'])} to {_format_value(value['end'])}"
     return f"{value:,.10g}".replace("e-0", "e-")
 
 
-def _words(kind: Kind, titles: Mapping[type, str]) -> str:
-    if limits := next((mark for mark in kind.marks if isinstance(mark, Range)), None):
-        return _range(limits)
-    return " or ".join(_word(it, titles) for it in kind.types)
+def _describe_type(annotation: Any, titles: Mapping[type, str]) -> str:
+    return " or ".join(_describe_option(option, titles) for option in _alternatives(annotation))
 
 
-def _word(kind: Any, titles: Mapping[type, str]) -> str:
-    origin, parts = get_origin(kind), get_args(kind)
-    if is_section(kind):
-        anchor = re.sub(r"[^\w -]", "", titles[kind].lower()).replace(" ", "-")
-        return f"[{re.sub('^An? ', '', titles[kind]).replace('Cloning', 'cloning')}](#{anchor})"
+def _describe_option(option: Any, titles: Mapping[type, str]) -> str:
+    origin = get_origin(option)
+    arguments = get_args(option)
+    if isinstance(option, Range):
+        return _describe_range(option)
+    if _is_section(option):
+        anchor = re.sub(r"[^\w -]", "", titles[option].lower()).replace(" ", "-")
+        return f"[{re.sub('^An? ', '', titles[option]).replace('Cloning', 'cloning')}](#{anchor})"
     if origin is Literal:
-        return _names(parts)
+        return _as_code(arguments)
     if origin is dict:
-        return "mapping" if parts[1] is Any else f"names to {_words(Kind.of(parts[1]), titles)}"
+        values = arguments[1]
+        return "mapping" if values is Any else f"names to {_describe_type(values, titles)}"
     if origin is tuple:
-        return f"list of {_words(Kind.of(parts[0]), titles)}" if parts[-1] is ... else "pair"
-    return {str: "text", bool: "Boolean", float: "number"}[kind]
+        is_list = arguments[-1] is ...
+        return f"list of {_describe_type(arguments[0], titles)}" if is_list else "pair"
+    return {str: "text", bool: "Boolean", float: "number"}[option]
 
 
-def _range(limits: Range) -> str:
+def _describe_range(limits: Range) -> str:
+    """Leave out a bound that only keeps the number within 32 bits."""
     text = "integer" if limits.whole else "number"
+    low = _format_value(limits.low)
     if limits.high < 2**31 - 1:
-        low = f"> {_shown(limits.low)}, up" if limits.above else _shown(limits.low)
-        text += f" {low} to {_shown(limits.high)}"
+        high = _format_value(limits.high)
+        text += f" > {low}, up to {high}" if limits.above else f" {low} to {high}"
     elif limits.low > -(2**31):
-        text += f" {'>' if limits.above else '≥'} {_shown(limits.low)}"
+        text += f" > {low}" if limits.above else f" ≥ {low}"
     return f"`{limits.word}` or {text}" if limits.word else text
 
 
 def files() -> dict[str, str]:
+    """Return the text of each generated file, by its name in docs/."""
     return {
         "settings.md": page(),
         "podrace.schema.json": json.dumps(json_schema(), indent=1) + "\n",

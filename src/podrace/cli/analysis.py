@@ -1,4 +1,4 @@
-"""The commands that look into runs, and compare them."""
+"""The commands that analyse and compare runs: `explain`, `report`, `scale` and `tune`."""
 
 import json
 import sys
@@ -85,9 +85,11 @@ def scale(
     from podrace.studies.scaling import run_grid
 
     flags = flag_layers(assignments, seed=seed, steps=steps, workers=workers, window=window)
-    layers, listed = [target_layer(target), *flags], None if scores is None else scores.split(",")
+    layers = [target_layer(target), *flags]
+    axes = read_axes(vary or ())
+    score_list = None if scores is None else scores.split(",")
     study = run_grid(
-        layers, read_axes(vary or ()), listed, statistic, seeds, run_dir, _notes(as_json)
+        layers, axes, score_list, statistic, seeds, run_dir, _progress_printer(as_json)
     )
     print(json.dumps(study, default=str) if as_json else describe_scale(study))
 
@@ -112,16 +114,23 @@ def tune(
     from podrace.config.layers import target_layer
     from podrace.studies.tuning import run_tuning
 
-    held = flag_layers(assignments, seed=seed, steps=steps, workers=workers)
+    flags = flag_layers(assignments, seed=seed, steps=steps, workers=workers)
     result = run_tuning(
-        target_layer(target), held, target_return, statistic, budget, out, _notes(as_json)
+        target_layer(target),
+        flags,
+        target_return,
+        statistic,
+        budget,
+        out,
+        _progress_printer(as_json),
     )
-    whose = "the tuned" if result["improved"] else "the starting"
-    text = f"{result['verdict']}\nWrote {whose} settings to {result['path']}."
+    which = "the tuned" if result["improved"] else "the starting"
+    text = f"{result['verdict']}\nWrote {which} settings to {result['path']}."
     print(json.dumps(result, default=str) if as_json else text)
 
 
-def _notes(as_json: bool) -> Callable[[str], None]:
+def _progress_printer(as_json: bool) -> Callable[[str], None]:
+    """Return what prints a study's progress. With `--json` it prints to stderr."""
     from podrace.training.display import PlainLines
 
     return partial(print, file=sys.stderr) if as_json else PlainLines().note

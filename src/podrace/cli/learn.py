@@ -3,19 +3,19 @@
 import signal
 import sys
 
-from podrace.cli.process import as_a_command
+from podrace.cli.process import command_process
 from podrace.core.errors import EnvStopped
-from podrace.unity.mlagents.flags import parser
+from podrace.unity.mlagents.flags import build_parser
 
 
 def main() -> None:
-    given = vars(parser().parse_args())
-    with as_a_command():
+    arguments = vars(build_parser().parse_args())
+    with command_process():
         from podrace.cli.view import choose_display
         from podrace.unity.mlagents.learn import learn
 
         try:
-            learn(given, choose_display())
+            learn(arguments, choose_display())
         except EnvStopped as stopped:
             print(stopped)
         except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""The `podrace` command. Heavy modules load inside the commands, so that `--help` is instant."""
+"""The `podrace` command. Each command imports what it needs, so that `--help` is instant."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import podrace
-from podrace.cli import analysis, exporting
+from podrace.cli import analysis
 from podrace.cli.options import (
     Assignments,
     Devices,
@@ -17,10 +17,11 @@ from podrace.cli.options import (
     Steps,
     Target,
     TargetReturn,
+    WhichCheckpoint,
     Workers,
     flag_layers,
 )
-from podrace.cli.process import as_a_command
+from podrace.cli.process import command_process, only_json_on_stdout
 
 app = typer.Typer(
     add_completion=False,
@@ -31,8 +32,8 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"podrace {podrace.__version__}")
         raise typer.Exit
 
@@ -76,7 +77,8 @@ def train(
         workers=workers,
         devices=devices,
     )
-    start_run([target_layer(target), *flags], run_dir, init_from, None, choose_display())
+    layers = [target_layer(target), *flags]
+    start_run(layers, run_dir, init_from, callback=None, display=choose_display())
 
 
 @app.command()
@@ -91,22 +93,21 @@ def resume(
     """Continue a run from its latest checkpoint."""
     from podrace.cli.view import choose_display
     from podrace.training.launch import resume_run
-    from podrace.unity.mlagents.results import Results
+    from podrace.unity.mlagents.results import ResultsWriter
 
     flags = flag_layers(
         assignments, steps=steps, target_return=target_return, workers=workers, devices=devices
     )
     display = choose_display()
-    resume_run(run, flags, None, display, Results.of(run, display.note))
+    hook = ResultsWriter.for_stored_run(run, display.note)
+    resume_run(run, flags, callback=None, display=display, hook=hook)
 
 
 @app.command("eval")
 def evaluate(
     run: RunDir,
     episodes: Annotated[str | None, typer.Option(metavar="N", help="Episodes to play.")] = None,
-    checkpoint: Annotated[
-        str, typer.Option(metavar="WHICH", help="latest, best or a step.")
-    ] = "latest",
+    checkpoint: WhichCheckpoint = "latest",
     stochastic: Annotated[
         bool, typer.Option("--stochastic", help="Sample actions, not the most likely.")
     ] = False,
@@ -127,7 +128,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Play episodes with a trained agent."""
-    from podrace.cli.reports import describe_evaluation, only_json_on_stdout
+    from podrace.cli.reports import describe_evaluation, evaluation_data
     from podrace.evaluation.evaluate import evaluate_run
 
     flags = flag_layers(
@@ -139,10 +140,10 @@ def evaluate(
     )
     with only_json_on_stdout(as_json):
         result = evaluate_run(run, flags, checkpoint, render, video, record)
-    data = result.statistics() | {"returns": result.returns, "lengths": result.lengths}
-    data |= {"checkpoint": str(result.checkpoint)}
-    data |= {"contests": [it._asdict() for it in result.contests]} if result.contests else {}
-    print(json.dumps(data) if as_json else describe_evaluation(result, video, record))
+    if as_json:
+        print(json.dumps(evaluation_data(result)))
+    else:
+        print(describe_evaluation(result, written_files=[file for file in (video, record) if file]))
 
 
 @app.command()
@@ -154,7 +155,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Find an env's faults, and time it. Exits with 1 if it has any."""
-    from podrace.cli.reports import describe_check, only_json_on_stdout
+    from podrace.cli.reports import describe_check
     from podrace.config.layers import target_layer
     from podrace.planning.env_check import check_layers
 
@@ -172,11 +173,39 @@ def schema() -> None:
     print(json.dumps(json_schema(), indent=1))
 
 
-app.command()(exporting.export)
-for _command in (analysis.explain, analysis.report, analysis.scale, analysis.tune):
-    app.command()(_command)
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder or a checkpoint file.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="F", help="A file, or a folder. [default: RUN/policy.onnx]"),
+    ] = None,
+    unity: Annotated[
+        bool, typer.Option("--unity", help="Make a model for Unity's ML-Agents package.")
+    ] = False,
+    checkpoint: WhichCheckpoint = "latest",
+    role: Annotated[
+        str | None, typer.Option(metavar="R", help="Only this role. [default: a file for each]")
+    ] = None,
+    network: Annotated[
+        str | None,
+        typer.Option(metavar="file.py:Class", help="The run's network.custom, to import."),
+    ] = None,
+) -> None:
+    """Write a trained policy as an ONNX model."""
+    files = podrace.export_onnx(
+        run, out, unity=unity, checkpoint=checkpoint, role=role, network=network
+    )
+    for name, file in files.items():
+        print(f"Wrote {file} for {name!r}" if len(files) > 1 else f"Wrote {file}")
+
+
+app.command()(analysis.explain)
+app.command()(analysis.report)
+app.command()(analysis.scale)
+app.command()(analysis.tune)
 
 
 def main() -> None:
-    with as_a_command():
+    with command_process():
         app(prog_name="podrace")

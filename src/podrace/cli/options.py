@@ -33,9 +33,10 @@ Devices = Annotated[
     typer.Option(metavar="a0_l12", help="Actor and learner devices, or 1gpu, cpu or auto."),
 ]
 Seed = Annotated[str | None, typer.Option(metavar="S", help="The seed of every random stream.")]
+WhichCheckpoint = Annotated[str, typer.Option(metavar="WHICH", help="latest, best or a step.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-_FLAGS = {
+_SETTING_OF_FLAG = {
     "seed": "seed",
     "steps": "stop.steps",
     "target_return": "stop.mean_return",
@@ -49,11 +50,11 @@ _FLAGS = {
 
 
 def flag_layers(assignments: list[str] | None, **flags: Any) -> "list[Layer]":
-    """Flags are read as the settings that they stand for, and beat `--set`."""
+    """Return a layer for each `--set`, and above them one for each flag that is not None."""
     from podrace.config.layers import assignment_layers, setting_layer
 
     return assignment_layers(assignments or ()) + [
-        setting_layer(f"--{flag.replace('_', '-')}", _FLAGS[flag], value)
+        setting_layer(f"--{flag.replace('_', '-')}", _SETTING_OF_FLAG[flag], value)
         for flag, value in flags.items()
         if value is not None
     ]

@@ -1,1 +1,1 @@
-"""The schema of a run's settings, and how files, flags and recipes fill it."""
+"""The schema of a run's settings, and how they are read from files, flags and recipes."""

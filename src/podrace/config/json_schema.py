@@ -1,195 +1,211 @@
-"""The JSON Schema of a config file, for editors.
+"""The JSON Schema of a config file, for editors. No training run imports this.
 
-It describes files as people write them, which Pydantic's own would not: short forms are spelt out
-before Pydantic sees them, and other YAML readers take `1e6` or `1_000` for text and `off` for
-either text or false.
+Pydantic generates it from the sections. This module adds only what Pydantic cannot know: how other
+YAML readers see a file, which keys depend on the algorithm or the env, and the descriptions. A
+section declares its short forms in `SHORT_FORMS`, and a validator in `json_schema_input_type`.
 """
 
-import math
+import ast
+import inspect
 import re
-from typing import Any, Literal, get_args, get_origin
+import textwrap
+from functools import cache
+from itertools import pairwise
+from typing import Any
 
-from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
-from podrace.config.layers import MLAGENTS_KEYS, SECTIONS
-from podrace.config.league import PlayerConfig, SelfPlayConfig
-from podrace.config.parameters import ParameterConfig, SamplerConfig
-from podrace.config.reference import Kind, is_section, settings_of
-from podrace.config.schema import AlarmsConfig, Call, Config, EnvConfig, LayoutConfig, RoleConfig
-from podrace.config.signals import CloningConfig, CuriosityConfig, GAILConfig, RNDConfig
-from podrace.config.values import (
-    Count,
-    NonNegative,
-    OneOrMore,
-    Range,
-    Real,
-    Schedule,
-    Section,
-)
-from podrace.fmu.options import FMU, FmuOptions, InputConfig
-from podrace.unity.options import UNITY, UnityOptions
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
 
-Schema = dict[str, Any]
+from podrace.config import targets
+from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
+from podrace.config.normalize import SECTIONS_THAT_MAY_BE_EMPTY
+from podrace.config.schema import DEFAULT_ALGORITHM, Config, EnvConfig
+from podrace.config.values import Real, Schedule, Section
 
-_NUMBER = r"^[-+]?[0-9._]+([eE][-+]?[0-9]+)?$"
-_TEXT: Schema = {"type": ["string", "number"]}
-_EMPTY: Schema = {"type": "null"}
-_FALSE: Schema = {"const": False, "doNotSuggest": True}
-_SHORT_FORMS: dict[type[Section], Any] = {
-    Call: str,
-    EnvConfig: str,
-    PlayerConfig: str,
-    GAILConfig: str,
-    CloningConfig: str,
-    CuriosityConfig: bool,
-    RNDConfig: bool,
-    Schedule: NonNegative,
-    SamplerConfig: Real,
-    ParameterConfig: SamplerConfig,
-    InputConfig: tuple[Real, Real] | None,
-    RoleConfig: type(None),
-}
-"""What may be written in place of a section."""
-_OTHER_FORMS: dict[tuple[type[Section], str], Any] = {
-    (LayoutConfig, "cluster"): bool,
-    (SelfPlayConfig, "turn_steps"): Count,
-    (SelfPlayConfig, "opponents"): Literal["prioritized"],
-    (InputConfig, "values"): tuple[bool, ...],
-    (FmuOptions, "inputs"): str | tuple[str, ...],
-}
-"""And what a setting's own validator takes beside its type."""
-_KWARGS: dict[str, type[Section]] = {
-    f"^{UNITY}": UnityOptions,
-    rf"^{FMU}|\.[fF][mM][uU]$": FmuOptions,
-}
+_EMPTY = {"type": "null"}
+_OFF_AS_FALSE = {"const": False, "doNotSuggest": True}
+"""A YAML 1.1 reader takes the word `off` for false. A YAML 1.2 reader keeps it as text."""
+_SIGNAL_FORMS = {
+    "CuriosityConfig": (bool,),
+    "RNDConfig": (bool,),
+    "GAILConfig": (str,),
+    "CloningConfig": (str,),
+}  # SHIM
 
 
-def json_schema() -> Schema:
-    """Any key may be left out, as a recipe or a flag can supply it."""
-    writer = _Writer()
-    root = writer.mapping(Config)
-    root["properties"] |= {
-        key: {"description": "As in ML-Agents."} for key in sorted(MLAGENTS_KEYS)
-    }
-    root["allOf"] = [writer.unnamed_algorithms(name) for name in BUILT_IN]
+def json_schema() -> JsonSchemaValue:
+    """Return the schema in draft 7, which editors support best."""
+    schema = Config.model_json_schema(
+        ref_template="#/definitions/{model}", schema_generator=_ConfigFileSchema
+    )
+    schema["definitions"] = dict(sorted(schema.pop("$defs").items()))
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "podrace settings",
-        **root,
-        "definitions": dict(sorted(writer.definitions.items())),
+        **schema,
     }
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self.definitions: dict[str, Schema] = {
-            "Off": {"anyOf": [{"enum": ["off", None]}, _FALSE]},
-            "Switch": {"type": ["boolean", "string"], "pattern": "^([Oo]n|[Oo]ff|[Yy]es|[Nn]o)$"},
+def descriptions_of(model: type[Section]) -> dict[str, str]:
+    """Return the docstring of each setting, as Markdown whose links start from docs/.
+
+    A setting that only changes an inherited default keeps the inherited docstring.
+    """
+    descriptions: dict[str, str] = {}
+    for base in reversed(model.__mro__):
+        if issubclass(base, Section):
+            descriptions |= _attribute_docstrings(base)
+    return descriptions
+
+
+@cache
+def _attribute_docstrings(model: type) -> dict[str, str]:
+    """Pydantic's `use_attribute_docstrings` would parse the source at the start of every run."""
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    assert isinstance(definition, ast.ClassDef)
+    docstrings = {}
+    for statements in pairwise(definition.body):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                docstrings[key] = " ".join(text.split())
+    return docstrings
+
+
+class _ConfigFileSchema(GenerateJsonSchema):
+    """Describes a file as people write it, and as an editor's YAML reader then sees it."""
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return {"type": ["string", "number"]}  # `name: 1e5` is text to podrace.
+
+    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
+        return {"type": ["boolean", "string"], "pattern": "^([Oo]n|[Oo]ff|[Yy]es|[Nn]o)$"}
+
+    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
+        return self._schema_of(Real)
+
+    def none_schema(self, schema: core_schema.NoneSchema) -> JsonSchemaValue:
+        return {"anyOf": [{"enum": ["off", None]}, _OFF_AS_FALSE]}
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        forms = [self.generate_inner(schema["schema"]), self._schema_of(None)]
+        return self.get_union_of_schemas(forms)
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        words = super().literal_schema(schema)
+        return {"anyOf": [words, _OFF_AS_FALSE]} if "off" in schema["expected"] else words
+
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        return super().dict_schema(schema) | {"type": ["object", "null"]}
+
+    def tuple_schema(self, schema: core_schema.TupleSchema) -> JsonSchemaValue:
+        array = super().tuple_schema(schema)
+        if "prefixItems" in array:  # Draft 7 has another name for it.
+            array["items"] = array.pop("prefixItems")
+        else:
+            array.pop("minItems", None)  # A list that is still empty is not marked as a mistake.
+        return array
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        model: type[Section] = schema["cls"]
+        properties = super().model_schema(schema)["properties"]
+        # No key is required, because a recipe or a flag may supply it.
+        mapping = {"type": "object", "properties": properties, "additionalProperties": False}
+        forms = [
+            mapping,
+            *map(self._schema_of, _SIGNAL_FORMS.get(model.__name__, model.SHORT_FORMS)),
+        ]
+        if model is Config:
+            self._extend_top_level(mapping)
+        elif model is EnvConfig:
+            mapping["allOf"] = self._env_kwargs_rules()
+        elif model is AlgorithmConfig:
+            forms = self._algorithm_forms(mapping)
+        for key, description in descriptions_of(model).items():
+            if key in properties:
+                properties[key] = _described(properties[key], description)
+        return self.get_union_of_schemas(forms)
+
+    def encode_default(self, default: Any) -> Any:
+        is_schedule = isinstance(default, Schedule)
+        return super().encode_default(default.to_data() if is_schedule else default)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name).removesuffix("Config")
+
+    def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
+        return value
+
+    def _schema_of(self, annotation: Any) -> JsonSchemaValue:
+        adapter = TypeAdapter(annotation)
+        adapter.rebuild()  # A section puts off building its schema until first use.
+        return self.generate_inner(adapter.core_schema)
+
+    def _extend_top_level(self, mapping: JsonSchemaValue) -> None:
+        properties = mapping["properties"]
+        for key in SECTIONS_THAT_MAY_BE_EMPTY:
+            properties[key] = self.get_union_of_schemas([properties[key], _EMPTY])
+        for config_format in targets.CONFIG_FORMATS:
+            for key in sorted(config_format.keys):
+                properties[key] = {"description": f"As in {config_format.name}."}
+        mapping["allOf"] = [self._inherited_algorithm_rule(name) for name in ALGORITHMS]
+
+    def _env_kwargs_rules(self) -> list[JsonSchemaValue]:
+        """Check `env.kwargs` for each kind of target that has a model of them."""
+        rules = []
+        for kind in targets.KINDS:
+            if kind.options:
+                has_id = _at("id", {"type": "string", "pattern": kind.pattern}, required=True)
+                options = {"anyOf": [self._schema_of(kind.options.load()), _EMPTY]}
+                rules.append({"if": has_id, "then": _at("kwargs", options)})
+        return rules
+
+    def _algorithm_forms(self, mapping: JsonSchemaValue) -> list[JsonSchemaValue]:
+        """Allow a mapping or a name. A user's own algorithm may have any keys."""
+        names = {"anyOf": [{"enum": list(ALGORITHMS)}, {"type": "string", "pattern": ".:."}]}
+        mapping["properties"]["name"] |= names
+        mapping["additionalProperties"] = True
+        mapping["allOf"] = [
+            {"if": _has_name(name), "then": self._algorithm_keys(name)} for name in ALGORITHMS
+        ]
+        return [mapping, names]
+
+    def _inherited_algorithm_rule(self, name: str) -> JsonSchemaValue:
+        """If the top level's algorithm is `name`, check each section that names none as that."""
+        unless_named = _at("algorithm", {"if": _has_name(), "else": self._algorithm_keys(name)})
+        in_roles = _at("roles", {"additionalProperties": unless_named})
+        is_chosen = _at("algorithm", {"anyOf": [{"const": name}, _has_name(name)]}, required=True)
+        if name != DEFAULT_ALGORITHM:
+            return {"if": is_chosen, "then": in_roles}
+        none_is_chosen = _at("algorithm", {"not": {"anyOf": [{"type": "string"}, _has_name()]}})
+        return {
+            "if": {"anyOf": [is_chosen, none_is_chosen]},
+            "then": {"properties": in_roles["properties"] | unless_named["properties"]},
         }
 
-    def mapping(self, model: type[Section]) -> Schema:
-        properties = {}
-        for it in settings_of(model):
-            forms = self._forms(it.kind)
-            if (model, it.key) in _OTHER_FORMS:
-                forms += self._forms(Kind.of(_OTHER_FORMS[model, it.key]))
-            forms += [_FALSE] * (model is AlarmsConfig)
-            forms += [_EMPTY] * (model is Config and it.key in SECTIONS)
-            properties[it.key] = {
-                "description": re.sub(r"\[([^]]*)]\([^)]*\)", r"\1", it.meaning),
-                **({} if it.default is None else {"default": it.default}),
-                **_any_of(forms),
-            }
-        return {"type": "object", "properties": properties, "additionalProperties": False}
-
-    def unnamed_algorithms(self, name: str) -> Schema:
-        """A role that names no algorithm has the top level's, which by default is PPO."""
-        own = _at("algorithm", {"if": _named(), "else": self._keys_of(name)})
-        then = _at("roles", {"additionalProperties": own})
-        chosen = _at("algorithm", {"anyOf": [{"const": name}, _named(const=name)]})
-        chosen["required"] = ["algorithm"]
-        if name != "ppo":
-            return {"if": chosen, "then": then}
-        unnamed = _at("algorithm", {"not": {"anyOf": [{"type": "string"}, _named()]}})
-        then["properties"] |= own["properties"]
-        return {"if": {"anyOf": [chosen, unnamed]}, "then": then}
-
-    def _forms(self, kind: Kind) -> list[Schema]:
-        if limits := next((mark for mark in kind.marks if isinstance(mark, Range)), None):
-            forms = [_number(limits), *[{"const": limits.word}] * bool(limits.word)]
-        else:
-            forms = [self._form(it) for it in kind.types]
-        if OneOrMore in kind.marks:
-            forms += [forms[0]["items"], _EMPTY]
-        return forms + [_reference("Off")] * kind.optional
-
-    def _form(self, kind: Any) -> Schema:
-        origin, parts = get_origin(kind), get_args(kind)
-        if is_section(kind):
-            return self._section(kind)
-        if origin is Literal:
-            return {"enum": list(parts)}
-        if origin is dict:
-            values = parts[1] is Any or self._value(parts[1])
-            return {"type": ["object", "null"], "additionalProperties": values}
-        if origin is tuple and parts[-1] is ...:
-            return {"type": "array", "items": self._value(parts[0])}
-        if origin is tuple:
-            items = [self._value(part) for part in parts]
-            return {"type": "array", "items": items, "minItems": len(items), "maxItems": len(items)}
-        return {str: _TEXT, bool: _reference("Switch"), float: _number(Range())}[kind]
-
-    def _value(self, annotation: Any) -> Schema:
-        return _any_of(self._forms(Kind.of(annotation)))
-
-    def _section(self, model: type[Section]) -> Schema:
-        name = model.__name__.removesuffix("Config")
-        if name not in self.definitions:
-            whole = self._algorithm() if model is AlgorithmConfig else self.mapping(model)
-            if model is EnvConfig:
-                whole["allOf"] = [
-                    {
-                        "if": _at("id", {"type": "string", "pattern": ids}) | {"required": ["id"]},
-                        "then": _at("kwargs", _any_of([self._section(options), _EMPTY])),
-                    }
-                    for ids, options in _KWARGS.items()
-                ]
-            short = self._forms(Kind.of(_SHORT_FORMS[model])) if model in _SHORT_FORMS else []
-            self.definitions[name] = _any_of([whole, *short])
-        return _reference(name)
-
-    def _algorithm(self) -> Schema:
-        """A user's own algorithm has keys that only its class knows."""
-        name = {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string", "pattern": ".:."}]}
-        whole: Schema = self.mapping(AlgorithmConfig) | {"additionalProperties": True}
-        whole["properties"]["name"] |= name
-        whole["allOf"] = [{"if": _named(const=it), "then": self._keys_of(it)} for it in BUILT_IN]
-        return {"anyOf": [whole, name]}
-
-    def _keys_of(self, algorithm: str) -> Schema:
-        return {"if": {"type": "object"}, "then": self._section(BUILT_IN[algorithm])}
+    def _algorithm_keys(self, name: str) -> JsonSchemaValue:
+        return {"if": {"type": "object"}, "then": self._schema_of(ALGORITHMS[name].settings)}
 
 
-def _number(limits: Range) -> Schema:
-    bounds = {"exclusiveMinimum" if limits.above else "minimum": limits.low, "maximum": limits.high}
-    return {
-        "type": ["integer" if limits.whole else "number", "string"],
-        "pattern": _NUMBER,
-        **{name: bound for name, bound in bounds.items() if math.isfinite(bound)},
-    }
+def _described(setting: JsonSchemaValue, markdown: str) -> JsonSchemaValue:
+    """Add a setting's description, without its links. A default of None is not shown."""
+    described = {"description": re.sub(r"\[([^]]*)]\([^)]*\)", r"\1", markdown), **setting}
+    if described.get("default") is None:
+        described.pop("default", None)
+    if "$ref" in described:  # Draft 7 ignores whatever stands beside a reference.
+        described["anyOf"] = [{"$ref": described.pop("$ref")}]
+    return described
 
 
-def _any_of(forms: list[Schema]) -> Schema:
-    """Whatever stands beside a bare reference is ignored."""
-    return forms[0] if len(forms) == 1 and "$ref" not in forms[0] else {"anyOf": forms}
+def _at(key: str, schema: JsonSchemaValue, *, required: bool = False) -> JsonSchemaValue:
+    """Apply `schema` to the value under `key`."""
+    rule: JsonSchemaValue = {"properties": {key: schema}}
+    return rule | {"required": [key]} if required else rule
 
 
-def _reference(name: str) -> Schema:
-    return {"$ref": f"#/definitions/{name}"}
-
-
-def _at(key: str, schema: Schema) -> Schema:
-    return {"properties": {key: schema}}
-
-
-def _named(**name: str) -> Schema:
-    return {"type": "object", "required": ["name"], **_at("name", name)}
+def _has_name(name: str | None = None) -> JsonSchemaValue:
+    """Match a mapping that has this `name`, or any name."""
+    return {"type": "object", **_at("name", {"const": name} if name else {}, required=True)}

@@ -1,36 +1,41 @@
-"""Turns layers of settings into one valid Config, or into a message that names the line."""
+"""Turns layers of settings into one valid Config, or into an error that names the faulty line."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import resources
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from podrace.config.algorithms import BUILT_IN, AlgorithmConfig
-from podrace.config.layers import Layer, merge, recipe_layer
-from podrace.config.schema import FORMAT_VERSION, Config, RoleConfig
-from podrace.config.validation import place_of, validate
-from podrace.config.values import untyped
+from podrace.config import targets, yaml_reader
+from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
+from podrace.config.layers import Layer, location_of, merge
+from podrace.config.schema import DEFAULT_ALGORITHM, FORMAT_VERSION, Config, RoleConfig
+from podrace.config.validation import validate
+from podrace.config.values import infer_types
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import load_reference
-from podrace.unity.mlagents.translation import translated
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class ResolvedConfig:
+    """A valid Config, with the layers that it was made from."""
+
     config: Config
     layers: Sequence[Layer]
     recipe: str | None
+    """The source of the recipe's layer, if a recipe was used."""
 
     def error(self, setting: str, problem: str) -> InputError:
-        """Complain about a setting that only turned out wrong later, still naming its line."""
+        """Return an error that names the line of a setting which is found to be wrong later."""
         key = tuple(setting.split("."))
-        return InputError(f"{place_of(self.layers, key)}: {problem}")
+        return InputError(f"{location_of(self.layers, key)}: {problem}")
 
     def section(self, model: type[_Model], *key: str) -> _Model:
-        """Check a part of the config that only its user knows the schema of."""
+        """Validate a part whose model only the caller knows, such as a simulator's `env.kwargs`."""
         data: Any = merge(self.layers)
         for part in key:
             data = data.get(part) or {}
@@ -38,90 +43,138 @@ class ResolvedConfig:
 
 
 def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> ResolvedConfig:
-    """Validate layers, lowest first, over the env's recipe and the defaults."""
+    """Merge and validate `layers`, lowest first, on top of the env's recipe and the defaults."""
     for layer in layers:
         _refuse_later_format(layer)
-    layers = translated(layers)
-    config = _validate_all(layers)
-    wanted = use_recipe and config.recipe
-    recipe = recipe_layer(config.env.id, config.algorithm.name) if wanted else None
+    layers = translate_formats(layers)
+    config = _validate_config(layers)
+    recipe = _recipe_layer(config) if use_recipe and config.recipe else None
     if recipe is None:
-        return ResolvedConfig(config, layers, None)
-    if recipe.data["algorithm"]["name"] != config.algorithm.name:
-        recipe = _for_any_algorithm(recipe)
-        if not recipe.data:
-            return ResolvedConfig(config, layers, None)
-    return ResolvedConfig(_validate_all([recipe, *layers]), [recipe, *layers], recipe.source)
+        return ResolvedConfig(config, layers, recipe=None)
+    layers = [recipe, *layers]
+    return ResolvedConfig(_validate_config(layers), layers, recipe=recipe.source)
+
+
+def translate_formats(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """Replace other trainers' settings by podrace's. If there are none, return `layers` itself."""
+    for config_format in targets.CONFIG_FORMATS:
+        if any(layer.data.keys() & config_format.keys for layer in layers):
+            layers = config_format.translate.load()(layers)
+    return layers
 
 
 def _refuse_later_format(layer: Layer) -> None:
-    """This comes first, as a later format's other keys would be taken for mistakes."""
-    version = untyped(layer.data.get("format_version"))
+    """Check the version before the rest, as a later format's new keys would look like mistakes."""
+    version = infer_types(layer.data.get("format_version"))
     if isinstance(version, int | float) and version > FORMAT_VERSION:
         raise InputError(
-            f"{layer.place(('format_version',))}: it has format version {version:g}, and this "
+            f"{layer.location(('format_version',))}: it has format version {version:g}, and this "
             f"podrace reads {FORMAT_VERSION}. Upgrade podrace."
         )
 
 
-def _for_any_algorithm(recipe: Layer) -> Layer:
-    """Keep only what describes the env, such as its network and the clipping of its rewards."""
-    clipping = {k: v for k, v in recipe.data["algorithm"].items() if k == "clip_rewards"}
-    kept = {"network": recipe.data.get("network"), "algorithm": clipping}
-    return replace(recipe, data={name: section for name, section in kept.items() if section})
+def _recipe_layer(config: Config) -> Layer | None:
+    """Return the tuned settings that apply to a config's env and algorithm, if there are any.
+
+    From another algorithm's recipe, only what describes the env applies: its network and the
+    clipping of its rewards.
+    """
+    if not isinstance(config.env.id, str):
+        return None
+    recipe = _read_recipe(targets.recipe_name(config.env.id), config.algorithm.name)
+    if recipe is None or recipe.data["algorithm"]["name"] == config.algorithm.name:
+        return recipe
+    data = {}
+    if network := recipe.data.get("network"):
+        data["network"] = network
+    if "clip_rewards" in recipe.data["algorithm"]:
+        data["algorithm"] = {"clip_rewards": recipe.data["algorithm"]["clip_rewards"]}
+    return replace(recipe, data=data) if data else None
 
 
-def _validate_all(layers: Sequence[Layer]) -> Config:
-    data = merge(layers)
-    settings = {"name": "ppo"} | data.get("algorithm", {})
+def _read_recipe(name: str, algorithm: str) -> Layer | None:
+    """Look in the algorithm's own folder of recipes first. `name` may leave out the version."""
+    general = list((resources.files("podrace.config") / "recipes").iterdir())
+    specific = [file for folder in general if folder.name == algorithm for file in folder.iterdir()]
+    for file in (*specific, *general):
+        stem = file.name.removesuffix(".yaml")
+        if file.is_file() and name in (stem, re.sub(r"-v\d+$", "", stem)):
+            source = f"the recipe for {stem}"
+            data, lines = yaml_reader.read_text(file.read_text("utf-8"), source)
+            return Layer(source, data, lines)
+    return None
+
+
+def _validate_config(layers: Sequence[Layer]) -> Config:
+    """Validate the algorithm, whose defaults the rest needs, then the top level, then the roles."""
+    settings = {"name": DEFAULT_ALGORITHM} | merge(layers).get("algorithm", {})
     algorithm = _validate_algorithm(settings, {}, layers, "algorithm")
-    suited = {"rollout": algorithm.ROLLOUT, "network": algorithm.NETWORK}
-    data = merge([Layer("the algorithm", suited), *layers])
-    roles = data.pop("roles") if isinstance(data.get("roles"), dict) else {}
+    defaults = Layer("the algorithm", {"rollout": algorithm.ROLLOUT, "network": algorithm.NETWORK})
+    data = merge([defaults, *layers])
+    role_data = data.pop("roles") if isinstance(data.get("roles"), dict) else {}
     config = validate(Config, data | {"algorithm": algorithm}, layers)
-    whole = {str(name): _validate_role(name, role, config, layers) for name, role in roles.items()}
-    return config.model_copy(update={"roles": whole})
+    roles = {
+        str(name): _validate_role(name, role, config, layers) for name, role in role_data.items()
+    }
+    return config.model_copy(update={"roles": roles})
 
 
 def _validate_role(name: str, data: Any, config: Config, layers: Sequence[Layer]) -> RoleConfig:
-    """A role inherits the top level's settings, but not the defaults of another algorithm."""
-    if isinstance(data, dict):
-        data, inherited = dict(data), dict(config.algorithm)
-        if isinstance(own := data.get("algorithm"), dict):
-            key = "roles", name, "algorithm"
-            if own.get("name", config.algorithm.name) != config.algorithm.name:
-                chosen = merge(layers).get("algorithm", {})
-                inherited = {it: value for it, value in inherited.items() if it in chosen}
-            data["algorithm"] = _validate_algorithm(own, inherited, layers, *key)
-        network, suited = dict(config.network), getattr(data.get("algorithm"), "NETWORK", None)
-        if suited not in (None, config.algorithm.NETWORK):
-            given = merge(layers).get("network", {})
-            network = suited | {key: value for key, value in network.items() if key in given}
-            data["network"] = {} if data.get("network") is None else data["network"]
-        if isinstance(own := data.get("network"), dict):
-            data["network"] = network | own
-        if isinstance(own := data.setdefault("ghosts", config.ghosts), dict):
-            data["ghosts"] = dict(config.ghosts or {}) | own
+    """Validate a role's settings, completed with those of the top level.
+
+    A role that has another algorithm inherits only what the layers set, and otherwise has its own
+    algorithm's defaults.
+    """
+    if not isinstance(data, dict):
+        return validate(RoleConfig, data, layers, "roles", name)
+    data = dict(data)
+    inherited_network = dict(config.network)
+    if isinstance(overrides := data.get("algorithm"), dict):
+        inherited = dict(config.algorithm)
+        if overrides.get("name", config.algorithm.name) != config.algorithm.name:
+            inherited = _without_defaults(inherited, layers, "algorithm")
+        algorithm = _validate_algorithm(overrides, inherited, layers, "roles", name, "algorithm")
+        data["algorithm"] = algorithm
+        if algorithm.NETWORK != config.algorithm.NETWORK:
+            explicit = _without_defaults(inherited_network, layers, "network")
+            inherited_network = algorithm.NETWORK | explicit
+            if data.get("network") is None:
+                data["network"] = {}
+    if isinstance(overrides := data.get("network"), dict):
+        data["network"] = inherited_network | overrides
+    if isinstance(overrides := data.setdefault("ghosts", config.ghosts), dict):
+        data["ghosts"] = dict(config.ghosts or {}) | overrides
     return validate(RoleConfig, data, layers, "roles", name)
 
 
+def _without_defaults(
+    settings: dict[str, Any], layers: Sequence[Layer], section: str
+) -> dict[str, Any]:
+    """Keep only the settings of a top-level section that some layer sets."""
+    explicit = merge(layers).get(section, {})
+    return {key: value for key, value in settings.items() if key in explicit}
+
+
 def _validate_algorithm(
-    own: dict[str, Any], inherited: dict[str, Any], layers: Sequence[Layer], *key: str
+    overrides: dict[str, Any], inherited: dict[str, Any], layers: Sequence[Layer], *key: str
 ) -> AlgorithmConfig:
-    model = _settings_type((inherited | own)["name"], place_of(layers, (*key, "name")))
+    """Validate an `algorithm` section. An inherited setting that it does not have is dropped."""
+    model = _algorithm_model((inherited | overrides)["name"], location_of(layers, (*key, "name")))
     known = {name: value for name, value in inherited.items() if name in model.model_fields}
-    return validate(model, known | own, layers, *key)
+    return validate(model, known | overrides, layers, *key)
 
 
-def _settings_type(name: Any, place: str) -> type[AlgorithmConfig]:
-    if isinstance(name, str) and name in BUILT_IN:
-        return BUILT_IN[name]
+def _algorithm_model(name: Any, location: str) -> type[AlgorithmConfig]:
+    """Return the settings class of a built-in algorithm, or of a user's `module:Class`."""
+    if isinstance(name, str) and name in ALGORITHMS:
+        return ALGORITHMS[name].settings
     if not isinstance(name, str) or ":" not in name:
         raise InputError(
-            f"{place}: algorithm.name must be {', '.join(BUILT_IN)} or your own "
-            f"module:Class, not {name!r}.{suggest(str(name), BUILT_IN)}"
+            f"{location}: algorithm.name must be {', '.join(ALGORITHMS)} or your own "
+            f"module:Class, not {name!r}.{suggest(str(name), ALGORITHMS)}"
         )
+    # A user's learner need not declare any settings.
     settings = getattr(load_reference(name), "Settings", AlgorithmConfig)
     if not (isinstance(settings, type) and issubclass(settings, AlgorithmConfig)):
-        raise InputError(f"{place}: {name}.Settings must subclass AlgorithmConfig.")
+        raise InputError(f"{location}: {name}.Settings must subclass AlgorithmConfig.")
     return settings

@@ -6,10 +6,12 @@ change, run `python docs/make_settings.py`.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
+from podrace.config import targets
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.cluster import ClusterText
 from podrace.config.devices import DeviceText
@@ -31,17 +33,17 @@ from podrace.config.values import (
     Section,
     Widths,
 )
-from podrace.unity.options import UNITY
 
 FORMAT_VERSION = 1
+DEFAULT_ALGORITHM = "ppo"
 DEFAULT_ENVS = 16
-MLAGENTS_REACH = 3.0
-"""ML-Agents divides a continuous action by this, so it starts with a third of the deviation."""
-ENDLESS = 2**53
-"""The env steps of a run that has no limit on them."""
+MLAGENTS_ACTION_SCALE = 3.0
+"""ML-Agents divides continuous actions by this, so their standard deviation starts at a third."""
+UNLIMITED_STEPS = 2**53
+"""The step budget that stands in for a run without one."""
 
 
-def _code(value: Any) -> Any:
+def _validate_code(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
     if hasattr(value, "step"):
@@ -51,112 +53,129 @@ def _code(value: Any) -> Any:
     raise ValueError("must be a name, or a function")
 
 
-def _name(value: Any) -> Any:
-    """Some envs number their agents."""
+def _number_to_name(value: Any) -> Any:
+    """Accept a number as a name, because some envs number their agents."""
     return str(value) if isinstance(value, int) else value
 
 
-Code = Annotated[str | Callable[..., Any], BeforeValidator(_code)]
+Code = Annotated[str | Callable[..., Any], BeforeValidator(_validate_code)]
 Rules = Annotated[tuple[RuleText, ...], OneOrMore]
-Names = Annotated[tuple[Annotated[str, BeforeValidator(_name)], ...], OneOrMore]
+Names = Annotated[tuple[Annotated[str, BeforeValidator(_number_to_name)], ...], OneOrMore]
 
 
 class Call(Section):
-    """Something to call, and its keyword arguments. A bare name stands for its `id`."""
+    """A class or function, with its keyword arguments. A name alone is short for `{id: NAME}`."""
+
+    SHORT_FORMS: ClassVar = (str,)
 
     id: Code
     """A reference such as `file.py:Name`. For a wrapper, also a name in `gymnasium.wrappers`."""
     kwargs: Keywords = Field(default_factory=dict)
-    """Its keyword arguments."""
+    """The keyword arguments to call it with."""
 
     @model_validator(mode="before")
     @classmethod
-    def _bare(cls, value: Any) -> Any:
+    def _expand_short_form(cls, value: Any) -> Any:
         return value if isinstance(value, Mapping | Call) else {"id": value}
 
     @property
     def label(self) -> str:
+        """Its name in messages."""
         return self.id if isinstance(self.id, str) else getattr(self.id, "__name__", "env")
 
 
 class EnvConfig(Call):
+    """The `env` section."""
+
     id: Code
-    """Which env; see [envs](envs.md)."""
+    """Which env to train on; see [envs](envs.md)."""
     kwargs: Keywords = Field(default_factory=dict)
     """Arguments for the env, parameters for a `jax:` env, or the settings of [an
     FMU](#envkwargs-of-an-fmu) or of [Unity](#envkwargs-of-unity)."""
     wrappers: Annotated[tuple[Call, ...], OneOrMore] = ()
-    """Innermost first."""
+    """Wrappers to put around the env, innermost first."""
     max_episode_steps: Count | None = None
-    """Truncates episodes, so the value is bootstrapped. By default the env's own limit."""
+    """Truncate an episode after this many steps; its last value is then bootstrapped. The default
+    is the env's own limit."""
     atari_preprocessing: bool = True
-    """Give Atari ids the [usual preprocessing](envs.md)."""
+    """Apply the [usual preprocessing](envs.md) to Atari games."""
 
     @property
-    def is_unity(self) -> bool:
-        return isinstance(self.id, str) and self.id.startswith(UNITY)
+    def is_unity(self) -> bool:  # SHIM
+        return targets.UNITY.matches(self.id)
 
 
 class NetworkConfig(TorsoConfig):
+    """The `network` section."""
+
     critic_hidden: Widths | None = None
-    """The critic's dense layers. By default as `hidden`."""
+    """The widths of the critic's dense layers. The default is the same as `hidden`."""
     shared_critic: bool = False
     """Make the critic a head on the actor's layers."""
     initial_std: Positive = 1.0
-    """The first deviation of continuous actions, where the bounds are at -1 and 1."""
+    """The standard deviation of continuous actions at the start, on a scale where their bounds are
+    -1 and 1."""
     squash: bool = False
-    """Continuous actions are the tanh of a Gaussian whose deviation depends on the observation.
-    They need both bounds."""
+    """Make continuous actions the tanh of a Gaussian whose standard deviation depends on the
+    observation. Each action needs a lower and an upper bound."""
     memory: Literal["gru", "lstm"] | None = None
     """A recurrent layer after the dense ones."""
     memory_size: Annotated[int, Range(1, 16_384, whole=True)] = 64
-    """Its units."""
+    """The number of units in the recurrent layer."""
     sequence_length: Count = 16
-    """Steps through which its gradient flows."""
+    """How many steps the recurrent layer's gradient flows back through."""
     custom: Call | None = None
     """[Your own Equinox module](extending.md), in place of the encoders and dense layers."""
 
     @property
     def state_size(self) -> int:
-        """The floats in one agent's memory."""
+        """The number of floats in one agent's RNN state."""
         return {None: 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
 
     @model_validator(mode="after")
-    def _one_torso(self) -> "NetworkConfig":
+    def _check_shared_critic(self) -> "NetworkConfig":
         if self.shared_critic and self.critic_hidden is not None:
             raise ValueError("a shared critic has no layers of its own: drop critic_hidden")
         return self
 
 
 class RolloutConfig(Section):
+    """The `rollout` section."""
+
     envs: AutoCount = "auto"
-    """Copies of the env. `auto` is 16, a vector env's width, or one Unity player."""
+    """How many copies of the env run. `auto` is 16, or the size of a vector env, or one Unity
+    player."""
     length: Count = 128
-    """Steps that each env takes in a round. The default is less where fewer fill a `batch_size`
-    that you set."""
+    """Steps that each env takes in a round. If you set `batch_size` and fewer steps fill it, the
+    default is lowered."""
     groups: AutoCount = "auto"
-    """Inference batches, and the most local workers. `auto` is 2, then 4 from 64 envs, 8 from 256,
-    and so on."""
+    """How many groups the envs are split into. Each group is one inference batch, and local
+    inference uses at most one worker for each. `auto` is 2, then 4 from 64 envs, 8 from 256, and so
+    on."""
     lag: Annotated[int, Range(0, 16, whole=True)] = 0
-    """How many updates old the acting weights are. Above 0, acting overlaps learning."""
+    """By how many updates the weights that act are behind the learner's. Above 0, acting and
+    learning overlap."""
     weights_timeout_s: NonNegative | None = None
-    """An actor that has waited this long goes on with older weights. The run is then not
-    reproducible."""
+    """An actor that has waited this many seconds for new weights continues with older ones. The run
+    is then not reproducible."""
     first_ready: bool = False
-    """Groups keep their own pace. The run is then not reproducible."""
+    """Let each group run at its own pace, without waiting for the others. The run is then not
+    reproducible."""
     max_lag: Annotated[int, Range(1, 64, whole=True)] = 4
-    """The bound on lag under `weights_timeout_s` and `first_ready`."""
+    """The largest lag that is allowed when `weights_timeout_s` or `first_ready` is set."""
 
     @property
     def timing_matters(self) -> bool:
+        """Whether the weights that act depend on how fast each worker runs."""
         return self.first_ready or self.weights_timeout_s is not None
 
     @property
     def most_lag(self) -> int:
+        """The largest lag that the run can have."""
         return self.max_lag if self.timing_matters else self.lag
 
     @model_validator(mode="after")
-    def _lag_within_max(self) -> "RolloutConfig":
+    def _check_lag(self) -> "RolloutConfig":
         if self.lag > self.most_lag:
             raise ValueError(f"max_lag ({self.max_lag}) cannot be below lag ({self.lag})")
         return self
@@ -171,61 +190,76 @@ def default_groups(envs: int) -> int:
 
 
 class LayoutConfig(Section):
+    """The `layout` section."""
+
     workers: Annotated[int | Literal["auto"], Range(0, 4096, whole=True, word="auto")] = "auto"
-    """Worker processes. With 0, envs step in the trainer's own."""
+    """The number of worker processes. With 0, the envs run in the trainer's process."""
     inference: Literal["auto", "central", "local", "compiled"] = "auto"
-    """The [placement](speed.md#placements)."""
+    """Where the policy computes its actions; see [placements](speed.md#placements)."""
     devices: DeviceText = "auto"
     """`auto`, `cpu`, `1gpu`, or a [layout](guides/split-gpus.md#choose-a-layout) such as
     `a0_l12`."""
     cluster: ClusterText = None
     """`local`, or the `HOST:PORT` of a [Ray cluster](clusters.md) to run the workers on."""
     learners: Annotated[int, Range(1, 1024, whole=True)] = 1
-    """[Learner hosts](clusters.md#several-learner-hosts), which share the envs and every batch."""
+    """The number of [learner hosts](clusters.md#several-learner-hosts). They divide the envs and
+    every batch between them."""
     ship: Annotated[tuple[str, ...], OneOrMore] = ()
     """More files and folders to send to the other machines."""
     start_timeout_s: Positive = 300.0
-    """The deadline for making or resetting an env, and for a worker's own work."""
+    """The time limit in seconds for making or resetting an env, and for what a worker does outside
+    its envs."""
     step_timeout_s: Positive = 60.0
-    """The deadline for a step, or for closing."""
+    """The time limit in seconds for one step of an env, and for closing it."""
 
 
 class FaultsConfig(Section):
+    """The `faults` section."""
+
     max_restarts: Natural = 10
-    """How many failures of envs and workers the whole run survives in one window. With 0, the first
-    ends it."""
+    """How many failures of envs and workers the whole run survives within `window_minutes`. With 0,
+    the first failure ends the run."""
     window_minutes: Positive | None = 60.0
-    """How long a failure counts against that. With `off`, until the run is resumed."""
+    """For how long a failure counts toward `max_restarts`. With `off`, it counts until the run is
+    resumed."""
     non_finite: Literal["stop", "restart"] = "stop"
     """Whether an env's NaN or infinity stops the run, or restarts the env."""
 
 
 class StopConfig(Section):
+    """The `stop` section."""
+
     steps: Count | None = 1_000_000
-    """Env steps in all, resumes included. The last round is completed."""
+    """The budget of env steps, including those before a resume. The last round is always
+    completed."""
     mean_return: Real | None = None
-    """The target, where only one role learns."""
+    """Stop when the mean return reaches this target. Only one role may be learning."""
     window: Annotated[int, Range(1, 100_000, whole=True)] = 100
-    """Episodes in the running means. A rule sees a mean only once its window is full."""
+    """How many recent episodes the running means cover. A rule uses a mean only once that many
+    have ended."""
     episodes: Count | None = None
     """A budget of training episodes."""
     minutes: Positive | None = None
-    """A budget of time, resumes included."""
+    """A budget of time, including the time before a resume."""
     when: Rules = ()
     """More targets, as [rules](runs.md#statistics) such as `"eval/mean_return >= 200"`."""
 
     @property
     def last_step(self) -> int:
-        return self.steps or ENDLESS
+        """The budget of env steps, as a number even if there is none."""
+        return self.steps or UNLIMITED_STEPS
 
     @property
     def targets(self) -> list[Rule]:
-        """The rules that mean success."""
-        score = [] if self.mean_return is None else [Rule("mean_return", ">=", self.mean_return)]
-        return score + [Rule.parse(text) for text in self.when]
+        """The rules that end the run as a success."""
+        rules = [Rule.parse(text) for text in self.when]
+        if self.mean_return is not None:
+            rules.insert(0, Rule("mean_return", ">=", self.mean_return))
+        return rules
 
     @property
     def budgets(self) -> list[Rule]:
+        """The rules that end the run because its steps, episodes or time are used up."""
         limits = {
             "env_steps": self.steps,
             "episodes": self.episodes,
@@ -235,40 +269,50 @@ class StopConfig(Section):
 
 
 class CheckpointConfig(Section):
+    """The `checkpoint` section."""
+
     every_steps: Count | None = None
     """Env steps between regular checkpoints."""
     every_minutes: Positive | None = 5.0
-    """Minutes between them."""
+    """Minutes between regular checkpoints."""
     keep: Count = 3
-    """How many regular ones to keep."""
+    """How many regular checkpoints to keep."""
     best: str = "auto"
-    """The statistic to maximise. `auto` is `eval/mean_return` if evaluating, else `mean_return`."""
+    """The `best` checkpoint is the one with the highest value of this statistic. `auto` is
+    `eval/mean_return` if the run evaluates, and otherwise `mean_return`."""
     when: Rules = ()
-    """Rules that each keep a checkpoint, such as `"max_return >= 300"`."""
+    """Rules that save a checkpoint when they hold, such as `"max_return >= 300"`."""
     keep_when: Count = 10
-    """How many of those to keep, newest first."""
+    """How many checkpoints saved by `when` to keep. The newest are kept."""
 
 
 class EvalConfig(Section):
+    """The `eval` section."""
+
     every_steps: Count | None = None
-    """While training, evaluate this often, and at the end."""
+    """Env steps between evaluations during training. If it is set, the run also evaluates at its
+    end."""
     episodes: Count = 10
     """Episodes in an evaluation."""
     envs: Count = 5
-    """How many play at once."""
+    """How many envs play at the same time."""
     stochastic: bool = False
-    """Sample actions, in place of the most likely."""
+    """Sample actions, instead of taking the most likely ones."""
     max_episode_steps: Count = 30_000
-    """An episode is then cut off, and counted with what it has earned."""
+    """An episode is cut off after this many steps, and counts with its return so far."""
     against: Annotated[tuple[PlayerConfig, ...], OneOrMore] = ()
-    """[Opponents](multi-agent.md#evaluating) to play from each seat."""
+    """[Opponents](multi-agent.md#evaluating) to play against. The policy plays each team in
+    turn."""
 
 
 class MetricsConfig(Section):
+    """The `metrics` section."""
+
     info_keys: Annotated[tuple[str, ...], OneOrMore] = ("is_success",)
     """Numbers to read from the `info` of each episode's last step."""
     max_episodes_per_round: Count = 256
-    """Past this, `episodes.jsonl` is thinned evenly. Statistics never are."""
+    """If more episodes end in a round, `episodes.jsonl` gets an evenly spaced sample of them.
+    Statistics still use every episode."""
     tensorboard: bool = True
     """Write TensorBoard's events."""
     report: bool = True
@@ -278,66 +322,81 @@ class MetricsConfig(Section):
     noise](guides/more-workers.md#would-a-larger-batch-help)."""
 
 
-_Response = Annotated[
-    Literal["warn", "stop", "off"], BeforeValidator(lambda it: "off" if it is False else it)
+_AlarmAction = Annotated[
+    Literal["warn", "stop", "off"], BeforeValidator(lambda word: "off" if word is False else word)
 ]
 
 
 class AlarmsConfig(Section):
-    collapse: _Response = "warn"
-    """The return has lost 70% of its rise, by far more than chance, for 10 updates."""
-    suspect_reset: _Response = "warn"
-    """Each env's first episode is normal, and its next ones return nearly zero. `check` looks for
+    """The `alarms` section."""
+
+    collapse: _AlarmAction = "warn"
+    """For 10 updates, the return has lost 70% of its earlier gain, which is far more than chance
+    explains."""
+    suspect_reset: _AlarmAction = "warn"
+    """Each env's first episode is normal, but its later ones return nearly zero. `check` looks for
     this too."""
-    constant_reward: _Response = "warn"
-    """Rewards and returns have not varied for 20 updates and three episodes of each env, and not
-    because the task is solved."""
-    constant_actions: _Response = "warn"
+    constant_reward: _AlarmAction = "warn"
+    """Rewards and returns have not varied for 20 updates and three episodes of each env, although
+    the task is not solved."""
+    constant_actions: _AlarmAction = "warn"
     """Every action has been the same for 10 updates."""
-    entropy_gone: _Response = "warn"
-    """For 10 updates, entropy is under 1% of its most, or deviations are under 0.01."""
-    kl_spike: _Response = "warn"
-    """An update's KL is over 0.5 and ten times the usual, or over 2."""
-    stale_weights: _Response = "warn"
-    """For 5 updates the data is over 8 updates old, or lags by a KL over 0.2."""
-    no_episodes: _Response = "warn"
-    """No episode has ended for 5,000 steps of each env, and ten times the longest gap so far."""
-    odd_worker: _Response = "warn"
-    """One worker's returns are two deviations from the others', twice running."""
+    entropy_gone: _AlarmAction = "warn"
+    """For 10 updates, the entropy is under 1% of its maximum, or the actions' standard deviations
+    are under 0.01."""
+    kl_spike: _AlarmAction = "warn"
+    """An update's KL divergence is over 2, or is both over 0.5 and ten times its usual size."""
+    stale_weights: _AlarmAction = "warn"
+    """For 5 updates, the data comes from weights that are over 8 updates old, or that differ from
+    the learner's by a KL divergence over 0.2."""
+    no_episodes: _AlarmAction = "warn"
+    """No episode has ended for 5,000 steps of each env, which is also ten times the longest gap so
+    far."""
+    odd_worker: _AlarmAction = "warn"
+    """One worker's returns are two standard deviations from the others', twice in a row."""
 
 
 class RoleConfig(Section):
-    """Once resolved, `algorithm` and `network` are whole: the role's own over the top level's."""
+    """The settings of one role.
+
+    In a resolved config, `algorithm` and `network` are either None or complete: the top level's
+    settings with the role's changes applied.
+    """
+
+    SHORT_FORMS: ClassVar = (NoneType,)
 
     agents: Names = ()
-    """Names or patterns; by default agents are grouped by name. Once a role lists some, every agent
-    must fit a role here."""
+    """The role's agents, as names or patterns. By default agents are grouped by name. If any role
+    lists agents, every agent must match one of the listed roles."""
     algorithm: SerializeAsAny[AlgorithmConfig] | None = None
-    """What differs from the top level's."""
+    """The settings that differ from the top level's `algorithm`."""
     network: NetworkConfig | None = None
-    """What differs from the top level's."""
+    """The settings that differ from the top level's `network`."""
     ghosts: GhostsConfig | None = None
-    """What differs from the top level's, or `off`."""
+    """The settings that differ from the top level's `ghosts`, or `off`."""
     fixed: PlayerConfig | None = None
     """Who plays this role, [without learning](multi-agent.md#fixed-roles)."""
     init_from: PlayerConfig | None = None
     """A run or a checkpoint whose weights this role starts from."""
     stop: Rules = ()
-    """Rules on the role's own statistics, such as `"mean_return >= 10"`, at which it stops
-    learning."""
+    """Rules on the role's own statistics, such as `"mean_return >= 10"`. When one holds, the role
+    stops learning."""
 
 
 class Config(Section):
+    """All the settings of a run."""
+
     format_version: Annotated[int, Range(1, FORMAT_VERSION, whole=True)] = FORMAT_VERSION
-    """Of this file."""
+    """The version of this file's format."""
     name: str | None = None
-    """Names the folder under `runs/`, when there is no `--run-dir`. By default the env's."""
+    """The name of the run's folder under `runs/`, if there is no `--run-dir`. The default is the
+    env's name."""
     env: EnvConfig
     """What to train on. `env: NAME` is short for `env: {id: NAME}`."""
     recipe: bool = True
     """Whether to use the env's [recipe](config.md#recipes)."""
     seed: Natural = 0
-    """The root of every random stream."""
+    """The seed of every random stream."""
     algorithm: SerializeAsAny[AlgorithmConfig]
     """How to learn; see [algorithms](algorithms.md). `algorithm: NAME` is short for `algorithm:
     {name: NAME}`."""
@@ -347,16 +406,16 @@ class Config(Section):
     """Each key is the name of a [role](multi-agent.md#roles-and-teams), and holds its own
     settings."""
     only_listed_roles: bool = False
-    """Refuse an env's role that `roles` does not list."""
+    """Refuse an env that has a role which is not listed in `roles`."""
     teams: dict[str, Names] = Field(default_factory=dict)
-    """Each team's agents or roles, as names or patterns. By default they go [by
+    """Each team's agents or roles, as names or patterns. By default teams are formed [by
     name](multi-agent.md#roles-and-teams)."""
     self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
     """[Turns, snapshots and opponents](multi-agent.md#self-play), for an env with two teams or
     more."""
     ghosts: GhostsConfig | None = None
-    """[Self-play for Unity](unity.md#self-play), which `ghosts: {}` turns on. Steps are a role's
-    own."""
+    """[Self-play for Unity](unity.md#self-play), which `ghosts: {}` turns on. Its steps are each
+    role's own transitions."""
     parameters: dict[str, ParameterConfig] = Field(default_factory=dict)
     """Each key is the name of [a parameter of the env](curricula.md). It holds a number, a
     [sampler](#a-sampler) or `lessons`."""
@@ -365,9 +424,9 @@ class Config(Section):
     layout: LayoutConfig = Field(default_factory=LayoutConfig)
     """Where the work runs. These settings change only the [speed](speed.md)."""
     faults: FaultsConfig = Field(default_factory=FaultsConfig)
-    """How much [failure](faults.md) a run survives."""
+    """Which [failures](faults.md) a run survives, and how many."""
     stop: StopConfig = Field(default_factory=StopConfig)
-    """A run ends when any of these holds."""
+    """When the run ends. It ends as soon as any of these is reached."""
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """What is saved, and when. There is always a checkpoint at the end."""
     eval: EvalConfig = Field(default_factory=EvalConfig)
@@ -379,10 +438,11 @@ class Config(Section):
 
     @property
     def title(self) -> str:
-        """What folders and files are named after."""
+        """The name that the run's folders and files are given."""
         return self.name or self.env.label.rpartition("/")[2]
 
     def role(self, name: str) -> RoleConfig:
+        """Return a role's settings. A role that is not listed has the defaults."""
         return self.roles.get(name) or RoleConfig()
 
     def algorithm_of(self, role: str) -> AlgorithmConfig:
@@ -390,16 +450,23 @@ class Config(Section):
 
     def stop_rules_of(self, role: str) -> tuple[str, ...]:
         """Return the role's own targets, and then its budget if it has one."""
-        most = self.algorithm_of(role).max_transitions
-        return *self.role(role).stop, *[f"transitions >= {most}"] * bool(most)
+        rules = self.role(role).stop
+        budget = self.algorithm_of(role).max_transitions
+        return (*rules, f"transitions >= {budget}") if budget else rules
 
     def ghosts_of(self, role: str) -> GhostsConfig | None:
-        own = self.roles.get(role)
-        return self.ghosts if own is None else None if own.fixed else own.ghosts
+        """Return a role's self-play settings. A fixed role has none."""
+        if role not in self.roles:
+            return self.ghosts
+        return None if self.roles[role].fixed else self.roles[role].ghosts
 
     @property
     def has_ghosts(self) -> bool:
-        return any(map(self.ghosts_of, ("", *self.roles)))
+        return self.ghosts is not None or any(map(self.ghosts_of, self.roles))
 
     def network_of(self, role: str) -> NetworkConfig:
         return self.role(role).network or self.network
+
+
+ENDLESS = UNLIMITED_STEPS  # SHIM
+MLAGENTS_REACH = MLAGENTS_ACTION_SCALE  # SHIM

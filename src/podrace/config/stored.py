@@ -1,4 +1,4 @@
-"""A checkpoint's network settings, which may name code that only a user may have imported."""
+"""Reads a checkpoint's network settings, and runs no code that the user did not ask for."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,14 +8,22 @@ from podrace.core.errors import InputError
 from podrace.core.references import is_loaded
 
 
-def stored_network(settings: Mapping[str, Any], given: Any) -> NetworkConfig:
-    """`given` is the user's `network.custom`, or None: a class, a reference, or a mapping."""
-    if (custom := settings["custom"]) is not None:
-        if given is None and isinstance(custom["id"], str) and not is_loaded(custom["id"]):
-            raise InputError(
-                f"This policy uses the network {custom['id']}, and loading runs no code unasked. "
-                "Pass network=, with that reference or the class, or to a command --network."
-            )
-        changes = {} if given is None else given if isinstance(given, dict) else {"id": given}
-        settings = {**settings, "custom": custom | changes}
-    return NetworkConfig.model_validate(settings)
+def stored_network(settings: Mapping[str, Any], custom_override: Any) -> NetworkConfig:
+    """Return the stored `settings`, with the user's own `network.custom` if they passed one.
+
+    `custom_override` is a class, a reference, a mapping or None. Without it, a custom network is
+    accepted only if its code is already imported.
+    """
+    custom = settings["custom"]
+    if custom is None:
+        return NetworkConfig.model_validate(settings)
+    if isinstance(custom_override, dict):
+        custom = custom | custom_override
+    elif custom_override is not None:
+        custom = custom | {"id": custom_override}
+    elif isinstance(custom["id"], str) and not is_loaded(custom["id"]):
+        raise InputError(
+            f"This policy uses the network {custom['id']}, and loading runs no code unasked. "
+            "Pass network=, with that reference or the class, or to a command --network."
+        )
+    return NetworkConfig.model_validate({**settings, "custom": custom})

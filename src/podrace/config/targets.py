@@ -104,7 +104,7 @@ MLAGENTS_CONFIG = ConfigFormat(
         ["behaviors", "default_settings", "environment_parameters", "debug"]
         + [f"{section}_settings" for section in ("env", "engine", "checkpoint", "torch")]
     ),
-    translate=EntryPoint("podrace.unity.mlagents.translation:translated"),
+    translate=EntryPoint("podrace.unity.mlagents.translation:translate_layers"),
 )
 UNITY = TargetKind(
     name="Unity",

@@ -1,4 +1,4 @@
-"""Checks settings against a schema, and words each fault with its place and its fix."""
+"""Validates settings against a model, and reports each mistake with its line and a likely fix."""
 
 import reprlib
 import typing
@@ -8,15 +8,19 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from podrace.config.algorithms import BUILT_IN
-from podrace.config.layers import MLAGENTS_KEYS, Layer
+from podrace.config.algorithms import ALGORITHMS
+from podrace.config.layers import Layer, location_of
 from podrace.config.schema import Config
-from podrace.config.yaml_reader import Key
+from podrace.config.targets import CONFIG_FORMATS
+from podrace.config.yaml_reader import KeyPath
 from podrace.core.errors import InputError, suggest
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
-_EXPECTED = {
+_MAX_ERRORS = 10
+_ANY_NAME = "NAME"
+"""In a key path, it stands for a name that the user chooses, such as a role's."""
+_EXPECTED_BY_ERROR_TYPE = {
     "bool_parsing": "true or false",
     "bool_type": "true or false",
     "string_type": "text",
@@ -27,85 +31,102 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[_Model], data: Any, layers: Sequence[Layer], *prefix: str) -> _Model:
+def validate(model: type[_Model], data: Any, layers: Sequence[Layer], *prefix: str | int) -> _Model:
+    """Return `data` as a `model`, or raise InputError. `prefix` is its key path in the layers."""
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
-        # A misspelt key also leaves the right one missing: name the cause first.
+        # A misspelt key also makes the right key missing. Report the misspelling first.
         errors = sorted(invalid.errors(), key=lambda error: error["type"] == "missing")
-        problems = dict.fromkeys(_explain(model, error, layers, prefix) for error in errors[:10])
-        raise InputError("\n".join(problems)) from None
+        messages = [_describe(error, model, layers, prefix) for error in errors[:_MAX_ERRORS]]
+        raise InputError("\n".join(dict.fromkeys(messages))) from None
 
 
-def _explain(model: type[BaseModel], error: ErrorDetails, layers: Sequence[Layer], top: Key) -> str:
-    key = (*top, *error["loc"])
+def _describe(
+    error: ErrorDetails, model: type[BaseModel], layers: Sequence[Layer], prefix: KeyPath
+) -> str:
+    key = (*prefix, *error["loc"])
     name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
-    place, kind = place_of(layers, key), error["type"]
-    if kind == "extra_forbidden" and (takers := _algorithms_with(model, error["loc"])):
-        own, fix = model.model_fields["name"].default, "Remove it, or change the algorithm."
-        return f"{place}: {own} takes no {name}, which is for {takers}. {fix}"
-    if kind == "extra_forbidden":
-        return f"{place}: there is no setting {name!r}.{_nearest(model, error['loc'], top)}"
-    if kind == "missing":
-        return f"{place}: {name} is missing."
-    if kind == "value_error":
-        problem = str(error["ctx"]["error"])
-    elif kind == "literal_error":
-        problem = f"must be {error['ctx']['expected']}"
-    else:
-        problem = f"must be {_EXPECTED[kind]}" if kind in _EXPECTED else error["msg"]
+    location = location_of(layers, key)
+    if error["type"] == "extra_forbidden":
+        if others := _other_algorithms_with(model, error["loc"]):
+            algorithm = model.model_fields["name"].default
+            return (
+                f"{location}: {algorithm} takes no {name}, which is for {', '.join(others)}. "
+                "Remove it, or change the algorithm."
+            )
+        return f"{location}: there is no setting {name!r}.{_suggest_key(key, model, prefix)}"
+    if error["type"] == "missing":
+        return f"{location}: {name} is missing."
+    problem = _problem(error)
     if not problem.startswith("must"):
-        return f"{place}: {name}: {problem}."
-    given = error["input"]
-    shown = "empty" if given is None else reprlib.repr(given)
-    return f"{place}: {name} {problem}; it is {shown}."
+        return f"{location}: {name}: {problem}."
+    value = "empty" if error["input"] is None else reprlib.repr(error["input"])
+    return f"{location}: {name} {problem}; it is {value}."
 
 
-def _algorithms_with(model: type[BaseModel], loc: Key) -> str:
-    """Name the other built-in algorithms that have a setting which this one lacks."""
-    if model not in BUILT_IN.values() or len(loc) != 1:
-        return ""
-    return ", ".join(name for name, it in BUILT_IN.items() if loc[0] in it.model_fields)
+def _problem(error: ErrorDetails) -> str:
+    """Say what is wrong with a value, in podrace's words where Pydantic's are technical."""
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if error["type"] == "literal_error":
+        return f"must be {error['ctx']['expected']}"
+    if error["type"] in _EXPECTED_BY_ERROR_TYPE:
+        return f"must be {_EXPECTED_BY_ERROR_TYPE[error['type']]}"
+    return error["msg"]
 
 
-def _nearest(model: type[BaseModel], loc: Key, top: Key) -> str:
-    """Suggest a sibling with a similar name, or the same name in another section."""
-    *parents, word = [str(part) for part in (*top, *loc) if not isinstance(part, int)] or [""]
-    known = {*_keys(model, top), *_keys(Config, ()), *((key,) for key in MLAGENTS_KEYS)}
-    for algorithm in () if top else BUILT_IN.values():
-        known.update(_keys(algorithm, ("algorithm",)))
-    for algorithm in BUILT_IN.values() if len(top) == 2 else ():
-        known.update(_keys(algorithm, (*top, "algorithm")))
-    if parents[:1] and parents[0] in MLAGENTS_KEYS:
-        known = {*_keys(model, top)}
-    if len(parents) > 1:
-        known = {
-            (*parents[:2], *key[2:]) if key[:2] == (parents[0], "NAME") else key for key in known
-        }
+def _other_algorithms_with(model: type[BaseModel], key: KeyPath) -> list[str]:
+    """If `model` is a built-in algorithm's, name those that have the setting which it lacks."""
+    models = {name: algorithm.settings for name, algorithm in ALGORITHMS.items()}
+    if model not in models.values() or len(key) != 1:
+        return []
+    return [name for name, other in models.items() if key[0] in other.model_fields]
+
+
+def _suggest_key(unknown: KeyPath, model: type[BaseModel], prefix: KeyPath) -> str:
+    """Suggest the same name in another section, or a similar name in the same section."""
+    *parents, word = [str(part) for part in unknown if not isinstance(part, int)] or [""]
+    known = _known_keys(parents, model, prefix)
     siblings = sorted(str(key[-1]) for key in known if list(key[:-1]) == parents)
     if "kwargs" in siblings and not suggest(word, siblings):
         return " An argument goes under kwargs."
-    same = [key for key in known if key[-1] == word]
-    in_role = [key for key in same if parents[:1] == ["roles"] and list(key[:2]) == parents[:2]]
-    same = [key for key in same if "NAME" not in key] or same
-    elsewhere = sorted(in_role or same, key=lambda key: (len(key), key))
-    if elsewhere:
-        return f" Did you mean {'.'.join(map(str, elsewhere[0]))!r}?"
+    same_name = [key for key in known if key[-1] == word]
+    in_same_role = [
+        key for key in same_name if parents[:1] == ["roles"] and list(key[:2]) == parents[:2]
+    ]
+    concrete = [key for key in same_name if _ANY_NAME not in key]
+    if candidates := in_same_role or concrete or same_name:
+        shortest = min(candidates, key=lambda key: (len(key), key))
+        return f" Did you mean {'.'.join(map(str, shortest))!r}?"
     return suggest(word, siblings) or f" The settings here are: {', '.join(siblings)}."
 
 
-def _keys(annotation: Any, prefix: Key) -> Iterator[Key]:
+def _known_keys(parents: list[str], model: type[BaseModel], prefix: KeyPath) -> set[KeyPath]:
+    """Return the key paths that may be suggested for an unknown key under `parents`."""
+    known = set(_key_paths(model, prefix))
+    foreign_keys = {key for config_format in CONFIG_FORMATS for key in config_format.keys}
+    if not (parents and parents[0] in foreign_keys):
+        known.update(_key_paths(Config, ()))
+        known.update((key,) for key in foreign_keys)
+        if len(prefix) in (0, 2):  # The top level, or a role.
+            for algorithm in ALGORITHMS.values():
+                known.update(_key_paths(algorithm.settings, (*prefix, "algorithm")))
+    if len(parents) < 2:
+        return known
+    # Put the user's own name, such as a role's, in place of the placeholder.
+    return {
+        (*parents[:2], *key[2:]) if key[:2] == (parents[0], _ANY_NAME) else key for key in known
+    }
+
+
+def _key_paths(annotation: Any, prefix: KeyPath) -> Iterator[KeyPath]:
+    """Yield the path of every setting inside a type."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
             yield (*prefix, name)
-            yield from _keys(field.annotation, (*prefix, name))
-    prefix = (*prefix, "NAME") if typing.get_origin(annotation) is dict else prefix
+            yield from _key_paths(field.annotation, (*prefix, name))
+    if typing.get_origin(annotation) is dict:
+        prefix = (*prefix, _ANY_NAME)
     for argument in typing.get_args(annotation):
-        yield from _keys(argument, prefix)
-
-
-def place_of(layers: Sequence[Layer], key: Key) -> str:
-    """Name the highest layer among those that set the most of `key`."""
-    depth = max(layer.depth_of(key) for layer in layers)
-    candidates = [layer for layer in layers if layer.depth_of(key) == depth]
-    return candidates[-1 if depth else 0].place(key)
+        yield from _key_paths(argument, prefix)

@@ -1,4 +1,8 @@
-"""The kinds of value a setting can have. Text is converted by its field's type, not by its look."""
+"""The types of value that a setting can have.
+
+Text from a file or a flag is converted to the type of its field. So `1e5` is a number in
+`stop.steps`, and stays text in `name`.
+"""
 
 import math
 import numbers
@@ -7,42 +11,64 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    PlainSerializer,
+    model_validator,
+)
 from pydantic_core import CoreSchema, core_schema
 
 
 class Section(BaseModel):
-    """A frozen group of settings in which an unknown key is an error."""
+    """A frozen group of settings, in which an unknown key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    SHORT_FORMS: ClassVar[tuple[Any, ...]] = ()
+    """The types that a file may give in place of this section's mapping, for the JSON Schema."""
+
     @model_validator(mode="before")
     @classmethod
-    def _off_is_null(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
-        kinds = {name: get_args(field.annotation) for name, field in cls.model_fields.items()}
-        optional = {name for name, its in kinds.items() if type(None) in its and str not in its}
-        return {
-            key: None if key in optional and isinstance(value, str) and value == "off" else value
-            for key, value in given.items()
-        }
+    def _read_off_as_none(cls, data: Any) -> Any:
+        """Let the word `off` disable an optional setting, unless the setting holds text."""
+        if not isinstance(data, Mapping):
+            return data
+        data = dict(data)
+        for key, field in cls.model_fields.items():
+            if isinstance(data.get(key), str) and data[key] == "off":
+                types = get_args(field.annotation)
+                if type(None) in types and str not in types:
+                    data[key] = None
+        return data
 
 
-class Plain(str):
-    """An unquoted YAML scalar, whose type is for its field to decide."""
+class PlainScalar(str):
+    """The text of an unquoted YAML scalar, which has not been given a type yet."""
 
     __slots__ = ()
 
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*(\.(\d+(_\d+)*)?)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_WORDS = {"true": True, "false": False, ".inf": math.inf, "-.inf": -math.inf}
-_WORDS |= {"yes": True, "no": False, "on": True, "off": False}
+_YAML_CONSTANTS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    ".inf": math.inf,
+    "-.inf": -math.inf,
+}
 
 
-def _decimal(value: Any) -> Decimal | None:
+def _to_decimal(value: Any) -> Decimal | None:
+    """Return a finite number, or the text of one, exactly. Return None for anything else."""
     if isinstance(value, str):
         return Decimal(value.replace("_", "")) if _NUMBER.fullmatch(value) else None
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -54,23 +80,25 @@ def _decimal(value: Any) -> Decimal | None:
 
 @dataclass(frozen=True)
 class Range:
-    """Annotates a number with its allowed range, which every complaint about it states."""
+    """The annotation of a numeric setting: it converts the value and checks its bounds.
+
+    Every error about the value states the allowed range.
+    """
 
     low: float = -math.inf
     high: float = math.inf
     whole: bool = False
+    """Whether the number must be an integer."""
     above: bool = False
     """Whether `low` itself is excluded."""
     word: str | None = None
-    """A word that may stand in place of a number."""
-
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
-        return core_schema.no_info_before_validator_function(self.convert, handler(source))
+    """A word that is allowed in place of a number, such as `auto`."""
 
     def convert(self, value: Any) -> Any:
+        """Return `value` as an int, a float or the allowed word, or raise ValueError."""
         if self.word is not None and isinstance(value, str) and value == self.word:
             return self.word
-        number = _decimal(value)
+        number = _to_decimal(value)
         if (
             number is None
             or not abs(number) < (2**63 if self.whole else 1e38)
@@ -89,6 +117,25 @@ class Range:
             text += f" above {self.low:g}" if self.above else f" of {self.low:g} or more"
         return text if self.word is None else f"{self.word!r} or {text}"
 
+    def __get_pydantic_core_schema__(
+        self, source: Any, handler: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        return core_schema.no_info_before_validator_function(self.convert, handler(source))
+
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        # Other YAML readers take `1e6` or `1_000` for text, so such text is allowed too.
+        number: dict[str, Any] = {
+            "type": ["integer" if self.whole else "number", "string"],
+            "pattern": r"^[-+]?[0-9._]+([eE][-+]?[0-9]+)?$",
+        }
+        if self.low > -math.inf:
+            number["exclusiveMinimum" if self.above else "minimum"] = self.low
+        if self.high < math.inf:
+            number["maximum"] = self.high
+        return number if self.word is None else {"anyOf": [number, {"const": self.word}]}
+
 
 Count = Annotated[int, Range(1, whole=True)]
 Natural = Annotated[int, Range(0, whole=True)]
@@ -99,23 +146,39 @@ Real = Annotated[float, Range()]
 AutoCount = Annotated[int | Literal["auto"], Range(1, whole=True, word="auto")]
 
 
-def untyped(value: Any) -> Any:
-    """Convert scalars whose type no field declares, such as an env's arguments, by their look."""
-    if isinstance(value, Plain):
+def infer_types(value: Any) -> Any:
+    """Convert each unquoted scalar in `value` to the number or Boolean that it looks like.
+
+    This is for values whose type no field declares, such as an env's arguments.
+    """
+    if isinstance(value, PlainScalar):
         if _NUMBER.fullmatch(value) and math.isfinite(float(value)):
             return float(value) if set(value) & set(".eE") else int(value)
-        return _WORDS.get(value.lower(), str(value))
+        return _YAML_CONSTANTS.get(value.lower(), str(value))
     if type(value) is dict:
-        return {untyped(key): untyped(item) for key, item in value.items()}
-    return type(value)(map(untyped, value)) if type(value) in (list, tuple) else value
+        return {infer_types(key): infer_types(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(infer_types, value))
+    return value
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | numbers.Real) else () if value is None else value
+def _as_sequence(value: Any) -> Any:
+    if value is None:
+        return ()
+    return [value] if isinstance(value, str | numbers.Real) else value
 
 
-Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: untyped(value or {}))]
-OneOrMore = BeforeValidator(_listed)
+class _SequenceValidator(BeforeValidator):
+    def __get_pydantic_json_schema__(
+        self, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        array = handler(schema)
+        return {"anyOf": [array, array["items"], {"type": "null"}]}
+
+
+OneOrMore = _SequenceValidator(_as_sequence)
+"""The annotation of a tuple that may also be written as a single item, or be left empty."""
+Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: infer_types(value or {}))]
 Widths = Annotated[tuple[Annotated[int, Range(1, 65_536, whole=True)], ...], OneOrMore]
 Activation = Literal["tanh", "relu", "silu", "elu"]
 Encoder = Literal[
@@ -126,19 +189,22 @@ Encoder = Literal[
 class Schedule(Section):
     """A value that moves from `start` to `end` over the run. A plain number stays constant."""
 
+    SHORT_FORMS: ClassVar = (NonNegative,)
+
     start: NonNegative
     """The value at step 0."""
     end: NonNegative = 0.0
     """The value at `steps`, and after."""
     shape: Literal["linear", "cosine"] = "linear"
-    """The curve between them."""
+    """The curve from `start` to `end`."""
     steps: Count | None = None
-    """By default `stop.steps`, so raising that on a resume stretches the schedule. Under
-    `max_transitions` it counts those."""
+    """The step at which the value reaches `end`. The default is `stop.steps`, so raising that on a
+    resume stretches the schedule. If `max_transitions` is set, the steps are the role's
+    transitions."""
 
     @model_validator(mode="before")
     @classmethod
-    def _constant(cls, value: Any) -> Any:
+    def _expand_constant(cls, value: Any) -> Any:
         if isinstance(value, Mapping | Schedule):
             return value
         try:
@@ -148,16 +214,18 @@ class Schedule(Section):
         return {"start": number, "end": number}
 
     def at(self, steps: int, total_steps: int) -> float:
-        done = min(1.0, steps / (self.steps or total_steps))
+        """Return the value after `steps` steps of a run that has `total_steps`."""
+        progress = min(1.0, steps / (self.steps or total_steps))
         if self.shape == "cosine":
-            done = (1 - math.cos(math.pi * done)) / 2
-        return self.start + (self.end - self.start) * done
+            progress = (1 - math.cos(math.pi * progress)) / 2
+        return self.start + (self.end - self.start) * progress
+
+    def to_data(self) -> float | dict[str, Any]:
+        """Return the schedule as a file holds it: a constant is a plain number."""
+        return self.start if self.start == self.end else dict(self)
 
 
-Scheduled = Annotated[
-    Schedule,
-    PlainSerializer(lambda value: value.start if value.start == value.end else dict(value)),
-]
+Scheduled = Annotated[Schedule, PlainSerializer(lambda schedule: schedule.to_data())]
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -168,7 +236,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
 
 
 class Rule(NamedTuple):
-    """A test of one statistic, written like `eval/mean_return >= 200`."""
+    """A condition on one statistic, written like `eval/mean_return >= 200`."""
 
     statistic: str
     comparison: str
@@ -177,12 +245,13 @@ class Rule(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Rule":
         match = re.fullmatch(r"\s*([^<>]*[^<>\s])\s*(>=|<=|>|<)\s*(\S+)\s*", text)
-        threshold = _decimal(match[3]) if match else None
+        threshold = _to_decimal(match[3]) if match else None
         if match is None or threshold is None:
             raise ValueError("must be a rule such as 'mean_return >= 200', with >=, <=, > or <")
-        return cls(match[1], match[2], float(threshold))
+        return cls(statistic=match[1], comparison=match[2], threshold=float(threshold))
 
     def holds(self, statistics: Mapping[str, float]) -> bool:
+        """Return whether the condition is met. It is not met while the statistic is missing."""
         value = statistics.get(self.statistic)
         return value is not None and _COMPARISONS[self.comparison](value, self.threshold)
 
@@ -191,3 +260,6 @@ class Rule(NamedTuple):
 
 
 RuleText = Annotated[str, BeforeValidator(lambda text: str(Rule.parse(str(text))))]
+
+Plain = PlainScalar  # SHIM
+untyped = infer_types  # SHIM

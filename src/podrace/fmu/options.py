@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -23,16 +23,26 @@ def anchor_fmu(env: dict[str, Any], folder: Path) -> None:  # SHIM
         targets.anchor_env(env, folder)
 
 
-def _bool_to_int(value: Any) -> Any:
-    return int(value) if isinstance(value, bool) else value
+def _bools_to_ints(values: Any) -> Any:
+    if not isinstance(values, list | tuple | set):
+        return values
+    return [int(value) if isinstance(value, bool) else value for value in values]
+
+
+_Choices = Annotated[
+    tuple[Real, ...],
+    BeforeValidator(_bools_to_ints, json_schema_input_type=tuple[Real, ...] | tuple[bool, ...]),
+]
 
 
 class InputConfig(Section):
     """The range of one input. If neither field is set, the FMU's own declaration is used."""
 
+    SHORT_FORMS: ClassVar = (tuple[Real, Real] | None,)
+
     bounds: tuple[Real, Real] | None = None
     """`[low, high]` of a continuous input. The pair alone is short for it."""
-    values: tuple[Annotated[Real, BeforeValidator(_bool_to_int)], ...] | None = None
+    values: _Choices | None = None
     """The choices of a discrete one."""
 
     @model_validator(mode="before")
@@ -80,10 +90,17 @@ def _validate_terminated(value: Any) -> Any:
 
 
 Function = Callable[[dict[str, Any]], Any]
+_Inputs = Annotated[
+    dict[str, InputConfig] | None,
+    BeforeValidator(
+        _names_to_mapping,
+        json_schema_input_type=dict[str, InputConfig] | tuple[str, ...] | str | None,
+    ),
+]
 
 
 class FmuOptions(Section):
-    inputs: Annotated[dict[str, InputConfig] | None, BeforeValidator(_names_to_mapping)] = None
+    inputs: _Inputs = None
     """What the agent sets, by name; by default every input. A name alone takes the FMU's own
     range."""
     outputs: Annotated[tuple[str, ...], OneOrMore] = ()

@@ -2,7 +2,7 @@
 
 import argparse
 
-_VALUES = {
+_VALUE_HELP = {
     "env_settings": {
         "env_path": "The Unity build to launch. With none, podrace waits for the Editor.",
         "num_envs": "How many copies of the build to run.",
@@ -29,7 +29,7 @@ _VALUES = {
     },
     "torch_settings": {"device": "cpu, cuda or cuda:N."},
 }
-_SWITCHES = {
+_SWITCH_HELP = {
     "engine_settings": {
         "no_graphics": "Run without rendering, and so without cameras.",
         "no_graphics_monitor": "Render only in the first player.",
@@ -42,36 +42,48 @@ _SWITCHES = {
         "train_model": argparse.SUPPRESS,
     },
 }
-_RENAMED = {
+_FLAG_NAMES = {
     "env_path": "env",
     "device": "torch_device",
     "load_model": "load",
     "train_model": "train",
 }
-_OWN = {
+_PODRACE_VALUE_HELP = {
     "layout.workers": "podrace's worker processes, or auto.",
     "layout.devices": "podrace's actor and learner devices, such as a0_l1.",
 }
 
 
 def flag_of(setting: str) -> str:
+    """Return the flag for a setting's dotted name: `--num-envs` for `env_settings.num_envs`."""
     key = setting.rpartition(".")[2]
-    return "--" + _RENAMED.get(key, key).replace("_", "-")
+    return "--" + _FLAG_NAMES.get(key, key).replace("_", "-")
 
 
-def parser() -> argparse.ArgumentParser:
-    """A flag that was given is stored under its setting's dotted name, as text."""
+def _by_dotted_name(sections: dict[str, dict[str, str]]) -> dict[str, str]:
+    return {
+        f"{section}.{key}": text
+        for section, texts in sections.items()
+        for key, text in texts.items()
+    }
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of `podrace-learn`.
+
+    Its result holds only the flags that were used, each as text under its setting's dotted name.
+    """
     parser = argparse.ArgumentParser(
         "podrace-learn",
         description="Train Unity ML-Agents behaviors, from the files and flags of mlagents-learn.",
         argument_default=argparse.SUPPRESS,
     )
     parser.add_argument("config", nargs="?", default=None, help="An ML-Agents YAML file.")
-    values = {f"{name}.{key}": text for name, it in _VALUES.items() for key, text in it.items()}
-    switches = {f"{name}.{key}": text for name, it in _SWITCHES.items() for key, text in it.items()}
-    for setting, text in (values | _OWN).items():
+    values = _by_dotted_name(_VALUE_HELP) | _PODRACE_VALUE_HELP
+    switches = _by_dotted_name(_SWITCH_HELP) | {"debug": "Show the players' output."}
+    for setting, text in values.items():
         parser.add_argument(flag_of(setting), dest=setting, metavar="X", help=text)
-    for setting, text in (switches | {"debug": "Show the players' output."}).items():
+    for setting, text in switches.items():
         parser.add_argument(flag_of(setting), dest=setting, action="store_true", help=text)
     parser.add_argument(
         "--deterministic", action="store_true", help="With --inference, take the likeliest actions."
@@ -91,3 +103,6 @@ def parser() -> argparse.ArgumentParser:
         help="All that follows goes to the build.",
     )
     return parser
+
+
+parser = build_parser  # SHIM

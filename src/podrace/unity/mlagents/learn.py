@@ -15,85 +15,114 @@ from podrace.training.display import Display
 from podrace.training.launch import resume_run, start_run
 from podrace.unity.mlagents.flags import flag_of
 from podrace.unity.mlagents.reading import read_options
-from podrace.unity.mlagents.results import RUN_LOGS, Results, holds_results
-from podrace.unity.mlagents.schema import Options
-from podrace.unity.mlagents.translation import LEARN
+from podrace.unity.mlagents.results import RUN_LOGS, ResultsWriter, holds_results
+from podrace.unity.mlagents.schema import CheckpointSettings, Options
+from podrace.unity.mlagents.translation import LEARN_COMMAND
 
-_SAVING = "checkpoint_settings"
+_ADVICE_FOR_OLD_FLAGS = {
+    "torch": "It has no effect.",
+    "tensorflow": "It has no effect.",
+    "checkpoint_settings.train_model": "It has no effect.",
+    "checkpoint_settings.load_model": "Use --resume.",
+}
 
 
-def learn(given: Mapping[str, Any], display: Display) -> None:
-    """`given` is what `flags.parser` read."""
-    layers = _layers(given)
+def learn(arguments: Mapping[str, Any], display: Display) -> None:
+    """Run `podrace-learn` with the `arguments` that `flags.build_parser` parsed."""
+    layers = _read_layers(arguments)
     options = read_options(layers)
-    saving = options.checkpoint_settings
-    if Path(saving.run_id).name in ("", ".."):
-        raise InputError(f"--run-id must name a folder; it is {saving.run_id!r}.")
-    run = Path(saving.results_dir, saving.run_id).expanduser()
-    source = (
-        saving.initialize_from and Path(saving.results_dir, saving.initialize_from).expanduser()
-    )
-    resume = saving.resume or saving.load_model
-    if resume and source:  # The command line wins, and on a tie the resume does.
-        resume = f"{_SAVING}.resume" in given or f"{_SAVING}.initialize_from" not in given
-        warnings.warn(
-            f"Of resume and initialize_from, the {'first' if resume else 'second'} holds.",
-            stacklevel=1,
-        )
-    for old in ("torch", "tensorflow", f"{_SAVING}.train_model", f"{_SAVING}.load_model"):
-        if old in given:
-            effect = "Use --resume." if old.endswith("load_model") else "It has no effect."
-            warnings.warn(f"{flag_of(old)} is of an old ML-Agents. {effect}", stacklevel=1)
-    if saving.inference:
-        _play(
-            [Layer(LEARN, {}), *layers], options, run if resume or not source else source, display
-        )
-        return
-    own: dict[str, Any] = {"seed": secrets.randbelow(10_000)}
-    if resume:
-        if not holds_results(run):
-            raise InputError(
-                f"There is no run to resume in {run}. Check --run-id, or drop --resume."
-            )
-        open_checkpoint(run, "latest")
-        own["seed"] = resolve(stored_layers(Run(run), []), use_recipe=False).config.seed
-    elif holds_results(run) and not saving.force:
+    settings = options.checkpoint_settings
+    if Path(settings.run_id).name in ("", ".."):
+        raise InputError(f"--run-id must name a folder; it is {settings.run_id!r}.")
+    run = Path(settings.results_dir, settings.run_id).expanduser()
+    init_from = None
+    if settings.initialize_from:
+        init_from = Path(settings.results_dir, settings.initialize_from).expanduser()
+    resume = _should_resume(settings, arguments)
+    _warn_of_old_flags(arguments)
+
+    if settings.inference:
+        _play(run if resume or init_from is None else init_from, layers, options, display)
+    elif resume:
+        layers = _training_layers(layers, run, seed=_stored_seed(run))
+        writer = ResultsWriter(options, display.note)
+        resume_run(run, layers, callback=None, display=display, hook=writer, whole=True)
+    elif holds_results(run) and not settings.force:
         raise InputError(
             f"{run} already holds a run. Continue it with --resume, replace it with --force, or "
             "choose another --run-id."
         )
-    logs = {"env": {"kwargs": {"log_folder": str((run / RUN_LOGS).absolute())}}}
-    layers = [python_layer(LEARN, own), *layers, python_layer("--run-id", logs)]
-    results = Results(options, display.note)
-    if resume:
-        resume_run(run, layers, None, display, results, whole=True)
     else:
-        start_run(layers, run, source or None, None, display, results)
+        layers = _training_layers(layers, run, seed=secrets.randbelow(10_000))
+        writer = ResultsWriter(options, display.note)
+        start_run(layers, run, init_from, callback=None, display=display, hook=writer)
 
 
-def _layers(given: Mapping[str, Any]) -> list[Layer]:
-    """The file, then `--set`, then the flags. The first has a key that marks them as ML-Agents'."""
-    path = given["config"] and Path(given["config"]).expanduser()
-    first = file_layer(path, "behaviors:") if path else Layer(LEARN, {})
-    first.data.setdefault("behaviors", None)
-    layers = [first, *assignment_layers(given.get("set", ()))]
-    settings = {name: value for name, value in given.items() if "." in name or name == "debug"}
-    layers += [setting_layer(flag_of(name), name, value) for name, value in settings.items()]
-    if given.get("deterministic"):
-        block, options = {"network_settings": {"deterministic": True}}, read_options(layers)
-        blocks = {"behaviors": dict.fromkeys(options.behaviors, block)}
-        default = (
-            {"default_settings": block} if options.default_settings or not options.behaviors else {}
-        )
-        layers.append(python_layer("--deterministic", blocks | default))
+def _read_layers(arguments: Mapping[str, Any]) -> list[Layer]:
+    """Return the layers of the file, then of `--set`, then of the other flags."""
+    if arguments["config"]:
+        first = file_layer(Path(arguments["config"]).expanduser(), example="behaviors:")
+    else:
+        first = Layer(LEARN_COMMAND, {})
+    first.data.setdefault("behaviors", None)  # This key has the layers translated from ML-Agents'.
+    layers = [first, *assignment_layers(arguments.get("set", ()))]
+    for name, value in arguments.items():
+        if "." in name or name == "debug":
+            layers.append(setting_layer(flag_of(name), name, value))
+    if arguments.get("deterministic"):
+        layers.append(_deterministic_layer(read_options(layers)))
     return layers
 
 
-def _play(layers: list[Layer], options: Options, run: Path, display: Display) -> None:
+def _deterministic_layer(options: Options) -> Layer:
+    """Set `deterministic` in every block, and add no default block to a file that has none."""
+    block = {"network_settings": {"deterministic": True}}
+    settings: dict[str, Any] = {"behaviors": dict.fromkeys(options.behaviors, block)}
+    if options.default_settings or not options.behaviors:
+        settings["default_settings"] = block
+    return python_layer("--deterministic", settings)
+
+
+def _should_resume(settings: CheckpointSettings, arguments: Mapping[str, Any]) -> bool:
+    """If `initialize_from` is set too, a flag beats the file, and in a tie the resume wins."""
+    resume = settings.resume or settings.load_model
+    if resume and settings.initialize_from:
+        resume = (
+            "checkpoint_settings.resume" in arguments
+            or "checkpoint_settings.initialize_from" not in arguments
+        )
+        warnings.warn(
+            f"Of resume and initialize_from, the {'first' if resume else 'second'} holds.",
+            stacklevel=1,
+        )
+    return resume
+
+
+def _warn_of_old_flags(arguments: Mapping[str, Any]) -> None:
+    for name, advice in _ADVICE_FOR_OLD_FLAGS.items():
+        if name in arguments:
+            warnings.warn(f"{flag_of(name)} is of an old ML-Agents. {advice}", stacklevel=1)
+
+
+def _stored_seed(run: Path) -> int:
+    """Return the seed of the run to resume, or raise InputError if it cannot be resumed."""
+    if not holds_results(run):
+        raise InputError(f"There is no run to resume in {run}. Check --run-id, or drop --resume.")
+    open_checkpoint(run, "latest")  # Its error explains a run that ML-Agents itself made.
+    return resolve(stored_layers(Run(run), []), use_recipe=False).config.seed
+
+
+def _training_layers(layers: list[Layer], run: Path, seed: int) -> list[Layer]:
+    """Add a default seed below the user's layers, and the players' log folder above them."""
+    logs = {"env": {"kwargs": {"log_folder": str((run / RUN_LOGS).absolute())}}}
+    return [python_layer(LEARN_COMMAND, {"seed": seed}), *layers, python_layer("--run-id", logs)]
+
+
+def _play(run: Path, layers: list[Layer], options: Options, display: Display) -> None:
     from podrace.evaluation.play import play_until_stopped
 
-    trainers = [*options.behaviors.values()] or [options.trainer("")]
-    greedy = {trainer.network_settings.deterministic for trainer in trainers}
-    if len(greedy) > 1:
+    trainers = [*options.behaviors.values()] or [options.default_trainer]
+    deterministic = {trainer.network_settings.deterministic for trainer in trainers}
+    if len(deterministic) > 1:
         raise InputError("network_settings.deterministic must be the same for every behavior.")
-    play_until_stopped(run, layers, greedy.pop(), display.note)
+    play_until_stopped(run, [Layer(LEARN_COMMAND, {}), *layers], deterministic.pop(), display.note)

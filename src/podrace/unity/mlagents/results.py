@@ -25,187 +25,242 @@ from podrace.runs.files import write_atomically, writing
 from podrace.training.hooks import RoundReport
 from podrace.unity.mlagents.reading import read_options
 from podrace.unity.mlagents.schema import Options
-from podrace.unity.mlagents.summaries import REWARD, Summary, console_line
+from podrace.unity.mlagents.summaries import REWARD_TAG, SummaryBuffer, console_line
 
-CONFIGURATION, RUN_LOGS = "configuration.yaml", "run_logs"
-_STATUS, _TIMERS = f"{RUN_LOGS}/training_status.json", f"{RUN_LOGS}/timers.json"
-_LOGS = (logs.METRICS, logs.EPISODES, logs.SPANS)
-_OWN_FILES = (folder.CONFIG, folder.SUMMARY, folder.LEAGUE, folder.REPORT, *_LOGS, _STATUS, _TIMERS)
-_OWN_FOLDERS = (checkpoints.FOLDER, snapshot_pool.FOLDER)
+CONFIGURATION = "configuration.yaml"
+RUN_LOGS = "run_logs"
+_STATUS = f"{RUN_LOGS}/training_status.json"
+_TIMERS = f"{RUN_LOGS}/timers.json"
+_RUN_FILES = (
+    folder.CONFIG,
+    folder.SUMMARY,
+    folder.LEAGUE,
+    folder.REPORT,
+    logs.METRICS,
+    logs.EPISODES,
+    logs.SPANS,
+    _STATUS,
+    _TIMERS,
+)
+_RUN_FOLDERS = (checkpoints.FOLDER, snapshot_pool.FOLDER)
 
 
 def holds_results(run: Path) -> bool:
-    """A player's log does not count: a run that never started may have left one."""
+    """Return whether a folder holds a run. Players' logs alone may be from a failed start."""
     if run.exists() and not run.is_dir():
         raise InputError(f"{run} is a file. Choose another --run-id.")
     return any(path.name not in (RUN_LOGS, ".lock") for path in run.glob("*"))
 
 
-def file_name(behavior: str) -> str:
-    """Escape what a path would not keep as text, and a name that the folder has another use for."""
-    name = re.sub(r'[\x00-\x1f<>:"/\\|?*%]', lambda found: quote(found[0], safe=""), behavior)
-    taken = name.lower() in (*_OWN_FILES, *_OWN_FOLDERS, RUN_LOGS, CONFIGURATION)
-    return f"{name}%" if taken or not name.strip(". ") else name
+def _file_name(behavior: str) -> str:
+    """Return a behavior's name, escaped if it is not safe in a path or is taken by another file."""
+    name = re.sub(r'[\x00-\x1f<>:"/\\|?*%]', lambda match: quote(match[0], safe=""), behavior)
+    is_taken = name.lower() in (*_RUN_FILES, *_RUN_FOLDERS, RUN_LOGS, CONFIGURATION)
+    return f"{name}%" if is_taken or not name.strip(". ") else name
 
 
-class _Behavior:
-    """One behavior's folder, and how far its summaries and checkpoints have come."""
+class _BehaviorLog:
+    """One behavior's folder and event file, and what has been recorded for it so far."""
 
-    def __init__(self, path: Path, step: int, summary: Summary) -> None:
+    def __init__(self, path: Path, step: int, summaries: SummaryBuffer) -> None:
         with writing(path):
             path.mkdir(exist_ok=True)
             self.events = EventFile(path, step)
-        self.path, self.step, self.summary = path, step, summary
-        self.reward: float | None = None
+        self.path = path
+        self.step = step
+        self.summaries = summaries
+        self.mean_reward: float | None = None
 
 
-class Results:
-    """A `Companion`. A behavior's step is its own count of transitions, as in ML-Agents."""
+class ResultsWriter:
+    """A `RunHook` that writes ML-Agents' summaries, models and status files.
+
+    Each role is a behavior. As in ML-Agents, a behavior's step is its own count of transitions.
+    """
 
     def __init__(self, options: Options, note: Callable[[str], None]) -> None:
-        self._options, self._note = options, note
+        self._options = options
+        self._note = note
         import_extra("onnx", "unity")
         self._to_onnx = import_extra("podrace.export.model", "unity").to_onnx
-        self._behaviors: dict[str, _Behavior] = {}
+        self._behaviors: dict[str, _BehaviorLog] = {}
         self._status: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, run: Path, note: Callable[[str], None]) -> "Results | None":
-        """Return the companion of a stored run, if `podrace-learn` made it."""
+    def for_stored_run(cls, run: Path, note: Callable[[str], None]) -> "ResultsWriter | None":
+        """Return a writer for resuming `run`, or None if `podrace-learn` did not make that run."""
         path = run.expanduser() / CONFIGURATION
         return cls(read_options([file_layer(path)]), note) if path.is_file() else None
 
     def open(self, run: Path, config: Config, resumed: Checkpoint | None) -> None:
-        self._run, self._config = run, config
+        self._run = run
+        self._config = config
         scores = resumed.progress["scores"] if resumed else {}
-        self._first_steps = {role: board["transitions"] for role, board in scores.items()}
+        self._first_steps = {role: counts["transitions"] for role, counts in scores.items()}
         with writing(run):
             if resumed is None:
-                self._clear()
+                _remove_earlier_run(run)
             (run / RUN_LOGS).mkdir(exist_ok=True)
         with contextlib.suppress(OSError, ValueError, TypeError):
             self._status = dict(json.loads((run / _STATUS).read_bytes()))
-        data = self._options.model_dump(mode="json")
-        data["env_settings"]["seed"] = config.seed
-        text = yaml.safe_dump(_as_ml_agents_reads(data), sort_keys=False, allow_unicode=True)
-        write_atomically(run / CONFIGURATION, text.encode())
+        write_atomically(run / CONFIGURATION, _configuration(self._options, config.seed).encode())
 
-    def after_round(self, news: RoundReport) -> bool:
+    def after_round(self, report: RoundReport) -> bool:
         saved = False
-        for name, value in news.metrics.items():
-            if not (found := re.fullmatch(r"roles/(.*)/transitions", name, re.DOTALL)):
-                continue
-            if self._config.role(role := found[1]).fixed:
-                continue
-            own = self._behaviors.get(role) or self._meet(role, news.snapshot())
-            trainer, before, own.step = self._options.trainer(role), own.step, int(value)
-            if own.step > before:  # A frozen or finished behavior would never be summarised.
-                own.summary.add(news)
-            if (step := own.step // trainer.summary_freq * trainer.summary_freq) > before:
-                values = own.summary.take(step)
-                own.reward = values.get(REWARD, own.reward)  # type: ignore[assignment]
-                with writing(own.path):
-                    own.events.write(step, values)
-                self._note(console_line(role, step, news.metrics["seconds"], values))
-            every = trainer.steps_between_checkpoints
-            if own.step // every > before // every:
-                self._save(role, checkpoint := news.snapshot())
-                self._write_status(checkpoint)
-                saved = True
+        for name, value in report.metrics.items():
+            match = re.fullmatch(r"roles/(.*)/transitions", name, re.DOTALL)
+            if match and not self._config.role(match[1]).fixed:
+                saved |= self._advance(match[1], int(value), report)
         return saved
 
     def close(self, final: Checkpoint | None, summary: Mapping[str, Any]) -> None:
-        for role in final.roles if final else ():
-            if final and role not in self._behaviors and not self._config.role(role).fixed:
-                self._meet(role, final)
-        for own in self._behaviors.values():
+        if final is not None:
+            for role in final.roles:
+                if role not in self._behaviors and not self._config.role(role).fixed:
+                    self._add_behavior(role, final)
+        for behavior in self._behaviors.values():
             with contextlib.suppress(OSError):
-                own.events.close()
-        if final is None:
-            return
-        for role in (role for role in self._behaviors if role in final.roles):
-            entry, model = self._save(role, final)
-            path = self._run / f"{file_name(role)}.onnx"
-            write_atomically(path, model)
-            self._status[role]["final_checkpoint"] = entry | {"file_path": str(path)}
-            self._note(f"Exported {path}.")
-        self._write_status(final)
-        children = {
-            kind: {"total": s, "count": 1, "self": s} for kind, s in summary["time_s"].items()
-        }
-        timers = {"name": "root", "total": summary["seconds"], "count": 1, "children": children}
-        write_atomically(self._run / _TIMERS, json.dumps(timers, indent=4).encode())
+                behavior.events.close()
+        if final is not None:
+            for role in self._behaviors:
+                if role in final.roles:
+                    self._export_final_model(role, final)
+            self._write_status(final)
+            self._write_timers(summary)
 
-    def _meet(self, role: str, checkpoint: Checkpoint) -> _Behavior:
-        summary = Summary(role, checkpoint.roles[role].spec, self._config.algorithm_of(role))
-        step = self._first_steps.get(role, 0)
-        own = self._behaviors[role] = _Behavior(self._run / file_name(role), step, summary)
-        settings = yaml.safe_dump(
-            self._options.trainer(role).model_dump(mode="json"), sort_keys=False
-        )
-        own.events.write(
-            0, {"Hyperparameters": "".join(f"    {it}\n" for it in settings.splitlines())}
-        )
-        return own
+    def _advance(self, role: str, step: int, report: RoundReport) -> bool:
+        """Move a behavior on to `step`, and write what is due. Return whether it saved a model."""
+        behavior = self._behaviors.get(role) or self._add_behavior(role, report.snapshot())
+        trainer = self._options.trainer(role)
+        previous_step = behavior.step
+        behavior.step = step
+        if step > previous_step:  # A frozen or finished behavior's buffer would never be flushed.
+            behavior.summaries.add(report)
+        summary_step = step // trainer.summary_freq * trainer.summary_freq
+        if summary_step > previous_step:
+            self._write_summary(role, summary_step, report.metrics["seconds"])
+        interval = trainer.steps_between_checkpoints
+        if step // interval <= previous_step // interval:
+            return False
+        checkpoint = report.snapshot()
+        self._save_model(role, checkpoint)
+        self._write_status(checkpoint)
+        return True
 
-    def _save(self, role: str, checkpoint: Checkpoint) -> tuple[dict[str, Any], bytes]:
-        """Write a model, and in place of a .pt file the behavior's weights. Drop the oldest."""
-        own, saved = self._behaviors[role], checkpoint.roles[role]
-        model, weights = self._files(role, own.step)
-        alone = {role: saved._replace(state=LearnerState(saved.state.weights, {}))}
-        write_atomically(model, exported := self._to_onnx(saved, unity=True))
-        checkpoints.write(weights, Checkpoint(checkpoint.env_steps, alone, {}))
+    def _add_behavior(self, role: str, checkpoint: Checkpoint) -> _BehaviorLog:
+        """Start a behavior's log, with its settings as the first event."""
+        behavior = self._behaviors[role] = _BehaviorLog(
+            path=self._run / _file_name(role),
+            step=self._first_steps.get(role, 0),
+            summaries=SummaryBuffer(
+                role, checkpoint.roles[role].spec, self._config.algorithm_of(role)
+            ),
+        )
+        settings = self._options.trainer(role).model_dump(mode="json")
+        lines = yaml.safe_dump(settings, sort_keys=False).splitlines()
+        behavior.events.write(0, {"Hyperparameters": "".join(f"    {line}\n" for line in lines)})
+        return behavior
+
+    def _write_summary(self, role: str, step: int, seconds: float) -> None:
+        behavior = self._behaviors[role]
+        values = behavior.summaries.flush(step)
+        behavior.mean_reward = values.get(REWARD_TAG, behavior.mean_reward)
+        with writing(behavior.path):
+            behavior.events.write(step, values)
+        self._note(console_line(role, step, seconds, values))
+
+    def _save_model(self, role: str, checkpoint: Checkpoint) -> tuple[dict[str, Any], bytes]:
+        """Write a behavior's model, and its weights where ML-Agents has a .pt file.
+
+        Return its entry in the status file, and the model.
+        """
+        behavior = self._behaviors[role]
+        saved = checkpoint.roles[role]
+        model_path, weights_path = self._model_files(role, behavior.step)
+        model = self._to_onnx(saved, unity=True)
+        write_atomically(model_path, model)
+        weights_only = saved._replace(state=LearnerState(weights=saved.state.weights, training={}))
+        checkpoints.write(weights_path, Checkpoint(checkpoint.env_steps, {role: weights_only}, {}))
         entry = {
-            "steps": own.step,
-            "file_path": str(model),
-            "reward": own.reward,
+            "steps": behavior.step,
+            "file_path": str(model_path),
+            "reward": behavior.mean_reward,
             "creation_time": time.time(),
-            "auxillary_file_paths": [str(weights)],
+            "auxillary_file_paths": [str(weights_path)],  # ML-Agents spells it so.
         }
-        status = self._status.setdefault(role, {})
-        listed = [it for it in status.get("checkpoints", ()) if it["steps"] != own.step] + [entry]
-        keep = self._options.trainer(role).keep_checkpoints
-        for old in listed[:-keep] if keep > 0 else ():
-            for path in self._files(role, int(old["steps"])):
-                path.unlink(missing_ok=True)
-        status["checkpoints"] = listed[-keep:] if keep > 0 else listed
-        return entry, exported
+        self._record_model(role, entry)
+        return entry, model
 
-    def _files(self, role: str, step: int) -> list[Path]:
-        name = file_name(role)
-        return [self._run / name / f"{name}-{step}.{kind}" for kind in ("onnx", "safetensors")]
+    def _record_model(self, role: str, entry: dict[str, Any]) -> None:
+        """List a saved model in the status, and delete those beyond `keep_checkpoints`."""
+        status = self._status.setdefault(role, {})
+        entries = [old for old in status.get("checkpoints", ()) if old["steps"] != entry["steps"]]
+        entries.append(entry)
+        keep = self._options.trainer(role).keep_checkpoints
+        while 0 < keep < len(entries):
+            for path in self._model_files(role, int(entries.pop(0)["steps"])):
+                path.unlink(missing_ok=True)
+        status["checkpoints"] = entries
+
+    def _model_files(self, role: str, step: int) -> tuple[Path, Path]:
+        """Return the paths of the model and of the weights at one step."""
+        name = _file_name(role)
+        directory = self._run / name
+        return directory / f"{name}-{step}.onnx", directory / f"{name}-{step}.safetensors"
+
+    def _export_final_model(self, role: str, final: Checkpoint) -> None:
+        entry, model = self._save_model(role, final)
+        path = self._run / f"{_file_name(role)}.onnx"
+        write_atomically(path, model)
+        self._status[role]["final_checkpoint"] = entry | {"file_path": str(path)}
+        self._note(f"Exported {path}.")
 
     def _write_status(self, checkpoint: Checkpoint) -> None:
-        progress, version = checkpoint.progress, importlib.metadata.version("podrace")
-        for role, line in (progress["ghosts"] or {"roles": {}})["roles"].items():
-            self._status.setdefault(role, {})["elo"] = line["elo"]
-        for name, number in progress["lessons"]["numbers"].items():
+        if ghosts := checkpoint.progress["ghosts"]:
+            for role, state in ghosts["roles"].items():
+                self._status.setdefault(role, {})["elo"] = state["elo"]
+        for name, number in checkpoint.progress["lessons"]["numbers"].items():
             self._status.setdefault(name, {})["lesson_num"] = number
+        version = importlib.metadata.version("podrace")
         metadata = {"stats_format_version": "0.3.0", "podrace_version": version}
         text = json.dumps(self._status | {"metadata": metadata}, indent=4)
         write_atomically(self._run / _STATUS, text.encode())
 
-    def _clear(self) -> None:
-        """Remove what an earlier run here would mix into this one. Anything else stays."""
-        run = self._run
-        old = [*run.glob(events.PATTERN)]
-        for own in (it for it in run.glob("*/") if not (it / CONFIGURATION).exists()):
-            if not (own / folder.CONFIG).exists():  # Either would make it a run of its own.
-                name = rf"{re.escape(own.name)}-\d+\.safetensors"
-                weights = [it for it in own.glob("*") if re.fullmatch(name, it.name)]
-                old += [*own.glob(events.PATTERN), *weights]
-                old += [path.with_suffix(".onnx") for path in weights]
-        ours = (run / folder.CONFIG).exists()
-        for path in (*old, *(run / name for name in _OWN_FILES)):
-            path.unlink(missing_ok=True)
-        for name in _OWN_FOLDERS if ours else ():
-            shutil.rmtree(run / name, ignore_errors=True)
+    def _write_timers(self, summary: Mapping[str, Any]) -> None:
+        children = {
+            kind: {"total": seconds, "count": 1, "self": seconds}
+            for kind, seconds in summary["time_s"].items()
+        }
+        timers = {"name": "root", "total": summary["seconds"], "count": 1, "children": children}
+        write_atomically(self._run / _TIMERS, json.dumps(timers, indent=4).encode())
 
 
-def _as_ml_agents_reads(data: dict[str, Any]) -> dict[str, Any]:
-    """Its reader takes no null for a reward signal or a port."""
+def _configuration(options: Options, seed: int) -> str:
+    """Return the text of `configuration.yaml`, in a form that ML-Agents can read too."""
+    data = options.model_dump(mode="json")
+    data["env_settings"]["seed"] = seed
+    # ML-Agents refuses null for a reward signal or for the port.
     for trainer in filter(None, (data["default_settings"], *data["behaviors"].values())):
-        trainer["reward_signals"] = {k: it for k, it in trainer["reward_signals"].items() if it}
+        signals = trainer["reward_signals"]
+        trainer["reward_signals"] = {name: signal for name, signal in signals.items() if signal}
     if data["env_settings"]["base_port"] is None:
         del data["env_settings"]["base_port"]
-    return data
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True)
+
+
+def _remove_earlier_run(run: Path) -> None:
+    """Delete the files of an earlier run that would mix with this one's. Other files stay."""
+    was_podrace_run = (run / folder.CONFIG).exists()
+    stale = [*run.glob(events.PATTERN), *(run / name for name in _RUN_FILES)]
+    for directory in run.glob("*/"):
+        is_another_run = any((directory / name).exists() for name in (CONFIGURATION, folder.CONFIG))
+        if not is_another_run:
+            pattern = rf"{re.escape(directory.name)}-\d+\.safetensors"
+            weights = [path for path in directory.glob("*") if re.fullmatch(pattern, path.name)]
+            stale += [*directory.glob(events.PATTERN), *weights]
+            stale += [path.with_suffix(".onnx") for path in weights]
+    for path in stale:
+        path.unlink(missing_ok=True)
+    if was_podrace_run:
+        for name in _RUN_FOLDERS:
+            shutil.rmtree(run / name, ignore_errors=True)

@@ -1,4 +1,7 @@
-"""The settings of `mlagents-learn` 1.1.0, with its defaults."""
+"""The settings of `mlagents-learn` 1.1.0, with its names and defaults.
+
+The ML-Agents manual describes each of them, under "Training Configuration File".
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -18,14 +21,16 @@ from podrace.config.values import (
 from podrace.unity.options import Argument, EngineSettings, Limit, PlayerSettings
 
 Decay = Literal["linear", "constant"]
-Whole = Annotated[int, Range(whole=True)]
+Integer = Annotated[int, Range(whole=True)]
 
 
-class Lenient(Section):
-    """ML-Agents passes over an unknown key in these sections, so here it draws only a warning."""
+class LenientSection(Section):
+    """A section in which ML-Agents ignores an unknown key, so podrace only warns about one."""
 
 
 class Hyperparameters(Section):
+    """The `hyperparameters` that every `trainer_type` has."""
+
     batch_size: Count = 1024
     buffer_size: Annotated[int, Range(2, whole=True)] = 10_240
     learning_rate: NonNegative = 3e-4
@@ -42,10 +47,11 @@ class POCAHyperparameters(Hyperparameters):
 
     @model_validator(mode="before")
     @classmethod
-    def _follow_the_rate(cls, given: Any) -> Any:
-        rate = given.get("learning_rate_schedule") if isinstance(given, dict) else None
-        followers = dict.fromkeys(("beta_schedule", "epsilon_schedule"), rate)
-        return followers | given if rate == "constant" else given
+    def _inherit_learning_rate_schedule(cls, data: Any) -> Any:
+        """The schedules of beta and epsilon default to that of the learning rate."""
+        if isinstance(data, dict) and data.get("learning_rate_schedule") == "constant":
+            return {"beta_schedule": "constant", "epsilon_schedule": "constant"} | data
+        return data
 
 
 class PPOHyperparameters(POCAHyperparameters):
@@ -71,18 +77,18 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
 }
 
 
-class Memory(Lenient):
+class Memory(LenientSection):
     sequence_length: Count = 64
     memory_size: Annotated[int, Range(2, 32_768, whole=True)] = 128
 
     @model_validator(mode="after")
-    def _even(self) -> "Memory":
+    def _check_even_size(self) -> "Memory":
         if self.memory_size % 2:
             raise ValueError("memory_size has to be even")
         return self
 
 
-class Network(Lenient):
+class Network(LenientSection):
     normalize: bool = False
     hidden_units: Annotated[int, Range(1, 65_536, whole=True)] = 128
     num_layers: Annotated[int, Range(0, 100, whole=True)] = 2
@@ -95,6 +101,8 @@ class Network(Lenient):
 
 
 class Signal(Section):
+    """One entry of `reward_signals`."""
+
     gamma: Fraction = 0.99
     strength: NonNegative = 1.0
     network_settings: Network = Field(default_factory=Network)
@@ -122,7 +130,7 @@ class Signals(Section):
     gail: GAIL | None = None
 
 
-class Cloning(Lenient):
+class Cloning(LenientSection):
     demo_path: str
     steps: Natural = 0
     strength: NonNegative = 1.0
@@ -131,7 +139,7 @@ class Cloning(Lenient):
     batch_size: Count | None = None
 
 
-class SelfPlay(Lenient):
+class SelfPlay(LenientSection):
     save_steps: Count = 20_000
     team_change: Count | None = None
     swap_steps: Count = 2000
@@ -141,13 +149,15 @@ class SelfPlay(Lenient):
 
 
 class Trainer(Section):
+    """The block of one behavior, or `default_settings`."""
+
     trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
     hyperparameters: SerializeAsAny[Hyperparameters]
     checkpoint_interval: Count = 500_000
     network_settings: Network = Field(default_factory=Network)
     reward_signals: Signals = Field(default_factory=lambda: Signals(extrinsic=Signal()))
     init_path: str | None = None
-    keep_checkpoints: Whole = 5
+    keep_checkpoints: Integer = 5
     even_checkpoints: bool = False
     max_steps: Count = 500_000
     time_horizon: Count = 64
@@ -158,33 +168,36 @@ class Trainer(Section):
 
     @property
     def steps_between_checkpoints(self) -> int:
-        even = self.even_checkpoints and self.keep_checkpoints > 0
-        return max(1, self.max_steps // self.keep_checkpoints) if even else self.checkpoint_interval
+        if self.even_checkpoints and self.keep_checkpoints > 0:
+            return max(1, self.max_steps // self.keep_checkpoints)
+        return self.checkpoint_interval
 
 
-class _Seeded(Section):
+class SamplerParameters(Section):
+    """The `sampler_parameters` that every `sampler_type` has."""
+
     seed: Limit = -1
 
 
-class Constant(_Seeded):
+class Constant(SamplerParameters):
     value: Real = 0.0
 
 
-class Uniform(_Seeded):
+class Uniform(SamplerParameters):
     min_value: Real = 0.0
     max_value: Real = 1.0
 
 
-class Gaussian(_Seeded):
+class Gaussian(SamplerParameters):
     mean: Real = 1.0
     st_dev: NonNegative = 1.0
 
 
-class MultiRange(_Seeded):
+class MultiRange(SamplerParameters):
     intervals: tuple[tuple[Real, Real], ...] = ((0.0, 1.0),)
 
 
-SAMPLERS: dict[str, type[_Seeded]] = {
+SAMPLERS: dict[str, type[SamplerParameters]] = {
     "constant": Constant,
     "uniform": Uniform,
     "gaussian": Gaussian,
@@ -195,9 +208,10 @@ SAMPLERS: dict[str, type[_Seeded]] = {
 class Sampler(Section):
     sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
     sampler_parameters: Any
+    """Once it has been read, an instance of `SAMPLERS[sampler_type]`."""
 
 
-class Criteria(Lenient):
+class CompletionCriteria(LenientSection):
     behavior: str
     measure: Literal["reward", "progress"] = "reward"
     min_lesson_length: Annotated[int, Range(0, 1_000_000, whole=True)] = 0
@@ -206,7 +220,7 @@ class Criteria(Lenient):
     require_reset: bool = False
 
     @model_validator(mode="after")
-    def _reachable(self) -> "Criteria":
+    def _check_threshold(self) -> "CompletionCriteria":
         if self.measure == "progress" and not 0 <= self.threshold <= 1:
             raise ValueError("a threshold of progress is from 0 to 1")
         return self
@@ -215,7 +229,7 @@ class Criteria(Lenient):
 class Lesson(Section):
     value: Sampler
     name: str
-    completion_criteria: Criteria | None = None
+    completion_criteria: CompletionCriteria | None = None
 
 
 class Parameter(Section):
@@ -240,11 +254,13 @@ class CheckpointSettings(Section):
     results_dir: str = "results"
 
 
-class TorchSettings(Lenient):
+class TorchSettings(LenientSection):
     device: str | None = None
 
 
 class Options(Section):
+    """A whole trainer file, with the flags applied."""
+
     default_settings: Trainer | None = None
     behaviors: dict[str, Trainer] = Field(default_factory=dict)
     env_settings: EnvSettings = Field(default_factory=EnvSettings)
@@ -254,6 +270,10 @@ class Options(Section):
     torch_settings: TorchSettings = Field(default_factory=TorchSettings)
     debug: bool = False
 
+    @property
+    def default_trainer(self) -> Trainer:
+        """The settings of a behavior that is not listed."""
+        return self.default_settings or Trainer(hyperparameters=PPOHyperparameters())
+
     def trainer(self, behavior: str) -> Trainer:
-        listed = self.behaviors.get(behavior) or self.default_settings
-        return listed or Trainer(hyperparameters=PPOHyperparameters())
+        return self.behaviors.get(behavior) or self.default_trainer

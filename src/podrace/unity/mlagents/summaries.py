@@ -1,25 +1,25 @@
-"""One behavior's statistics between two summaries, under ML-Agents' TensorBoard tags."""
+"""Collects one behavior's statistics between two summaries, under ML-Agents' TensorBoard tags."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from podrace.config.schema import ENDLESS, MLAGENTS_REACH
+from podrace.config.algorithms import AlgorithmConfig, traits_of
+from podrace.config.schema import MLAGENTS_ACTION_SCALE, UNLIMITED_STEPS
 from podrace.config.signals import SIGNALS
 from podrace.config.values import Schedule
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import PLAYERS_CPU, Statistic, summarise
+from podrace.core.transitions import Episodes
 from podrace.envs.curriculum import GROUP_REWARD
 from podrace.training.hooks import RoundReport
 
-REWARD, GROUP, ELO = (
-    "Environment/Cumulative Reward",
-    "Environment/Group Cumulative Reward",
-    "Self-play/ELO",
-)
+REWARD_TAG = "Environment/Cumulative Reward"
+_GROUP_REWARD_TAG = "Environment/Group Cumulative Reward"
+_ELO_TAG = "Self-play/ELO"
 _SIGNAL_TAGS = {
     "curiosity_forward_loss": "Losses/Curiosity Forward Loss",
     "curiosity_inverse_loss": "Losses/Curiosity Inverse Loss",
@@ -31,9 +31,9 @@ _SIGNAL_TAGS = {
     "gail_beta": "Policy/GAIL Beta",
     "gail_kl": "Losses/GAIL KL Loss",
     "cloning_loss": "Losses/Pretraining Loss",
-    **{f"{it}_return": f"Policy/{it.title()} Reward" for it in SIGNALS},
-    **{f"{it}_value": f"Policy/{it.title()} Value Estimate" for it in SIGNALS},
-    **{f"{it}_baseline": f"Policy/{it.title()} Baseline Estimate" for it in SIGNALS},
+    **{f"{name}_return": f"Policy/{name.title()} Reward" for name in SIGNALS},
+    **{f"{name}_value": f"Policy/{name.title()} Value Estimate" for name in SIGNALS},
+    **{f"{name}_baseline": f"Policy/{name.title()} Baseline Estimate" for name in SIGNALS},
 }
 _LEARNER_TAGS = {
     "policy_loss_size": "Losses/Policy Loss",
@@ -45,8 +45,10 @@ _LEARNER_TAGS = {
     "baseline": "Policy/Extrinsic Baseline Estimate",
     **_SIGNAL_TAGS,
 }
-_SAC_TAGS = {name: tag.replace("Value Estimate", "Value") for name, tag in _LEARNER_TAGS.items()}
-_SAC_TAGS |= {
+_OFF_POLICY_TAGS = {
+    name: tag.replace("Value Estimate", "Value") for name, tag in _LEARNER_TAGS.items()
+}
+_OFF_POLICY_TAGS |= {
     "policy_loss": "Losses/Policy Loss",
     "q1_loss": "Losses/Q1 Loss",
     "q2_loss": "Losses/Q2 Loss",
@@ -55,62 +57,82 @@ _SAC_TAGS |= {
 }
 _SCHEDULE_TAGS = {"clip_range": "Policy/Epsilon", "entropy_coef": "Policy/Beta"}
 
-Values = dict[str, float | Sequence[float]]
 
+class SummaryBuffer:
+    """One behavior's statistics since its last summary."""
 
-class Summary:
-    def __init__(self, role: str, spec: RoleSpec, algorithm: Any) -> None:
-        self._role, self._algorithm = role, algorithm
-        sac = algorithm.name == "sac"
-        self._tags = _SAC_TAGS if sac else _LEARNER_TAGS
-        self._entropy_offset = math.log(MLAGENTS_REACH) * bool(spec.continuous and not sac)
-        """ML-Agents measures a continuous action before it scales it."""
-        self._gathered: dict[str, list[float]] = defaultdict(list)
+    def __init__(self, role: str, spec: RoleSpec, algorithm: AlgorithmConfig) -> None:
+        self._role = role
+        self._prefix = f"roles/{role}/"
+        self._traits = traits_of(algorithm)
+        self._tags = _OFF_POLICY_TAGS if self._traits.replays else _LEARNER_TAGS
+        self._settings = dict(algorithm)
+        self._schedule_steps = algorithm.max_transitions or UNLIMITED_STEPS
+        # On policy, ML-Agents measures the entropy of a continuous action before it is scaled.
+        is_scaled = spec.continuous and not self._traits.replays
+        self._entropy_offset = math.log(MLAGENTS_ACTION_SCALE) if is_scaled else 0.0
+        self._to_average: dict[str, list[float]] = defaultdict(list)
         self._latest: dict[str, float] = {}
-        self._sent: list[Statistic] = []
+        self._env_statistics: list[Statistic] = []
 
-    def add(self, news: RoundReport) -> None:
-        gathered, prefix = self._gathered, f"roles/{self._role}/"
+    def add(self, report: RoundReport) -> None:
+        """Record one round."""
         for name, tag in self._tags.items():
-            if (value := news.metrics.get(f"{prefix}learn/{name}")) is not None:
-                gathered[tag].append(value + self._entropy_offset * (name == "entropy"))
-        if episodes := news.episodes.get(self._role):
-            shared = np.nan_to_num(episodes.info.get(GROUP_REWARD, 0 * episodes.total_reward))
-            scale = getattr(self._algorithm, "reward_scale", 1.0)
-            gathered[REWARD] += (episodes.total_reward - shared).tolist()
-            gathered["Policy/Extrinsic Reward"] += (scale * episodes.total_reward).tolist()
-            gathered["Environment/Episode Length"] += (episodes.length - 1).tolist()
-            if self._algorithm.TEAM:
-                gathered[GROUP] += shared.tolist()
-        for name, value in news.metrics.items():
+            if (value := report.metrics.get(f"{self._prefix}learn/{name}")) is not None:
+                offset = self._entropy_offset if name == "entropy" else 0.0
+                self._to_average[tag].append(value + offset)
+        if episodes := report.episodes.get(self._role):
+            self._add_episodes(episodes)
+        for name, value in report.metrics.items():
             if name.startswith("lesson/"):
                 self._latest[f"Environment/Lesson Number/{name.removeprefix('lesson/')}"] = value
-        if f"{prefix}elo" in news.metrics:
-            self._latest[ELO] = news.metrics[f"{prefix}elo"]
-        self._sent += (it for it in news.statistics if it.name != PLAYERS_CPU)
+        if f"{self._prefix}elo" in report.metrics:
+            self._latest[_ELO_TAG] = report.metrics[f"{self._prefix}elo"]
+        self._env_statistics += [
+            statistic for statistic in report.statistics if statistic.name != PLAYERS_CPU
+        ]
 
-    def take(self, step: int) -> Values:
-        """Return each tag's value since the last call. One that ends in `_hist` has a list."""
-        values: Values = {tag: float(np.mean(it)) for tag, it in self._gathered.items() if it}
-        values |= {f"{tag}_hist": self._gathered[tag] for tag in (REWARD, GROUP) if tag in values}
-        values |= self._latest | summarise(self._sent)
-        for name in {it.name for it in self._sent if it.summary == "histogram"}:
-            values[f"{name}_hist"] = [it.value for it in self._sent if it.name == name]
+    def _add_episodes(self, episodes: Episodes) -> None:
+        total = episodes.total_reward
+        group = np.nan_to_num(episodes.info.get(GROUP_REWARD, np.zeros_like(total)))
+        self._to_average[REWARD_TAG] += (total - group).tolist()
+        self._to_average["Policy/Extrinsic Reward"] += (self._traits.reward_scale * total).tolist()
+        self._to_average["Environment/Episode Length"] += (episodes.length - 1).tolist()
+        if self._traits.team:
+            self._to_average[_GROUP_REWARD_TAG] += group.tolist()
+
+    def flush(self, step: int) -> dict[str, Any]:
+        """Return each tag's value since the last flush: a float, or a list for a `_hist` tag."""
+        values: dict[str, Any] = {
+            tag: float(np.mean(samples)) for tag, samples in self._to_average.items() if samples
+        }
+        for tag in (REWARD_TAG, _GROUP_REWARD_TAG):
+            if tag in values:
+                values[f"{tag}_hist"] = self._to_average[tag]
+        statistics = self._env_statistics
+        values |= self._latest | summarise(statistics)
+        for name in {sample.name for sample in statistics if sample.summary == "histogram"}:
+            values[f"{name}_hist"] = [sample.value for sample in statistics if sample.name == name]
         for setting, tag in _SCHEDULE_TAGS.items():
-            if isinstance(schedule := getattr(self._algorithm, setting, None), Schedule):
-                values[tag] = schedule.at(step, self._algorithm.max_transitions or ENDLESS)
-        self._gathered, self._sent = defaultdict(list), []
+            if isinstance(schedule := self._settings.get(setting), Schedule):
+                values[tag] = schedule.at(step, self._schedule_steps)
+        self._to_average = defaultdict(list)
+        self._env_statistics = []
         return values
 
 
 def console_line(role: str, step: int, seconds: float, values: Mapping[str, Any]) -> str:
-    """As `mlagents-learn` words it, since people's scripts read it."""
+    """Format a summary in the words of `mlagents-learn`, because users' scripts parse them."""
     parts = [role, f"Step: {step}", f"Time Elapsed: {seconds:0.3f} s"]
-    if REWARD not in values:
+    if REWARD_TAG not in values:
         parts.append("No episode was completed since last summary")
     else:
-        parts.append(f"Mean Reward: {values[REWARD]:0.3f}")
-        spread = f"Std of Reward: {np.std(values[f'{REWARD}_hist']):0.3f}"
-        parts.append(f"Mean Group Reward: {values[GROUP]:0.3f}" if GROUP in values else spread)
-    parts += ["Training", *([f"ELO: {values[ELO]:0.3f}"] if ELO in values else [])]
+        parts.append(f"Mean Reward: {values[REWARD_TAG]:0.3f}")
+        if _GROUP_REWARD_TAG in values:
+            parts.append(f"Mean Group Reward: {values[_GROUP_REWARD_TAG]:0.3f}")
+        else:
+            parts.append(f"Std of Reward: {np.std(values[f'{REWARD_TAG}_hist']):0.3f}")
+    parts.append("Training")
+    if _ELO_TAG in values:
+        parts.append(f"ELO: {values[_ELO_TAG]:0.3f}")
     return f"[INFO] {'. '.join(parts)}."
