@@ -1,16 +1,26 @@
+"""The `podrace` command. It runs in the test's process unless the test is about a process."""
+
 import json
 import os
 import pty
 import re
+import signal
 import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import imageio.v3 as imageio
 import pytest
+import yaml
 
 import podrace
-from podrace.cli.view import chart
-from tests.support import command, finish, python, train
+from podrace.cli import process, view
+from podrace.cli.main import main
+from podrace.training.display import PlainLines
+from tests.support import command, finish, python, settings, train
 
 ENV_FILE = """
 import gymnasium
@@ -22,10 +32,35 @@ def broken():
 """
 
 
-def test_train_resume_and_eval_from_another_folder():
+@pytest.fixture
+def run_command(monkeypatch, capsys):
+    """Return a function that runs `podrace` in this process, and reports as a subprocess would."""
+    monkeypatch.setattr(process, "collect_garbage_rarely", lambda: None)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # To restore it.
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["podrace", *map(str, arguments)])
+        monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # Typer replaces it.
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        stdout, stderr = capsys.readouterr()
+        return subprocess.CompletedProcess(arguments, stopped.value.code, stdout, stderr)
+
+    return run
+
+
+def write_small_config(env):
+    Path("small.yaml").write_text(yaml.safe_dump(settings(env=env)))
+    return "small.yaml"
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_train_resume_and_eval_from_another_folder(run_command, monkeypatch):
     Path("my env.py").write_text(ENV_FILE)
-    flags = ["--seed", 1, "--steps", "2e3", "--workers", 2, "--set", "rollout.length=32"]
-    trained = command("train", "my env.py:make", "--run-dir", "[red] run", *flags)
+    small = ["recipe=false", "network.hidden=16", "rollout={envs: 8, length: 16}"]
+    small += ["algorithm={minibatch_size: 64, epochs: 4}", "layout.inference=central"]
+    flags = ["--seed", 1, "--steps", "2e3", "--workers", 2, *(f"--set={text}" for text in small)]
+    trained = run_command("train", "my env.py:make", "--run-dir", "[red] run", *flags)
     assert (trained.returncode, trained.stderr) == (0, "")
     assert "\x1b" not in trained.stdout
     assert re.search(r"Layout: \w+ with 2 workers", trained.stdout)
@@ -34,10 +69,13 @@ def test_train_resume_and_eval_from_another_folder():
     )
 
     Path("elsewhere").mkdir()
-    resumed = command("resume", "../[red] run", "--steps", 3000, "--workers", 0, cwd="elsewhere")
+    with monkeypatch.context() as patch:
+        patch.chdir("elsewhere")
+        resumed = run_command("resume", "../[red] run", "--steps", 3000, "--workers", 0)
     assert resumed.returncode == 0
     assert podrace.Run("[red] run").summary["env_steps"] == 3072
 
+    # A new process must find the env's file, and keep what the env prints out of the JSON.
     result = json.loads(
         command("eval", "../[red] run", "--episodes", 3, "--json", cwd="elsewhere").stdout
     )
@@ -50,18 +88,20 @@ def test_train_resume_and_eval_from_another_folder():
     )
 
 
-@pytest.mark.parametrize("name", ["play.mp4", "clips/play.gif"])
-def test_a_video_has_a_frame_for_every_step(name, recwarn):
+@pytest.mark.parametrize(
+    ("name", "plugin", "share_of_frames"),
+    [
+        ("play.mp4", "FFMPEG", 1),
+        # A GIF merges frames that look the same.
+        pytest.param("clips/play.gif", "pillow", 0.5, marks=pytest.mark.long),
+    ],
+)
+def test_a_video_has_a_frame_for_every_step(name, plugin, share_of_frames, recwarn):
     result = podrace.evaluate(train("CartPole-v1").path, episodes=2, video=name)
-    assert not [it for it in recwarn if "fork" in str(it.message)]
-    frames = imageio.imread(name, index=None, plugin="FFMPEG" if name.endswith("4") else "pillow")
+    assert not [warning for warning in recwarn if "fork" in str(warning.message)]
+    frames = imageio.imread(name, index=None, plugin=plugin)
     assert frames.shape[1:3] == (400, 600)
-    # A GIF merges frames that look the same.
-    assert (
-        sum(result.lengths) * (1 if name.endswith("4") else 0.5)
-        <= len(frames)
-        <= sum(result.lengths)
-    )
+    assert sum(result.lengths) * share_of_frames <= len(frames) <= sum(result.lengths)
     assert (frames[0] != frames[-1]).any()
 
 
@@ -85,25 +125,25 @@ def test_an_env_that_cannot_render_leaves_an_older_video_alone():
         (["resume", "."], "it has no config.yaml"),
     ],
 )
-def test_bad_input_gets_one_message_and_status_2(arguments, message):
-    result = command(*arguments)
+def test_bad_input_gets_one_message_and_status_2(arguments, message, run_command):
+    result = run_command(*arguments)
     assert result.returncode == 2
     assert message in result.stderr
     assert len(result.stderr.splitlines()) == 1
     assert not list(Path().iterdir())
 
 
-def test_an_envs_exception_keeps_its_own_traceback_and_gives_status_1():
+def test_an_envs_exception_keeps_its_own_traceback_and_gives_status_1(run_command):
     Path("env.py").write_text(ENV_FILE)
-    result = command("train", "env.py:broken")
+    result = run_command("train", "env.py:broken")
     assert result.returncode == 1
     assert re.findall(r'File ".*/(.*)", line', result.stderr) == ["env.py"]
     assert result.stderr.endswith("ZeroDivisionError: division by zero\n")
 
 
-def test_check_gives_status_1_for_problems():
-    sound = command("check", "CartPole-v1")
-    faulty = command(
+def test_check_gives_status_1_for_problems(run_command):
+    sound = run_command("check", "CartPole-v1")
+    faulty = run_command(
         "check", "tests.support.envs:Faulty", "--set", "env.kwargs.fault=float64", "--json"
     )
     assert (sound.returncode, faulty.returncode) == (0, 1)
@@ -120,22 +160,30 @@ def test_help_and_import_do_not_load_jax():
     assert all(name in result.stdout for name in ("train", "resume", "eval", "check"))
 
 
-def test_a_terminal_gets_the_live_view():
-    ours, theirs = pty.openpty()
-    arguments = ["train", "CartPole-v1", "--steps", 40_000, "--workers", 0, "--run-dir", "[bold]x"]
-    terminal = {"TERM": "xterm", "COLUMNS": "100", "PYTHONUTF8": "1"}
-    trainer = python(
-        "-m", "podrace", *arguments, stdout=theirs, stderr=subprocess.STDOUT, env=terminal
-    )
-    os.close(theirs)
+def read_until_closed(terminal_fd):
     screen = b""
-    with open(ours, "rb", buffering=0) as stream, pytest.raises(OSError):  # noqa: PTH123
-        while True:
-            screen += stream.read(4096)
+    with suppress(OSError):  # Linux reports the closed end as an error.
+        while chunk := os.read(terminal_fd, 4096):
+            screen += chunk
+    os.close(terminal_fd)
+    return screen
 
-    assert finish(trainer).returncode == 0
+
+def test_a_terminal_gets_the_live_view(run_command, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr(view, "_REFRESH_S", 0)
+    config = write_small_config("CartPole-v1")
+    terminal_fd, program_fd = pty.openpty()
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read_until_closed, terminal_fd)
+        with os.fdopen(program_fd, "w", encoding="utf-8") as stdout, redirect_stdout(stdout):
+            result = run_command("train", config, "--steps", 2000, "--run-dir", "[bold]x")
+    screen = reading.result()
+
+    assert result.returncode == 0
     for expected in (
-        "of 40,000 steps",
+        "of 2,000 steps",
         "warming up",
         "steps/s",
         " left",
@@ -149,6 +197,19 @@ def test_a_terminal_gets_the_live_view():
     assert screen.rindex(b"\x1b[?25h") > screen.rindex(b"\x1b[?25l")  # The cursor is back.
 
 
+def test_sigterm_saves_the_run_and_gives_status_143(run_command, monkeypatch):
+    class Terminating(PlainLines):
+        def update(self, status):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(view, "choose_display", Terminating)
+    result = run_command("train", write_small_config("CartPole-v1"), "--run-dir", "run")
+    summary = podrace.Run("run").summary
+    assert result.returncode == 128 + signal.SIGTERM
+    assert (summary["status"], summary["stop_reason"]) == ("interrupted", "SIGTERM")
+    assert result.stdout.endswith("Continue with: podrace resume run\n")
+
+
 def test_the_chart_draws_the_curve():
-    rows = [row.plain for row in chart([-10, 0, 10], width=8)]
+    rows = [row.plain for row in view.chart([-10, 0, 10], width=8)]
     assert (rows[0], rows[3], rows[4], rows[-1]) == (" 10 │  █", "    │ ▁█", "    │ ██", "-10 │▁██")

@@ -1,4 +1,4 @@
-"""Real signals to a real trainer, whose envs have children of their own."""
+"""Sends real signals to a trainer process whose envs have child processes of their own."""
 
 import contextlib
 import os
@@ -18,10 +18,12 @@ from tests.support import alive, env_with, finish, python, settings, wait_until
     ("signals", "layout"),
     [
         ([signal.SIGINT], {"workers": 0}),
-        ([signal.SIGINT], {"workers": 2, "inference": "local"}),
-        ([signal.SIGTERM], {"workers": 2, "inference": "central"}),
+        pytest.param([signal.SIGINT], {"workers": 2, "inference": "local"}, marks=pytest.mark.long),
+        pytest.param(
+            [signal.SIGTERM], {"workers": 2, "inference": "central"}, marks=pytest.mark.long
+        ),
         ([signal.SIGINT, signal.SIGINT], {"workers": 2, "inference": "central"}),
-        ([signal.SIGKILL], {"workers": 0}),
+        pytest.param([signal.SIGKILL], {"workers": 0}, marks=pytest.mark.long),
         ([signal.SIGKILL], {"workers": 2, "inference": "central"}),
     ],
 )
@@ -35,24 +37,25 @@ def test_a_signal_leaves_nothing_behind(signals, layout):
     try:
         metrics = Path("run/metrics.jsonl")
         wait_until(lambda: metrics.exists() and metrics.read_text().count("\n") > 1)
-        family = psutil.Process(trainer.pid).children(recursive=True)
+        descendants = psutil.Process(trainer.pid).children(recursive=True)
         for file in Path("children").iterdir():
             with contextlib.suppress(psutil.NoSuchProcess):
-                family.append(psutil.Process(int(file.name)))
-        assert len(set(family)) > 8 + layout["workers"]
+                descendants.append(psutil.Process(int(file.name)))
+        assert len(set(descendants)) > 8 + layout["workers"]
         segments = set()
-        for process in (psutil.Process(trainer.pid), *family):
+        for process in (psutil.Process(trainer.pid), *descendants):
             with contextlib.suppress(psutil.Error):
-                segments |= {it.path for it in process.memory_maps() if "/dev/shm/" in it.path}
+                paths = (mapping.path for mapping in process.memory_maps())
+                segments |= {path for path in paths if "/dev/shm/" in path}
         for number in signals:
-            # A terminal sends Ctrl-C to the whole foreground group.
-            (os.killpg if number == signal.SIGINT and layout["workers"] else os.kill)(
-                trainer.pid, number
-            )
+            if number == signal.SIGINT and layout["workers"]:
+                os.killpg(trainer.pid, number)  # A terminal sends Ctrl-C to the whole group.
+            else:
+                os.kill(trainer.pid, number)
     finally:
         result = finish(trainer, timeout=60)
 
-    wait_until(lambda: not any(map(alive, family)), timeout=10)
+    wait_until(lambda: not any(map(alive, descendants)), timeout=10)
     assert not [path for path in segments if Path(path).exists()]
     if signals in ([signal.SIGINT], [signal.SIGTERM]):
         summary = podrace.Run("run").summary

@@ -1,4 +1,4 @@
-"""The JSON Schema is held against podrace's own reader, through the jsonschema library."""
+"""Checks with the jsonschema library that the JSON Schema agrees with podrace's own reader."""
 
 import json
 from pathlib import Path
@@ -7,32 +7,31 @@ import jsonschema
 import pytest
 import yaml
 
-from podrace.config import yaml_reader
-from podrace.config.algorithms import BUILT_IN
+from podrace.config import targets, yaml_reader
+from podrace.config.algorithms import ALGORITHMS
 from podrace.config.json_schema import json_schema
 from podrace.config.layers import target_layer
 from podrace.config.resolve import resolve
 from podrace.config.validation import validate
-from podrace.config.values import Plain, untyped
+from podrace.config.values import PlainScalar, infer_types
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
-from podrace.fmu.options import FmuOptions, is_fmu
-from podrace.unity.options import UnityOptions
 from tests.support import ROOT
 
 VALIDATOR = jsonschema.Draft7Validator(json.loads(json.dumps(json_schema(), allow_nan=False)))
+FAST_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 FILES = [
     *sorted(ROOT.glob("src/podrace/config/recipes/**/*.yaml")),
     *sorted(ROOT.glob("examples/**/*.yaml")),
     *sorted(ROOT.glob("standin/configs/*.yaml")),
 ]
-OWN = """\
+OWN_ALGORITHM = """\
 from podrace.config.algorithms import AlgorithmConfig
 class Mine:
     class Settings(AlgorithmConfig):
         patience: int = 1
 """
-GOOD = """\
+VALID_CONFIGS = """\
 env: {id: Pendulum-v1, kwargs: {g: 9.8}, wrappers: [ClipAction, {id: TimeLimit, kwargs: {a: 1}}]}
 env: {id: CartPole-v1, kwargs: , wrappers: FlattenObservation}
 env: {id: "unity:", kwargs: {time_scale: 100, args: [--level, 3], no_graphics: yes}}
@@ -60,7 +59,7 @@ parameters: {a: 8, b: {uniform: [0, 1]}, c: {lessons: [{value: {ranges: [[0, 1]]
 layout: {workers: auto, devices: 1gpu, cluster: true, ship: data}
 {eval: {against: random}, alarms: {collapse: off}, metrics: {noise_scale_every: off}}
 """
-BAD = """\
+INVALID_CONFIGS = """\
 sede: 1
 env: {id: CartPole-v1, kwarg: {}}
 env: {id: CartPole-v1, wrappers: [{id: ClipAction, kwarg: {}}]}
@@ -94,64 +93,84 @@ parameters: {a: {lessons: [{value: 1, treshold: 2}]}}
 
 
 def as_yaml_1_2(value):
-    """As editors read it, with no yes, no, on or off, and no underscores in numbers."""
+    """Type scalars as editors do: yes, no, on, off and numbers with underscores stay text."""
     if isinstance(value, dict):
         return {str(key): as_yaml_1_2(item) for key, item in value.items()}
     if isinstance(value, list):
         return [as_yaml_1_2(item) for item in value]
-    if isinstance(value, Plain) and ("_" in value or value in ("yes", "no", "on", "off")):
+    if isinstance(value, PlainScalar) and ("_" in value or value in ("yes", "no", "on", "off")):
         return str(value)
-    return untyped(value)
+    return infer_types(value)
 
 
-def readings(text):
-    return yaml.safe_load(text), as_yaml_1_2(yaml_reader.read_text(text, "the text").data)
+def read_by_other_readers(text):
+    """Return the data as a YAML 1.1 reader and as a YAML 1.2 reader see it."""
+    return yaml.load(text, FAST_LOADER), as_yaml_1_2(yaml_reader.read_text(text, "the text").data)
 
 
 def read_by_podrace(text):
-    Path("own.py").write_text(OWN)
+    Path("own.py").write_text(OWN_ALGORITHM)
     Path("run.yaml").write_text(text)
     resolved = resolve([target_layer("CartPole-v1"), target_layer("run.yaml")], use_recipe=False)
-    if (env := resolved.config.env).is_unity or is_fmu(env.id):
-        validate(UnityOptions if env.is_unity else FmuOptions, env.kwargs, resolved.layers)
+    env = resolved.config.env
+    if options := targets.kind_of(env.id).options:
+        validate(options.load(), env.kwargs, resolved.layers)
     return resolved.config
 
 
-def test_it_is_a_schema_that_describes_every_key():
+def test_the_schema_is_valid_and_describes_every_key():
     VALIDATOR.check_schema(schema := VALIDATOR.schema)
-    forms = [it.get("anyOf", [it])[0] for it in (schema, *schema["definitions"].values())]
+    forms = [part.get("anyOf", [part])[0] for part in (schema, *schema["definitions"].values())]
     keys = [item for form in forms for item in form.get("properties", {}).items()]
     assert len(keys) > 250
-    assert not [key for key, it in keys if not it["description"]], "add a docstring under each"
+    assert not [key for key, setting in keys if not setting.get("description")], (
+        "add a docstring under each"
+    )
+
+
+def test_defaults_are_shown_as_a_file_would_hold_them():
+    def setting(definition, key):
+        return VALIDATOR.schema["definitions"][definition]["properties"][key]
+
+    assert setting("PPO", "clip_range")["default"] == 0.2
+    assert setting("PPO", "learning_rate")["default"]["start"] == 1e-3
+    assert setting("Network", "hidden")["default"] == [64, 64]
+    assert "default" not in setting("Network", "memory")
+    # Draft 7 would ignore a description or a default that stood beside a reference.
+    assert "$ref" not in setting("PPO", "clip_range")
 
 
 def assert_valid(*texts):
     for text in texts:
-        for data in readings(text):
-            VALIDATOR.validate(data)
+        first, second = read_by_other_readers(text)
+        VALIDATOR.validate(first)
+        if repr(second) != repr(first):
+            VALIDATOR.validate(second)
 
 
-@pytest.mark.parametrize("text", [*GOOD.splitlines(), *(f"algorithm: {it}" for it in BUILT_IN)])
-def test_it_takes_what_podrace_takes_and_what_podrace_writes(text):
+@pytest.mark.parametrize(
+    "text", [*VALID_CONFIGS.splitlines(), *(f"algorithm: {name}" for name in ALGORITHMS)]
+)
+def test_the_schema_accepts_what_podrace_accepts_and_writes(text):
     assert_valid(text, to_yaml(read_by_podrace(text)))
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(ROOT)))
-def test_it_takes_every_recipe_and_example(file):
-    env = [target_layer("CartPole-v1")] * ("recipes" in file.parts)
+def test_the_schema_accepts_every_recipe_and_example(file):
+    env = [target_layer("CartPole-v1")] if "recipes" in file.parts else []
     assert_valid(file.read_text("utf-8"), to_yaml(resolve([*env, target_layer(file)]).config))
 
 
-@pytest.mark.parametrize("text", BAD.splitlines())
-def test_it_refuses_what_podrace_refuses(text):
+@pytest.mark.parametrize("text", INVALID_CONFIGS.splitlines())
+def test_the_schema_refuses_what_podrace_refuses(text):
     with pytest.raises(InputError):
         read_by_podrace(text)
-    assert not any(map(VALIDATOR.is_valid, readings(text)))
+    assert not any(map(VALIDATOR.is_valid, read_by_other_readers(text)))
 
 
-def test_a_misspelling_of_any_key_of_a_whole_config_is_refused():
-    whole = yaml.safe_load(to_yaml(read_by_podrace("{algorithm: poca, ghosts: {}}")))
-    sections = {name: it for name, it in whole.items() if isinstance(it, dict)}
+def test_a_misspelling_of_any_key_of_a_stored_config_is_refused():
+    data = yaml.safe_load(to_yaml(read_by_podrace("{algorithm: poca, ghosts: {}}")))
+    sections = {name: value for name, value in data.items() if isinstance(value, dict)}
     for name, section in sections.items():
         for key, value in section.items():
             named = {"name": "poca"} if name == "algorithm" else {}

@@ -1,9 +1,12 @@
+"""Reading settings from files, flags and recipes, and the messages for their mistakes."""
+
 import codecs
 import re
 from pathlib import Path
 
 import pytest
 
+from podrace.config import yaml_reader
 from podrace.config.layers import assignment_layers, python_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.config.schema import default_groups
@@ -32,7 +35,7 @@ def read(content, *assignments):
     return resolve([target_layer("run.yaml"), *assignment_layers(assignments)]).config
 
 
-def complaint(content, *assignments):
+def error_of(content, *assignments):
     with pytest.raises(InputError) as raised:
         read(content, *assignments)
     return str(raised.value)
@@ -69,6 +72,42 @@ def test_a_file_loads_however_it_was_saved_and_values_take_their_fields_types(co
     )
 
 
+UNICODE_ENCODINGS = {
+    "utf-8": (b"", "utf-8"),
+    "utf-8 with BOM": (codecs.BOM_UTF8, "utf-8"),
+    "utf-16-le": (b"", "utf-16-le"),
+    "utf-16-be": (b"", "utf-16-be"),
+    "utf-16-le with BOM": (codecs.BOM_UTF16_LE, "utf-16-le"),
+    "utf-16-be with BOM": (codecs.BOM_UTF16_BE, "utf-16-be"),
+    "utf-32-le with BOM": (codecs.BOM_UTF32_LE, "utf-32-le"),
+    "utf-32-be with BOM": (codecs.BOM_UTF32_BE, "utf-32-be"),
+}
+# Statistical detectors misread or refuse several of these short files.
+WESTERN_NAMES = ["x", "é", "café", "Größe", "€5", "±1", "año", "ÉTÉ_µs_±1_±1", "“¿qué”", "½"]
+OTHER_NAMES = ["学习率", "привет", "λ", "─────", "😀"]
+
+
+def assert_names_are_read(names, encoding, mark=b""):
+    for name in names:
+        for text in (f"name: {name}", f"# coding: cp1252\r\nname: {name}\r\n"):
+            Path("run.yaml").write_bytes(mark + text.encode(encoding))
+            assert yaml_reader.read_file(Path("run.yaml")).data == {"name": name}
+
+
+@pytest.mark.parametrize(("mark", "encoding"), UNICODE_ENCODINGS.values(), ids=UNICODE_ENCODINGS)
+def test_a_short_unicode_file_keeps_its_text(mark, encoding):
+    assert_names_are_read(WESTERN_NAMES + OTHER_NAMES, encoding, mark)
+
+
+def test_a_short_windows_1252_file_keeps_its_text():
+    assert_names_are_read(WESTERN_NAMES, "cp1252")
+
+
+@pytest.mark.parametrize("content", [b"name: \x81", "name: x".encode("utf-16")[:-1]])
+def test_a_file_in_no_known_encoding_is_refused(content):
+    assert error_of(content) == "run.yaml is not text in UTF-8 or UTF-16. Save it as UTF-8."
+
+
 def test_overrides_and_saved_configs_read_like_files():
     config = read(CLEAN)
     assert read(to_yaml(config)) == config
@@ -92,7 +131,7 @@ def test_flags_beat_the_file_which_beats_the_recipe_which_beats_the_defaults():
 @pytest.mark.parametrize(
     "path",
     sorted(ROOT.glob("src/podrace/config/recipes/**/*.yaml")),
-    ids=lambda p: f"{p.parent.name}/{p.stem}",
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
     named = re.search(r"OpenSpiel|PettingZoo", path.read_text())
@@ -151,25 +190,25 @@ def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
     ],
 )
 def test_a_mistake_gets_its_file_line_and_fix(lines, expected):
-    message = complaint("env: CartPole-v1\n" + lines)
+    message = error_of("env: CartPole-v1\n" + lines)
     assert message.startswith("run.yaml, line")
     assert expected in message
 
 
 def test_a_mistake_is_blamed_on_the_layer_that_made_it():
     good = "env: CartPole-v1\nalgorithm: {gamma: 0.9}"
-    assert complaint(good, "algorithm.gamma=2").startswith("--set algorithm.gamma=2: ")
-    assert complaint(good.replace("0.9", "9"), "algorithm.epochs=2").startswith("run.yaml, line 2")
-    assert "section.key=value" in complaint(good, "algorithm.gamma")
-    assert complaint("seed: 1") == "run.yaml: env is missing."
-    assert "must hold settings" in complaint("")
+    assert error_of(good, "algorithm.gamma=2").startswith("--set algorithm.gamma=2: ")
+    assert error_of(good.replace("0.9", "9"), "algorithm.epochs=2").startswith("run.yaml, line 2")
+    assert "section.key=value" in error_of(good, "algorithm.gamma")
+    assert error_of("seed: 1") == "run.yaml: env is missing."
+    assert "must hold settings" in error_of("")
     with pytest.raises(
         InputError, match=r"train\(\): there is no setting 'steps'\. Did you mean 'stop\.steps'"
     ):
         resolve([target_layer("CartPole-v1"), python_layer("train()", {"steps": 5})])
 
 
-def bomb():
+def alias_bomb():
     lines = ["a0: &a0 [x, x, x, x, x, x, x, x, x]"]
     return "\n".join(
         lines + [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]" for i in range(1, 12)]
@@ -179,7 +218,7 @@ def bomb():
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        (bomb(), "expands to more than"),
+        (alias_bomb(), "expands to more than"),
         ("a: &a [*a]", "levels deep"),
         ("a: &a {<<: *a}", "levels deep"),
         ("a: " + "[" * 5000, "levels deep"),
@@ -188,7 +227,7 @@ def bomb():
     ids=["aliases", "cycle", "merge cycle", "nesting", "size"],
 )
 def test_a_huge_document_is_refused(content, expected):
-    assert expected in complaint(content)
+    assert expected in error_of(content)
 
 
 def test_off_turns_an_optional_setting_off_and_is_otherwise_text():
@@ -211,22 +250,15 @@ def test_a_file_named_in_a_config_is_found_beside_it(tmp_path):
     assert resolve([target_layer("task/run.yml")]).config.env.id == f"{tmp_path}/task/env.py:make"
 
 
-def test_default_groups():
-    assert [default_groups(envs) for envs in (1, 2, 63, 64, 255, 256, 1024)] == [
-        1,
-        2,
-        2,
-        4,
-        4,
-        8,
-        16,
-    ]
+def test_the_default_number_of_groups_doubles_with_four_times_the_envs():
+    expected = {1: 1, 2: 2, 63: 2, 64: 4, 255: 4, 256: 8, 1024: 16}
+    assert {envs: default_groups(envs) for envs in expected} == expected
 
 
-def test_a_role_with_another_algorithm_keeps_that_ones_defaults():
+def test_a_role_with_another_algorithm_keeps_its_own_defaults():
     def algorithm(role, **settings):
         layer = python_layer("", {"env": "Made-v0", **settings})
         return resolve([layer]).config.algorithm_of(role)
 
-    own = algorithm("a", algorithm={"gamma": 0.5}, roles={"a": {"algorithm": "sac"}})
-    assert own == algorithm("a", algorithm={"name": "sac", "gamma": 0.5})
+    inherited = algorithm("a", algorithm={"gamma": 0.5}, roles={"a": {"algorithm": "sac"}})
+    assert inherited == algorithm("a", algorithm={"name": "sac", "gamma": 0.5})

@@ -1,14 +1,14 @@
-"""Unity's own trainer files, unchanged, each on a stand-in of about its game's shape."""
+"""Trains with Unity's own trainer files, each on a stand-in with about its game's spaces."""
 
 import pytest
 import yaml
 
 import podrace
-from podrace.config.algorithms import BUILT_IN
 from tests.support import SHARED, train
 from tests.support.unity import build, learn
 
-CAMERA, GRID = {"image": [3, 36, 36]}, {"image": [5, 20, 20]}
+CAMERA = {"image": [3, 36, 36]}
+GRID = {"image": [5, 20, 20]}
 SHAPES = {
     "Visual3DBall": {"observations": [CAMERA], "continuous": 2},
     "VisualFoodCollector": {
@@ -30,53 +30,62 @@ SHAPES = {
     "PushBlockCollab": {"group_size": 3, "agents": 66},
 }
 CONTINUOUS = ("3DBall", "3DBallHard", "Crawler", "Walker", "Worm")
-FILES = sorted(SHARED.glob("mlagents/configs/*/*.yaml"))
-FILES = [
-    it for it in FILES if it.parent.name in ("ppo", "poca", "sac") and "Pyramids" not in it.name
-]
+CONFIGS = SHARED / "mlagents" / "configs"
+IN_THE_DEFAULT_RUN = ("imitation/Crawler", "sac/Basic")
+"""The other files are long variants of these."""
 
 
-def shape(name):
-    usual = {"continuous": 2} if name in CONTINUOUS else {"branches": [3, 2]}
-    own = SHAPES.get(name, {})
-    return (
-        {"name": name, "agents": 64}
-        | ({} if {"continuous", "branches"} & set(own) else usual)
-        | own
-    )
+def example_files(*, with_signals):
+    """Return the files with or without reward signals and cloning, as test parameters."""
+    parameters = []
+    for file in sorted(CONFIGS.glob("*/*.yaml")):
+        name = f"{file.parent.name}/{file.stem}"
+        if with_signals == (file.parent.name == "imitation" or "Pyramids" in name):
+            marks = () if name in IN_THE_DEFAULT_RUN else pytest.mark.long
+            parameters.append(pytest.param(file, id=name, marks=marks))
+    return parameters
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("file", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def behavior(name):
+    """Return the stand-in's options for one of Unity's behaviors."""
+    options = {"name": name, "agents": 64} | SHAPES.get(name, {})
+    if options.keys() & {"continuous", "branches"}:
+        return options
+    return options | ({"continuous": 2} if name in CONTINUOUS else {"branches": [3, 2]})
+
+
+def learn_one_update(file, player, role, *flags):
+    stop = f"stop.when=roles/{role}/learn/updates >= 1"
+    run, _ = learn(file, "--env", player, "--set", stop, *flags)
+    return run
+
+
+@pytest.mark.parametrize("file", example_files(with_signals=False))
 def test_the_file_trains(file):
     names = sorted(yaml.safe_load(file.read_text())["behaviors"], key=lambda name: name == "Goalie")
-    player = build(game="shaped", behaviors=[*map(shape, names)])
-    run, _ = learn(file, "--env", player, "--set", f"stop.when=roles/{names[0]}/learn/updates >= 1")
+    player = build(game="shaped", behaviors=[*map(behavior, names)])
+    run = learn_one_update(file, player, names[0])
     assert run.summary["reached_target"]
     assert sorted(path.stem for path in run.path.glob("*.onnx")) == sorted(names)
 
 
-GUIDED = [
-    *SHARED.glob("mlagents/configs/imitation/*"),
-    *SHARED.glob("mlagents/configs/*/Pyramids*"),
-]
-GUIDED = sorted({it for it in GUIDED if it.parent.name in (*BUILT_IN, "imitation")})
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("file", GUIDED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("file", example_files(with_signals=True))
 def test_the_file_trains_with_its_signals_and_a_recording(file):
     ((name, trainer),) = yaml.safe_load(file.read_text())["behaviors"].items()
-    player, flags = build(game="shaped", behaviors=[shape(name)]), []
-    wanted = {"reward_signals.gail": "gail" in trainer["reward_signals"]}
-    wanted["behavioral_cloning"] = "behavioral_cloning" in trainer
-    if any(wanted.values()):
+    player = build(game="shaped", behaviors=[behavior(name)])
+    metrics = [f"{signal}_reward" for signal in trainer["reward_signals"] if signal != "extrinsic"]
+    flags = []
+    if "gail" in trainer["reward_signals"]:
+        flags.append(f"--set=behaviors.{name}.reward_signals.gail.demo_path=demos")
+    if "behavioral_cloning" in trainer:
+        flags.append(f"--set=behaviors.{name}.behavioral_cloning.demo_path=demos")
+        metrics.append("cloning_loss")
+    if flags:
         expert = train(f"unity:{player}", rollout={"envs": 1, "groups": 1}, stop={"steps": 16})
-        podrace.evaluate(expert.path, record="shown")
-        flags = [f"--set=behaviors.{name}.{key}.demo_path=shown" for key in wanted if wanted[key]]
-    stop = f"stop.when=roles/{name}/learn/updates >= 1"
-    run, _ = learn(file, "--env", player, "--set", stop, *flags)
-    signals = trainer["reward_signals"].keys() - {"extrinsic"}
-    metrics = [f"{it}_reward" for it in signals] + ["cloning_loss"] * wanted["behavioral_cloning"]
-    assert metrics and all(f"roles/{name}/learn/{it}" in run.metrics[-1] for it in metrics)
+        podrace.evaluate(expert.path, record="demos")
+
+    run = learn_one_update(file, player, name, *flags)
+
+    assert metrics
+    assert {f"roles/{name}/learn/{metric}" for metric in metrics} <= run.metrics[-1].keys()
     assert (run.path / f"{name}.onnx").exists()

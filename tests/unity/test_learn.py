@@ -1,16 +1,25 @@
+"""`podrace-learn` on the stand-in player: its flags, and the results folder that it writes."""
+
 import json
 import signal
 import socket
-import threading
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
 import yaml
 
 import podrace
+from podrace.config.algorithms import POCAConfig
 from podrace.core.errors import EnvStopped
+from podrace.core.transitions import Episodes
+from podrace.envs.curriculum import GROUP_REWARD
+from podrace.extend.envs import role_spec
+from podrace.training.hooks import RoundReport
+from podrace.unity.mlagents.results import ResultsWriter
+from podrace.unity.mlagents.summaries import SummaryBuffer, console_line
 from tests.support import command, finish, python, wait_until
 from tests.support.unity import CONFIGS, build, journal, learn, scalars
 
@@ -51,16 +60,19 @@ def test_a_run_learns_and_writes_ml_agents_results_then_resumes_plays_and_is_exp
     assert {"Losses/Policy Loss", "Policy/Extrinsic Value Estimate", "Hyperparameters"} < set(tags)
     assert any(note.startswith("[INFO] Masked. Step: 2000. Time Elapsed") for note in notes)
     status = json.loads((run.path / "run_logs/training_status.json").read_text())
-    kept = [it["file_path"] for it in status["Masked"]["checkpoints"]]
+    kept = [entry["file_path"] for entry in status["Masked"]["checkpoints"]]
     assert sorted(map(str, run.path.glob("Masked/*.onnx"))) == kept and len(kept) == 2
     assert status["level"] == {"lesson_num": 1}
     assert {"Player-0.log", "Player-1.log", "timers.json"} < {
-        it.name for it in run.path.glob("run_logs/*")
+        path.name for path in run.path.glob("run_logs/*")
     }
     assert not run.summary["reproducible"] and not run.summary["reached_target"]
     assert len(journal("handshake")) == 2
+    assert ResultsWriter.for_stored_run(run.path, print)
+    assert ResultsWriter.for_stored_run(Path("results"), print) is None
 
-    obs, mask = np.random.default_rng(0).random((5, 11), np.float32), np.ones((5, 10), np.float32)
+    obs = np.random.default_rng(0).random((5, 11), np.float32)
+    mask = np.ones((5, 10), np.float32)
     model = onnxruntime.InferenceSession(run.path / "Masked.onnx")
     (values,) = model.run(
         ["deterministic_continuous_actions"], {"obs_0": obs, "action_masks": mask}
@@ -77,7 +89,7 @@ def test_a_run_learns_and_writes_ml_agents_results_then_resumes_plays_and_is_exp
     assert list(again["Environment/Cumulative Reward"]) == [1000, 2000, 3000, 4000, 5000]
     assert again["Environment/Cumulative Reward"][4000] > 1.25 * rewards[1000]
     assert again["Environment/Lesson Number/level"][4000] == 1
-    assert len({it["seed"] for it in journal("handshake")}) == 4
+    assert len({event["seed"] for event in journal("handshake")}) == 4
 
     assert podrace.evaluate(run, episodes=11).episodes == 11
     explained = podrace.explain(run)
@@ -113,6 +125,7 @@ def test_a_run_learns_and_writes_ml_agents_results_then_resumes_plays_and_is_exp
     assert finish(playing).returncode == 130
 
 
+@pytest.mark.long
 def test_teams_take_turns_with_poca_and_then_one_is_served_frozen():
     player = build(game="teams")
     run, _ = learn(CONFIGS / "teams.yaml", "--env", player, "--seed", 0)
@@ -141,22 +154,53 @@ def test_teams_take_turns_with_poca_and_then_one_is_served_frozen():
     assert goalie["transitions"] == 0 and goalie["episodes"] > 0
     assert (
         alone.episodes
-        and np.mean([it["return"] for it in alone.episodes if it["role"] == "Goalie"]) > 0.5
+        and np.mean([row["return"] for row in alone.episodes if row["role"] == "Goalie"]) > 0.5
     )
     assert [path.name for path in alone.path.glob("*.onnx")] == ["Striker.onnx"]
 
 
-def late(name):
+def test_a_team_summary_separates_the_group_reward_and_shows_the_elo():
+    spec = role_spec(gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2))
+    summaries = SummaryBuffer("Striker", spec, POCAConfig(reward_scale=2))
+    episodes = Episodes(
+        env=np.zeros(2, int),
+        slot=np.arange(2),
+        tick=np.zeros(2, int),
+        total_reward=np.array([3.0, 5.0]),
+        length=np.array([11, 21]),
+        info={GROUP_REWARD: np.array([1.0, 2.0])},
+    )
+    metrics = {"roles/Striker/elo": 1234.0, "roles/Striker/learn/baseline_loss": 0.25}
+    summaries.add(RoundReport(metrics, {"Striker": episodes}, [], None))
+
+    values = summaries.flush(100)
+
+    assert values["Losses/Baseline Loss"] == 0.25
+    assert values["Policy/Extrinsic Reward"] == 8
+    assert values["Environment/Episode Length"] == 15
+    assert values["Environment/Group Cumulative Reward_hist"] == [1, 2]
+    assert console_line("Striker", 100, 2, values) == (
+        "[INFO] Striker. Step: 100. Time Elapsed: 2.000 s. Mean Reward: 2.500. "
+        "Mean Group Reward: 1.500. Training. ELO: 1234.000."
+    )
+    assert "No episode was completed" in console_line("Striker", 200, 3, summaries.flush(200))
+
+
+def build_with_late_behavior(name, early_name="Early"):
+    """Build a player whose second behavior first appears after 220 steps."""
     shape = {"observations": [{"vector": 11}], "continuous": 1, "branches": [3, 5, 2], "agents": 8}
     return build(
         game="shaped",
-        behaviors=[shape | {"name": "Early"}, shape | {"name": name, "first_step": 220}],
+        behaviors=[shape | {"name": early_name}, shape | {"name": name, "first_step": 220}],
     )
 
 
+@pytest.mark.long
 def test_a_late_behavior_takes_the_default_settings_and_its_name_stays_text():
     run, _ = learn(
-        {"default_settings": SMALL | {"max_steps": 2500}}, "--env", late("../checkpoints")
+        {"default_settings": SMALL | {"max_steps": 2500}},
+        "--env",
+        build_with_late_behavior("../checkpoints"),
     )
     assert {path.name for path in run.path.glob("*.onnx")} == {
         "Early.onnx",
@@ -167,16 +211,27 @@ def test_a_late_behavior_takes_the_default_settings_and_its_name_stays_text():
 
     # A role that only the first weights have does not keep the run going.
     early = {"default_settings": SMALL | {"max_steps": 300}}
-    again, _ = learn(early, "--env", late("Other"), "--initialize-from", "ppo", "--run-id", "again")
+    again, _ = learn(
+        early,
+        "--env",
+        build_with_late_behavior("Other"),
+        "--initialize-from",
+        "ppo",
+        "--run-id",
+        "again",
+    )
     assert again.summary["env_steps"] < 100
 
 
 def test_a_late_behavior_that_the_file_lacks_ends_the_run_with_its_model_saved():
-    with pytest.raises(
-        podrace.InputError, match="env has Early, Late, and the settings have Early, Lame"
-    ):
-        learn({"behaviors": {"Early": SMALL, "Lame": SMALL}}, "--env", late("Late"))
-    assert Path("results/ppo/Early.onnx").exists() and podrace.load("results/ppo")
+    player = build_with_late_behavior("Late", early_name="../Early")
+    message = r"env has \.\./Early, Late, and the settings have \.\./Early, Lame"
+    with pytest.raises(podrace.InputError, match=message):
+        learn({"behaviors": {"../Early": SMALL, "Lame": SMALL}}, "--env", player)
+    assert podrace.load("results/ppo")
+    # The behavior's name is not used as a path.
+    assert Path("results/ppo/..%2FEarly.onnx").exists()
+    assert [*Path("results").iterdir()] == [Path("results/ppo")]
 
 
 def test_the_editor_connects_once_and_stopping_it_saves_the_run():
@@ -227,12 +282,10 @@ def test_ctrl_c_exports_and_podrace_resume_keeps_the_results_up_to_date():
     arguments = "trainer.yaml", "--env", build(game="masked"), "--num-envs", 2, "--workers", 2
     process = python("-m", "podrace.cli.learn", *arguments, "--set", "rollout.groups=2")
     wait_until(lambda: any(Path("results").glob("ppo/Masked/*.onnx")))
-    threading.Thread(target=process.send_signal, args=[signal.SIGINT]).start()
+    process.send_signal(signal.SIGINT)
     assert finish(process).returncode == 130
-    model, steps = (
-        Path("results/ppo/Masked.onnx").read_bytes(),
-        podrace.Run("results/ppo").summary["env_steps"],
-    )
+    model = Path("results/ppo/Masked.onnx").read_bytes()
+    steps = podrace.Run("results/ppo").summary["env_steps"]
     assert command("resume", "results/ppo", "--steps", steps + 200).returncode == 0
     assert Path("results/ppo/Masked.onnx").read_bytes() != model
 
@@ -251,11 +304,11 @@ def test_two_behaviors_that_decide_at_500_to_1_take_turns_and_both_learn():
     roles = run.summary["roles"]
     assert roles["Fast"]["decisions_per_step"] > 200 * roles["Slow"]["decisions_per_step"]
     assert min(role["ghost_steps"] for role in roles.values()) > 0
-    cues, free = np.eye(3, dtype=np.float32), np.ones((3, 3))
+    cues = np.eye(3, dtype=np.float32)
+    mask = np.ones((3, 3))
     for role in roles:
-        assert podrace.load(run, role=role).act((cues,), mask=free)[
-            "discrete"
-        ].ravel().tolist() == [0, 1, 2]
+        actions = podrace.load(run, role=role).act((cues,), mask=mask)
+        assert actions["discrete"].ravel().tolist() == [0, 1, 2]
 
 
 @pytest.mark.long

@@ -1,3 +1,5 @@
+"""The translation of ML-Agents' trainer files into podrace's settings."""
+
 import codecs
 from pathlib import Path
 
@@ -78,13 +80,15 @@ def test_what_the_default_block_derives_is_not_derived_again():
 def test_a_linear_schedule_ends_at_its_floor():
     algorithm = read("behaviors: {A: {hyperparameters: {epsilon: 0.05}}}").algorithm
     schedules = algorithm.learning_rate, algorithm.entropy_coef, algorithm.clip_range
-    assert [it.at(9, 9) for it in schedules] == pytest.approx([1e-10, 1e-5, 0.1], rel=1e-3)
+    assert [schedule.at(9, 9) for schedule in schedules] == pytest.approx(
+        [1e-10, 1e-5, 0.1], rel=1e-3
+    )
 
 
 def test_set_takes_the_keys_of_either_trainer_and_the_stored_config_is_the_same():
     config = read(FILE, "behaviors.Walker.hyperparameters.num_epoch=9", "algorithm.gamma=0.5")
-    assert [config.algorithm_of(it).epochs for it in ("Walker", "1e5")] == [9, 3]
-    assert [config.algorithm_of(it).gamma for it in ("Walker", "1e5")] == [0.5, 0.5]
+    assert [config.algorithm_of(role).epochs for role in ("Walker", "1e5")] == [9, 3]
+    assert [config.algorithm_of(role).gamma for role in ("Walker", "1e5")] == [0.5, 0.5]
     assert to_yaml(read(to_yaml(config))) == to_yaml(config)
 
 
@@ -125,28 +129,30 @@ def test_a_file_from_a_windows_editor_is_the_same_run(saved):
         ("[1, 2]", "[2, 1]", "line 19: .* a range's lower bound comes first"),
     ],
 )
-def test_a_fault_is_named_with_its_line(old, new, message):
+def test_a_mistake_is_reported_with_its_line(old, new, message):
     with pytest.raises(podrace.InputError, match=message):
         read(FILE.replace(old, new, 1))
 
 
-def test_a_key_that_ml_agents_passes_over_is_warned_of():
+def test_a_key_that_ml_agents_ignores_gets_a_warning():
     with pytest.warns(UserWarning, match="line 10: .*hiden_units is no setting.*'hidden_units'"):
         assert read(FILE.replace("hidden_units", "hiden_units")).network_of("Walker").hidden == (
             128,
         )
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="Unity's example files are not at hand")
+@pytest.mark.skipif(not SHARED.is_dir(), reason="Unity's example files are not available")
 @pytest.mark.filterwarnings("error")
 def test_all_of_unitys_examples_are_read():
     files = sorted(SHARED.glob("mlagents/configs/*/*.yaml"))
-    assert [bool(resolve([file_layer(file)]).config.roles) for file in files] == [True] * 39
+    assert len(files) == 39
+    for file in files:
+        assert resolve([file_layer(file)]).config.roles, file
 
 
 def test_a_key_for_every_role_reaches_those_that_differ_in_the_file():
     config = read(FILE, "algorithm.minibatch_size=16")
-    assert [config.algorithm_of(it).minibatch_size for it in ("Walker", "1e5")] == [16, 16]
+    assert [config.algorithm_of(role).minibatch_size for role in ("Walker", "1e5")] == [16, 16]
 
 
 def test_ml_agents_keys_are_refused_where_they_would_replace_settings_or_be_dropped():
