@@ -77,6 +77,27 @@ def test_what_the_default_block_derives_is_not_derived_again():
     assert config.ghosts_of("1e5") is None and config.ghosts_of("Unlisted").save_steps == 100
 
 
+def test_sac_reward_signals_and_cloning_keep_their_meaning():
+    algorithm = read("""\
+behaviors:
+  A:
+    trainer_type: sac
+    hyperparameters: {buffer_size: 900, steps_per_update: 4, reward_signal_steps_per_update: 10}
+    reward_signals:
+      gail: {demo_path: expert.demo, encoding_size: 32}
+      rnd: {strength: 0.5}
+    behavioral_cloning: {demo_path: expert.demo, strength: 0.5, steps: 100}
+""").algorithm
+    assert (algorithm.name, algorithm.replay_size, algorithm.reward_scale) == ("sac", 900, 0)
+    assert algorithm.updates_per_transition == 0.25
+    assert algorithm.signal_updates_per_transition == 0.1
+    assert algorithm.gail.demos == algorithm.cloning.demos == str(Path("expert.demo").absolute())
+    assert (algorithm.gail.network.hidden, algorithm.gail.two_sided_penalty) == ((32, 32), True)
+    assert (algorithm.rnd.strength, algorithm.rnd.learning_rate) == (0.5, 1e-4)
+    assert algorithm.curiosity is None
+    assert algorithm.cloning.strength.at(50, 1000) == 0.25
+
+
 def test_a_linear_schedule_ends_at_its_floor():
     algorithm = read("behaviors: {A: {hyperparameters: {epsilon: 0.05}}}").algorithm
     schedules = algorithm.learning_rate, algorithm.entropy_coef, algorithm.clip_range

@@ -2,7 +2,7 @@
 
 Pydantic generates it from the sections. This module adds only what Pydantic cannot know: how other
 YAML readers see a file, which keys depend on the algorithm or the env, and the descriptions. A
-section declares its short forms in `SHORT_FORMS`, and a validator in `json_schema_input_type`.
+section declares its short forms in `_SHORT_FORMS`, and a validator in `json_schema_input_type`.
 """
 
 import ast
@@ -21,7 +21,7 @@ from podrace.config import targets
 from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
 from podrace.config.normalize import SECTIONS_THAT_MAY_BE_EMPTY
 from podrace.config.schema import DEFAULT_ALGORITHM, Config, EnvConfig
-from podrace.config.values import Real, Schedule, Section
+from podrace.config.values import Real, Schedule, Section, short_forms_of
 
 _EMPTY = {"type": "null"}
 _OFF_AS_FALSE = {"const": False, "doNotSuggest": True}
@@ -113,7 +113,7 @@ class _ConfigFileSchema(GenerateJsonSchema):
         mapping = {"type": "object", "properties": properties, "additionalProperties": False}
         forms = [
             mapping,
-            *map(self._schema_of, _SIGNAL_FORMS.get(model.__name__, model.SHORT_FORMS)),
+            *map(self._schema_of, _SIGNAL_FORMS.get(model.__name__, short_forms_of(model))),
         ]
         if model is Config:
             self._extend_top_level(mapping)

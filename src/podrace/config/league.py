@@ -23,7 +23,7 @@ def _validate_player_id(value: Any) -> Any:
 class PlayerConfig(Section):
     """A policy that plays but does not learn. A name alone is short for `{id: NAME}`."""
 
-    SHORT_FORMS: ClassVar = (str,)
+    _SHORT_FORMS: ClassVar = (str,)
 
     id: Annotated[str | Callable[..., Any], BeforeValidator(_validate_player_id)]
     """`random`, `file.py:function`, or the path of a run, checkpoint or snapshot."""

@@ -12,7 +12,7 @@ from podrace.core.lessons import Sampler
 class SamplerConfig(Section):
     """The distribution that a parameter is drawn from. A plain number is a constant."""
 
-    SHORT_FORMS: ClassVar = (Real,)
+    _SHORT_FORMS: ClassVar = (Real,)
 
     constant: Real | None = None
     """A fixed value. A plain number is short for this."""
@@ -88,7 +88,7 @@ class LessonConfig(Section):
 class ParameterConfig(Section):
     """One parameter of the env. A number or a sampler is short for a single lesson."""
 
-    SHORT_FORMS: ClassVar = (SamplerConfig,)
+    _SHORT_FORMS: ClassVar = (SamplerConfig,)
 
     lessons: Annotated[tuple[LessonConfig, ...], Field(min_length=1)]
     """The lessons of a curriculum, in order."""

@@ -66,7 +66,7 @@ Names = Annotated[tuple[Annotated[str, BeforeValidator(_number_to_name)], ...], 
 class Call(Section):
     """A class or function, with its keyword arguments. A name alone is short for `{id: NAME}`."""
 
-    SHORT_FORMS: ClassVar = (str,)
+    _SHORT_FORMS: ClassVar = (str,)
 
     id: Code
     """A reference such as `file.py:Name`. For a wrapper, also a name in `gymnasium.wrappers`."""
@@ -363,7 +363,7 @@ class RoleConfig(Section):
     settings with the role's changes applied.
     """
 
-    SHORT_FORMS: ClassVar = (NoneType,)
+    _SHORT_FORMS: ClassVar = (NoneType,)
 
     agents: Names = ()
     """The role's agents, as names or patterns. By default agents are grouped by name. If any role

@@ -30,7 +30,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    SHORT_FORMS: ClassVar[tuple[Any, ...]] = ()
+    _SHORT_FORMS: ClassVar[tuple[Any, ...]] = ()
     """The types that a file may give in place of this section's mapping, for the JSON Schema."""
 
     @model_validator(mode="before")
@@ -46,6 +46,11 @@ class Section(BaseModel):
                 if type(None) in types and str not in types:
                     data[key] = None
         return data
+
+
+def short_forms_of(model: type[Section]) -> tuple[Any, ...]:
+    """Return a section's `_SHORT_FORMS`. It is private because users subclass some sections."""
+    return model._SHORT_FORMS
 
 
 class PlainScalar(str):
@@ -189,7 +194,7 @@ Encoder = Literal[
 class Schedule(Section):
     """A value that moves from `start` to `end` over the run. A plain number stays constant."""
 
-    SHORT_FORMS: ClassVar = (NonNegative,)
+    _SHORT_FORMS: ClassVar = (NonNegative,)
 
     start: NonNegative
     """The value at step 0."""

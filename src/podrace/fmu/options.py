@@ -38,7 +38,7 @@ _Choices = Annotated[
 class InputConfig(Section):
     """The range of one input. If neither field is set, the FMU's own declaration is used."""
 
-    SHORT_FORMS: ClassVar = (tuple[Real, Real] | None,)
+    _SHORT_FORMS: ClassVar = (tuple[Real, Real] | None,)
 
     bounds: tuple[Real, Real] | None = None
     """`[low, high]` of a continuous input. The pair alone is short for it."""
