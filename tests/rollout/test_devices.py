@@ -183,7 +183,7 @@ def test_a_backend_that_fails_to_start_leaves_the_cpu(monkeypatch):
 
     monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.setattr(jax, "local_devices", local_devices)
-    monkeypatch.setattr(devices, "_failures", [])
+    monkeypatch.setattr(devices, "_start_errors", [])
     assert devices.start_jax() == ["the CPU"]
     assert devices._cuda_error() == " (the card is busy)"
 

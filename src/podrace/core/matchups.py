@@ -39,7 +39,6 @@ PlayersByRole = Mapping[str, Player]
 RoleTeam = tuple[str, int]
 """A role and a team, which together name the agents of that role on that team."""
 
-Contestant = PlayersByRole  # SHIM
 Seat = RoleTeam  # SHIM
 
 

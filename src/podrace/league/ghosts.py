@@ -165,8 +165,6 @@ class Ghosts(Matchmaker):
         for path in on_disk - needed_before - self._needed_by_checkpoint:
             path.unlink(missing_ok=True)
 
-    checkpointed = prune_snapshots  # SHIM
-
     def to_json(self) -> dict[str, Any]:
         return {
             "team": self.learning_team,

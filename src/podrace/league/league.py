@@ -66,7 +66,6 @@ class League(Matchmaker):
         self._steps_since_snapshot: list[int] = list(saved.get("since_snapshot", [0] * num_sides))
         self._digests: list[str] = list(saved.get("digests", [""] * num_sides))
         """For each side, the hash of its last snapshot's weights."""
-        self.pool, self.bench, self.standings = self._pool, self._active, self._standings  # SHIM
 
     def next_matchups(self, played: Round | None, clock: Clock, roles: RoleStates) -> Matchups:
         with span("league"):

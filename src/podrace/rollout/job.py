@@ -88,6 +88,3 @@ def instance_ranges(num_envs: int, envs_per_instance: int) -> list[range]:
     """Return the envs of each instance."""
     starts = range(0, num_envs, envs_per_instance)
     return [range(start, start + envs_per_instance) for start in starts]
-
-
-instances = instance_ranges  # SHIM

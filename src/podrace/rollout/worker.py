@@ -84,8 +84,6 @@ class RolloutWorker:
             merged = replace(merged, restarts=(*merged.restarts, *restarts))
         return timed_result(merged)
 
-    harvest = sample  # SHIM
-
     def sample_packed(self, packed: PolicyVersion) -> RolloutResult:
         """Collect a round under a version that a `WeightSync` has packed."""
         return self.sample(self._weight_sync.unpack(packed))
