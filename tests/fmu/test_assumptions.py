@@ -17,6 +17,7 @@ from podrace.fmu.archive import Archive
 from podrace.fmu.description import read_description
 from podrace.fmu.folders import InstanceFolder, remove_abandoned_folders
 from podrace.fmu.instance import FmuInstance
+from podrace.fmu.run_mode import RunMode
 from podrace.fmu.simulation import FmuError
 from tests.support.fmus import IN_PROCESS, Failure, altered, integrate
 
@@ -69,7 +70,8 @@ def test_threads_that_load_libraries_leave_the_working_folder_as_it_was(fmus, mo
 
 def test_with_no_fork_each_episode_still_gets_a_new_process(fmus, load_fmu, monkeypatch):
     config = {"parameters": {"fail_with": 0, "fail_at": 0}}
-    fmu = load_fmu(fmus.fmi2, config, outputs=["pid"], reset="process", stop_time=6)
+    mode = RunMode("process", own_process=True, warnings=[])
+    fmu = load_fmu(fmus.fmi2, config, mode, outputs=["pid"], stop_time=6)
     monkeypatch.setattr(remote, "_FORKS", False)
     env = fmu.make()
     pids = [int(integrate(env, [0.0] * 60)[-1]) for _ in range(2)]

@@ -111,7 +111,7 @@ def test_training_a_bare_fmu_points_to_check(fmus):
         podrace.train(fmus.fmi2)
 
 
-@pytest.mark.parametrize("name", ["fmi2", "fmi3"])
+@pytest.mark.parametrize("name", ["fmi2", pytest.param("fmi3", marks=pytest.mark.long)])
 def test_the_starting_config_loads_from_another_folder(fmus, monkeypatch, name):
     awkward = ('"gear"', '"on"'), ('"x"', '"bus.x: #1"'), (BINARIES, BINARIES.replace("/", "\\"))
     altered(getattr(fmus, name), "my model; é.zip", *awkward)
@@ -125,7 +125,7 @@ def test_the_starting_config_loads_from_another_folder(fmus, monkeypatch, name):
 
 
 def test_the_command_prints_a_config_and_then_checks_that_config(fmus):
-    shutil.copy(fmus.fmi2, "model.fmu")
+    shutil.copy(fmus.fmi3, "model.fmu")
     printed = CliRunner().invoke(app, ["check", "model.fmu"])
     assert printed.exit_code == 0 and "  id: model.fmu\n" in printed.stdout
     Path("model.yaml").write_text(printed.stdout)

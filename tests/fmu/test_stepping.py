@@ -106,7 +106,7 @@ def test_parameters_are_drawn_for_each_episode_and_follow_the_lesson(fmus, load_
 
 
 @pytest.mark.parametrize(("quirk", "reset", "own_process", "warning"), [
-    (Quirk.NONE, "reset", False, ""),
+    pytest.param(Quirk.NONE, "reset", False, "", marks=pytest.mark.long),
     (Quirk.GLOBAL, "reset", False, ""),
     (Quirk.STALE, "instance", False, "after the reset call, its outputs differ"),
     (Quirk.RESET_CRASHES, "instance", False, "SIGSEGV"),
@@ -143,7 +143,7 @@ def test_a_source_that_was_packed_for_a_worker_needs_no_file(fmus, load_fmu):
 
 
 def test_a_chosen_reset_level_is_used(fmus, load_fmu):
-    assert load_fmu(fmus.fmi2, reset="instance").run_mode == ("instance", False, [])
+    assert load_fmu(fmus.fmi2, reset="process").run_mode == ("process", True, [])
 
 
 def test_a_model_that_never_repeats_is_not_blamed_on_its_reset(fmus, load_fmu):

@@ -57,7 +57,7 @@ class TargetKind:
     """One kind of target: how its ids are recognised, and where its code is."""
 
     name: str
-    """As messages spell it."""
+    """As messages spell it. In lower case, it is also the key of its advisor's stored facts."""
     prefix: str = ""
     other_ids: str | None = None
     """A regular expression for the ids of this kind that have no prefix."""
