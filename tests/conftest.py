@@ -1,10 +1,13 @@
+import gc
 import os
 import sys
 import tempfile
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 # Set before JAX loads, and inherited by every process that a test starts.
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
@@ -18,6 +21,22 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 # Hundreds of processes import the same modules, and some machines tell Python to cache none.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+gc.set_threshold(100_000)  # As the podrace command does. Tracing makes many short-lived objects.
+
+
+def pytest_configure(config):
+    """Compile without optimising, and compute on one thread, unless the long tests are asked for.
+
+    The default tests have tiny networks, so optimising costs several times what it saves. The
+    manual's examples and the `optimised_compiles` fixture still use XLA as users get it.
+    """
+    if config.option.markexpr != "not long":
+        return
+    flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+    if Version(version("jaxlib")) < Version("0.11"):  # XLA aborts on a flag that it has dropped.
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join(flags)
+    os.environ["PJRT_NPROC"] = "1"
 
 
 @pytest.fixture(autouse=True)
