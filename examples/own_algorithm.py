@@ -22,8 +22,15 @@ class SPO(OnPolicy):
 
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate:
         """Runs once on the whole batch. `knobs` holds every setting that is a real number."""
-        steps = trace.reward, trace.value, trace.next_value, trace.terminated, trace.cut
-        advantage = gae(*steps, gamma=knobs["gamma"], lam=knobs["gae_lambda"])
+        advantage = gae(
+            trace.reward,
+            trace.value,
+            trace.next_value,
+            trace.terminated,
+            trace.cut,
+            gamma=knobs["gamma"],
+            lam=knobs["gae_lambda"],
+        )
         weight = jnp.minimum(trace.importance, 2.0)  # It is 1 unless the step is stale.
         return Estimate(advantage, weight, target=trace.value + advantage)
 

@@ -1,6 +1,6 @@
 """Every public name, argument and flag is in public.txt, from which no line may be taken.
 
-After adding one, run: python -m tests.test_public
+After adding one, run `python -m tests.test_public`. That only ever adds lines.
 """
 
 import inspect
@@ -17,11 +17,16 @@ LISTED = Path(__file__).with_name("public.txt")
 
 
 def arguments(name, function):
-    for place, it in enumerate(inspect.signature(function).parameters.values()):
-        where = "" if it.kind in (it.KEYWORD_ONLY, it.VAR_KEYWORD) else f" at {place}"
-        required = it.default is it.empty and it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)
-        if it.name != "self":
-            yield f"{name}({it.name}{where}{', required' * required})"
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.name == "self":
+            continue
+        text = parameter.name
+        if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
+            text += f" at {position}"
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if parameter.default is parameter.empty and not is_variadic:
+            text += ", required"
+        yield f"{name}({text})"
 
 
 def members(name, value):
@@ -29,9 +34,9 @@ def members(name, value):
     if inspect.isfunction(value) or hasattr(value, "_fields"):
         yield from arguments(name, value)
     if inspect.isclass(value):
-        ours = [it for it in value.__mro__ if it.__module__.startswith("podrace")]
-        own = {key for it in ours for key in (*vars(it), *inspect.get_annotations(it))}
-        for key in sorted(key for key in own if not key.startswith(("_", "model_"))):
+        ours = [base for base in value.__mro__ if base.__module__.startswith("podrace")]
+        keys = {key for base in ours for key in (*vars(base), *inspect.get_annotations(base))}
+        for key in sorted(key for key in keys if not key.startswith(("_", "model_"))):
             yield f"{name}.{key}"
             if inspect.isfunction(method := getattr(value, key, None)):
                 yield from arguments(f"{name}.{key}", method)
@@ -39,9 +44,10 @@ def members(name, value):
 
 def flags(name, command):
     yield name
-    yield from (f"{name} {flag}" for it in command.params for flag in it.opts if flag[0] == "-")
-    for word, below in getattr(command, "commands", {}).items():
-        yield from flags(f"{name} {word}", below)
+    for parameter in command.params:
+        yield from (f"{name} {flag}" for flag in parameter.opts if flag.startswith("-"))
+    for word, subcommand in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {word}", subcommand)
 
 
 def surface():
@@ -49,14 +55,30 @@ def surface():
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     yield from flags("podrace", typer.main.get_command(main.app))
-    yield from (f"podrace-learn {it}" for it in parser()._option_string_actions)
+    yield from (f"podrace-learn {flag}" for flag in parser()._option_string_actions)
+
+
+def add_new_lines(path):
+    """Append the lines that the file lacks. A line that no longer holds is kept."""
+    listed = path.read_text().splitlines()
+    path.write_text("".join(f"{line}\n" for line in dict.fromkeys([*listed, *surface()])))
 
 
 def test_the_public_surface_is_the_listed_one():
-    listed, found = set(LISTED.read_text().splitlines()), set(surface())
-    assert not listed - found, "Users' programs rely on these."
-    assert not found - listed, "Make these private, or list them."
+    listed = set(LISTED.read_text().splitlines())
+    actual = set(surface())
+    assert not listed - actual, "Users' programs rely on these."
+    assert not actual - listed, "Make these private, or list them."
+
+
+def test_updating_the_list_adds_lines_and_removes_none(tmp_path):
+    path = tmp_path / "public.txt"
+    path.write_text("podrace.train\npodrace.was_removed\n")
+    add_new_lines(path)
+    lines = path.read_text().splitlines()
+    assert lines[:2] == ["podrace.train", "podrace.was_removed"]
+    assert sorted(lines) == sorted({*surface(), "podrace.was_removed"})
 
 
 if __name__ == "__main__":
-    LISTED.write_text("".join(f"{line}\n" for line in surface()))
+    add_new_lines(LISTED)

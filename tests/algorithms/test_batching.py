@@ -18,8 +18,10 @@ def numbered(first, count, rng):
 
 @pytest.mark.parametrize("size", [1, 2, 7, 40])
 def test_batches_are_full_in_order_and_lead_where_they_did(size):
-    rng, batcher = np.random.default_rng(size), Batcher(size)
-    rounds, batches = [], []
+    rng = np.random.default_rng(size)
+    batcher = Batcher(size)
+    rounds = []
+    batches = []
     for count in rng.integers(1, 30, 50):
         rounds.append(numbered(sum(map(len, rounds)), count, rng))
         batches += batcher.add(rounds[-1])
@@ -29,8 +31,8 @@ def test_batches_are_full_in_order_and_lead_where_they_did(size):
     assert len(batcher) == total % size
     assert all(batch.cut[-1] for batch in batches)
     for column in (lambda t: t.obs[""], lambda t: t.next_obs()[""], lambda t: t.terminated):
-        given, taken = (np.concatenate([*map(column, parts)]) for parts in (rounds, batches))
-        assert taken.tolist() == given[: len(taken)].tolist()
+        sent, taken = (np.concatenate([*map(column, parts)]) for parts in (rounds, batches))
+        assert taken.tolist() == sent[: len(taken)].tolist()
 
 
 @pytest.mark.parametrize(
@@ -52,8 +54,8 @@ def test_each_epoch_uses_every_row_once_and_any_devices_get_the_same(
         blocks = np.arange(plan.padded_size).reshape(plan.blocks, per_epoch, plan.window)
         assert plan.blocks % devices == 0
         steps = [
-            blocks[np.arange(plan.blocks), dealt].ravel()
-            for dealt in plan.deal(3, np.random.default_rng(0))
+            blocks[np.arange(plan.blocks), indices].ravel()
+            for indices in plan.shuffle(3, np.random.default_rng(0))
         ]
         return [rows[rows < size].tolist() for rows in steps]
 

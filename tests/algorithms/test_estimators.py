@@ -8,35 +8,38 @@ import pytest
 from scipy import special
 
 import podrace
+from podrace.algorithms.batching import Batcher
+from podrace.algorithms.policy_gradient.programs import Programs
+from podrace.algorithms.registry import learner_class
 from podrace.algorithms.returns import rewards_to_go, vtrace
-from podrace.algorithms.setup import LearnerSetup, learner_class
-from podrace.config.algorithms import BUILT_IN
-from podrace.config.schema import NetworkConfig
+from podrace.config.algorithms import ALGORITHMS
 from podrace.core.learner import Clock
-from podrace.core.seeding import RandomStreams
-from podrace.core.transitions import Transitions
-from podrace.nets.model import ModelSpec
-from tests.algorithms.test_ppo import SPEC, head, plain_adam
 from tests.support import env_with, train
+from tests.support.learners import (
+    head,
+    learner_setup,
+    model_spec,
+    plain_adam,
+    random_transitions,
+)
 
 
-def vtrace_sum(t, surprise, importance, cut, gamma, lam, rho_clip, trace_clip):
+def vtrace_sum(t, td_error, importance, cut, gamma, lam, rho_clip, trace_clip):
     """Equation 1 of the paper, as the sum that it is written as."""
     total = 0.0
-    for later in range(t, len(surprise)):
+    for later in range(t, len(td_error)):
         traces = np.prod(lam * np.minimum(importance[t:later], trace_clip))
-        total += gamma ** (later - t) * traces * min(importance[later], rho_clip) * surprise[later]
+        total += gamma ** (later - t) * traces * min(importance[later], rho_clip) * td_error[later]
         if cut[later]:
             break
     return total
 
 
-@pytest.mark.parametrize("lam", [0.7, 1.0])
+@pytest.mark.parametrize("lam", [0.7, pytest.param(1.0, marks=pytest.mark.long)])
 def test_vtrace_follows_the_paper_through_both_clips_and_every_ending(lam):
     reward, value, at_cut = np.random.default_rng(2).normal(size=(3, 5)).astype(np.float32)
-    importance = np.float32(
-        [1.3, 0.4, 5.0, 0.95, 2.0]
-    )  # Below both clips, between them, above both.
+    # Some are below both clips, some between them, and some above both.
+    importance = np.float32([1.3, 0.4, 5.0, 0.95, 2.0])
     options = {"gamma": 0.9, "lam": lam, "rho_clip": 1.5, "trace_clip": 0.9}
     compiled = jax.jit(lambda *columns: vtrace(*columns, **options))
     for pattern in itertools.product(["continues", "terminated", "cut"], repeat=4):
@@ -48,8 +51,8 @@ def test_vtrace_follows_the_paper_through_both_clips_and_every_ending(lam):
             reward, value, next_value, endings == "terminated", cut, importance
         )
 
-        surprise = reward + discount * next_value - value
-        expected = value + [vtrace_sum(t, surprise, importance, cut, **options) for t in range(5)]
+        td_error = reward + discount * next_value - value
+        expected = value + [vtrace_sum(t, td_error, importance, cut, **options) for t in range(5)]
         np.testing.assert_allclose(target, expected, atol=1e-5)
         following = np.where(cut, next_value, lam * np.roll(expected, -1) + (1 - lam) * next_value)
         np.testing.assert_allclose(advantage, reward + discount * following - value, atol=1e-5)
@@ -64,44 +67,30 @@ def test_rewards_to_go_are_each_episodes_discounted_sums(gamma):
 
 
 def learner(name, rows, **settings):
-    network = NetworkConfig(hidden=[], normalize_observations=False)
-    config = BUILT_IN[name](
+    config = ALGORITHMS[name].settings(
         learning_rate=0.05, entropy_coef=0, max_grad_norm=None, gamma=0.8, **settings
     )
-    setup = LearnerSetup(
-        ModelSpec("agent", SPEC, network, 0),
-        config,
-        rows,
-        1,
-        RandomStreams(0),
-        jax.devices()[:1],
-        rows,
-    )
-    return learner_class(config)(setup)
+    return learner_class(config)(learner_setup(model_spec(), config, rows))
 
 
-def experience(envs, ends, rng, first_tick=0):
-    """`ends` flags terminations. Each env's last row is cut. Weights fall on both sides of 1."""
-    env, ends, rows = np.array(envs), np.array(ends, bool), len(envs)
-    cut = ends | np.append(np.diff(env) != 0, True)
-    tick = first_tick + np.arange(rows) - np.searchsorted(env, env)
-    obs = rng.normal(size=(rows, 2)).astype(np.float32)
-    action = rng.integers(3, size=(rows, 1)).astype(np.float32)
-    log_prob = np.log(rng.uniform(0.1, 0.7, (rows, 1)), dtype=np.float32)
-    columns = {"": obs}, action, log_prob, rng.normal(size=rows) * 2, ends, ends & False, cut
-    return Transitions(env, env * 0, tick, tick + 1, env * 0, *columns, {"": obs[cut]})
+def recording_policy_gradient(monkeypatch):
+    """Return a learner that records its batches, and neither compiles nor learns."""
+    batches = []
+    monkeypatch.setattr(Programs, "prepare", lambda *arguments: None)
+    monkeypatch.setattr(Batcher, "add", lambda self, batch: batches.append(batch) or [])
+    return learner("pg", 2), batches
 
 
 @pytest.mark.parametrize("name", ["a2c", "impala", "pg"])
 def test_one_update_is_a_step_along_the_weighted_policy_gradient(name):
-    data = experience([0] * 24, np.arange(24) % 6 == 5, np.random.default_rng(0))
+    data = random_transitions([0] * 24, np.arange(24) % 6 == 5, np.random.default_rng(0))
     agent = learner(name, 24, clip_rewards=2.5, **({"rho_clip": 2.0} if name == "impala" else {}))
     before, x = head(agent, "acting.actor"), np.c_[data.obs[""], np.ones(24)]
     chosen, reward = (np.arange(24), data.action[:, 0].astype(int)), data.reward.clip(-2.5, 2.5)
     importance = special.softmax(x @ before, axis=1)[chosen] / np.exp(data.log_prob[:, 0])
     assert importance.min() < 1 < 2 < importance.max()
     assert (reward != data.reward).any()
-    # The critic starts at zero, so every surprise is a reward.
+    # The critic starts at zero, so every td_error is a reward.
     weights = importance if name == "impala" else np.ones(24)
     ahead = np.array([vtrace_sum(t, reward, weights, data.cut, 0.8, 1, 2, 1) for t in range(24)])
     advantage = reward + 0.8 * ~data.cut * np.roll(ahead, -1)
@@ -129,12 +118,12 @@ def test_one_update_is_a_step_along_the_weighted_policy_gradient(name):
 
 
 def test_plain_policy_gradient_holds_transitions_until_their_episodes_end(monkeypatch):
-    agent, rng, batches = learner("pg", 2), np.random.default_rng(0), []
-    monkeypatch.setattr(agent._batcher, "add", lambda batch: batches.append(batch) or [])
+    agent, batches = recording_policy_gradient(monkeypatch)
+    rng = np.random.default_rng(0)
     rounds = [
-        experience([0, 0, 1, 1], [0, 0, 0, 0], rng),
-        experience([0, 0, 1, 1], [0, 0, 1, 0], rng, 2),
-        experience([0, 0, 1, 1], [0, 1, 0, 0], rng, 4),
+        random_transitions([0, 0, 1, 1], [0, 0, 0, 0], rng),
+        random_transitions([0, 0, 1, 1], [0, 0, 1, 0], rng, 2),
+        random_transitions([0, 0, 1, 1], [0, 1, 0, 0], rng, 4),
     ]
     by_env = [np.concatenate([r.reward[r.env == env] for r in rounds]) for env in (0, 1)]
 
@@ -153,8 +142,8 @@ def test_plain_policy_gradient_refuses_endless_episodes():
 
 
 def test_plain_policy_gradient_joins_no_episodes_across_a_gap(monkeypatch):
-    agent, rng, batches = learner("pg", 2), np.random.default_rng(0), []
-    monkeypatch.setattr(agent._batcher, "add", lambda batch: batches.append(batch) or [])
-    agent.learn(experience([0, 0, 0], [0, 0, 0], rng), Clock(0, 0, 99))
-    agent.learn(experience([0, 0], [0, 1], rng, 40), Clock(9, 0, 99))
+    agent, batches = recording_policy_gradient(monkeypatch)
+    rng = np.random.default_rng(0)
+    agent.learn(random_transitions([0, 0, 0], [0, 0, 0], rng), Clock(0, 0, 99))
+    agent.learn(random_transitions([0, 0], [0, 1], rng, 40), Clock(9, 0, 99))
     assert list(map(len, batches)) == [2]

@@ -1,7 +1,5 @@
 """ML-Agents' loss and networks, against the loss written out and against Unity's own models."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import onnx
@@ -10,17 +8,15 @@ import scipy.special
 import scipy.stats
 from gymnasium import spaces
 
-from podrace.algorithms.batching import pauses
+from podrace.algorithms.batching import trace_ends
 from podrace.algorithms.ppo import PPO
-from podrace.algorithms.setup import LearnerSetup
 from podrace.core.learner import Clock
-from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Leaf, RoleSpec, Space
-from podrace.core.transitions import Transitions
 from podrace.envs.gym_spaces import convert_space
 from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
 from tests.support import SHARED
+from tests.support.learners import learner_setup, make_transitions, plain_adam
 from tests.support.unity import resolved
 
 ROWS = 24
@@ -51,17 +47,18 @@ def test_the_update_is_ml_agents_ppo():
     hyper = {"batch_size": ROWS, "buffer_size": ROWS, "learning_rate": 0.08, "beta": 0.3}
     settings, network = translated(hyperparameters=hyper | {"num_epoch": 5}, time_horizon=5)
     network = network.model_copy(update={"hidden": ()})
-    blueprint = ModelSpec("agent", spec_of([2], branches=[3], continuous=2), network, 0)
-    ppo = PPO(LearnerSetup(blueprint, settings, 1, ROWS, RandomStreams(0), jax.devices()[:1], ROWS))
-    rng, ticks, zeros = np.random.default_rng(0), np.arange(ROWS), np.zeros(ROWS, int)
+    model = ModelSpec("agent", spec_of([2], branches=[3], continuous=2), network, 0)
+    ppo = PPO(learner_setup(model, settings, ROWS))
+    rng = np.random.default_rng(0)
+    ticks = np.arange(ROWS)
     obs, reward = rng.normal(size=(ROWS + 1, 2)).astype(np.float32), rng.normal(size=ROWS)
     choice, raw = rng.integers(3, size=ROWS), rng.normal(size=(ROWS, 2))
 
     def flat():
         weights = ppo.save().weights
         heads = (
-            f"{it}.head.{part}"
-            for it in ("acting.actor", "valuing.critic")
+            f"{owner}.head.{part}"
+            for owner in ("acting.actor", "valuing.critic")
             for part in ("weight", "bias")
         )
         log_std = weights["acting.actor.log_std"] + np.log(3)
@@ -80,9 +77,9 @@ def test_the_update_is_ml_agents_ppo():
     w = flat()
     old, _, old_value = forward(w)
     values = obs @ w[15:17] + w[17]
-    surprise = reward + 0.99 * values[1:] - values[:-1]
-    ahead = (surprise[t : t // 5 * 5 + 5] for t in ticks)
-    gae = np.array([it @ (0.99 * 0.95) ** np.arange(len(it)) for it in ahead])
+    td_error = reward + 0.99 * values[1:] - values[:-1]
+    ahead = (td_error[t : t // 5 * 5 + 5] for t in ticks)
+    gae = np.array([errors @ (0.99 * 0.95) ** np.arange(len(errors)) for errors in ahead])
     target, advantage = gae + old_value, ((gae - gae.mean()) / gae.std())[:, None]
 
     def loss(w):
@@ -92,25 +89,26 @@ def test_the_update_is_ml_agents_ppo():
         errors = (target - value) ** 2  # Its clip of these has no effect.
         return policy + 0.5 * errors.mean() - 0.3 * entropy.mean()
 
-    first = second = 0.0
-    for step in range(1, 6):
-        gradient = np.array([loss(w + d) - loss(w - d) for d in np.eye(len(w)) * 1e-6]) / 2e-6
-        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
-        w = w - 0.08 * first / (1 - 0.9**step) / (np.sqrt(second / (1 - 0.999**step)) + 1e-8)
+    w = plain_adam(loss, w, 0.08, steps=5, epsilon=1e-8)
 
-    action, cut = np.float32(np.c_[choice, raw / 3]), ticks == ROWS - 1
-    log_prob = np.float32(old + np.log([1, 3, 3]))
-    columns = {"[0]": obs[:-1]}, action, log_prob, reward, cut & False, cut & False, cut
-    whole = Transitions(zeros, zeros, ticks, ticks + 1, zeros, *columns, {"[0]": obs[-1:]})
-    for part in whole.split(7):  # A round's end is no end to a return.
-        metrics = ppo.learn(dataclasses.replace(part), Clock(0, 0, 99))
+    transitions = make_transitions(
+        obs={"[0]": obs[:-1]},
+        action=np.float32(np.c_[choice, raw / 3]),
+        log_prob=np.float32(old + np.log([1, 3, 3])),
+        reward=reward,
+        terminated=np.zeros(ROWS, bool),
+        cut=ticks == ROWS - 1,
+        cut_obs={"[0]": obs[-1:]},
+    )
+    for part in transitions.split(7):  # The end of a round does not end a return.
+        metrics = ppo.learn(part, Clock(0, 0, 99))
     assert metrics["clip_fraction"] > 0.05
     np.testing.assert_allclose(flat(), w, atol=2e-4)
 
 
 def test_the_horizon_counts_from_each_cut():
     cut = np.isin(np.arange(10), [1, 9])
-    assert np.flatnonzero(pauses(cut, 3)).tolist() == [1, 4, 7, 9]
+    assert np.flatnonzero(trace_ends(cut, 3)).tolist() == [1, 4, 7, 9]
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="Unity's example files are not at hand")
@@ -124,14 +122,16 @@ def test_the_horizon_counts_from_each_cut():
 )
 def test_an_actor_has_as_many_weights_in_its_matrices_as_unitys_model(name, spec, network):
     graph = onnx.load(SHARED / f"mlagents/samples/{name}.onnx").graph
-    theirs = sum(np.prod(it.dims) for it in graph.initializer if sum(n > 1 for n in it.dims) > 1)
+    theirs = sum(
+        np.prod(array.dims) for array in graph.initializer if sum(n > 1 for n in array.dims) > 1
+    )
     actor = ModelSpec(name, spec, translated(network_settings=network)[1], 0).acting.actor
-    assert sum(it.size for it in jax.tree.leaves(actor) if it.ndim > 1) == theirs
+    assert sum(leaf.size for leaf in jax.tree.leaves(actor) if leaf.ndim > 1) == theirs
 
 
 def test_entities_are_a_set_and_a_goal_changes_the_weights():
     spec = spec_of([(4, 3), "entities"], [2, "plain", True], [0], continuous=2)
-    blueprint = ModelSpec("agent", spec, translated(network_settings={"hidden_units": 8})[1], 0)
+    model = ModelSpec("agent", spec, translated(network_settings={"hidden_units": 8})[1], 0)
     rng = np.random.default_rng(0)
     entities = rng.normal(size=(4, 3)) * [[1], [0], [1], [0]]
     others = [
@@ -140,7 +140,7 @@ def test_entities_are_a_set_and_a_goal_changes_the_weights():
         entities + np.eye(4, 1, -1),
     ]
     obs = np.array([entities, *others]), np.ones((4, 2)), np.zeros((4, 0))
-    actions = Policy(blueprint).act(obs)["continuous"]
+    actions = Policy(model).act(obs)["continuous"]
     np.testing.assert_allclose(actions[1:3], actions[[0, 0]], atol=1e-6)
     assert np.abs(actions[3] - actions[0]).max() > 1e-5
-    assert blueprint.acting.actor.torso.hyper.weights.shape == (8, 8, 8)
+    assert model.acting.actor.torso.hyper.weights.shape == (8, 8, 8)

@@ -17,7 +17,8 @@ def bandit_run(name, noise, every=1, rate=0, **changes):
 
 
 @pytest.mark.parametrize(
-    ("noise", "devices", "advice"), [(1, "a0_l0", "be wasted"), (8, "a0_l01", "")]
+    ("noise", "devices", "advice"),
+    [pytest.param(1, "a0_l0", "be wasted", marks=pytest.mark.long), (8, "a0_l01", "")],
 )
 def test_the_noise_scale_is_the_one_worked_out_by_hand(noise, devices, advice):
     """A uniform linear policy's gradient is r s (x, y, 1), where r = s x + noise and s is a sign.
@@ -35,7 +36,7 @@ def test_a_batch_that_is_mostly_noise_is_told_to_grow():
 
 
 def test_measuring_changes_nothing_that_is_learned():
-    on, off = (bandit_run(str(it), 1, it, 0.01, stop={"steps": 2048}) for it in (1, "off"))
+    on, off = (bandit_run(str(every), 1, every, 0.01, stop={"steps": 2048}) for every in (1, "off"))
     assert on.summary["weights_sha256"] == off.summary["weights_sha256"]
     assert "learn/noise_scale" in on.metrics[-1].keys() - off.metrics[-1].keys()
     assert "was not measured" in " ".join(podrace.explain(off)["findings"])

@@ -3,91 +3,65 @@
 import dataclasses
 import weakref
 
-import jax
 import numpy as np
 import pytest
-from gymnasium import spaces
 from scipy import special
 
 import podrace
+from podrace.algorithms.policy_gradient.programs import Programs
 from podrace.algorithms.ppo import PPO
-from podrace.algorithms.setup import LearnerSetup
 from podrace.config.algorithms import PPOConfig
-from podrace.config.schema import NetworkConfig
 from podrace.core import bulk
 from podrace.core.learner import Clock
-from podrace.core.seeding import RandomStreams
-from podrace.core.spaces import RoleSpec
-from podrace.core.transitions import Transitions
-from podrace.envs.gym_spaces import convert_space
-from podrace.nets.model import ModelSpec
 from tests.support import env_with, train
-from tests.support.envs import box
+from tests.support.learners import (
+    head,
+    learner_setup,
+    make_transitions,
+    model_spec,
+    plain_adam,
+    state_digest,
+)
 
-ROWS, CLOCK = 48, Clock(3, 0, 1000)
-SPEC = RoleSpec(convert_space(box(2), "observation"), convert_space(spaces.Discrete(3), "action"))
+ROWS = 48
+CLOCK = Clock(3, 0, 1000)
+LONG_RUN = 10**9
+"""A budget that gets an optimising compile. `ROWS` gets a quick one."""
+long = pytest.mark.long
 
 
 def learner(network=(), budget=ROWS, **settings):
-    config = NetworkConfig(**{"hidden": [], "normalize_observations": False} | dict(network))
     settings = PPOConfig(**{"minibatch_size": ROWS, "epochs": 5, "kl_limit": None} | settings)
-    blueprint = ModelSpec("agent", SPEC, config, 0)
-    return PPO(
-        LearnerSetup(blueprint, settings, ROWS, 1, RandomStreams(0), jax.devices()[:1], budget)
-    )
+    return PPO(learner_setup(model_spec(**dict(network)), settings, ROWS, env_steps=budget))
 
 
 def one_step_episodes():
     """Stale data: the behaviour probabilities are far from the learner's, one past the cap."""
-    rng, zeros, ones = np.random.default_rng(0), np.zeros(ROWS, int), np.ones(ROWS, bool)
+    rng = np.random.default_rng(0)
     obs = {"": rng.normal(size=(ROWS, 2)).astype(np.float32)}
     action = rng.integers(3, size=(ROWS, 1)).astype(np.float32)
     log_prob = np.log(np.append(1e-4, rng.uniform(0.1, 0.9, ROWS - 1)), dtype=np.float32)[:, None]
-    reward = rng.normal(size=ROWS) + 3 * action[:, 0] * obs[""][:, 0]
-    tick = np.arange(ROWS)
-    return Transitions(
-        zeros,
-        zeros,
-        tick,
-        tick + 1,
-        zeros + 1,
-        obs,
-        action,
-        log_prob,
-        reward,
-        ones,
-        ~ones,
-        ones,
-        obs,
+    return make_transitions(
+        version=np.ones(ROWS, int),
+        obs=obs,
+        action=action,
+        log_prob=log_prob,
+        reward=rng.normal(size=ROWS) + 3 * action[:, 0] * obs[""][:, 0],
+        terminated=np.ones(ROWS, bool),
+        cut=np.ones(ROWS, bool),
+        cut_obs=obs,
     )
 
 
-def head(ppo, owner):
-    weights = ppo.save().weights
-    return np.vstack([weights[f"{owner}.head.weight"], weights[f"{owner}.head.bias"]]).astype(float)
-
-
-def plain_adam(objective, weights, rate, steps, max_norm):
-    """Minimise by central differences, with Adam written out from its paper."""
-    first = second = 0.0
-    for step in range(1, steps + 1):
-        nudges = np.eye(weights.size).reshape(-1, *weights.shape) * 1e-6
-        gradient = (
-            np.reshape(
-                [objective(weights + d) - objective(weights - d) for d in nudges], weights.shape
-            )
-            / 2e-6
-        )
-        gradient *= min(1, max_norm / np.linalg.norm(gradient))
-        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
-        weights = weights - rate * first / (1 - 0.9**step) / (
-            np.sqrt(second / (1 - 0.999**step)) + 1e-5
-        )
-    return weights
-
-
-@pytest.mark.parametrize("budget", [ROWS, 10**9])  # Compiled quickly, and optimised.
-@pytest.mark.parametrize("max_norm", [0.3, None])
+@pytest.mark.parametrize(
+    ("max_norm", "budget"),
+    [
+        (0.3, ROWS),
+        (None, LONG_RUN),
+        pytest.param(None, ROWS, marks=long),
+        pytest.param(0.3, LONG_RUN, marks=long),
+    ],
+)
 def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
     ppo = learner(
         budget=budget,
@@ -96,11 +70,9 @@ def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
         entropy_coef=0.3,
         max_grad_norm=max_norm,
     )
-    data, actor, critic = (
-        one_step_episodes(),
-        head(ppo, "acting.actor"),
-        head(ppo, "valuing.critic"),
-    )
+    data = one_step_episodes()
+    actor = head(ppo, "acting.actor")
+    critic = head(ppo, "valuing.critic")
     x, chosen = np.c_[data.obs[""], np.ones(ROWS)], (np.arange(ROWS), data.action[:, 0].astype(int))
     standard = (data.reward - data.reward.mean()) / data.reward.std()  # The critic starts at zero.
     proximal = special.softmax(x @ actor, axis=1)[chosen]
@@ -128,23 +100,26 @@ def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
     assert (metrics["lag"], metrics["gradient_steps"]) == (2, 5)
 
 
-@pytest.mark.parametrize("activation", ["tanh", "relu", "silu", "elu"])
+@pytest.mark.parametrize(
+    "activation", ["tanh", *(pytest.param(name, marks=long) for name in ("relu", "silu", "elu"))]
+)
 def test_a_quick_compile_and_an_optimised_one_agree(activation):
     network, data = {"hidden": [128, 128], "activation": activation}, one_step_episodes()
-    quick, optimised = (learner(network, budget) for budget in (ROWS, 10**9))
+    quick, optimised = (learner(network, budget) for budget in (ROWS, LONG_RUN))
     assert quick.learn(data, CLOCK) == pytest.approx(optimised.learn(data, CLOCK), abs=1e-4)
-    assert [it._programs._update._quick for it in (quick, optimised)] == [True, False]
+    assert [ppo._compiles_quickly() for ppo in (quick, optimised)] == [True, False]
     for name, weights in optimised.save().weights.items():
         np.testing.assert_allclose(quick.save().weights[name], weights, atol=1e-4)
 
 
-@pytest.mark.parametrize("budget", [ROWS, 10**9])
+@pytest.mark.parametrize("budget", [ROWS, LONG_RUN])
 def test_an_update_that_overflows_is_discarded(budget):
-    ppo, data = learner({"hidden": [128, 128]}, budget), one_step_episodes()
-    before = head(ppo, "acting.actor")
+    ppo = learner({"hidden": [128, 128]}, budget)
+    data = one_step_episodes()
+    before = state_digest(ppo)
     with pytest.raises(podrace.NonFiniteError, match="largest reward"):
         ppo.learn(dataclasses.replace(data, reward=data.reward * 1e38), CLOCK)
-    np.testing.assert_array_equal(head(ppo, "acting.actor"), before)
+    assert state_digest(ppo) == before
 
 
 def test_the_first_steps_metrics_are_what_they_are_called():
@@ -174,7 +149,9 @@ def test_the_kl_limit_ends_the_update_without_applying_the_step_that_found_it():
     )
 
 
-def test_the_critic_has_its_own_size_or_shares_the_actors_layers():
+def test_the_critic_has_its_own_size_or_shares_the_actors_layers(monkeypatch):
+    monkeypatch.setattr(Programs, "prepare", lambda *arguments: None)  # Nothing is learned here.
+
     def shapes(**network):
         weights = learner(network).save().weights
         return [v.shape for name, v in weights.items() if "critic" in name and "weight" in name]
@@ -218,7 +195,7 @@ def test_learning_does_not_depend_on_the_unit_of_reward():
         ({"start": 0.004, "shape": "cosine", "steps": 384}, [0.004, 0.003, 0.001, 0]),
     ],
 )
-def test_schedules(schedule, expected):
+def test_the_learning_rate_follows_its_schedule(schedule, expected):
     run = train("CartPole-v1", algorithm={"learning_rate": schedule})
     assert [row["learn/learning_rate"] for row in run.metrics] == pytest.approx(expected)
 
@@ -247,15 +224,15 @@ def test_the_magnet_trails_the_actor_and_is_saved():
     np.testing.assert_allclose(again.save().training["magnet.head.weight"], expected, atol=1e-6)
 
 
-def test_a_batch_is_let_go_as_soon_as_it_is_learned_from():
+def test_a_batch_is_released_as_soon_as_it_is_learned_from():
     """On a busy machine one of XLA's threads may hold it a moment longer, so it has many tries."""
     ppo, data = learner(), one_step_episodes()
 
-    def let_go():
+    def is_released():
         obs = bulk.zeros((ROWS, 2), np.float32)
         ppo.learn(dataclasses.replace(data, obs={"": obs}), CLOCK)
         watched = weakref.ref(obs)
         del obs
         return watched() is None
 
-    assert any(let_go() for _ in range(50))
+    assert any(is_released() for _ in range(50))

@@ -20,13 +20,15 @@ class Agents:
     """Six agents, each at its own pace. An observation is (a serial number, its episode's step)."""
 
     def __init__(self, seed):
-        self.rng, self.shown, self.steps = np.random.default_rng(seed), 0, []
+        self.rng = np.random.default_rng(seed)
+        self.observations = 0
+        self.steps = []
         self.now = {(env, slot): None for env in range(2) for slot in range(3)}
         self.ticks = Counter()
 
-    def show(self, age):
-        self.shown += 1
-        return self.shown, age
+    def new_observation(self, age):
+        self.observations += 1
+        return self.observations, age
 
     def round(self):
         rows = []
@@ -35,8 +37,8 @@ class Agents:
                 self.now[agent] = None
             count = self.rng.integers(1, 9) * (agent[1] == 0 or self.rng.random() < 0.3)
             for left in reversed(range(count)):
-                obs, end = self.now[agent] or self.show(0), self.rng.integers(12)
-                following = self.show(obs[1] + 1)
+                obs, end = self.now[agent] or self.new_observation(0), self.rng.integers(12)
+                following = self.new_observation(obs[1] + 1)
                 self.now[agent] = following if end > 1 else None
                 self.steps.append((obs[0], obs[0] % 7, -obs[0], end == 0, following[0]))
                 rows.append((*agent, self.ticks[agent], obs, following, end, left == 0))
@@ -47,8 +49,21 @@ class Agents:
         def observed(rows):
             return {"": rows.astype(np.float32), "nothing": np.zeros((len(rows), 0), np.uint8)}
 
-        acted = observed(obs), serial[:, None] % 7, serial, -serial, end == 0, end == 1
-        return Transitions(env, slot, tick, tick + 1, tick, *acted, cut, observed(following[cut]))
+        return Transitions(
+            env=env,
+            slot=slot,
+            tick=tick,
+            next_tick=tick + 1,
+            version=tick,
+            obs=observed(obs),
+            action=serial[:, None] % 7,
+            log_prob=serial,
+            reward=-serial,
+            terminated=end == 0,
+            truncated=end == 1,
+            cut=cut,
+            cut_obs=observed(following[cut]),
+        )
 
 
 def filled(capacity, rounds, window=1):
@@ -67,12 +82,14 @@ def drawn(replay, count=20_000):
 def test_each_observation_is_held_once_and_every_transition_is_as_likely():
     agents, replay = filled(10_000, 20)
     counts = drawn(replay)
-    assert len(replay) == agents.shown and replay.received == len(agents.steps)
+    assert len(replay) == agents.observations and replay.received == len(agents.steps)
     assert set(counts) == set(agents.steps)
     assert stats.chisquare([*counts.values()]).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("capacity", [2, 3, 7, 50, 200])
+@pytest.mark.parametrize(
+    "capacity", [2, 7, 50, *(pytest.param(size, marks=pytest.mark.long) for size in (3, 200))]
+)
 def test_a_full_ring_holds_only_true_transitions_and_the_newest(capacity):
     agents, replay = Agents(capacity), ReplayBuffer(capacity, LIKE, 1)
     for _ in range(60):
@@ -99,7 +116,7 @@ def stored(replay):
 
 
 @pytest.mark.parametrize("capacity", [40, 100, 1000])
-def test_it_comes_back_from_its_file_at_any_size_and_goes_on(capacity):
+def test_a_saved_replay_loads_at_any_capacity_and_continues(capacity):
     agents, before = filled(100, 30)
     stored(before)
     after, idle = ReplayBuffer(capacity, LIKE, 1), ReplayBuffer(4, LIKE, 1)
@@ -116,7 +133,7 @@ def test_it_comes_back_from_its_file_at_any_size_and_goes_on(capacity):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda it: it[:-9], lambda it: it[:-1] + b"\x07", lambda _: b""]
+    "damage", [lambda data: data[:-9], lambda data: data[:-1] + b"\x07", lambda _: b""]
 )
 def test_a_damaged_file_is_passed_over_with_a_warning(damage):
     stored(filled(100, 5)[1])

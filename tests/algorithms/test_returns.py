@@ -1,12 +1,17 @@
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from podrace.algorithms.returns import by_halves, explained_variance, gae, row_by_row, standardise
-from podrace.algorithms.value_scale import rescale
+from podrace.algorithms.policy_gradient.critic_heads import rescale
+from podrace.algorithms.returns import (
+    explained_variance,
+    gae,
+    parallel_discounted_sum,
+    sequential_discounted_sum,
+    standardise,
+)
 from podrace.config.schema import NetworkConfig
 from podrace.nets.layers import Initializer
 from podrace.nets.model import CriticParams
@@ -34,42 +39,50 @@ def test_gae_follows_the_definition_for_every_pattern_of_endings(lam):
     for endings in map(np.array, itertools.product(["continues", "terminated", "cut"], repeat=4)):
         next_value = np.where(endings == "continues", np.roll(value, -1), at_cut)
 
-        found = compiled(reward, value, next_value, endings == "terminated", endings != "continues")
+        actual = compiled(
+            reward, value, next_value, endings == "terminated", endings != "continues"
+        )
 
         returns = [
             mixed_n_step_return(reward[t:], next_value[t:], endings[t:], 0.8, lam) for t in range(4)
         ]
-        np.testing.assert_allclose(found, returns - value, atol=1e-5)
+        np.testing.assert_allclose(actual, returns - value, atol=1e-5)
 
 
 def test_the_accelerators_recurrence_agrees_with_the_cpus():
-    gain, carried = jnp.asarray(np.random.default_rng(0).random((2, 37)))
-    carried = carried.at[jnp.array([4, 20])].set(0)
+    gain, decay = np.random.default_rng(0).random((2, 37), np.float32)
+    decay[[4, 20]] = 0
     np.testing.assert_allclose(
-        jax.jit(by_halves)(gain, carried), row_by_row(gain, carried), rtol=1e-5
+        jax.jit(parallel_discounted_sum)(gain, decay),
+        sequential_discounted_sum(gain, decay),
+        rtol=1e-5,
     )
 
 
 def test_a_later_episodes_rewards_leave_an_earlier_ones_advantages_alone():
-    ones, cut = jnp.ones(4), jnp.array([False, True, False, True])
+    ones = np.ones(4)
+    cut = np.array([False, True, False, True])
     first, second = (
-        gae(jnp.array([1.0, 2, later, later]), ones, ones, cut & False, cut, gamma=0.9, lam=0.9)
+        jax.jit(gae)(
+            np.array([1.0, 2, later, later]), ones, ones, cut & False, cut, gamma=0.9, lam=0.9
+        )
         for later in (0, 100)
     )
-    assert first[:2].tolist() == second[:2].tolist()
-    assert first[2] != second[2]
+    assert first.tolist()[:2] == second.tolist()[:2]
+    assert first.tolist()[2] != second.tolist()[2]
 
 
 @pytest.mark.parametrize("values", [[3.0], [0.0] * 5, [0.1] * 7])
 def test_equal_advantages_standardise_to_almost_nothing(values):
-    np.testing.assert_allclose(standardise(jnp.array(values)), 0, atol=0.02)
+    np.testing.assert_allclose(jax.jit(standardise)(np.array(values)), 0, atol=0.02)
 
 
 def test_explained_variance():
-    target = jnp.array([1.0, 2, 3, 6])
-    found = [explained_variance(target, value) for value in (target, target * 0 + 9, target / 2)]
-    np.testing.assert_allclose(found, [1, 0, 0.75], atol=1e-6)
-    assert explained_variance(jnp.ones(4), target) == 0
+    explained = jax.jit(explained_variance)
+    target = np.array([1.0, 2, 3, 6])
+    actual = [explained(target, value) for value in (target, target * 0 + 9, target / 2)]
+    np.testing.assert_allclose(actual, [1, 0, 0.75], atol=1e-6)
+    assert float(explained(np.ones(4), target)) == 0
 
 
 def test_rescaling_pools_the_statistics_and_changes_no_value():
@@ -78,17 +91,15 @@ def test_rescaling_pools_the_statistics_and_changes_no_value():
         ObsPreprocessor(SPEC, NetworkConfig()), NetworkConfig(hidden=[8]), 8, Initializer(rng)
     )
     object.__setattr__(critic, "head", Initializer(rng).dense(8, 1, 1.0))
-    valuing, features = (
-        CriticParams(critic, jnp.array([0.0, 1.0])),
-        Features(jnp.asarray(rng.normal(size=(5, 4))), ()),
-    )
+    original = CriticParams(critic, np.float32([0, 1]))
+    features = Features(np.float32(rng.normal(size=(5, 4))), ())
+    compiled_rescale = jax.jit(rescale)
+    value = jax.jit(lambda params: params.value(features, None))
     batches = rng.normal([[50], [-20], [400]], [[3], [10], [1]], (3, 100)).astype(np.float32)
 
-    moved = valuing
+    moved = original
     for count, batch in enumerate(batches, start=1):
-        moved = rescale(moved, jnp.asarray(batch), 1 / count)
+        moved = compiled_rescale(moved, batch, 1 / count)
 
     np.testing.assert_allclose(moved.returns, [batches.mean(), batches.std()], rtol=1e-5)
-    np.testing.assert_allclose(
-        moved.value(features, None), valuing.value(features, None), atol=1e-4
-    )
+    np.testing.assert_allclose(value(moved), value(original), atol=1e-4)

@@ -7,29 +7,35 @@ import numpy as np
 import pytest
 from scipy import special
 
-from podrace.algorithms.setup import LearnerSetup
-from podrace.algorithms.teams import POCA
+from podrace.algorithms.mappo import POCA
 from podrace.config.algorithms import POCAConfig
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import Clock, LearnerState
-from podrace.core.seeding import RandomStreams
 from podrace.core.teammates import SELF, TeammateSpec, TeamView
 from podrace.nets.model import ModelSpec
-from tests.algorithms.test_estimators import experience
-from tests.algorithms.test_ppo import SPEC, head
+from tests.support.learners import (
+    SPEC,
+    head,
+    learner_setup,
+    random_transitions,
+)
 
 ROWS = 12
 MATES = TeammateSpec("agent", SPEC, 2)
 NETWORK = NetworkConfig(hidden=[], critic_hidden=[8], normalize_observations=False)
-BLUEPRINT = ModelSpec("agent", SPEC, NETWORK, 0, TeamView((MATES,), pooled=True))
+MODEL = ModelSpec("agent", SPEC, NETWORK, 0, TeamView((MATES,), pooled=True))
 OBS, HEAD = MATES.entry(""), "valuing.critic.head.weight"
-WEIGHTS = BLUEPRINT.valuing.to_arrays() | {HEAD: np.linspace(-9, 9, 8, dtype="f")[:, None]}
+WEIGHTS = MODEL.valuing.to_arrays() | {HEAD: np.linspace(-9, 9, 8, dtype="f")[:, None]}
+
+
+def estimates(obs):
+    return np.asarray(compiled_estimates(obs))
 
 
 @jax.jit
-def estimates(obs):
-    valuing = BLUEPRINT.valuing.with_arrays(WEIGHTS)
-    return jax.numpy.stack(valuing.estimates(BLUEPRINT.reader.encode(obs, None), None))
+def compiled_estimates(obs):
+    valuing = MODEL.valuing.with_arrays(WEIGHTS)
+    return jax.numpy.stack(valuing.estimates(MODEL.reader.encode(obs, None), None))
 
 
 def team(rng):
@@ -62,13 +68,11 @@ def test_the_value_is_the_teams_and_only_the_baseline_knows_its_actions():
 
 def test_the_advantage_is_the_lambda_return_less_the_baseline():
     rng = np.random.default_rng(1)
-    data = experience([0] * ROWS, np.arange(ROWS) == 5, rng)
+    data = random_transitions([0] * ROWS, np.arange(ROWS) == 5, rng)
     obs = team(rng)
     data = dataclasses.replace(data, obs=obs, cut_obs={k: v[:2] for k, v in team(rng).items()})
     settings = POCAConfig(epochs=1, gamma=0.8, gae_lambda=0.7, normalize_rewards=False)
-    poca = POCA(
-        LearnerSetup(BLUEPRINT, settings, ROWS, 1, RandomStreams(0), jax.devices()[:1], ROWS)
-    )
+    poca = POCA(learner_setup(MODEL, settings, ROWS))
     poca.restore(LearnerState(poca.save().weights | WEIGHTS, {}))
     (value, baseline), following = np.array(estimates(obs)), estimates(data.next_obs())[0]
     target, later = np.zeros(ROWS), 0.0

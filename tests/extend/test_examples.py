@@ -15,10 +15,11 @@ ALGORITHM = f"{ROOT}/examples/own_algorithm.py:SPO"
 ADAPTER = f"{ROOT}/examples/own_adapter.py:Adapter"
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*.py")), ids=lambda it: it.name)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/**/*.py")), ids=lambda path: path.name)
 def test_an_example_imports_only_public_modules(path):
-    imports = (it for it in ast.walk(ast.parse(path.read_text())) if isinstance(it, ast.ImportFrom))
-    ours = {it.module for it in imports if it.module.startswith("podrace")}
+    nodes = ast.walk(ast.parse(path.read_text()))
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    ours = {module for module in modules if module.startswith("podrace")}
     assert ours <= {"podrace", "podrace.extend.envs", "podrace.extend.algorithms"}
 
 
@@ -27,8 +28,9 @@ def test_spo_rests_where_its_paper_says(advantage):
     def loss(log_ratio):
         return SPO.surrogate(None, None, log_ratio, advantage, {"reach": 0.3})["policy_loss"]
 
-    assert jax.grad(loss)(np.log(1 + 0.3 * np.sign(advantage))) == pytest.approx(0, abs=1e-5)
-    assert jax.grad(loss)(0.0) == pytest.approx(-advantage)
+    slope = jax.jit(jax.grad(loss))
+    assert float(slope(np.log(1 + 0.3 * np.sign(advantage)))) == pytest.approx(0, abs=1e-5)
+    assert float(slope(np.float64(0))) == pytest.approx(-advantage)
 
 
 def test_the_new_algorithm_learns_on_the_new_adapter_and_not_without_a_rate():
@@ -43,13 +45,13 @@ def test_the_new_algorithm_learns_on_the_new_adapter_and_not_without_a_rate():
 
 
 def test_an_adapter_that_reports_its_simulators_own_array_is_refused():
-    class Thrifty(Adapter):
+    class ReusesItsArray(Adapter):
         def _begin(self, envs, reward):
             return super()._begin(envs, reward)._replace(obs={"": self._boats.position})
 
     with pytest.raises(podrace.EnvError, match="report copies"):
-        train(Thrifty)
-    assert "report copies" in podrace.check(Thrifty, layout={"workers": 0}).problems[0]
+        train(ReusesItsArray)
+    assert "report copies" in podrace.check(ReusesItsArray, layout={"workers": 0}).problems[0]
     assert podrace.check(Adapter, steps=100, layout={"workers": 0}).ok
 
 

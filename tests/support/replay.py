@@ -1,4 +1,4 @@
-"""A learner that is not PPO: it keeps a replay, and signs its weights with its version."""
+"""A plain learner for tests. It records every transition, and can mark weights by version."""
 
 import time
 
@@ -14,7 +14,7 @@ NAME = "tests.support.replay:Replay"
 
 
 class Replay:
-    """Under version v, agents always choose v modulo the number of choices (or play at random)."""
+    """With `signs`, agents under version v choose v modulo the number of choices."""
 
     class Settings(AlgorithmConfig):
         signs: bool = False
@@ -35,7 +35,11 @@ class Replay:
         if clock.version == self.settings.fails_at:
             raise ArithmeticError("the learner broke")
         time.sleep(self.settings.sleep_s)
-        columns = {name: v for name, v in vars(transitions).items() if not isinstance(v, dict)}
+        columns = {
+            name: column
+            for name, column in vars(transitions).items()
+            if not isinstance(column, dict)
+        }
         columns["obs"] = next(iter(transitions.obs.values()))
         columns["next"] = next(iter(transitions.next_obs().values()))
         if MEMORY in transitions.obs:

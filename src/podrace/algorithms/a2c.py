@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 
-from podrace.algorithms.objective import Estimate, Knobs, Trace
+from podrace.algorithms.base import Knobs
 from podrace.algorithms.on_policy import OnPolicy
+from podrace.algorithms.policy_gradient.objective import Estimate, Trace
 from podrace.algorithms.returns import gae
 from podrace.config.algorithms import A2CConfig
 
@@ -14,6 +15,15 @@ class A2C(OnPolicy):
     Settings = A2CConfig
 
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate:
-        advantage = gae(*trace[:5], gamma=knobs["gamma"], lam=knobs["gae_lambda"])
+        advantage = gae(
+            trace.reward,
+            trace.value,
+            trace.next_value,
+            trace.terminated,
+            trace.cut,
+            gamma=knobs["gamma"],
+            lam=knobs["gae_lambda"],
+        )
         # A stale action counts for less if the policy has since moved away from it.
-        return Estimate(advantage, jnp.minimum(trace.importance, 1), trace.value + advantage)
+        weight = jnp.minimum(trace.importance, 1)
+        return Estimate(advantage, weight, target=trace.value + advantage)

@@ -1,6 +1,6 @@
 """One update on the devices of several hosts, in the manner of DD-PPO (arXiv:1911.00357).
 
-Each host brings an equal share of every batch, and gradients are averaged at every step. Wide
+Each host supplies an equal share of every batch, and gradients are averaged at every step. Wide
 columns stay where they were collected. Narrow ones are gathered, so that advantages and return
 statistics are those of the whole batch, and the update is the one that a single learner would make.
 """
@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from podrace.algorithms.update import Outcomes
+from podrace.algorithms.policy_gradient.targets import Outcomes
 from podrace.core import spaces
 from podrace.core.errors import HostLost
 from podrace.nets.compiled import Compiled
@@ -24,10 +24,12 @@ from podrace.nets.observations import ObsPreprocessor, RunningMoments
 
 
 class ProcessGroup(Protocol):
+    """The learner hosts, as one of them sees them."""
+
     rank: int
 
     def gather(self, own: Any) -> list[Any]:
-        """Return what each host gave, in their order."""
+        """Send `own` to every host, and return what all the hosts sent, in order of rank."""
         ...
 
     def check(self) -> None:
@@ -36,117 +38,132 @@ class ProcessGroup(Protocol):
 
 
 class MultiHostMesh(DeviceMesh):
-    """Between updates the weights are this host's own arrays, so reading them needs no other."""
+    """The devices of all the learner hosts.
 
-    def __init__(self, devices: Sequence[Any], company: ProcessGroup) -> None:
-        self._company, self._local = company, list(devices)
-        known = {device.id: device for device in jax.devices(devices[0].platform)}
-        shares = company.gather([device.id for device in devices])
-        super().__init__([known[number] for share in shares for number in share])
-        self.hosts, self._on_all = len(shares), self.everywhere
-        self.everywhere = DeviceMesh(devices).everywhere
+    Between updates the weights are this host's own arrays, so reading them needs no other host.
+    """
 
-    def including(
-        self, moments: RunningMoments, reader: ObsPreprocessor, obs: spaces.Arrays
+    def __init__(self, devices: Sequence[Any], group: ProcessGroup) -> None:
+        self.group = group
+        self._local_devices = list(devices)
+        by_id = {device.id: device for device in jax.devices(devices[0].platform)}
+        ids_by_host = group.gather([device.id for device in devices])
+        super().__init__([by_id[device_id] for ids in ids_by_host for device_id in ids])
+        self.hosts = len(ids_by_host)
+        self._replicated_on_all_hosts = self.replicated
+        self.replicated = DeviceMesh(devices).replicated
+
+    def update_moments(
+        self, moments: RunningMoments, preprocessor: ObsPreprocessor, obs: spaces.Arrays
     ) -> RunningMoments:
-        own = RunningMoments.initial(reader).including(reader, obs)
-        return reduce(RunningMoments.merged, self._company.gather(own), moments)
+        local = RunningMoments.initial(preprocessor).including(preprocessor, obs)
+        return reduce(RunningMoments.merged, self.group.gather(local), moments)
 
-    def pooled(self, rows: Any) -> tuple[Any, slice]:
-        size, rank = len(jax.tree.leaves(rows)[0]), self._company.rank
-        whole = jax.tree.map(lambda *shares: np.concatenate(shares), *self._company.gather(rows))
-        return whole, slice(rank * size, (rank + 1) * size)
+    def gather_from_hosts(self, rows: Any) -> tuple[Any, slice]:
+        size = len(jax.tree.leaves(rows)[0])
+        start = self.group.rank * size
+        batch = jax.tree.map(lambda *shares: np.concatenate(shares), *self.group.gather(rows))
+        return batch, slice(start, start + size)
 
     def put_rows(self, rows: spaces.Array, padded_size: int) -> Any:
-        pieces = map(jax.device_put, np.split(rows, len(self._local)), self._local)
+        shares = np.split(rows, len(self._local_devices))
+        pieces = list(map(jax.device_put, shares, self._local_devices))
         shape = padded_size, *rows.shape[1:]
-        return jax.make_array_from_single_device_arrays(shape, self.by_rows, [*pieces])
+        return jax.make_array_from_single_device_arrays(shape, self.by_rows, pieces)
 
-    def spread(self, function: Callable[..., Any], inputs: tuple[Any, ...]) -> Callable[..., Any]:
-        """`Outcomes` arrive by rows, and `function` is given them whole."""
+    def shard_map(
+        self, function: Callable[..., Any], shardings: tuple[Any, ...]
+    ) -> Callable[..., Any]:
+        """Also gather any `Outcomes`, which arrive split by rows but are needed whole."""
+
+        def gather_outcomes(argument: Any) -> Any:
+            is_split = isinstance(argument, Outcomes)
+            return jax.tree.map(self.gather, argument) if is_split else argument
 
         def on_device(*args: Any) -> Any:
-            return function(
-                *(jax.tree.map(self.gather, it) if isinstance(it, Outcomes) else it for it in args)
-            )
+            return function(*map(gather_outcomes, args))
 
-        def on_all(*args: Any) -> Any:
-            shardings = tuple(map(self._across, args, inputs))
-            return DeviceMesh.spread(self, on_device, shardings)(*args)
+        def on_all_hosts(*args: Any) -> Any:
+            global_shardings = tuple(map(self.global_sharding, args, shardings))
+            return DeviceMesh.shard_map(self, on_device, global_shardings)(*args)
 
-        return on_all
+        return on_all_hosts
 
     def compile(
-        self, function: Callable[..., Any], inputs: tuple[Any, ...], quick: bool
+        self, function: Callable[..., Any], shardings: tuple[Any, ...], quick: bool
     ) -> Compiled:
-        return _Joint(self, self.spread(function, inputs), inputs, quick)
+        return _MultiHostCompiled(self, self.shard_map(function, shardings), shardings, quick)
 
-    def _across(self, argument: Any, sharding: Any) -> Any:
+    def global_sharding(self, argument: Any, sharding: Any) -> Any:
+        """Return how an argument lies on all the hosts, given how it would lie on a single one."""
         if isinstance(argument, Outcomes):
             return self.by_rows
-        return self._on_all if sharding is self.everywhere else sharding
+        return self._replicated_on_all_hosts if sharding is self.replicated else sharding
 
 
-class _Joint(Compiled):
-    """Takes and returns this host's arrays. A call gives up as soon as another host is lost."""
+class _MultiHostCompiled(Compiled):
+    """A program that all the hosts run together. It takes and returns this host's arrays.
+
+    A call gives up as soon as another host is lost.
+    """
 
     def __init__(
-        self, learners: MultiHostMesh, spread: Any, inputs: tuple[Any, ...], quick: bool
+        self,
+        mesh: MultiHostMesh,
+        function: Callable[..., Any],
+        shardings: tuple[Any, ...],
+        quick: bool,
     ) -> None:
-        super().__init__(spread, quick=quick)
-        self._learners, self._inputs = learners, inputs
+        super().__init__(function, quick=quick)
+        self._mesh = mesh
+        self._shardings = shardings
 
     def prepare(self, key: Hashable, *args: Any) -> None:
-        def shaped(leaf: Any, sharding: Any, _: bool) -> Any:
-            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
-
-        super().prepare(key, *self._each(shaped, args))
+        super().prepare(key, *map(self._global_shapes, args, self._shardings))
 
     def __call__(self, key: Hashable, *args: Any) -> Any:
-        company, answer = self._learners._company, Future[Any]()
-        executable, args = self.executable(key), self._each(self._joined, args)
-        company.gather(None)  # A host that is still compiling would time the others' first sum out.
+        group = self._mesh.group
+        executable = self.executable(key)
+        global_args = list(map(self._global_arrays, args, self._shardings))
+        group.gather(None)  # A host that is still compiling would time the others' first sum out.
+        result = Future[Any]()
 
         def run() -> None:
             try:
-                answer.set_result(jax.block_until_ready(executable(*args)))
+                result.set_result(jax.block_until_ready(executable(*global_args)))
             except Exception as error:
-                answer.set_exception(error)
+                result.set_exception(error)
 
         threading.Thread(target=run, name="update", daemon=True).start()
-        while not wait([answer], timeout=0.1).done:
-            company.check()
-        if (error := answer.exception()) is not None:
-            time.sleep(1.0)  # The lines will tell better who it was.
-            company.check()
+        while not wait([result], timeout=0.1).done:
+            group.check()
+        if (error := result.exception()) is not None:
+            time.sleep(1.0)  # By then the group's sockets can tell which host was lost.
+            group.check()
             raise HostLost(f"The learner hosts could not average their gradients: {error}")
-        return jax.tree.map(self._own, answer.result())
+        return jax.tree.map(lambda leaf: _relabel(leaf, self._mesh.replicated), result.result())
 
-    def _each(
-        self, change: Callable[[Any, Any, bool], Any], args: Sequence[Any]
-    ) -> tuple[Any, ...]:
-        def one(argument: Any, given: Any) -> Any:
-            sharding, share = (
-                self._learners._across(argument, given),
-                isinstance(argument, Outcomes),
-            )
-            return jax.tree.map(lambda leaf: change(leaf, sharding, share), argument)
+    def _global_shapes(self, argument: Any, local_sharding: Any) -> Any:
+        sharding = self._mesh.global_sharding(argument, local_sharding)
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), argument
+        )
 
-        return tuple(map(one, args, self._inputs))
+    def _global_arrays(self, argument: Any, local_sharding: Any) -> Any:
+        mesh = self._mesh
+        sharding = mesh.global_sharding(argument, local_sharding)
 
-    def _joined(self, leaf: Any, sharding: Any, is_share: bool) -> Any:
-        learners = self._learners
-        if is_share:
-            return learners.put_rows(leaf, len(leaf) * learners.hosts)
-        if isinstance(leaf, np.ndarray):
-            return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__)
-        return leaf if sharding is learners.by_rows else _regrouped(leaf, sharding)
+        def convert(leaf: Any) -> Any:
+            if isinstance(argument, Outcomes):
+                return mesh.put_rows(leaf, len(leaf) * mesh.hosts)
+            if isinstance(leaf, np.ndarray):
+                return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__)
+            return leaf if sharding is mesh.by_rows else _relabel(leaf, sharding)
 
-    def _own(self, leaf: Any) -> Any:
-        return _regrouped(leaf, self._learners.everywhere)
+        return jax.tree.map(convert, argument)
 
 
-def _regrouped(leaf: Any, sharding: Any) -> Any:
-    """Count this host's copies of an array as those of another sharding. Nothing is copied."""
+def _relabel(leaf: jax.Array, sharding: Any) -> jax.Array:
+    """Treat this host's copies of an array as those of another sharding. Nothing is copied."""
     copies = [shard.data for shard in leaf.addressable_shards]
     return jax.make_array_from_single_device_arrays(leaf.shape, sharding, copies)

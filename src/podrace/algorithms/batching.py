@@ -9,7 +9,7 @@ from podrace.core.transitions import Transitions
 
 
 class Batcher:
-    """First in, first out. What does not fill a batch waits for the next round."""
+    """A queue that hands out batches of one size. What is left over waits for the next round."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -23,7 +23,8 @@ class Batcher:
         self._waiting.append(transitions)
         if len(self) < self.size:
             return []
-        rest, batches = Transitions.concatenate(self._waiting), []
+        rest = Transitions.concatenate(self._waiting)
+        batches = []
         while len(rest) > self.size:
             batch, rest = rest.split(self.size)
             batches.append(batch)
@@ -32,8 +33,8 @@ class Batcher:
         return [*batches, rest] if full else batches
 
 
-def pauses(cut: Array, horizon: int | None) -> Array:
-    """Mark the cuts, and every row that is a multiple of `horizon` after one."""
+def trace_ends(cut: Array, horizon: int | None) -> Array:
+    """Mark the rows where a return stops: each cut, and every `horizon` rows after one."""
     if horizon is None:
         return cut
     rows = np.arange(len(cut))
@@ -42,12 +43,12 @@ def pauses(cut: Array, horizon: int | None) -> Array:
 
 
 class Minibatches(NamedTuple):
-    """How a batch is dealt into minibatches, in the same way for any number of devices.
+    """How a batch is split into minibatches. The split is the same for any number of devices.
 
-    The batch is cut into windows of consecutive rows (single rows, without memory), and those into
-    blocks of `per_epoch` windows. Each block deals one window to each minibatch, at random. So a
-    device that holds whole blocks holds an equal part of every minibatch, and never needs another's
-    rows. Rows past `size` are padding, and have no weight.
+    The batch is cut into windows of consecutive rows (single rows, without memory). The windows are
+    grouped into blocks of `per_epoch`. Each block gives one window to each minibatch, at random. So
+    a device that holds whole blocks holds an equal part of every minibatch, and never needs rows
+    from another device. Rows past `size` are padding, and have no weight.
     """
 
     size: int
@@ -57,7 +58,7 @@ class Minibatches(NamedTuple):
 
     @classmethod
     def plan(cls, size: int, minibatch_size: int, window: int, devices: int) -> "Minibatches":
-        """Make as many as fit, so that none is a small remnant."""
+        """Plan as many minibatches as fit, so that none is a small remnant."""
         window = min(window, size)
         return cls(size, window, max(1, size // max(minibatch_size, window)), devices)
 
@@ -70,13 +71,13 @@ class Minibatches(NamedTuple):
         return self.blocks * self.per_epoch * self.window
 
     def split_rows(self, splits: int) -> int:
-        """Return the rows, in whole windows, of each of that many equal parts of a device's."""
+        """Return the size, in whole windows, of each of `splits` equal parts of a device's rows."""
         return self.padded_size // (self.devices * self.window * splits) * self.window
 
-    def deal(self, epochs: int, rng: np.random.Generator) -> Array:
+    def shuffle(self, epochs: int, rng: np.random.Generator) -> Array:
         """Return, for each gradient step, which window of each block it takes."""
         used = -(-self.size // (self.window * self.per_epoch))
-        dealt = np.zeros((epochs, self.per_epoch, self.blocks), np.int32)
-        dealt += np.arange(self.per_epoch, dtype=np.int32)[:, None]
-        dealt[..., :used] = rng.permuted(dealt[..., :used], axis=1)
-        return dealt.reshape(-1, self.blocks)
+        indices = np.zeros((epochs, self.per_epoch, self.blocks), np.int32)
+        indices += np.arange(self.per_epoch, dtype=np.int32)[:, None]
+        indices[..., :used] = rng.permuted(indices[..., :used], axis=1)
+        return indices.reshape(-1, self.blocks)

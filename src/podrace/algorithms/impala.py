@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 
-from podrace.algorithms.objective import Estimate, Knobs, Trace
+from podrace.algorithms.base import Knobs
 from podrace.algorithms.on_policy import OnPolicy
+from podrace.algorithms.policy_gradient.objective import Estimate, Trace
 from podrace.algorithms.returns import vtrace
 from podrace.config.algorithms import ImpalaConfig
 
@@ -15,7 +16,12 @@ class Impala(OnPolicy):
 
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate:
         target, advantage = vtrace(
-            *trace[:6],
+            trace.reward,
+            trace.value,
+            trace.next_value,
+            trace.terminated,
+            trace.cut,
+            trace.importance,
             gamma=knobs["gamma"],
             lam=knobs["gae_lambda"],
             rho_clip=knobs["rho_clip"],

@@ -1,45 +1,47 @@
-"""The host object that PPO, IMPALA, A2C and plain policy gradient share."""
+"""The base class of PPO, IMPALA, A2C and plain policy gradient."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
 
-from podrace.algorithms import update
-from podrace.algorithms.batching import Batcher, Minibatches, pauses
-from podrace.algorithms.common import divergence, progress
-from podrace.algorithms.effort import quick_is_better
-from podrace.algorithms.noise_scale import NoiseGauge
-from podrace.algorithms.objective import Estimate, Knobs, Trace
-from podrace.algorithms.programs import Programs, pass_rows
-from podrace.algorithms.setup import LearnerSetup
-from podrace.algorithms.update import Outcomes, Rows, State
-from podrace.algorithms.value_scale import SMALLEST_SHARE
-from podrace.config.values import Schedule
+from podrace.algorithms.base import BaseLearner, Knobs, LearnerSetup, TrainState, pack_knobs
+from podrace.algorithms.batching import Batcher, Minibatches, trace_ends
+from podrace.algorithms.policy_gradient.critic_heads import MIN_BATCH_SHARE, RewardHeads
+from podrace.algorithms.policy_gradient.loss import Loss
+from podrace.algorithms.policy_gradient.noise_scale import NoiseScaleEstimator
+from podrace.algorithms.policy_gradient.objective import Estimate, Objective, Trace
+from podrace.algorithms.policy_gradient.programs import Programs, rows_per_pass
+from podrace.algorithms.policy_gradient.targets import Outcomes
+from podrace.algorithms.policy_gradient.update import Rows, Update, clipped_adam
+from podrace.config.signals import SIGNALS
 from podrace.core.learner import Clock, LearnerState
-from podrace.core.spaces import Array, Arrays
+from podrace.core.spaces import Array
 from podrace.core.spans import span
 from podrace.core.transitions import Transitions
-from podrace.nets.device_mesh import DeviceMesh
-from podrace.nets.layers import from_arrays, to_arrays
-from podrace.nets.model import ActorParams
+from podrace.nets.compile_effort import quick_compile_is_better
+from podrace.nets.model import CRITIC
+from podrace.nets.named_arrays import from_arrays, to_arrays
+from podrace.nets.optimisers import initial_adam_state
 from podrace.rewards import auxiliary
 
-_PATIENCE_ROUNDS = 8
-_SMALLEST_BATCH = 64
+_ROUNDS_BEFORE_SHRINKING = 8
+_MIN_SHRUNK_BATCH = 64
+_MAX_VALUE_ROWS = 1024
+_OPTIONAL_LIMITS = "max_grad_norm", "kl_limit"
 
 
-class OnPolicy(ABC):
-    """One compiled update for each full batch. A subclass supplies the `Objective`.
+class OnPolicy(BaseLearner, ABC):
+    """A policy-gradient learner that runs one compiled update on each full batch.
 
-    A checkpoint omits the transitions that are waiting for the next batch.
+    A subclass supplies `estimate`, and may replace `surrogate`. A checkpoint leaves out the
+    transitions that are waiting for the next batch.
     """
 
-    _AVERAGES_OVER_HOSTS: ClassVar[bool] = True
     HAS_CRITIC: ClassVar[bool] = True
     STEP_METRICS: ClassVar[tuple[str, ...]] = (
         "policy_loss",
@@ -49,214 +51,275 @@ class OnPolicy(ABC):
         "kl",
         "grad_norm",
     )
-    """Those that are averaged over the gradient steps."""
+    """The metrics that are averaged over an update's gradient steps."""
 
     @abstractmethod
-    def estimate(self, trace: Trace, knobs: Knobs) -> Estimate: ...
+    def estimate(self, trace: Trace, knobs: Knobs) -> Estimate:
+        """Return the advantages and the critic's targets for a whole batch. JAX traces this."""
 
     def surrogate(
         self, log_prob: jax.Array, log_ratio: jax.Array, advantage: jax.Array, knobs: Knobs
     ) -> dict[str, jax.Array]:
+        """Return each row's `policy_loss`, and any other metric. JAX traces this.
+
+        `log_ratio` is `log_prob` minus its value before the update. Columns are averaged.
+        """
         return {"policy_loss": -log_prob * advantage}
 
     @classmethod
     def metric_names(cls) -> tuple[str, ...]:
-        others = "magnet_kl", "learning_rate", "lag", "max_lag", "updates", "noise_scale"
-        return (
-            *cls.STEP_METRICS,
-            *cls._batch_metrics(),
-            *others,
-            *auxiliary.METRICS * cls.HAS_CRITIC,
-        )
+        """Return the names of all the metrics that `learn` may report."""
+        names = [*cls.STEP_METRICS, *cls._batch_metrics()]
+        names += ["magnet_kl", "learning_rate", "lag", "max_lag", "updates", "noise_scale"]
+        if cls.HAS_CRITIC:
+            names += [*auxiliary.METRICS, *(f"{signal}_baseline" for signal in SIGNALS)]
+        return tuple(names)
 
     def __init__(self, setup: LearnerSetup) -> None:
-        self.settings, self._blueprint = setup.settings, setup.blueprint
-        self._rng = setup.streams.generator("minibatches", self._blueprint.role)
-        self._learners = setup.across_hosts or DeviceMesh(setup.devices)
-        self._updates = self._batches_scaled = self._rounds = self._transitions = 0
-        self._horizon = getattr(self.settings, "horizon", None)
-        self._epochs = getattr(self.settings, "epochs", 1)
-        agents = setup.envs * setup.agents
-        self._usual_batch = agents * setup.rollout_length
-        self._noise = NoiseGauge(setup.noise_scale_every, setup.envs)
-        self._planned_transitions = self.settings.max_transitions or setup.env_steps * setup.agents
-        self._value_rows = min(1024, agents * (1 if self._blueprint.reader.images else 2))
-        pulled = self.settings.magnet_coef is not None
-        self._step_metrics = (*self.STEP_METRICS, *["magnet_kl"] * pulled)
-
-        actor, self._moments = self._blueprint.acting
-        self._guide = auxiliary.Guide(setup, self._learners, self._planned_transitions)
-        valuing = self._guide.widened(self._blueprint.valuing, {}) if self.HAS_CRITIC else None
-        networks = (actor, valuing.critic) if valuing else (actor,)
-        shapes = tuple(
-            jax.eval_shape(update.optimiser(1.0, 1.0).init, network) for network in networks
+        super().__init__(setup)
+        self._rounds = 0
+        self._batches_scaled = 0
+        self._noise_scale = NoiseScaleEstimator(setup.noise_scale_every, setup.envs)
+        rows_per_agent = 1 if self._model_spec.reader.images else 2
+        self._value_rows = min(_MAX_VALUE_ROWS, setup.envs * setup.agents * rows_per_agent)
+        self._heads = RewardHeads(
+            signals=self._auxiliary.signal_names,
+            endless=self._auxiliary.endless,
+            uses_env_reward=self._traits.reward_scale > 0,
         )
-        optimisers = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-        self._set_state(actor, valuing, optimisers, actor if pulled else None)
+        self._set_state(self._initial_state())
+        batch_size = self.settings.batch_size or self._round_transitions
+        self._auxiliary.prepare_cloning(self.settings, self._planned_transitions // batch_size)
         self._batcher = Batcher(0)
-        self._set_batch_size(self.settings.batch_size or self._usual_batch)
+        self._set_batch_size(batch_size)
 
     @property
     def batch_size(self) -> int:
+        """The transitions that this host brings to each update."""
         return self._batcher.size
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
-        """A role that decides too rarely to fill the default batch soon gets a smaller one."""
+        """Update on each batch that these transitions complete, and return the mean metrics."""
         self._rounds += 1
-        if not (self._updates or self.settings.batch_size) and self._rounds >= _PATIENCE_ROUNDS:
-            brought = len(self._batcher) + len(transitions)
-            if _SMALLEST_BATCH <= brought < self.batch_size:
-                self._set_batch_size(brought)
+        self._shrink_batch_if_starved(len(transitions))
         reports = [self._learn_batch(batch, clock) for batch in self._batcher.add(transitions)]
         if not reports:
             return {}
-        # JAX lets go of the observations that it borrowed only at its next call.
-        jax.device_put(np.zeros(1), self._learners.everywhere)
-        means = {name: sum(r[name] for r in reports) / len(reports) for name in reports[0]}
-        means |= {"max_lag": max(r["max_lag"] for r in reports), "updates": self._updates}
-        return means | self._noise.report() | self._guide.report()
-
-    def acting_state(self) -> Arrays:
-        return ActorParams(self._state.actor, self._moments).to_arrays()
+        # JAX releases the observations that it borrowed only at its next call.
+        self._mesh.replicate(np.zeros(1))
+        metrics = {
+            name: sum(report[name] for report in reports) / len(reports) for name in reports[0]
+        }
+        metrics["max_lag"] = max(report["max_lag"] for report in reports)
+        metrics["updates"] = self._updates
+        return metrics | self._noise_scale.report() | self._auxiliary.report_returns()
 
     def save(self) -> LearnerState:
+        state = self._state
         weights = self.acting_state()
-        if self._state.valuing:
-            weights |= self._guide.narrowed(self._state.valuing).to_arrays()
+        training = to_arrays(state.optimisers, "optimisers") | to_arrays(state.target, "magnet")
+        if state.critic:
+            weights |= self._heads.env_critic(state.critic).to_arrays()
             weights["batches_scaled"] = np.array(self._batches_scaled, np.int64)
-        training = to_arrays(self._state.optimisers, "optimisers")
-        training |= to_arrays(self._state.magnet, "magnet") | self._guide.save(self._state.valuing)
-        if not self.settings.batch_size and self.batch_size < self._usual_batch:
+            training |= self._heads.save_signal_heads(state.critic)
+        if not self.settings.batch_size and self.batch_size < self._round_transitions:
             training["small_batch"] = np.array(self.batch_size, np.int64)
-        counts = {"updates": self._updates, "transitions": self._transitions}
-        return LearnerState(
-            weights, training | {k: np.array(v, np.int64) for k, v in counts.items()}
-        )
+        return LearnerState(weights, training | self._save_shared())
 
     def restore(self, state: LearnerState) -> None:
-        actor, valuing, optimisers, magnet = self._state
-        actor, self._moments = ActorParams(actor, self._moments).with_arrays(state.weights)
-        critics = {name for name in state.weights if name.startswith("valuing.")}
+        weights, training = state
+        _, critic, magnet, optimisers = self._state
+        actor = self._restore_actor(weights)
+        saved_critic = {name for name in weights if name.startswith(f"{CRITIC}.")}
         # A new run keeps its new critic if the weights have none, or one of another kind.
-        if valuing and (state.training or critics == valuing.to_arrays().keys()):
-            valuing = self._blueprint.valuing.with_arrays(state.weights)
-            valuing = self._guide.widened(valuing, state.training)
-            self._batches_scaled = int(state.weights["batches_scaled"])
-        if state.training:
-            optimisers = from_arrays(optimisers, "optimisers", state.training)
-            self._guide.restore(state.training)
-            self._updates = int(state.training["updates"])
-            self._transitions = int(state.training["transitions"])
+        if critic and (training or saved_critic == critic.to_arrays().keys()):
+            initial = self._model_spec.valuing
+            critic = self._heads.add_signal_heads(initial.with_arrays(weights), initial, training)
+            self._batches_scaled = int(weights["batches_scaled"])
+        if training:
+            optimisers = from_arrays(optimisers, "optimisers", training)
+            self._restore_shared(training)
         if magnet is not None:
-            stored = any(name.startswith("magnet.") for name in state.training)
-            magnet = from_arrays(magnet, "magnet", state.training) if stored else actor
-        self._set_state(actor, valuing, optimisers, magnet)
-        if "small_batch" in state.training and not self.settings.batch_size:
-            self._set_batch_size(int(state.training["small_batch"]))
+            magnet_is_saved = any(name.startswith("magnet.") for name in training)
+            magnet = from_arrays(magnet, "magnet", training) if magnet_is_saved else actor
+        self._set_state(TrainState(actor, critic, target=magnet, optimisers=optimisers))
+        if "small_batch" in training and not self.settings.batch_size:
+            self._set_batch_size(int(training["small_batch"]))
 
     def rewards(self, transitions: Transitions) -> Array:
-        """Return what the objective is to see as each transition's reward."""
-        limit, reward = self.settings.clip_rewards, transitions.reward
-        return self.settings.reward_scale * (
-            reward if limit is None else reward.clip(-limit, limit)
-        )
+        """Return the rewards that `estimate` will see: the env's, clipped and scaled."""
+        return self._scale_rewards(transitions.reward)
 
-    def _set_state(self, *parts: Any) -> None:
-        self._state: State = jax.device_put(State(*parts), self._learners.everywhere)
+    def _initial_state(self) -> TrainState:
+        actor = self._model_spec.acting.actor
+        adam = clipped_adam(max_grad_norm=1.0, epsilon=1.0)  # Its state depends on neither.
+        optimisers = [initial_adam_state(actor, adam)]
+        critic = None
+        if self.HAS_CRITIC:
+            initial = self._model_spec.valuing
+            critic = self._heads.add_signal_heads(initial, initial, training={})
+            optimisers.append(initial_adam_state(critic.critic, adam))
+        magnet = None if self.settings.magnet_coef is None else actor
+        return TrainState(actor, critic, target=magnet, optimisers=tuple(optimisers))
+
+    def _shrink_batch_if_starved(self, new_transitions: int) -> None:
+        """Give a smaller batch to a role that decides too rarely to fill the default one."""
+        if self._updates or self.settings.batch_size or self._rounds < _ROUNDS_BEFORE_SHRINKING:
+            return
+        collected = len(self._batcher) + new_transitions
+        if _MIN_SHRUNK_BATCH <= collected < self.batch_size:
+            self._set_batch_size(collected)
 
     def _set_batch_size(self, size: int) -> None:
-        network, self._batcher.size = self._blueprint.network, size // self._learners.hosts
+        """Start compiling for batches of `size` transitions, counted over all hosts."""
+        network = self._model_spec.network
+        epochs = self._traits.epochs
+        self._batcher.size = size // self._mesh.hosts
         self._minibatches = Minibatches.plan(
             size,
-            getattr(self.settings, "minibatch_size", size),
-            network.sequence_length if network.memory else 1,
-            self._learners.count,
+            minibatch_size=self._traits.minibatch_size or size,
+            window=network.sequence_length if network.memory else 1,
+            devices=self._mesh.count,
         )
-        actor, valuing, *_ = self._state
-        weights = sum(leaf.size for leaf in jax.tree.leaves((actor, valuing and valuing.critic)))
-        rows = size // self._minibatches.per_epoch
-        steps = self._planned_transitions * self._epochs // rows
-        quick = self._learners.on_cpu and quick_is_better(self._blueprint, weights, steps, rows)
-        plan, learners, reader = self._minibatches, self._learners, self._blueprint.reader
-        passes = pass_rows(reader, plan, learners.on_cpu)
-        variant = (getattr(self.settings, it, False) for it in ("per_dimension", "clip_baseline"))
-        pure = self._guide.update_class(
-            self, reader, plan, learners, passes, self._step_metrics, *variant
+        update = self._make_update()
+        knob_names = tuple(self._knobs((0, 1)))
+        self._programs = Programs(
+            update,
+            knob_names=knob_names,
+            metric_names=(*update.step_metrics, *self._batch_metrics(), *self._signal_metrics()),
+            value_rows=self._value_rows,
+            quick=self._compiles_quickly(),
         )
-        knobs = tuple(self._knobs(Clock(0, 0, 1)))
-        self._programs = Programs(pure, knobs, self._compiled_metrics(), self._value_rows, quick)
-        self._programs.prepare(self._blueprint, self._state, self._epochs, self._guide.columns)
-        self._noise.attach(pure, knobs)
-        self._guide.prepare(plan)
+        self._programs.prepare(self._model_spec, self._state, epochs)
+        self._noise_scale.attach(update, knob_names)
+        self._auxiliary.prepare_batches(
+            size, self._minibatches.per_epoch, planned_transitions=self._planned_transitions
+        )
+
+    def _make_update(self) -> Update:
+        step_metrics = tuple(self.STEP_METRICS)
+        if self._state.target is not None:
+            step_metrics += ("magnet_kl",)
+        preprocessor = self._model_spec.reader
+        loss = Loss(
+            objective=Objective(self.estimate, self.surrogate),
+            heads=self._heads,
+            window=self._minibatches.window,
+            per_dimension=self._traits.per_dimension,
+            clip_baseline=self._traits.clip_baseline,
+        )
+        return Update(
+            loss=loss,
+            preprocessor=preprocessor,
+            minibatches=self._minibatches,
+            mesh=self._mesh,
+            rows_per_pass=rows_per_pass(preprocessor, self._minibatches, self._mesh.on_cpu),
+            step_metrics=step_metrics,
+        )
+
+    def _compiles_quickly(self) -> bool:
+        state = self._state
+        networks = state.actor, state.critic and state.critic.critic
+        rows = self._minibatches.size // self._minibatches.per_epoch
+        steps = self._planned_transitions * self._traits.epochs // rows
+        return self._mesh.on_cpu and quick_compile_is_better(
+            self._model_spec, networks, steps=steps, rows=rows
+        )
 
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
-        transitions = transitions.mended() if self._horizon else transitions
+        if self._traits.horizon:
+            transitions = transitions.mended()
         # The normaliser moves first, so the update trains the policy as it will be published.
-        reader = self._blueprint.reader
-        moments = self._moments and self._learners.including(self._moments, reader, transitions.obs)
+        moments = self._moments and self._mesh.update_moments(
+            self._moments, self._model_spec.reader, transitions.obs
+        )
         scaling = moments.scaling() if moments else None
-        with span("transfer"):
-            wide = Rows(transitions.obs, transitions.action, transitions.log_prob)
-            put = partial(self._learners.put_rows, padded_size=self._minibatches.padded_size)
-            rows = jax.block_until_ready(jax.tree.map(put, wide))
-        with np.errstate(over="ignore"):
-            reward = self.rewards(transitions).astype(np.float32)
-        reward = self._guide.rewards(transitions, reward)
-        cut_values = self._cut_values(transitions, scaling)
-        pause = pauses(transitions.cut, self._horizon)
-        outcomes = Outcomes(reward, transitions.terminated, transitions.cut, cut_values, pause)
-        dealt, knobs = self._minibatches.deal(self._epochs, self._rng), self._knobs(clock)
-        packed = np.array([*knobs.values()], np.float32)
+        rows = self._send_rows(transitions)
+        signals = self._auxiliary.learn_batch(transitions)
+        outcomes = self._outcomes(transitions, signals.rewards, scaling)
+        indices = self._minibatches.shuffle(self._traits.epochs, self._rng)
+        progress = self._schedule_progress(self._transitions + self.batch_size, clock)
+        knobs = self._knobs(progress)
+        packed = pack_knobs(knobs)
 
-        self._noise.consider(self._updates, self._state, scaling, rows, outcomes, packed)
-        state, metrics = self._programs.update(self._state, scaling, rows, outcomes, dealt, packed)
-        state, guided = self._guide.follow(state, scaling, self._done(clock))
-        if not all(map(math.isfinite, (metrics := metrics | guided).values())):
-            raise divergence(self._blueprint.role, transitions, clock)
-        self._guide.commit(transitions)
-        self._state, self._moments = state, moments
+        self._noise_scale.measure_if_due(
+            self._updates, self._state, scaling, rows, outcomes, packed
+        )
+        state, metrics = self._programs.update(
+            self._state, scaling, rows, outcomes, indices, packed
+        )
+        cloned = self._auxiliary.clone(state.actor, scaling, progress)
+        metrics |= signals.metrics | cloned.metrics
+        self._check_finite(metrics, transitions, clock)
+
+        self._state = state._replace(actor=cloned.actor)
+        self._moments = moments
+        self._auxiliary.commit(signals, cloned)
+        self._auxiliary.track_returns(transitions, signals.rewards)
         self._updates += 1
         self._transitions += self._minibatches.size
-        self._batches_scaled += knobs["return_share"] > 0
+        if knobs["return_share"] > 0:
+            self._batches_scaled += 1
         lag = clock.version - transitions.version
-        lags = {"lag": float(lag.mean()), "max_lag": int(lag.max())}
-        return metrics | {"learning_rate": knobs["learning_rate"]} | lags
-
-    def _cut_values(self, transitions: Transitions, scaling: Array | None) -> Array:
-        values = np.zeros((len(transitions), *self._guide.columns), np.float32)
-        rows = np.flatnonzero(transitions.cut)
-        needed = np.flatnonzero(~transitions.terminated[rows] | self._guide.endless)
-        if self._state.valuing and len(needed):
-            found = self._programs.values(self._state, scaling, transitions.cut_obs, needed)
-            values[rows[needed]] = found
-        return values
-
-    def _done(self, clock: Clock) -> tuple[int, int]:
-        return progress(self.settings, self._transitions + self.batch_size, clock)
-
-    def _knobs(self, clock: Clock) -> dict[str, float]:
-        """Every setting that is a real number or a schedule. A limit that is off is infinite."""
-        knobs, done = {}, self._done(clock)
-        for name, value in self.settings:
-            if name == "critic_learning_rate" and value is None:
-                value = self.settings.learning_rate
-            if isinstance(value, Schedule):
-                knobs[name] = value.at(*done)
-            elif isinstance(value, float) or name in ("max_grad_norm", "kl_limit"):
-                knobs[name] = math.inf if value is None else value
-        knobs |= self._guide.knobs()
-        scaled = self.HAS_CRITIC and self.settings.normalize_rewards
-        return knobs | {
-            "return_share": scaled * max(SMALLEST_SHARE, 1 / (self._batches_scaled + 1))
+        return metrics | {
+            "learning_rate": knobs["learning_rate"],
+            "lag": float(lag.mean()),
+            "max_lag": int(lag.max()),
         }
 
-    def _compiled_metrics(self) -> tuple[str, ...]:
+    def _send_rows(self, transitions: Transitions) -> Rows:
+        with span("transfer"):
+            rows = Rows(transitions.obs, transitions.action, transitions.log_prob)
+            put = partial(self._mesh.put_rows, padded_size=self._minibatches.padded_size)
+            return jax.block_until_ready(jax.tree.map(put, rows))
+
+    def _outcomes(
+        self, transitions: Transitions, signal_rewards: Array | None, scaling: Array | None
+    ) -> Outcomes:
+        with np.errstate(over="ignore"):
+            reward = self.rewards(transitions).astype(np.float32)
+        if signal_rewards is not None:
+            reward = np.column_stack([reward, signal_rewards])
+        return Outcomes(
+            reward=reward,
+            terminated=transitions.terminated,
+            cut=transitions.cut,
+            cut_value=self._cut_values(transitions, scaling),
+            trace_end=trace_ends(transitions.cut, self._traits.horizon),
+        )
+
+    def _cut_values(self, transitions: Transitions, scaling: Array | None) -> Array:
+        """Return the value to bootstrap from at each cut, and 0 in every other row."""
+        values = np.zeros((len(transitions), *self._heads.reward_shape), np.float32)
+        cut_rows = np.flatnonzero(transitions.cut)
+        needed = np.flatnonzero(~transitions.terminated[cut_rows] | any(self._heads.endless))
+        if self._state.critic and len(needed):
+            values[cut_rows[needed]] = self._programs.values(
+                self._state, scaling, transitions.cut_obs, needed
+            )
+        return values
+
+    def _knobs(self, progress: tuple[int, int]) -> dict[str, float]:
+        knobs = super()._knobs(progress)
+        for name in _OPTIONAL_LIMITS:
+            if name in type(self.settings).model_fields:
+                limit = getattr(self.settings, name)
+                knobs.setdefault(name, math.inf if limit is None else limit)
+        if self._auxiliary.only_clones:
+            knobs["learning_rate"] = 0.0
+        knobs["return_share"] = 0.0
+        if self.HAS_CRITIC and self.settings.normalize_rewards:
+            knobs["return_share"] = max(MIN_BATCH_SHARE, 1 / (self._batches_scaled + 1))
+        return knobs
+
+    def _signal_metrics(self) -> list[str]:
         estimates = [name for name in self._batch_metrics() if name in ("value", "baseline")]
-        signals = (f"{signal}_{name}" for signal in self._guide.names for name in estimates)
-        return (*self._step_metrics, *self._batch_metrics(), *signals)
+        return [f"{signal}_{name}" for signal in self._heads.signals for name in estimates]
 
     @classmethod
-    def _batch_metrics(cls) -> tuple[str, ...]:
-        critics: tuple[str, ...] = ("explained_variance", "value") if cls.HAS_CRITIC else ()
-        critics += ("baseline",) * ("baseline_loss" in cls.STEP_METRICS)
-        return (*critics, "gradient_steps", "behaviour_kl")
+    def _batch_metrics(cls) -> list[str]:
+        """Return the names of the metrics that are measured once for each batch."""
+        names = ["explained_variance", "value"] if cls.HAS_CRITIC else []
+        if "baseline_loss" in cls.STEP_METRICS:
+            names.append("baseline")
+        return [*names, "gradient_steps", "behaviour_kl"]

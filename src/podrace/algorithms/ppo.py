@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from podrace.algorithms.objective import Estimate, Knobs, Trace
+from podrace.algorithms.base import Knobs
 from podrace.algorithms.on_policy import OnPolicy
+from podrace.algorithms.policy_gradient.objective import Estimate, Trace
 from podrace.algorithms.returns import gae
 from podrace.config.algorithms import PPOConfig
 
@@ -12,17 +13,26 @@ MAX_IMPORTANCE = 100.0
 
 
 class PPO(OnPolicy):
-    """With the decoupled objective (Hilton et al. 2021, arXiv:2110.00641).
+    """PPO with the decoupled objective (Hilton et al. 2021, arXiv:2110.00641).
 
     The clip holds the new policy near the one from before the update, and each transition is
-    weighted by that policy's probability over the acting one's. For fresh data the weight is 1.
+    weighted by the ratio of that policy's probability to the acting policy's. For fresh data the
+    weight is 1.
     """
 
     Settings = PPOConfig
     STEP_METRICS = (*OnPolicy.STEP_METRICS, "clip_fraction")
 
     def estimate(self, trace: Trace, knobs: Knobs) -> Estimate:
-        advantage = gae(*trace[:5], gamma=knobs["gamma"], lam=knobs["gae_lambda"])
+        advantage = gae(
+            trace.reward,
+            trace.value,
+            trace.next_value,
+            trace.terminated,
+            trace.cut,
+            gamma=knobs["gamma"],
+            lam=knobs["gae_lambda"],
+        )
         weight = jnp.minimum(trace.importance, MAX_IMPORTANCE)
         return Estimate(advantage, weight, target=trace.value + advantage)
 

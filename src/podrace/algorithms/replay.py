@@ -13,56 +13,62 @@ _NOWHERE = -1
 
 
 class Windows(NamedTuple):
-    """W stretches of L steps. Where a stretch's episode runs out, another takes over."""
+    """W windows of L steps. Where a window's episode ends, the window continues with another."""
 
     obs: dict[str, Any]
-    """W by L + 1. Step t leads from observation t to t + 1."""
+    """Each array is W by L + 1. Step t leads from observation t to observation t + 1."""
     action: Any
     reward: Any
     terminated: Any
     real: Any
-    """False where the observation led nowhere, and so the next belongs to another episode."""
+    """False where no step was taken, so that the next observation is from another episode."""
 
 
-class _Open(NamedTuple):
-    """The agents whose newest observation still waits for its transition, in order."""
+class _Pending(NamedTuple):
+    """The agents whose newest observation still waits for its transition, sorted by agent."""
 
     agent: Array
     tick: Array
     row: Array
-    """Counted since the start, and not around the ring."""
+    """The observation's row, counted since the start without wrapping around the ring."""
     age: Array
-    """The transitions that led up to it."""
+    """The number of transitions in the episode so far."""
 
 
 class ReplayBuffer:
     """A ring of observations. A row also holds the step taken from it, and the row that it led to.
 
-    That row is always newer, so dropping the oldest breaks no link. An observation at which a
-    round ended gets its step when the next round brings it. An episode's last never gets one.
+    The row that it led to is always newer, so dropping the oldest row breaks no link. A round's
+    last observation gets its step in the next round. An episode's last observation never gets one.
     """
 
     def __init__(self, capacity: int, like: Arrays, action_dims: int, window: int = 1) -> None:
+        """`like` is a batch of observations. `window` is the length of what `sample` draws."""
+
         def column(dtype: Any, *shape: int) -> Array:
             return bulk.zeros((capacity, *shape), dtype)
 
-        self.capacity, self._window = capacity, window
-        self._obs = {name: column(it.dtype, *it.shape[1:]) for name, it in like.items()}
-        self._action, self._reward = column(np.float32, action_dims), column(np.float32)
-        self._terminated, self._leads_to = column(bool), column(np.int32)
-        self._opens = column(bool)
-        """Where a window may start: at every `window`th step of an episode."""
+        self.capacity = capacity
         self.received = 0
-        """Transitions, including those since dropped."""
-        self._written = self._openings = 0
-        self._open = _Open(*np.zeros((4, 0), np.int64))
+        """The number of transitions added, including those since dropped."""
+        self._window = window
+        self._obs = {name: column(rows.dtype, *rows.shape[1:]) for name, rows in like.items()}
+        self._action = column(np.float32, action_dims)
+        self._reward = column(np.float32)
+        self._terminated = column(bool)
+        self._leads_to = column(np.int32)
+        self._is_start = column(bool)
+        """Where a window may start: at every `window`th step of an episode."""
+        self._start_count = 0
+        self._written = 0
+        self._pending = _Pending(*np.zeros((4, 0), np.int64))
 
     def __len__(self) -> int:
         return min(self._written, self.capacity)
 
     @property
     def can_sample(self) -> bool:
-        return self._openings > 0
+        return self._start_count > 0
 
     def add(self, transitions: Transitions) -> None:
         while len(transitions) > self.capacity // 2:
@@ -73,30 +79,36 @@ class ReplayBuffer:
     def sample(self, count: int, rng: np.random.Generator) -> Windows:
         """Draw with replacement. Without memory, every transition is equally likely."""
         rows = np.empty((count, self._window + 1), np.intp)
-        rows[:, 0], real = self._draw(count, rng), np.empty((count, self._window), bool)
+        real = np.empty((count, self._window), bool)
+        rows[:, 0] = self._draw_starts(count, rng)
         for step in range(self._window):
             following = self._leads_to[rows[:, step]]
             real[:, step] = following != _NOWHERE
-            following[~real[:, step]] = self._draw(count - int(real[:, step].sum()), rng)
+            following[~real[:, step]] = self._draw_starts(count - int(real[:, step].sum()), rng)
             rows[:, step + 1] = following
-        obs = {name: values.take(rows, axis=0) for name, values in self._obs.items()}
-        columns = self._action, self._reward, self._terminated
-        action, reward, terminated = (it.take(rows[:, :-1], axis=0) for it in columns)
-        return Windows(obs, action, reward, terminated, real)
+        steps = rows[:, :-1]
+        return Windows(
+            obs={name: values.take(rows, axis=0) for name, values in self._obs.items()},
+            action=self._action.take(steps, axis=0),
+            reward=self._reward.take(steps, axis=0),
+            terminated=self._terminated.take(steps, axis=0),
+            real=real,
+        )
 
     def contents(self) -> Arrays:
-        """Return views, which the next `add` changes."""
+        """Return everything as named arrays. They are views, which the next `add` changes."""
         used = {name: values[: len(self)] for name, values in self._columns().items()}
         return used | {"counts": np.array([self._written, self.received], np.int64)}
 
     def fill(self, stored: dict[str, Column]) -> None:
-        """Undo `contents` in a new replay. A smaller one keeps the newest rows."""
+        """Load saved `contents` into a new buffer. A smaller buffer keeps the newest rows."""
         written, self.received = stored["counts"][0:2].tolist()
         size = len(stored["reward"])
         self._written = kept = min(size, self.capacity)
         oldest = (written - kept) % max(size, 1)
         for name, values in self._columns().items():
-            done, piece = 0, max(1, bulk.PIECE_BYTES // max(1, values[:1].nbytes))
+            done = 0
+            piece = max(1, bulk.PIECE_BYTES // max(1, values[:1].nbytes))
             while done < kept:
                 start = (oldest + done) % size
                 rows = min(piece, kept - done, size - start)
@@ -104,69 +116,94 @@ class ReplayBuffer:
                 done += rows
         links = self._leads_to[:kept]
         links[:] = np.where(links == _NOWHERE, _NOWHERE, (links - oldest) % max(size, 1))
-        self._openings = int(self._opens[:kept].sum())
+        self._start_count = int(self._is_start[:kept].sum())
 
     def _columns(self) -> Arrays:
-        names = "action", "reward", "terminated", "leads_to", "opens"
-        steps = {name: getattr(self, f"_{name}") for name in names}
+        steps = {
+            "action": self._action,
+            "reward": self._reward,
+            "terminated": self._terminated,
+            "leads_to": self._leads_to,
+            "opens": self._is_start,
+        }
         return steps | {f"obs{name}": values for name, values in self._obs.items()}
 
     def _add(self, new: Transitions) -> None:
-        """They need at most twice their number of rows, which must fit."""
+        """Add transitions. They need up to twice their number of rows, and those must fit.
+
+        They come in stretches of one agent's steps. Each runs from a head to a tail, which is cut.
+        """
         tails = np.flatnonzero(new.cut)
         heads = np.append(0, tails[:-1] + 1)
         agents = new.env.astype(np.int64) << 32 | new.slot
-        linked, waiting = self._continued(new, heads, agents[heads])
+        linked, pending = self._find_pending(new, heads, agents[heads])
 
-        fresh = np.ones(len(new), bool)
-        fresh[heads[linked]] = False
-        ends = self._written + np.cumsum(fresh.astype(np.int64) + new.cut)
-        rows, finals = ends - new.cut - 1, ends[tails] - 1
-        rows[heads[linked]] = self._open.row[waiting]
-        following = np.roll(rows, -1)
-        following[tails] = finals
+        needs_row = np.ones(len(new), bool)
+        needs_row[heads[linked]] = False
+        ends = self._written + np.cumsum(needs_row.astype(np.int64) + new.cut)
+        rows = ends - new.cut - 1
+        rows[heads[linked]] = self._pending.row[pending]
+        final_rows = ends[tails] - 1
+        next_rows = np.roll(rows, -1)
+        next_rows[tails] = final_rows
         ages = -heads
-        ages[linked] += self._open.age[waiting]
+        ages[linked] += self._pending.age[pending]
         ages = np.repeat(ages, tails - heads + 1) + np.arange(len(new))
 
-        at, last = rows % self.capacity, finals % self.capacity
-        self._openings -= int(self._opens[at].sum() + self._opens[last].sum())
+        self._write(new, rows, next_rows, final_rows, is_start=ages % self._window == 0)
+        self._written = int(ends[-1])
+        self.received += len(new)
+        latest = _Pending(agents[tails], new.next_tick[tails], final_rows, ages[tails] + 1)
+        self._update_pending(latest, running=~(new.terminated | new.truncated)[tails])
+
+    def _write(
+        self, new: Transitions, rows: Array, next_rows: Array, final_rows: Array, is_start: Array
+    ) -> None:
+        """Store the transitions in `rows`, and the observations at their cuts in `final_rows`."""
+        rows = rows % self.capacity
+        final_rows = final_rows % self.capacity
+        self._start_count -= int(self._is_start[rows].sum() + self._is_start[final_rows].sum())
         for name, values in self._obs.items():
-            values[at], values[last] = new.obs[name], new.cut_obs[name]
-        self._action[at], self._reward[at] = new.action, new.reward
-        self._terminated[at], self._leads_to[at] = new.terminated, following % self.capacity
-        self._opens[at], self._opens[last] = ages % self._window == 0, False
-        self._leads_to[last] = _NOWHERE
-        self._openings += int(self._opens[at].sum())
-        self._written, self.received = int(ends[-1]), self.received + len(new)
+            values[rows] = new.obs[name]
+            values[final_rows] = new.cut_obs[name]
+        self._action[rows] = new.action
+        self._reward[rows] = new.reward
+        self._terminated[rows] = new.terminated
+        self._leads_to[rows] = next_rows % self.capacity
+        self._leads_to[final_rows] = _NOWHERE
+        self._is_start[rows] = is_start
+        self._is_start[final_rows] = False
+        self._start_count += int(self._is_start[rows].sum())
 
-        going = ~(new.terminated | new.truncated)[tails]
-        latest = agents[tails], new.next_tick[tails], finals, ages[tails] + 1
-        known = np.hstack([np.array(latest)[:, going][:, ::-1], self._open])
-        known = known[:, known[2] >= self._written - self.capacity]
-        self._open = _Open(*known[:, np.unique(known[0], return_index=True)[1]])
+    def _update_pending(self, latest: _Pending, running: Array) -> None:
+        """Keep each agent's newest entry that has a running episode and is still in the ring."""
+        newest_first = np.hstack([np.array(latest)[:, running][:, ::-1], self._pending])
+        in_ring = newest_first[:, _Pending(*newest_first).row >= self._written - self.capacity]
+        _, newest = np.unique(_Pending(*in_ring).agent, return_index=True)
+        self._pending = _Pending(*in_ring[:, newest])
 
-    def _continued(self, new: Transitions, heads: Array, agents: Array) -> tuple[Array, Array]:
-        """Return which `heads` start from an open row, and from which.
+    def _find_pending(self, new: Transitions, heads: Array, agents: Array) -> tuple[Array, Array]:
+        """Return which `heads` continue from a pending observation, and from which one.
 
-        A row in the older half of the ring would take its new step away with it too soon.
+        A row in the older half of the ring is not used, as its new step would be dropped too soon.
         """
-        known = self._open
-        if not len(known.agent):
+        pending = self._pending
+        if not len(pending.agent):
             return heads[:0], heads[:0]
-        found = np.searchsorted(known.agent, agents).clip(max=len(known.agent) - 1)
-        same = (known.agent[found] == agents) & (known.tick[found] == new.tick[heads])
-        same &= known.row[found] >= self._written + len(new) + len(heads) - self.capacity // 2
+        index = np.searchsorted(pending.agent, agents).clip(max=len(pending.agent) - 1)
+        same = (pending.agent[index] == agents) & (pending.tick[index] == new.tick[heads])
+        same &= pending.row[index] >= self._written + len(new) + len(heads) - self.capacity // 2
         # An env that was reset between rounds shows another observation at the same tick.
         for name, values in self._obs.items():
-            equal = values[known.row[found] % self.capacity] == new.obs[name][heads]
+            equal = values[pending.row[index] % self.capacity] == new.obs[name][heads]
             same &= equal.all(axis=tuple(range(1, equal.ndim)))
-        return np.flatnonzero(same), found[same]
+        return np.flatnonzero(same), index[same]
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+    def _draw_starts(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw rows at which a window may start."""
         drawn = np.zeros(0, np.int64)
         while len(drawn) < count:
-            tries = min(1 << 20, (count - len(drawn) + 16) * len(self) // self._openings)
+            tries = min(1 << 20, (count - len(drawn) + 16) * len(self) // self._start_count)
             rows = rng.integers(len(self), size=tries)
-            drawn = np.append(drawn, rows[self._opens[rows]])
+            drawn = np.append(drawn, rows[self._is_start[rows]])
         return drawn[:count]

@@ -13,28 +13,36 @@ from jaxtyping import Array, Bool, Float
 from podrace.core import spaces
 
 
-def _look_ahead(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
-    """Solve x[t] = gain[t] + carried[t] * x[t + 1]."""
-    rows = gain, carried.astype(gain.dtype)
-    solved = jax.lax.platform_dependent(*rows, cpu=row_by_row, default=by_halves)
+def _discounted_sum(gain: Float[Array, " T"], decay: Float[Array, " T"]) -> Float[Array, " T"]:
+    """Solve x[t] = gain[t] + decay[t] * x[t + 1]."""
+    decay = decay.astype(gain.dtype)
+    solved = jax.lax.platform_dependent(
+        gain, decay, cpu=sequential_discounted_sum, default=parallel_discounted_sum
+    )
     return jax.lax.stop_gradient(solved)
 
 
-def by_halves(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
-    """For an accelerator, on which each turn of a loop would launch a kernel."""
+def parallel_discounted_sum(
+    gain: Float[Array, " T"], decay: Float[Array, " T"]
+) -> Float[Array, " T"]:
+    """Compute `_discounted_sum` on an accelerator, where a loop launches many kernels."""
 
     def join(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
         return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
 
-    return jax.lax.associative_scan(join, (gain, carried), reverse=True)[0]
+    return jax.lax.associative_scan(join, (gain, decay), reverse=True)[0]
 
 
-def row_by_row(gain: Float[Array, " T"], carried: Float[Array, " T"]) -> Float[Array, " T"]:
+def sequential_discounted_sum(
+    gain: Float[Array, " T"], decay: Float[Array, " T"]
+) -> Float[Array, " T"]:
+    """Compute `_discounted_sum` on a CPU, with a plain loop."""
+
     def step_back(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         now = row[0] + row[1] * later
         return now, now
 
-    return jax.lax.scan(step_back, jnp.zeros((), gain.dtype), (gain, carried), reverse=True)[1]
+    return jax.lax.scan(step_back, jnp.zeros((), gain.dtype), (gain, decay), reverse=True)[1]
 
 
 def gae(
@@ -48,8 +56,8 @@ def gae(
     lam: float | Array,
 ) -> Float[Array, " T"]:
     """Generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438)."""
-    surprise = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
-    return _look_ahead(surprise, jnp.where(cut, 0.0, gamma * lam))
+    td_error = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
+    return _discounted_sum(td_error, jnp.where(cut, 0.0, gamma * lam))
 
 
 def vtrace(
@@ -70,10 +78,10 @@ def vtrace(
     `importance` is the learner's probability of each action over the actor's. The advantage is not
     yet weighted by it.
     """
-    surprise = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
-    carried = jnp.where(cut, 0.0, gamma * lam * jnp.minimum(importance, trace_clip))
-    correction = _look_ahead(jnp.minimum(importance, rho_clip) * surprise, carried)
-    advantage = surprise + jnp.where(cut, 0.0, gamma * lam * jnp.roll(correction, -1))
+    td_error = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
+    decay = jnp.where(cut, 0.0, gamma * lam * jnp.minimum(importance, trace_clip))
+    correction = _discounted_sum(jnp.minimum(importance, rho_clip) * td_error, decay)
+    advantage = td_error + jnp.where(cut, 0.0, gamma * lam * jnp.roll(correction, -1))
     return jax.lax.stop_gradient((value + correction, advantage))
 
 
@@ -83,10 +91,12 @@ def rewards_to_go(reward: spaces.Array, last: spaces.Array, gamma: float) -> spa
     It runs on the host, as whole episodes come in no fixed number of rows. Each pass doubles how
     far ahead every row has looked.
     """
-    total, carried, reach = reward.astype(float), np.where(last, 0.0, gamma), 1
-    while carried.any() and reach < len(total):
-        total[:-reach] += carried[:-reach] * total[reach:]
-        carried[:-reach] *= carried[reach:]
+    total = reward.astype(float)
+    decay = np.where(last, 0.0, gamma)
+    reach = 1
+    while decay.any() and reach < len(total):
+        total[:-reach] += decay[:-reach] * total[reach:]
+        decay[:-reach] *= decay[reach:]
         reach *= 2
     return total
 
@@ -99,6 +109,6 @@ def standardise(values: Float[Array, " T"]) -> Float[Array, " T"]:
 
 
 def explained_variance(target: Float[Array, " T"], value: Float[Array, " T"]) -> Float[Array, ""]:
-    """1 for a perfect critic, 0 for one no better than a constant (or for constant targets)."""
+    """Return 1 for a perfect critic, and 0 for a constant one or for constant targets."""
     variance = target.var()
     return jnp.where(variance > 0, 1 - (target - value).var() / variance, 0.0)

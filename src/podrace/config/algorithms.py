@@ -36,29 +36,29 @@ _TRAITS_BY_NAME = (
 
 
 class AlgorithmConfig(Section):
-    """What every algorithm's settings have. A user's own learner subclasses it."""
+    """The settings that every algorithm has. A user's own settings subclass this."""
 
     ROLLOUT: ClassVar[dict[str, Any]] = {}
     """Defaults for the `rollout` section that suit this algorithm."""
     NETWORK: ClassVar[dict[str, Any]] = {}
-    """And for the `network` section."""
+    """Defaults for the `network` section that suit this algorithm."""
     TEAM: ClassVar[TeamMode] = None
-    """Whether its learner is told of teammates. See `podrace.core.teammates`."""
+    """Whether its learner is told about teammates. See `podrace.core.teammates`."""
 
     name: str
     """`ppo`, `mappo`, `poca`, `impala`, `a2c`, `pg`, `sac`, or [your own](extending.md) as
     `file.py:Class`."""
     max_transitions: Count | None = None
-    """A role stops learning after this many of its own, and its schedules run over them."""
+    """A role stops learning after this many of its own transitions. Its schedules count them."""
 
     def _traits(self) -> Traits:
         """Declare the traits. The name is private so that it cannot clash with a user's setting."""
         return Traits(team=self.TEAM)
 
 
-class _BuiltIn(AlgorithmConfig):
+class _LearningConfig(AlgorithmConfig):
     learning_rate: Scheduled = Schedule(start=1e-3)
-    """Adam's step for the actor."""
+    """The actor's learning rate, for Adam."""
     gamma: Fraction = 0.99
     """The discount for each decision."""
     clip_rewards: Positive | None = None
@@ -70,9 +70,9 @@ class _BuiltIn(AlgorithmConfig):
         return super()._traits()._replace(reward_scale=self.reward_scale)
 
 
-class _WithCritic(AuxiliaryConfig, _BuiltIn):
+class _CriticConfig(AuxiliaryConfig, _LearningConfig):
     critic_learning_rate: Scheduled | None = None
-    """By default the actor's."""
+    """The critic's learning rate. By default it is the actor's."""
 
     def _traits(self) -> Traits:
         signals = {"curiosity": self.curiosity, "rnd": self.rnd, "gail": self.gail}
@@ -80,7 +80,7 @@ class _WithCritic(AuxiliaryConfig, _BuiltIn):
         return super()._traits()._replace(signals=active, cloning=self.cloning)
 
 
-class _Gradient(_BuiltIn):
+class _PolicyGradientConfig(_LearningConfig):
     batch_size: Annotated[int, Range(2, whole=True)] | None = None
     """Transitions in an update. By default a round's; [a role's](multi-agent.md#roles-and-teams)
     follows its agents."""
@@ -99,7 +99,7 @@ class _Gradient(_BuiltIn):
         return super()._traits()._replace(batch_size=self.batch_size)
 
 
-class _ActorCritic(_WithCritic, _Gradient):
+class _ActorCriticConfig(_CriticConfig, _PolicyGradientConfig):
     gae_lambda: Fraction = 0.95
     """λ of GAE or V-trace."""
     value_coef: NonNegative = 0.5
@@ -119,7 +119,7 @@ class _ActorCritic(_WithCritic, _Gradient):
         )
 
 
-class PPOConfig(_ActorCritic):
+class PPOConfig(_ActorCriticConfig):
     name: str = "ppo"
     epochs: Annotated[int, Range(1, 1000, whole=True)] = 8
     """Passes over a batch."""
@@ -162,14 +162,14 @@ class POCAConfig(MAPPOConfig):
         return super()._traits()._replace(clip_baseline=self.clip_baseline)
 
 
-class A2CConfig(_ActorCritic):
+class A2CConfig(_ActorCriticConfig):
     ROLLOUT: ClassVar = {"length": 16}
 
     name: str = "a2c"
     gae_lambda: Fraction = 1.0
 
 
-class ImpalaConfig(_ActorCritic):
+class ImpalaConfig(_ActorCriticConfig):
     ROLLOUT: ClassVar = {"length": 16, "lag": 1}
 
     name: str = "impala"
@@ -177,10 +177,10 @@ class ImpalaConfig(_ActorCritic):
     rho_clip: Positive = 1.0
     """V-trace's bound on the importance of each step's own error."""
     trace_clip: Positive = 1.0
-    """Its bound on the importance that carries later errors back."""
+    """V-trace's bound on the importance that carries later errors back."""
 
 
-class PGConfig(_Gradient):
+class PGConfig(_PolicyGradientConfig):
     name: str = "pg"
     learning_rate: Scheduled = Schedule(start=3e-3)
 
@@ -188,48 +188,60 @@ class PGConfig(_Gradient):
         return super()._traits()._replace(critic="none")
 
 
-class SACConfig(_WithCritic):
+class OffPolicyConfig(_LearningConfig):
+    """The settings of an `OffPolicy` learner. A user's own replay learner subclasses it."""
+
     ROLLOUT: ClassVar = {"length": 8}
+
+    minibatch_size: Count = 256
+    """Transitions drawn from the replay for a gradient step."""
+    updates_per_transition: Annotated[float, Range(0, 1000, above=True)] = 1.0
+    """Gradient steps for each transition after the warm-up. It may be a fraction."""
+    warmup: Natural = 1000
+    """Transitions before the first gradient step."""
+    replay_size: Annotated[int, Range(2, 2**31 - 1, whole=True)] = 1_000_000
+    """Observations that the replay holds. An episode has one more observation than steps."""
+    save_replay: bool = False
+    """Keep the replay for a resume."""
+
+    def _traits(self) -> Traits:
+        traits = super()._traits()
+        return traits._replace(
+            replays=True,
+            replay_rows=self.replay_size,
+            minibatch_size=self.minibatch_size,
+            updates_per_transition=self.updates_per_transition,
+            network_copies=2,
+        )
+
+
+class SACConfig(OffPolicyConfig, _CriticConfig):
     NETWORK: ClassVar = {"squash": True, "hidden": [256, 256], "activation": "relu"}
 
     name: str = "sac"
     learning_rate: Scheduled = Schedule(start=1e-3, end=1e-3)
     temperature_learning_rate: Scheduled | None = None
-    """By default the actor's. At 0 the temperature is fixed."""
-    minibatch_size: Count = 256
-    """Transitions drawn from the replay for a gradient step."""
-    updates_per_transition: Annotated[float, Range(0, 1000, above=True)] = 1.0
-    """Gradient steps for each transition after the warm-up. It may be a fraction."""
+    """The temperatures' learning rate. By default it is the actor's. At 0 they are fixed."""
     signal_updates_per_transition: Annotated[float, Range(0, 1000, above=True)] | None = None
-    """Those of the reward signals' networks. By default the same."""
+    """The same for the reward signals' networks. By default it is `updates_per_transition`."""
     actor_every: Annotated[int, Range(1, 1000, whole=True)] = 1
     """The actor and the temperatures learn in one gradient step of this many."""
     target_rate: Fraction = 0.005
     """How far the target critics move in a gradient step."""
-    warmup: Natural = 1000
-    """Transitions before the first gradient step."""
-    replay_size: Annotated[int, Range(2, 2**31 - 1, whole=True)] = 1_000_000
-    """Observations kept. An episode has one more than its steps."""
-    save_replay: bool = False
-    """Keep the replay for a resume."""
     temperature: Positive = 0.2
-    """The first weight of entropy, in units of reward."""
+    """The initial weight of entropy, in units of reward."""
     continuous_entropy: Real = -1.0
-    """The entropy that it steers toward, for each continuous dimension."""
+    """The target entropy for each continuous dimension."""
     discrete_entropy: Fraction = 0.2
-    """Each discrete dimension's, as a share of the most that its legal choices allow."""
+    """The target entropy for each discrete dimension, as a share of the most that its legal
+    choices allow."""
 
     def _traits(self) -> Traits:
         traits = super()._traits()
         return traits._replace(
             critic="action_value",
-            replays=True,
-            replay_rows=self.replay_size,
-            minibatch_size=self.minibatch_size,
-            updates_per_transition=self.updates_per_transition,
             signal_updates_per_transition=self.signal_updates_per_transition,
             actor_every=self.actor_every,
-            network_copies=2,
         )
 
 
@@ -243,8 +255,8 @@ class Algorithm(NamedTuple):
 
 ALGORITHMS = {
     "ppo": Algorithm(PPOConfig, "podrace.algorithms.ppo:PPO"),
-    "mappo": Algorithm(MAPPOConfig, "podrace.algorithms.teams:MAPPO"),
-    "poca": Algorithm(POCAConfig, "podrace.algorithms.teams:POCA"),
+    "mappo": Algorithm(MAPPOConfig, "podrace.algorithms.mappo:MAPPO"),
+    "poca": Algorithm(POCAConfig, "podrace.algorithms.mappo:POCA"),
     "impala": Algorithm(ImpalaConfig, "podrace.algorithms.impala:Impala"),
     "a2c": Algorithm(A2CConfig, "podrace.algorithms.a2c:A2C"),
     "pg": Algorithm(PGConfig, "podrace.algorithms.pg:PolicyGradient"),

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -19,7 +19,7 @@ from podrace.config.values import (
     Scheduled,
     Section,
     Widths,
-    untyped,
+    infer_types,
 )
 
 SIGNALS = "curiosity", "rnd", "gail"
@@ -38,89 +38,93 @@ class SignalConfig(Section):
     gamma: Fraction = 0.99
     """The signal's own discount."""
     learning_rate: Positive = 1e-3
-    """The step of the signal's own Adam."""
+    """The learning rate of the signal's own Adam."""
     network: SignalNetwork = Field(default_factory=SignalNetwork)
     """The signal's own network."""
 
     @property
     def shape(self) -> dict[str, Any]:
-        """The settings that its weights depend on."""
+        """The settings that decide the shapes of the signal's weights."""
         return self.model_dump(
             exclude={"strength", "gamma", "learning_rate", "demos", "two_sided_penalty"}
         )
 
 
 class CuriosityConfig(SignalConfig):
+    _SHORT_FORMS: ClassVar = (bool,)
+
     strength: NonNegative = 0.02
 
 
 class RNDConfig(SignalConfig):
+    _SHORT_FORMS: ClassVar = (bool,)
+
     strength: NonNegative = 0.01
 
 
 class GAILConfig(SignalConfig):
+    _SHORT_FORMS: ClassVar = (str,)
+
     demos: str
     """A recording, a `.demo` file or a folder of them."""
     learning_rate: Positive = 3e-4
     use_actions: bool = False
     """The discriminator also sees the action, and whether it ended the episode."""
     use_vail: bool = False
-    """It sees through a noisy code, so that it cannot win too easily."""
+    """The discriminator sees only a noisy code, so that it cannot win too easily."""
     two_sided_penalty: bool = False
     """Penalise the discriminator's slope below 1 too, as ML-Agents does."""
 
 
 class CloningConfig(Section):
+    _SHORT_FORMS: ClassVar = (str,)
+
     demos: str
     """A recording, a `.demo` file or a folder of them."""
     strength: Scheduled = Schedule(start=1.0)
-    """Cloning's step, as a share of the first `learning_rate`."""
+    """Cloning's learning rate, as a share of the initial `learning_rate`."""
     epochs: Annotated[int, Range(1, 1000, whole=True)] = 3
     """Passes over the demonstrations after each update."""
     minibatch_size: Count | None = None
-    """By default the algorithm's, or 256."""
+    """Rows in a gradient step. By default it is the algorithm's `minibatch_size`, or 256."""
     samples_per_epoch: Count | None = None
-    """Caps a pass."""
+    """The most rows that one pass uses."""
 
 
 class AuxiliaryConfig(Section):
     """Mixed into the settings of an algorithm that takes reward signals and cloning."""
 
     curiosity: CuriosityConfig | None = None
-    """Pay for steps whose outcome was hard to predict. `on` takes the defaults."""
+    """Reward steps whose outcome was hard to predict. `on` takes the defaults."""
     rnd: RNDConfig | None = None
-    """Pay for reaching unfamiliar observations. `on` takes the defaults."""
+    """Reward reaching unfamiliar observations. `on` takes the defaults."""
     gail: GAILConfig | None = None
-    """Pay for looking like the demonstrations. A path alone is its `demos`."""
+    """Reward behaviour that looks like the demonstrations. A path alone is its `demos`."""
     cloning: CloningConfig | None = None
     """Also train the policy to copy the demonstrations. A path alone is its `demos`."""
 
 
 def expand_auxiliary_settings(algorithm: dict[str, Any], folder: Path) -> None:
-    """Spell out `on`, `off` and a bare path, and anchor demonstrations to `folder`."""
+    """Spell out `on`, `off` and a bare path, in place, and make demonstration paths absolute."""
     for name in algorithm.keys() & AuxiliaryConfig.model_fields.keys():
-        given = algorithm[name]
-        if isinstance(switch := untyped(given), bool) or (
-            isinstance(given, str) and given == "off"
-        ):
-            given = {} if switch is True else None
-        elif name in IMITATORS and isinstance(given, str | os.PathLike):
-            given = {"demos": given}
-        if isinstance(given, Mapping) and isinstance(given.get("demos"), str | os.PathLike):
-            places = [base / Path(given["demos"]).expanduser() for base in (folder, Path.cwd())]
-            found = next(filter(os.path.lexists, places), places[0])
-            given = {**given, "demos": str(found.absolute())}
-        algorithm[name] = given
+        section = _expand_shorthand(name, algorithm[name])
+        if isinstance(section, Mapping) and isinstance(section.get("demos"), str | os.PathLike):
+            section = {**section, "demos": _locate(section["demos"], folder)}
+        algorithm[name] = section
 
 
-def signals_of(algorithm: Section) -> dict[str, SignalConfig]:  # SHIM
-    """Return the reward signals that are on, beside the env's own."""
-    return {name: it for name in SIGNALS if (it := getattr(algorithm, name, None))}
+def _expand_shorthand(name: str, value: Any) -> Any:
+    switch = infer_types(value)
+    if switch is True:
+        return {}
+    if switch is False or (isinstance(value, str) and value == "off"):
+        return None
+    if name in IMITATORS and isinstance(value, str | os.PathLike):
+        return {"demos": value}
+    return value
 
 
-def demo_paths(algorithm: Section) -> dict[str, str]:  # SHIM
-    """Return the demonstrations that each section names."""
-    return {name: it.demos for name in IMITATORS if (it := getattr(algorithm, name, None))}
-
-
-anchor_guidance = expand_auxiliary_settings  # SHIM
+def _locate(path: str | os.PathLike[str], folder: Path) -> str:
+    """Look in `folder`, and then in the working directory. If it is in neither, choose `folder`."""
+    candidates = [base / Path(path).expanduser() for base in (folder, Path.cwd())]
+    return str(next(filter(os.path.lexists, candidates), candidates[0]).absolute())

@@ -1,4 +1,4 @@
-"""The seams between the runtime and what it serves: algorithms, and a matchmaker."""
+"""The interface between the training loop and a learner, and the data that crosses it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -18,22 +18,24 @@ class PolicyVersion(NamedTuple):
     number: int
     """How many rounds had been learned from when it was published."""
     weights: dict[str, Arrays]
-    """Each role's acting state. A role that is not here yet acts with its initial weights."""
+    """Each role's acting weights. A role that is not here yet acts with its initial weights."""
     matchups: Matchups = EVERYONE_LEARNS
     lesson: Lesson = Lesson()
 
 
 class Clock(NamedTuple):
-    """Where the run stands when a round reaches a learner."""
+    """How far the run has come when a round reaches a learner."""
 
     version: int
     """The number of the newest version. Transitions from a lower one are stale."""
     env_steps: int
-    """Taken before this round."""
+    """The env steps taken before this round."""
     total_env_steps: int
 
 
 class LearnerState(NamedTuple):
+    """A learner's part of a checkpoint, as named arrays."""
+
     weights: Arrays
     """What `podrace.load` and `--init-from` read: the acting state, and the critic if any."""
     training: Arrays
@@ -55,11 +57,11 @@ class Learner(Protocol):
         ...
 
     def save(self) -> LearnerState:
-        """Return all that is worth keeping, in arrays that later learning leaves unchanged."""
+        """Return what a checkpoint should hold, in arrays that later learning leaves unchanged."""
         ...
 
     def restore(self, state: LearnerState) -> None:
-        """Undo `save`. An empty `training` means a new run that starts from these weights."""
+        """Load what `save` returned. If `training` is empty, a new run starts from the weights."""
         ...
 
 
@@ -73,14 +75,14 @@ class Column(Protocol):
 
 @runtime_checkable
 class Replaying(Protocol):
-    """A learner with more than a checkpoint should hold. A run keeps only the newest copy."""
+    """A learner with arrays too large for every checkpoint. A run keeps only their newest copy."""
 
     def replay(self) -> Arrays:
-        """Return what is to be kept, if anything. The arrays need last only until `learn`."""
+        """Return the arrays to keep, if any. They must stay valid only until the next `learn`."""
         ...
 
     def restore_replay(self, stored: dict[str, Column]) -> None:
-        """Follows `restore` on a resume. The copy may be older or newer than the checkpoint."""
+        """Load those arrays after `restore`. They may be older or newer than the checkpoint."""
         ...
 
 
@@ -90,12 +92,7 @@ class RoleStates(NamedTuple):
     specs: Mapping[str, RoleSpec]
     weights: Mapping[str, Arrays]
     resting: frozenset[str]
-
-
-class Matchmaker(Protocol):
-    def next_matchups(self, played: Round | None, clock: Clock, roles: RoleStates) -> Matchups:
-        """Return the lineup of version `clock.version`, given the round just learned from."""
-        ...
+    """The roles that have finished learning."""
 
 
 class LessonSource(Protocol):

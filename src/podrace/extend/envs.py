@@ -1,4 +1,4 @@
-"""All that an env adapter needs."""
+"""The public names for writing an env adapter."""
 
 from podrace.core.spaces import MASK, RoleSpec
 from podrace.core.steps import (
@@ -31,6 +31,6 @@ __all__ = [
 
 
 def role_spec(observation_space: object, action_space: object, *, masked: bool = False) -> RoleSpec:
-    """Describe a role by Gymnasium's spaces. A `masked` one's observations also hold `MASK`."""
+    """Describe a role by its Gymnasium spaces. If `masked`, observations also hold `MASK`."""
     observation = convert_space(observation_space, "observation")
     return RoleSpec(observation, convert_space(action_space, "action"), masked)

@@ -15,41 +15,50 @@ _AXIS = "learners"
 
 
 class DeviceMesh:
-    """With one device, every collective here is the identity and costs nothing."""
+    """The devices that one learner uses. With a single device, every collective is free."""
 
     hosts = 1
-    """How many share each batch."""
+    """How many hosts share each batch."""
 
     def __init__(self, devices: Sequence[Any]) -> None:
         self.count = len(devices)
         self.on_cpu = devices[0].platform == "cpu"
         self._mesh = Mesh(np.array(devices), (_AXIS,))
-        self.everywhere = self._sharding(PartitionSpec())
+        self.replicated = self._sharding(PartitionSpec())
         self.by_rows = self._sharding(PartitionSpec(_AXIS))
         self.by_columns = self._sharding(PartitionSpec(None, _AXIS))
 
-    def spread(self, function: Callable[..., Any], inputs: tuple[Any, ...]) -> Callable[..., Any]:
-        """Run `function` on every device, on its share of `inputs`. All must return the same."""
+    def replicate(self, tree: Any) -> Any:
+        """Put a copy of every array on each of this host's devices."""
+        return jax.device_put(tree, self.replicated)
+
+    def shard_map(
+        self, function: Callable[..., Any], shardings: tuple[Any, ...]
+    ) -> Callable[..., Any]:
+        """Wrap `function` to run on every device. All the devices must return the same values.
+
+        Each argument is split among the devices as its entry in `shardings` says.
+        """
         if self.count == 1:
             return function
-        specs = jax.tree.map(lambda sharding: sharding.spec, inputs)
+        specs = jax.tree.map(lambda sharding: sharding.spec, shardings)
         return jax.shard_map(
             function, mesh=self._mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
         )
 
     def compile(
-        self, function: Callable[..., Any], inputs: tuple[Any, ...], quick: bool
+        self, function: Callable[..., Any], shardings: tuple[Any, ...], quick: bool
     ) -> Compiled:
-        return Compiled(self.spread(function, inputs), quick=quick)
+        return Compiled(self.shard_map(function, shardings), quick=quick)
 
-    def including(
-        self, moments: RunningMoments, reader: ObsPreprocessor, obs: spaces.Arrays
+    def update_moments(
+        self, moments: RunningMoments, preprocessor: ObsPreprocessor, obs: spaces.Arrays
     ) -> RunningMoments:
         """Merge in the observations of a whole batch, given this host's share of it."""
-        return moments.including(reader, obs)
+        return moments.including(preprocessor, obs)
 
-    def pooled(self, rows: Any) -> tuple[Any, slice]:
-        """Return a whole batch's arrays, given this host's share, and where that lies in them."""
+    def gather_from_hosts(self, rows: Any) -> tuple[Any, slice]:
+        """Given this host's share of a batch, return the whole batch and where the share lies."""
         return rows, slice(None)
 
     def put_rows(self, rows: spaces.Array, padded_size: int) -> Any:
@@ -65,18 +74,20 @@ class DeviceMesh:
 
         return jax.make_array_from_callback((padded_size, *rows.shape[1:]), self.by_rows, share)
 
-    # These work only inside `spread`.
+    # These work only inside `shard_map`.
 
     def sum(self, tree: Any) -> Any:
         return tree if self.count == 1 else jax.lax.psum(tree, _AXIS)
 
-    def gather(self, own: jax.Array) -> jax.Array:
-        return own if self.count == 1 else jax.lax.all_gather(own, _AXIS, tiled=True)
+    def gather(self, share: jax.Array) -> jax.Array:
+        """Join all the devices' shares of a column."""
+        return share if self.count == 1 else jax.lax.all_gather(share, _AXIS, tiled=True)
 
-    def own(self, whole: jax.Array) -> jax.Array:
-        return (
-            whole if self.count == 1 else whole.reshape(self.count, -1)[jax.lax.axis_index(_AXIS)]
-        )
+    def local_share(self, column: jax.Array) -> jax.Array:
+        """Return this device's rows of a whole column."""
+        if self.count == 1:
+            return column
+        return column.reshape(self.count, -1)[jax.lax.axis_index(_AXIS)]
 
     def _sharding(self, spec: PartitionSpec) -> Any:
         if self.count == 1:

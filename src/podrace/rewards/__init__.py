@@ -1,1 +1,1 @@
-"""Intrinsic rewards and imitation, which any learner can use."""
+"""Intrinsic rewards and imitation, which any learner can use through `AuxiliaryLearners`."""

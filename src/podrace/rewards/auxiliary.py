@@ -1,168 +1,244 @@
-"""Reward signals and cloning, as the on-policy learners use them."""
+"""Trains a role's reward signals and its behavioural cloning, beside any learner's own update."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from podrace.algorithms.batching import Minibatches
-from podrace.algorithms.effort import quick_is_better
-from podrace.algorithms.setup import LearnerSetup
-from podrace.algorithms.update import State, Update
-from podrace.config.signals import SIGNALS, signals_of
+from podrace.config.traits import Traits
+from podrace.core.demonstrations import Demonstrations
+from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array, Arrays
 from podrace.core.transitions import Transitions
+from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
-from podrace.nets.layers import from_arrays, to_arrays
-from podrace.nets.model import CriticParams
+from podrace.nets.model import ModelSpec
+from podrace.nets.named_arrays import from_arrays, to_arrays
+from podrace.nets.networks import Actor
 from podrace.rewards import cloning, signals
-from podrace.rewards.base import Steps, if_finite
-from podrace.rewards.heads import HeadsUpdate, joined, one_head, with_head
+from podrace.rewards.base import Constants, Steps, nan_unless_finite
+from podrace.rewards.cloning import Cloning, CloningResult
+from podrace.rewards.signals import EpisodeReturns, Signals, SignalStates
 
-METRICS = (*signals.METRICS, *(f"{name}_baseline" for name in SIGNALS), *cloning.METRICS)
+METRICS = (*signals.METRICS, *cloning.METRICS)
 
 
-class Guide:
-    """With neither signals nor cloning, it leaves everything as it is.
+class SignalsResult(NamedTuple):
+    """The outcome of training the signals."""
 
-    For each batch come `rewards`, the policy's update, `follow` and, if all is finite, `commit`.
-    Signals take a gradient step for each of the policy's. Every host and device computes
-    all of this, on the whole batch.
+    states: SignalStates
+    metrics: dict[str, float]
+    rewards: Array | None = None
+    """From `learn_batch`, a column for each signal. It is None if there are no signals."""
+
+
+class AuxiliaryLearners:
+    """The reward signals and the cloning of one role. With neither, every method is almost free.
+
+    Training returns its result and changes nothing here. The learner calls `commit` once it knows
+    that its whole update is finite. Every host and device computes all of this, on all the rows.
+
+    An on-policy learner uses `prepare_batches` and `learn_batch`. An off-policy learner uses
+    `learn_minibatches` and `rewards`.
     """
 
-    def __init__(self, setup: LearnerSetup, learners: DeviceMesh, transitions: int) -> None:
-        """`transitions` are those that the run plans to learn from."""
-        self._setup, self._learners, self._planned = setup, learners, transitions
-        settings, blueprint = setup.settings, setup.blueprint
-        alone = DeviceMesh(setup.devices[:1])
-        self._signals = signals.Signals(blueprint, signals_of(settings), setup.demos, alone)
-        self.names, self.endless = self._signals.names, any(self._signals.endless)
-        self.columns = (1 + len(self.names),) if self.names else ()
-        """The shape of one transition's reward and value."""
-        self._epochs = getattr(settings, "epochs", 1)
-        self._rng = setup.streams.generator("signals", blueprint.role)
-        self._returns = signals.Returns(self.names)
-        self._states, self._given = self._put((self._signals.initial(), self._signals.given))
-        self._cloning, self._adam = None, None
-        if getattr(settings, "cloning", None):
-            batch = settings.batch_size or setup.envs * setup.agents * setup.rollout_length
-            self._cloning = cloning.Cloning(setup, learners, transitions // batch)
-            self._adam = self._cloning.initial
+    def __init__(
+        self,
+        model_spec: ModelSpec,
+        traits: Traits,
+        *,
+        demos: Mapping[str, Demonstrations],
+        streams: RandomStreams,
+        mesh: DeviceMesh,
+    ) -> None:
+        self._model_spec = model_spec
+        self._traits = traits
+        self._demos = demos
+        self._streams = streams
+        self._mesh = mesh
+        self._rng = streams.generator("signals", model_spec.role)
+        self._signals = Signals(model_spec, traits.signals, demos)
+        self._states = mesh.replicate(self._signals.initial_states())
+        self._constants = mesh.replicate(self._signals.constants)
+        self._returns = EpisodeReturns(self._signals.names)
+        self._compiled_rewards = Compiled(self._signals.rewards)
+        self._compiled_step = Compiled(self._checked_step)
+        self._cloning: Cloning | None = None
+        self._cloning_adam = None
 
-    @property
-    def update_class(self) -> Callable[..., Update]:
-        if not self.names:
-            return Update
-        used = self._setup.settings.reward_scale > 0
-        return partial(HeadsUpdate, names=self.names, endless=self._signals.endless, uses_env=used)
+        self.signal_names = self._signals.names
+        self.endless = self._signals.endless
+        """For each signal, whether its return continues past the end of an episode."""
+        self.only_clones = bool(traits.cloning) and not (traits.signals or traits.reward_scale)
+        """Whether there is no reward at all. The learner's update would then only undo cloning."""
 
-    def knobs(self) -> dict[str, float]:
-        """With no reward at all, the policy's update would only undo the cloning."""
-        if self._cloning and not (self.names or self._setup.settings.reward_scale):
-            return {"learning_rate": 0.0}
-        return {f"{n}_gamma": it for n, it in zip(self.names, self._signals.gammas, strict=True)}
-
-    def widened(self, valuing: CriticParams, training: Arrays) -> CriticParams:
-        """Give the env's critic a head for each signal: as saved, or else new."""
-        if not self.names:
-            return valuing
-        blank = self._setup.blueprint.valuing
-        each = dict.fromkeys(self.names, (blank.critic.head, blank.returns))
-        each = from_arrays(each, "heads", training) if training else each
-        heads = (
-            CriticParams(with_head(blank, each[name][0]), each[name][1]) for name in self.names
-        )
-        return joined([valuing, *heads])
-
-    def narrowed(self, valuing: CriticParams) -> CriticParams:
-        """Return the critic of the env's reward alone."""
-        return one_head(jax.device_get(valuing), 0) if self.names else valuing
-
-    def save(self, valuing: CriticParams | None) -> Arrays:
-        each = {n: one_head(jax.device_get(valuing), i) for i, n in enumerate(self.names, 1)}
-        heads = {name: (it.critic.head, it.returns) for name, it in each.items()}
-        arrays = to_arrays(heads, "heads") | to_arrays(self._states, "signals")
-        return arrays | (self._cloning.to_arrays(self._adam) if self._cloning else {})
-
-    def restore(self, training: Arrays) -> None:
-        self._states = self._put(from_arrays(self._states, "signals", training))
-        self._adam = self._cloning and self._cloning.from_arrays(training)
-
-    def prepare(self, plan: Minibatches) -> None:
-        """Start compiling, for batches of a new size."""
-        if not self.names:
+    def prepare_cloning(self, settings: Any, planned_calls: int) -> None:
+        """Start compiling, given the algorithm's settings and how often the run will `clone`."""
+        if not self._traits.cloning:
             return
-        blueprint, rows = self._setup.blueprint, plan.size // plan.per_epoch
-        self._plan = plan
-        weights = sum(leaf.size for it in self._states.values() for leaf in jax.tree.leaves(it[0]))
-        steps = 2 * self._planned * self._epochs // rows
-        quick = self._learners.on_cpu and quick_is_better(blueprint, weights, steps, rows)
-        self._compiled = Compiled(self._judge_and_learn, quick=quick)
-        one = self._own(blueprint.empty(1)), np.zeros((1, blueprint.spec.action_dims), np.float32)
-        like = *one, one[0] if self._signals.reads_next else {}, np.zeros(1, bool)
-        batch = jax.tree.map(
-            lambda it: jax.ShapeDtypeStruct((plan.size, *it.shape[1:]), it.dtype), like
+        self._cloning = Cloning(
+            self._model_spec,
+            self._traits.cloning,
+            self._demos["cloning"],
+            learning_rate=settings.learning_rate.start,
+            default_minibatch_size=self._traits.minibatch_size,
+            rng=self._streams.generator("cloning", self._model_spec.role),
+            mesh=self._mesh,
+            planned_calls=planned_calls,
         )
-        dealt = np.zeros((self._epochs * plan.per_epoch, rows), np.int32)
-        self._compiled.prepare(None, self._states, self._given, batch, dealt)
+        self._cloning_adam = self._cloning.initial_adam
 
-    def rewards(self, transitions: Transitions, reward: Array) -> Array:
-        """Add a column for each signal, as judged before it learns from this batch."""
-        self._learned, self._metrics = self._states, {}
-        if not self.names:
-            return reward
-        following = self._own(transitions.next_obs()) if self._signals.reads_next else {}
-        batch = self._own(transitions.obs), transitions.action, following, transitions.terminated
-        batch, own = self._learners.pooled(batch)
-        size, per_epoch = self._plan.size, self._plan.per_epoch
-        order = [self._rng.permutation(size)[size % per_epoch :] for _ in range(self._epochs)]
-        dealt = np.array(order, np.int32).reshape(self._epochs * per_epoch, -1)
-        self._learned, found, losses = self._compiled(None, self._states, self._given, batch, dealt)
-        self._rewards = np.asarray(found)[own]
-        names = *self._signals.metric_names, *(f"{name}_reward" for name in self.names)
-        values = np.append(losses, np.mean(np.asarray(found), axis=0)).tolist()
-        self._metrics = dict(zip(names, values, strict=True))
-        return np.column_stack([reward, self._rewards])
+    def prepare_batches(self, size: int, per_epoch: int, *, planned_transitions: int) -> None:
+        """Start compiling `learn_batch` for batches of `size` rows in `per_epoch` minibatches."""
+        if not self.signal_names:
+            return
+        self._batch_size = size
+        self._per_epoch = per_epoch
+        model_spec = self._model_spec
+        epochs = self._traits.epochs
+        rows = size // per_epoch
+        networks = [state.weights for state in self._states.values()]
+        steps = 2 * planned_transitions * epochs // rows
+        quick = self._mesh.on_cpu and quick_compile_is_better(
+            model_spec, networks, steps=steps, rows=rows
+        )
+        self._compiled_batch = Compiled(self._reward_then_learn, quick=quick)
+        obs = self.observation_only(model_spec.empty(1))
+        one_row = Steps(
+            obs=obs,
+            action=np.zeros((1, model_spec.spec.action_dims), np.float32),
+            next_obs=obs if self._signals.reads_next_obs else {},
+            terminated=np.zeros(1, bool),
+        )
+        batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), one_row)
+        indices = np.zeros((epochs * per_epoch, rows), np.int32)
+        self._compiled_batch.prepare(None, self._states, self._constants, batch, indices)
 
-    def follow(
-        self, state: State, scaling: Array | None, done: tuple[int, int]
-    ) -> tuple[State, dict[str, float]]:
-        """Clone, after the policy's update. Also return the batch's metrics."""
+    def learn_batch(self, transitions: Transitions) -> SignalsResult:
+        """Reward this host's share of a batch, and then take as many steps as the policy does."""
+        if not self.signal_names:
+            return SignalsResult(self._states, {})
+        next_obs = transitions.next_obs() if self._signals.reads_next_obs else None
+        local_steps = Steps(
+            obs=self.observation_only(transitions.obs),
+            action=transitions.action,
+            next_obs=self.observation_only(next_obs) if next_obs else {},
+            terminated=transitions.terminated,
+        )
+        batch, local_rows = self._mesh.gather_from_hosts(local_steps)
+        epochs = self._traits.epochs
+        left_over = self._batch_size % self._per_epoch
+        order = [self._rng.permutation(self._batch_size)[left_over:] for _ in range(epochs)]
+        indices = np.array(order, np.int32).reshape(epochs * self._per_epoch, -1)
+        states, rewards, losses = self._compiled_batch(
+            None, self._states, self._constants, batch, indices
+        )
+        rewards = np.asarray(rewards)
+        metrics = self._named_losses(np.asarray(losses)) | self.mean_rewards(rewards)
+        return SignalsResult(states, metrics, rewards[local_rows])
+
+    def learn_minibatches(
+        self, draw: Callable[[np.random.Generator], Steps], count: int
+    ) -> SignalsResult:
+        """Take `count` gradient steps, each on a minibatch from `draw`."""
+        if not (self.signal_names and count):
+            return SignalsResult(self._states, {})
+        states = self._states
+        losses = []
+        for _ in range(count):
+            states, step_losses = self._compiled_step(
+                None, states, self._constants, draw(self._rng)
+            )
+            losses.append(np.asarray(step_losses))
+        return SignalsResult(states, self._named_losses(np.mean(losses, axis=0)))
+
+    def rewards(self, steps: Steps, chunk_rows: int) -> Array:
+        """Return a column of rewards for each signal, computed in chunks of a fixed size."""
+        count = len(steps.action)
+        chunks = []
+        for start in range(0, count, chunk_rows):
+            chunk = steps.take(np.arange(start, start + chunk_rows))
+            rewards = self._compiled_rewards(None, self._states, self._constants, chunk)
+            chunks.append(np.asarray(rewards))
+        return np.concatenate(chunks)[:count]
+
+    def mean_rewards(self, rewards: Array) -> dict[str, float]:
+        means = zip(self.signal_names, rewards.mean(axis=0).tolist(), strict=True)
+        return {f"{name}_reward": mean for name, mean in means}
+
+    def clone(
+        self, actor: Actor, scaling: Array | None, progress: tuple[int, int]
+    ) -> CloningResult:
+        """Train `actor` on the demonstrations. `progress` is that of the schedules."""
         if self._cloning is None:
-            return state, self._metrics
-        actor, self._cloned, metrics = self._cloning.improve(state.actor, self._adam, scaling, done)
-        return state._replace(actor=actor), self._metrics | metrics
+            return CloningResult(actor, None, {})
+        return self._cloning.train(actor, self._cloning_adam, scaling, progress)
 
-    def commit(self, transitions: Transitions) -> None:
-        self._states, self._adam = self._learned, self._cloning and self._cloned
-        if self.names:
-            self._returns.add(transitions, self._rewards)
+    def commit(self, signals: SignalsResult, cloned: CloningResult) -> None:
+        self._states = signals.states
+        self._cloning_adam = cloned.adam
 
-    def report(self) -> dict[str, float]:
+    def track_returns(self, transitions: Transitions, rewards: Array | None) -> None:
+        """Add the signals' rewards for these transitions to their episodes' sums."""
+        if rewards is not None:
+            self._returns.add(transitions, rewards)
+
+    def report_returns(self) -> dict[str, float]:
         return self._returns.report()
 
-    def _judge_and_learn(self, states: Any, given: Any, batch: Any, dealt: jax.Array) -> Any:
-        signals, size, each = self._signals, len(batch[1]), dealt.shape[1]
+    def save(self) -> Arrays:
+        return to_arrays(self._states, "signals") | to_arrays(self._cloning_adam, "cloning")
 
-        def steps(rows: jax.Array) -> Steps:
-            picked = jax.tree.map(lambda it: it.take(rows, 0, mode="clip"), batch)
-            return Steps._make([*picked, jnp.full(each, 1 / each)])
+    def restore(self, training: Arrays) -> None:
+        self._states = self._mesh.replicate(from_arrays(self._states, "signals", training))
+        # A run that did not clone before it was resumed keeps its new Adam.
+        if self._cloning and any(name.startswith("cloning.") for name in training):
+            adam = from_arrays(self._cloning_adam, "cloning", training)
+            self._cloning_adam = self._mesh.replicate(adam)
 
-        def learn(states: Any, rows: jax.Array) -> tuple[Any, jax.Array]:
-            states, metrics = signals.learn(states, given, steps(rows))
-            return states, jnp.stack([metrics[name] for name in signals.metric_names])
+    def observation_only(self, obs: Arrays) -> Arrays:
+        """Drop masks, memory and teammates, which no signal reads."""
+        return {leaf.name: obs[leaf.name] for leaf in self._model_spec.spec.observation}
 
-        in_order = jnp.arange(size + -size % each).reshape(-1, each)
-        found = jax.lax.map(lambda rows: signals.rewards(states, given, steps(rows)), in_order)
-        states, losses = jax.lax.scan(learn, states, dealt)
-        return states, jax.lax.collapse(found, 0, 2)[:size], if_finite(states, losses.mean(axis=0))
+    def _named_losses(self, losses: Array) -> dict[str, float]:
+        return dict(zip(self._signals.metric_names, losses.tolist(), strict=True))
 
-    def _own(self, obs: Arrays) -> Arrays:
-        return {leaf.name: obs[leaf.name] for leaf in self._setup.blueprint.spec.observation}
+    def _step(
+        self, states: SignalStates, constants: dict[str, Constants], steps: Steps
+    ) -> tuple[SignalStates, jax.Array]:
+        states, metrics = self._signals.learn(states, constants, steps)
+        return states, jnp.stack([metrics[name] for name in self._signals.metric_names])
 
-    def _put(self, tree: Any) -> Any:
-        return jax.device_put(tree, self._learners.everywhere)
+    def _checked_step(
+        self, states: SignalStates, constants: dict[str, Constants], steps: Steps
+    ) -> tuple[SignalStates, jax.Array]:
+        states, losses = self._step(states, constants, steps)
+        return states, nan_unless_finite(states, losses)
+
+    def _reward_then_learn(
+        self,
+        states: SignalStates,
+        constants: dict[str, Constants],
+        batch: Steps,
+        indices: jax.Array,
+    ) -> tuple[SignalStates, jax.Array, jax.Array]:
+        size = len(batch.action)
+        minibatch_size = indices.shape[1]
+
+        def minibatch(rows: jax.Array) -> Steps:
+            return batch.take(rows)._replace(share=jnp.full(minibatch_size, 1 / minibatch_size))
+
+        def reward(rows: jax.Array) -> jax.Array:
+            return self._signals.rewards(states, constants, minibatch(rows))
+
+        def learn(states: SignalStates, rows: jax.Array) -> tuple[SignalStates, jax.Array]:
+            return self._step(states, constants, minibatch(rows))
+
+        in_order = jnp.arange(size + -size % minibatch_size).reshape(-1, minibatch_size)
+        rewards = jax.lax.map(reward, in_order)
+        learned, losses = jax.lax.scan(learn, states, indices)
+        rewards = jax.lax.collapse(rewards, 0, 2)[:size]
+        return learned, rewards, nan_unless_finite(learned, losses.mean(axis=0))

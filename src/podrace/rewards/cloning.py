@@ -8,134 +8,158 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from podrace.algorithms.effort import quick_is_better
-from podrace.algorithms.setup import LearnerSetup
+from podrace.config.signals import CloningConfig
 from podrace.core import spaces
-from podrace.core.spaces import MASK, Arrays
+from podrace.core.demonstrations import Demonstrations
+from podrace.core.spaces import MASK
+from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
-from podrace.nets.distributions import total
-from podrace.nets.layers import from_arrays, to_arrays
+from podrace.nets.distributions import sum_last_axis
 from podrace.nets.model import ModelSpec
 from podrace.nets.networks import Actor
-from podrace.rewards.base import ADAM, fresh_adam, if_finite
+from podrace.nets.optimisers import ADAM, initial_adam_state
+from podrace.rewards.base import nan_unless_finite
 
 METRICS = "cloning_loss", "cloning_rate"
-_USUAL_MINIBATCH = 256
+_FALLBACK_MINIBATCH_SIZE = 256
 
 
-class Shown(NamedTuple):
-    """Windows of an expert's steps, end to end. Each starts with an empty memory."""
+class ExpertBatch(NamedTuple):
+    """Windows of an expert's steps, end to end. Each window starts with an empty memory."""
 
     obs: dict[str, Any]
     action: Float[Array, "B A"]
     share: Float[Array, " B"]
+    """Each row's weight in a mean."""
     noise: Float[Array, "B C"]
 
 
+class CloningResult(NamedTuple):
+    actor: Actor
+    adam: Any
+    metrics: dict[str, float]
+
+
 def cloning_loss(
-    actor: Actor, blueprint: ModelSpec, scaling: Array | None, shown: Shown, window: int
+    actor: Actor, model_spec: ModelSpec, scaling: Array | None, batch: ExpertBatch, window: int
 ) -> Float[Array, ""]:
-    """The mean cross-entropy of the choices, and the mean squared error of a continuous sample."""
-    rows, choices = len(shown.share), blueprint.spec.choices
-    memory = jnp.zeros((rows, blueprint.network.state_size))
-    features = blueprint.reader.encode(shown.obs, scaling)
+    """Return the choices' mean cross-entropy plus the mean squared error of a continuous sample."""
+    rows = len(batch.share)
+    choices = model_spec.spec.choices
+    memory = jnp.zeros((rows, model_spec.network.state_size))
+    features = model_spec.reader.encode(batch.obs, scaling)
     hidden = actor.unroll(features, memory, jnp.zeros(rows, bool), window)
-    policy = actor.distribution(hidden, shown.obs.get(MASK))
+    policy = actor.distribution(hidden, batch.obs.get(MASK))
     gumbels = len(choices) * max(choices, default=1)
-    error = policy.sample(jnp.pad(shown.noise, [(0, 0), (gumbels, 0)])) - shown.action
-    kinds = -policy.log_prob(shown.action)[:, : len(choices)], error[:, len(choices) :] ** 2
-    return shown.share @ sum(total(it) / it.shape[1] for it in kinds if it.shape[1])
+    error = policy.sample(jnp.pad(batch.noise, [(0, 0), (gumbels, 0)])) - batch.action
+    terms = -policy.log_prob(batch.action)[:, : len(choices)], error[:, len(choices) :] ** 2
+    return batch.share @ sum(sum_last_axis(term) / term.shape[1] for term in terms if term.shape[1])
 
 
 class Cloning:
-    """The learner keeps Adam's state, which starts as `initial`, and calls `improve`."""
+    """Trains an actor on demonstrations. The caller keeps Adam's state, from `initial_adam` on."""
 
-    def __init__(self, setup: LearnerSetup, learners: DeviceMesh, calls: int) -> None:
-        """`calls` is about how often the run will call it."""
-        blueprint, demos = setup.blueprint, setup.demos["cloning"]
-        self._blueprint, self._settings = blueprint, setup.settings.cloning
-        self._rate, self._everywhere = setup.settings.learning_rate.start, learners.everywhere
-        self._rng = setup.streams.generator("cloning", blueprint.role)
-        self._demos = jax.device_put((demos.obs, demos.action), learners.everywhere)
-        window = blueprint.network.sequence_length if blueprint.network.memory else 1
-        self._windows = _windows(demos.last, window)
+    def __init__(
+        self,
+        model_spec: ModelSpec,
+        settings: CloningConfig,
+        demos: Demonstrations,
+        *,
+        learning_rate: float,
+        default_minibatch_size: int | None,
+        rng: np.random.Generator,
+        mesh: DeviceMesh,
+        planned_calls: int,
+    ) -> None:
+        """Start compiling. `planned_calls` is about how often the run will call `train`."""
+        self._model_spec = model_spec
+        self._settings = settings
+        self._learning_rate = learning_rate
+        self._rng = rng
+        self._demos = mesh.replicate((demos.obs, demos.action))
+        window = model_spec.network.sequence_length if model_spec.network.memory else 1
+        self._windows = _split_into_windows(demos.last, window)
 
-        size = self._settings.minibatch_size
-        size = size or getattr(setup.settings, "minibatch_size", _USUAL_MINIBATCH)
-        most = min(len(self._windows), (self._settings.samples_per_epoch or 2**62) // window or 1)
-        self._each = min(max(1, size // window), most)
-        self._per_epoch = most // self._each
+        size = settings.minibatch_size or default_minibatch_size or _FALLBACK_MINIBATCH_SIZE
+        windows_per_epoch = len(self._windows)
+        if settings.samples_per_epoch:
+            windows_per_epoch = min(windows_per_epoch, max(1, settings.samples_per_epoch // window))
+        self._windows_per_step = min(max(1, size // window), windows_per_epoch)
+        self._steps_per_epoch = windows_per_epoch // self._windows_per_step
 
-        actor, steps = blueprint.acting.actor, self._settings.epochs * self._per_epoch
-        weights, rows = sum(leaf.size for leaf in jax.tree.leaves(actor)), self._each * window
-        quick = learners.on_cpu and quick_is_better(blueprint, weights, calls * steps, rows)
-        self._descend = Compiled(self.descend, quick=quick)
-        self.initial = jax.device_put(fresh_adam(actor), learners.everywhere)
-        actor, scaling = jax.device_put(actor, learners.everywhere), blueprint.acting.scaling()
-        dealt = self._deal(np.random.default_rng(0))
-        self._descend.prepare(
-            None, actor, self.initial, scaling, self._demos, *dealt, np.float32(0)
+        actor = mesh.replicate(model_spec.acting.actor)
+        steps = planned_calls * settings.epochs * self._steps_per_epoch
+        quick = mesh.on_cpu and quick_compile_is_better(
+            model_spec, actor, steps=steps, rows=self._windows_per_step * window
+        )
+        self.initial_adam = mesh.replicate(initial_adam_state(actor))
+        self._compiled = Compiled(self._gradient_steps, quick=quick)
+        scaling = model_spec.acting.scaling()
+        indices, noise = self._draw(np.random.default_rng(0))
+        self._compiled.prepare(
+            None, actor, self.initial_adam, scaling, self._demos, indices, noise, np.float32(0)
         )
 
-    def improve(
-        self, actor: Actor, adam: Any, scaling: spaces.Array | None, done: tuple[int, int]
-    ) -> tuple[Actor, Any, dict[str, float]]:
-        """`done` is how far the schedules have come, and of how far. Once faded, it costs nothing.
+    def train(
+        self, actor: Actor, adam: Any, scaling: spaces.Array | None, progress: tuple[int, int]
+    ) -> CloningResult:
+        """Run every epoch, unless the strength has faded to 0 at this point of its schedule.
 
         If a weight is not finite, neither is the loss.
         """
-        rate, loss = self._rate * self._settings.strength.at(*done), 0.0
+        rate = self._learning_rate * self._settings.strength.at(*progress)
+        loss = 0.0
         if rate > 0:
-            given = scaling, self._demos, *self._deal(self._rng), np.float32(rate)
-            actor, adam, loss = self._descend(None, actor, adam, *given)
-        return actor, adam, {"cloning_loss": float(loss), "cloning_rate": rate}
+            indices, noise = self._draw(self._rng)
+            actor, adam, loss = self._compiled(
+                None, actor, adam, scaling, self._demos, indices, noise, np.float32(rate)
+            )
+        return CloningResult(actor, adam, {"cloning_loss": float(loss), "cloning_rate": rate})
 
-    def descend(
+    def _gradient_steps(
         self,
         actor: Actor,
         adam: Any,
         scaling: Array | None,
         demos: Any,
-        dealt: Array,
+        indices: Array,
         noise: Array,
         rate: Array,
     ) -> tuple[Actor, Any, Array]:
-        """Take a step for each row of `dealt`, which lists rows of `demos`, or -1 for padding."""
+        """Take a step for each row of `indices`, which lists rows of `demos`, or -1 for padding."""
+        window = self._windows.shape[1]
 
         def one_step(carry: Any, drawn: tuple[Array, Array]) -> tuple[Any, Array]:
-            (actor, adam), (rows, noise) = carry, drawn
-            obs, action = jax.tree.map(lambda it: it.take(rows, 0, mode="clip"), demos)
+            actor, adam = carry
+            rows, noise = drawn
+            obs, action = jax.tree.map(lambda column: column.take(rows, 0, mode="clip"), demos)
             real = jnp.float32(rows >= 0)
-            shown, window = Shown(obs, action, real / real.sum(), noise), self._windows.shape[1]
-            found = jax.value_and_grad(cloning_loss)(actor, self._blueprint, scaling, shown, window)
-            direction, adam = ADAM.update(found[1], adam)
-            return (optax.tree.add_scale(actor, -rate, direction), adam), found[0]
+            batch = ExpertBatch(obs, action, share=real / real.sum(), noise=noise)
+            loss, gradient = jax.value_and_grad(cloning_loss)(
+                actor, self._model_spec, scaling, batch, window
+            )
+            direction, adam = ADAM.update(gradient, adam)
+            return (optax.tree.add_scale(actor, -rate, direction), adam), loss
 
-        (actor, adam), losses = jax.lax.scan(one_step, (actor, adam), (dealt, noise))
-        return actor, adam, if_finite(actor, losses.mean())
+        (actor, adam), losses = jax.lax.scan(one_step, (actor, adam), (indices, noise))
+        return actor, adam, nan_unless_finite(actor, losses.mean())
 
-    def to_arrays(self, adam: Any) -> Arrays:
-        return to_arrays(adam, "cloning")
-
-    def from_arrays(self, training: Arrays) -> Any:
-        """A run that did not clone before starts afresh."""
-        if not any(name.startswith("cloning.") for name in training):
-            return self.initial
-        return jax.device_put(from_arrays(self.initial, "cloning", training), self._everywhere)
-
-    def _deal(self, rng: np.random.Generator) -> tuple[spaces.Array, spaces.Array]:
-        epochs, used = self._settings.epochs, self._per_epoch * self._each
+    def _draw(self, rng: np.random.Generator) -> tuple[spaces.Array, spaces.Array]:
+        """Return the rows and the noise for each gradient step of one call."""
+        epochs = self._settings.epochs
+        used = self._steps_per_epoch * self._windows_per_step
         chosen = [rng.choice(len(self._windows), used, replace=False) for _ in range(epochs)]
-        dealt = self._windows[np.array(chosen)].reshape(epochs * self._per_epoch, -1)
-        shape = (*dealt.shape, self._blueprint.spec.continuous)
-        return dealt, rng.standard_normal(shape, np.float32)
+        indices = self._windows[np.array(chosen)].reshape(epochs * self._steps_per_epoch, -1)
+        noise_shape = (*indices.shape, self._model_spec.spec.continuous)
+        return indices, rng.standard_normal(noise_shape, np.float32)
 
 
-def _windows(last: spaces.Array, length: int) -> spaces.Array:
-    """Cut each episode into windows of rows, and pad its last with -1."""
-    rows, first = np.arange(len(last)), np.roll(last, 1)
-    place = (rows - np.maximum.accumulate(np.where(first, rows, 0))) % length
-    windows = np.full((np.count_nonzero(place == 0), length), -1, np.int32)
-    windows[np.cumsum(place == 0) - 1, place] = rows
+def _split_into_windows(last: spaces.Array, length: int) -> spaces.Array:
+    """Cut each episode into windows of row numbers, and pad its last window with -1."""
+    rows = np.arange(len(last))
+    episode_start = np.maximum.accumulate(np.where(np.roll(last, 1), rows, 0))
+    position = (rows - episode_start) % length
+    windows = np.full((np.count_nonzero(position == 0), length), -1, np.int32)
+    windows[np.cumsum(position == 0) - 1, position] = rows
     return windows

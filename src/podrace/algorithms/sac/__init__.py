@@ -1,1 +1,1 @@
-"""Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905): replay, update and learner."""
+"""Soft actor-critic (Haarnoja et al. 2018, arXiv:1812.05905)."""

@@ -1,221 +1,185 @@
-"""Many of SAC's gradient steps as one pure function."""
+"""One gradient step of SAC, as pure functions.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+The `TrainState` holds a `SoftCritic`, a target copy of its Q critic, and two Adam states: first the
+critic's, and then the actor's.
+"""
+
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from podrace.algorithms.objective import Knobs
-from podrace.algorithms.replay import Windows
-from podrace.core.spaces import MASK, MEMORY
-from podrace.nets.device_mesh import DeviceMesh
-from podrace.nets.distributions import ActionDistribution, total
+from podrace.algorithms.base import Knobs, Metrics, TrainState
+from podrace.algorithms.replay_update import Encoded, ReplayBatch
+from podrace.nets.distributions import ActionDistribution, sum_last_axis
 from podrace.nets.networks import Actor
-from podrace.nets.observations import Features, ObsPreprocessor
+from podrace.nets.optimisers import ADAM, initial_adam_state
 from podrace.nets.q_critic import QCritic
 
-ADAM = optax.flatten(optax.scale_by_adam())
-_LOG_TEMPERATURES = -20.0, 15.0
-"""A target entropy that cannot be met would drive its temperature out of range."""
-
-Metrics = dict[str, Array]
+ACTOR_METRICS = "policy_loss", "entropy"
+_LOG_TEMPERATURE_RANGE = -20.0, 15.0
+"""Without it, a target entropy that cannot be met would drive its temperature out of range."""
 
 
-class State(NamedTuple):
-    actor: Actor
-    critic: QCritic
-    target: QCritic
+class SoftCritic(NamedTuple):
+    """What SAC learns beside the actor."""
+
+    q: QCritic
     log_temperature: Any
-    """One for each discrete dimension, and then one for all continuous ones."""
-    critic_adam: Any
-    actor_adam: Any
-
-    @property
-    def judging(self) -> tuple[QCritic, Actor | None]:
-        """What the critic's loss trains. That includes the actor's layers, if it reads them."""
-        return self.critic, self.actor if self.critic.encoder is None else None
-
-    @property
-    def choosing(self) -> tuple[Actor, Any]:
-        return self.actor, self.log_temperature
+    """One for each discrete dimension, and then one for all the continuous ones."""
 
 
-class Batch(NamedTuple):
-    """For one gradient step. Each array starts with an axis of W windows."""
-
-    windows: Windows
-    """Its `reward` has a last axis for the R rewards."""
-    share: Float[Array, "W L"]
-    """Each step's part in a mean."""
-    noise: Float[Array, "W L 2 C"]
+class _ActorStep(NamedTuple):
+    actor: Actor
+    log_temperature: Array
+    adam: Any
+    metrics: Metrics
 
 
-class _View(NamedTuple):
-    features: Features
-    hidden: Float[Array, "B H"]
-    mask: Bool[Array, "B _"] | None
+def initial_state(actor: Actor, critic: SoftCritic) -> TrainState:
+    critic_adam = initial_adam_state(_critic_weights(actor, critic.q))
+    actor_adam = initial_adam_state((actor, critic.log_temperature))
+    return TrainState(actor, critic, target=critic.q, optimisers=(critic_adam, actor_adam))
 
 
-@dataclass(frozen=True)
-class Update:
-    reader: ObsPreprocessor
-    learners: DeviceMesh
-    passes: int
-    """A device's windows go through the networks in this many parts."""
-    actor_every: int
-    endless: tuple[bool, ...]
-    """For each reward, whether its return goes on past the end of an episode."""
+def gradient_step(
+    state: TrainState,
+    batch: ReplayBatch,
+    knobs: Knobs,
+    *,
+    actor_every: int,
+    endless: Mapping[str, bool],
+) -> tuple[TrainState, Metrics]:
+    """Train the critic. In one step out of `actor_every`, also train the actor and temperatures.
 
-    def __call__(
-        self, state: State, scaling: Array | None, batches: Batch, steps: Array, knobs: Knobs
-    ) -> tuple[State, Metrics]:
-        """Take the gradient steps numbered from `steps[0]` up to `steps[1]`, one on each batch.
+    `endless` says for each reward signal whether its return continues past the end of an episode.
+    """
+    state, metrics = _critic_step(state, batch, knobs, endless)
+    critic_adam, actor_adam = state.optimisers
 
-        Returns the sums of their metrics. `fault` is 0 if every weight is finite.
-        """
+    def train_actor() -> _ActorStep:
+        return _actor_step(state, batch, knobs)
 
-        def one_step(number: Array, carry: Any) -> Any:
-            state, critics, actors = carry
-            batch = jax.tree.map(lambda it: it[number - steps[0]], batches)
-            state, metrics = self._critic_step(state, scaling, batch, knobs)
+    def skip_actor() -> _ActorStep:
+        zeros = {name: jnp.zeros(()) for name in (*ACTOR_METRICS, "actor_steps")}
+        return _ActorStep(state.actor, state.critic.log_temperature, actor_adam, zeros)
 
-            def actor_step(state: State) -> Any:
-                state, metrics = self._actor_step(state, scaling, batch, knobs)
-                return state.choosing, state.actor_adam, optax.tree.add(actors, metrics)
-
-            def rest(state: State) -> Any:
-                return state.choosing, state.actor_adam, actors
-
-            (actor, log_temperature), adam, sums = (
-                actor_step(state)
-                if self.actor_every == 1
-                else jax.lax.cond(number % self.actor_every == 0, actor_step, rest, state)
-            )
-            state = state._replace(actor=actor, log_temperature=log_temperature, actor_adam=adam)
-            return state, optax.tree.add(critics, metrics), sums
-
-        nothing = ({name: jnp.zeros(()) for name in names} for names in self.metric_names)
-        state, critics, actors = jax.lax.fori_loop(steps[0], steps[1], one_step, (state, *nothing))
-        weights = jnp.concatenate([it.ravel() for it in jax.tree.leaves(state[:2])])
-        return state, critics | actors | {"fault": jnp.float32(~jnp.isfinite(weights).all())}
-
-    @property
-    def metric_names(self) -> tuple[list[str], list[str]]:
-        """Those of the critic's steps, and those of the actor's."""
-        values = [f"value_{i}" for i in range(len(self.endless))]
-        return ["q1_loss", "q2_loss", *values], ["policy_loss", "entropy"]
-
-    def _critic_step(
-        self, state: State, scaling: Array | None, batch: Batch, knobs: Knobs
-    ) -> tuple[State, Metrics]:
-        def loss(judging: Any, batch: Batch) -> tuple[Array, Metrics]:
-            critic, shared = judging
-            now, later = self._views(shared or state.actor, scaling, batch.windows)
-            target = self._target(state, stop_gradient(later), batch, knobs)
-            twins = critic.of_action(critic.read(*now[:2]), _flat(batch.windows.action))
-            share = batch.share.ravel()
-            first, second = (share @ total((it - target) ** 2) / it.shape[1] for it in twins)
-            values = {f"value_{i}": share @ it for i, it in enumerate(twins[0].T)}
-            return first + second, {"q1_loss": first, "q2_loss": second} | values
-
-        gradient, metrics = self._gradient(loss, state.judging, batch)
-        direction, adam = ADAM.update(gradient, state.critic_adam)
-        rate = knobs["critic_learning_rate"]
-        critic, shared = optax.tree.add_scale(state.judging, -rate, direction)
-        target = optax.incremental_update(critic, state.target, knobs["target_rate"])
-        moved = state._replace(critic=critic, target=target, critic_adam=adam)
-        return moved._replace(actor=shared or state.actor), metrics
-
-    def _target(
-        self, state: State, later: _View, batch: Batch, knobs: Knobs
-    ) -> Float[Array, "B R"]:
-        """The reward, and the discounted soft value of what it led to."""
-        policy = state.actor.distribution(later.hidden, later.mask)
-        continuous, entropies = _explore(policy, _flat(batch.noise)[:, 0])
-        bonus = total(entropies * jnp.exp(state.log_temperature)[None])
-        soft = state.target.of_policy(state.target.read(*later[:2]), policy, continuous)
-        over = batch.windows.terminated.reshape(-1, 1) & ~jnp.array([self.endless])
-        gamma = jnp.stack([knobs[f"gamma_{i}"] for i in range(len(self.endless))])
-        ahead = jnp.where(over, 0.0, gamma[None] * (soft + bonus[:, None]))
-        return _flat(batch.windows.reward) + ahead
-
-    def _actor_step(
-        self, state: State, scaling: Array | None, batch: Batch, knobs: Knobs
-    ) -> tuple[State, Metrics]:
-        def loss(choosing: Any, batch: Batch) -> tuple[Array, Metrics]:
-            actor, log_temperature = choosing
-            now, _ = self._views(actor, scaling, batch.windows)
-            policy = actor.distribution(now.hidden, now.mask)
-            continuous, entropies = _explore(policy, _flat(batch.noise)[:, 1])
-            seen = state.critic.read(now.features, stop_gradient(now.hidden))
-            values, share = state.critic.of_policy(seen, policy, continuous), batch.share.ravel()
-            bonus = total(entropies * jnp.exp(state.log_temperature)[None])
-            policy_loss = -share @ (total(values) / values.shape[1] + bonus)
-            excess = stop_gradient(entropies - _wanted_entropies(policy, knobs))
-            metrics = {"policy_loss": policy_loss, "entropy": share @ total(entropies)}
-            return policy_loss + share @ total(excess * log_temperature[None]), metrics
-
-        gradient, metrics = self._gradient(loss, state.choosing, batch)
-        (toward, warmer), adam = ADAM.update(gradient, state.actor_adam)
-        actor = optax.tree.add_scale(state.actor, -knobs["learning_rate"], toward)
-        moved = state.log_temperature - knobs["temperature_learning_rate"] * warmer
-        moved = jnp.clip(moved, *_LOG_TEMPERATURES)
-        return state._replace(actor=actor, log_temperature=moved, actor_adam=adam), metrics
-
-    def _gradient(self, loss: Callable[..., Any], weights: Any, batch: Batch) -> Any:
-        """Return the gradient and the metrics, summed over the passes and the devices."""
-
-        def add_pass(sums: Any, part: Batch) -> tuple[Any, None]:
-            return optax.tree.add(sums, one_pass(weights, part)), None
-
-        one_pass = jax.grad(loss, has_aux=True)
-        if self.passes == 1:
-            return self.learners.sum(one_pass(weights, batch))
-        each = len(batch.share) // self.passes
-        parts = jax.tree.map(lambda it: it.reshape(self.passes, each, *it.shape[1:]), batch)
-        nothing = optax.tree.zeros_like(jax.eval_shape(one_pass, weights, batch))
-        return self.learners.sum(jax.lax.scan(add_pass, nothing, parts)[0])
-
-    def _views(self, actor: Actor, scaling: Array | None, windows: Windows) -> list[_View]:
-        """Return what each step starts from, and what it leads to."""
-        obs, (count, length) = windows.obs, windows.real.shape
-        remembered = None
-        if actor.memory is not None:
-            whole = jax.tree.map(_flat, obs)
-            restart = jnp.pad(~windows.real, [(0, 0), (1, 0)]).ravel()
-            features = self.reader.encode(whole, scaling)
-            remembered = actor.unroll(features, whole[MEMORY], restart, length + 1)
-            remembered = remembered.reshape(count, length + 1, -1)
-        views = []
-        for part in (slice(-1), slice(1, None)):
-            rows = {name: _flat(values[:, part]) for name, values in obs.items()}
-            features = self.reader.encode(rows, scaling)
-            hidden = actor.torso(features) if remembered is None else _flat(remembered[:, part])
-            views.append(_View(features, hidden, rows.get(MASK)))
-        return views
+    if actor_every == 1:
+        result = train_actor()
+    else:
+        result = jax.lax.cond(batch.step % actor_every == 0, train_actor, skip_actor)
+    new_state = state._replace(
+        actor=result.actor,
+        critic=state.critic._replace(log_temperature=result.log_temperature),
+        optimisers=(critic_adam, result.adam),
+    )
+    return new_state, metrics | result.metrics
 
 
-def _flat(by_window: Array) -> Array:
-    count, length, *rest = by_window.shape
-    return by_window.reshape(count * length, *rest)
+def _critic_weights(actor: Actor, q: QCritic) -> tuple[QCritic, Actor | None]:
+    """Return what the critic's loss trains. That includes the actor, if it shares its layers."""
+    return q, actor if q.encoder is None else None
 
 
-def _explore(policy: ActionDistribution, noise: Array) -> tuple[Array, Float[Array, "B _"]]:
-    """Return a continuous action, and each temperature's entropy: exact, or from that sample."""
+def _critic_step(
+    state: TrainState, batch: ReplayBatch, knobs: Knobs, endless: Mapping[str, bool]
+) -> tuple[TrainState, Metrics]:
+    value_names = "value", *(f"{name}_value" for name in endless)
+
+    def loss(weights: tuple[QCritic, Actor | None], batch: ReplayBatch) -> tuple[Array, Metrics]:
+        q, shared_actor = weights
+        now, following = batch.encode(shared_actor or state.actor)
+        target = _soft_target(state, stop_gradient(following), batch, knobs, endless)
+        twins = q.of_action(q.read(now.features, now.hidden), batch.action)
+        q1_loss, q2_loss = (
+            batch.mean(sum_last_axis((twin - target) ** 2)) / twin.shape[1] for twin in twins
+        )
+        values = dict(zip(value_names, map(batch.mean, twins[0].T), strict=True))
+        return q1_loss + q2_loss, {"q1_loss": q1_loss, "q2_loss": q2_loss} | values
+
+    weights = _critic_weights(state.actor, state.critic.q)
+    critic_adam, actor_adam = state.optimisers
+    gradient, metrics = batch.gradient(loss, weights)
+    direction, critic_adam = ADAM.update(gradient, critic_adam)
+    q, shared_actor = optax.tree.add_scale(weights, -knobs["critic_learning_rate"], direction)
+    new_state = TrainState(
+        actor=shared_actor or state.actor,
+        critic=state.critic._replace(q=q),
+        target=optax.incremental_update(q, state.target, knobs["target_rate"]),
+        optimisers=(critic_adam, actor_adam),
+    )
+    return new_state, metrics
+
+
+def _soft_target(
+    state: TrainState,
+    following: Encoded,
+    batch: ReplayBatch,
+    knobs: Knobs,
+    endless: Mapping[str, bool],
+) -> Float[Array, "B R"]:
+    """Return each reward, plus the discounted soft value of the next observation."""
+    policy = state.actor.distribution(following.hidden, following.mask)
+    continuous, entropies = _sample(policy, batch.noise[:, 0])
+    bonus = _entropy_bonus(entropies, state.critic)
+    inputs = state.target.read(following.features, following.hidden)
+    next_value = state.target.of_policy(inputs, policy, continuous)
+    ended = batch.terminated[:, None] & ~jnp.array([[False, *endless.values()]])
+    gamma = jnp.stack([knobs["gamma"], *(knobs[f"{name}_gamma"] for name in endless)])
+    future = jnp.where(ended, 0.0, gamma[None] * (next_value + bonus[:, None]))
+    return batch.reward.reshape(future.shape) + future
+
+
+def _actor_step(state: TrainState, batch: ReplayBatch, knobs: Knobs) -> _ActorStep:
+    q, log_temperature = state.critic
+
+    def loss(weights: tuple[Actor, Array], batch: ReplayBatch) -> tuple[Array, Metrics]:
+        actor, log_temperature = weights
+        now, _ = batch.encode(actor)
+        policy = actor.distribution(now.hidden, now.mask)
+        continuous, entropies = _sample(policy, batch.noise[:, 1])
+        values = q.of_policy(q.read(now.features, stop_gradient(now.hidden)), policy, continuous)
+        bonus = _entropy_bonus(entropies, state.critic)
+        policy_loss = -batch.mean(sum_last_axis(values) / values.shape[1] + bonus)
+        excess = stop_gradient(entropies - _target_entropies(policy, knobs))
+        metrics = {"policy_loss": policy_loss, "entropy": batch.mean(sum_last_axis(entropies))}
+        temperature_loss = batch.mean(sum_last_axis(excess * log_temperature[None]))
+        return policy_loss + temperature_loss, metrics
+
+    _, adam = state.optimisers
+    gradient, metrics = batch.gradient(loss, (state.actor, log_temperature))
+    (actor_direction, temperature_direction), adam = ADAM.update(gradient, adam)
+    log_temperature -= knobs["temperature_learning_rate"] * temperature_direction
+    return _ActorStep(
+        actor=optax.tree.add_scale(state.actor, -knobs["learning_rate"], actor_direction),
+        log_temperature=jnp.clip(log_temperature, *_LOG_TEMPERATURE_RANGE),
+        adam=adam,
+        metrics=metrics | {"actor_steps": jnp.ones(())},
+    )
+
+
+def _sample(policy: ActionDistribution, noise: Array) -> tuple[Array, Float[Array, "B _"]]:
+    """Return a continuous action, and an entropy for each temperature.
+
+    Discrete entropies are exact. The continuous one is estimated from the sample.
+    """
     continuous, log_prob = policy.reparameterised(noise)
-    sampled = [-total(log_prob)[:, None]] if noise.shape[1] else []
+    sampled = [-sum_last_axis(log_prob)[:, None]] if noise.shape[1] else []
     return continuous, jnp.concatenate([policy.discrete_entropy(), *sampled], axis=1)
 
 
-def _wanted_entropies(policy: ActionDistribution, knobs: Knobs) -> Float[Array, "#B _"]:
-    """A discrete dimension's is a share of the most that its legal choices allow."""
-    wanted = knobs["discrete_entropy"] * jnp.log(total(policy.legal.astype(jnp.float32)))
+def _entropy_bonus(entropies: Float[Array, "B _"], critic: SoftCritic) -> Float[Array, " B"]:
+    return sum_last_axis(entropies * jnp.exp(critic.log_temperature)[None])
+
+
+def _target_entropies(policy: ActionDistribution, knobs: Knobs) -> Float[Array, "#B _"]:
+    """Return each temperature's target. A discrete one is a share of the most that is possible."""
+    targets = knobs["discrete_entropy"] * jnp.log(sum_last_axis(policy.legal.astype(jnp.float32)))
     if size := policy.mean.shape[1]:
-        continuous = jnp.full((len(wanted), 1), size * knobs["continuous_entropy"])
-        wanted = jnp.concatenate([wanted, continuous], axis=1)
-    return wanted
+        continuous = jnp.full((len(targets), 1), size * knobs["continuous_entropy"])
+        targets = jnp.concatenate([targets, continuous], axis=1)
+    return targets

@@ -1,0 +1,384 @@
+"""The base class of learners that learn from a replay buffer."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from podrace.algorithms.base import (
+    BaseLearner,
+    Knobs,
+    LearnerSetup,
+    Metrics,
+    TrainState,
+    equal_parts,
+    pack_knobs,
+    with_packed_knobs,
+)
+from podrace.algorithms.replay import ReplayBuffer, Windows
+from podrace.algorithms.replay_update import STEP_PERIOD, Minibatch, ReplayBatch, ReplayUpdate
+from podrace.config.algorithms import OffPolicyConfig
+from podrace.core import machine
+from podrace.core.errors import InputError, format_bytes
+from podrace.core.learner import Clock, Column, LearnerState
+from podrace.core.spaces import MASK, Array, Arrays
+from podrace.core.transitions import Transitions
+from podrace.nets.compile_effort import quick_compile_is_better
+from podrace.nets.compiled import Compiled
+from podrace.nets.model import ModelSpec
+from podrace.nets.named_arrays import from_arrays, to_arrays
+from podrace.nets.networks import Actor
+from podrace.rewards.base import Steps
+
+# The most that one compiled call takes.
+_MAX_CALL_STEPS = 64
+_MAX_CALL_BYTES = 1 << 24
+
+_CPU_PASS_PIXELS = 2**18
+_ROUNDING_SLACK = 1e-9
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class OffPolicy(BaseLearner, ABC):
+    """A learner that fills a replay buffer, and takes gradient steps on minibatches drawn from it.
+
+    A subclass supplies `initial_state` and `gradient_step`, and `make_critic` if it has a critic.
+    After the warm-up, each new transition earns `updates_per_transition` gradient steps.
+    """
+
+    Settings: ClassVar[type[OffPolicyConfig]] = OffPolicyConfig
+    STEP_METRICS: ClassVar[tuple[str, ...]] = ()
+    """The metrics that `gradient_step` returns. Each is averaged over a round's steps."""
+
+    def make_critic(self, setup: LearnerSetup) -> Any:
+        """Return the first value of `TrainState.critic`: the learned weights beside the actor."""
+        return None
+
+    @abstractmethod
+    def initial_state(self, actor: Actor, critic: Any) -> TrainState:
+        """Return the state from which these weights start to learn.
+
+        It is called again if a run starts from another run's weights.
+        """
+
+    @abstractmethod
+    def gradient_step(
+        self, state: TrainState, batch: ReplayBatch, knobs: Knobs
+    ) -> tuple[TrainState, Metrics]:
+        """Learn from one minibatch. JAX traces this, so it must be pure."""
+
+    @classmethod
+    def metric_names(cls) -> tuple[str, ...]:
+        """Return the names of all the metrics that `learn` may report."""
+        return (*cls.STEP_METRICS, "learning_rate", "replay_size", "gradient_steps", "updates")
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        network = self._model_spec.network
+        size = self.settings.minibatch_size
+        devices = self._mesh.count
+        self._window_length = min(network.sequence_length, size) if network.memory else 1
+        self._windows_per_step = math.ceil(size // self._window_length / devices) * devices
+        self._replay = self._make_replay()
+
+        ratio = self.settings.updates_per_transition
+        self._ratios = np.array([ratio, self._traits.signal_updates_per_transition or ratio])
+        self._steps_owed = np.zeros(2)
+        """Gradient steps that are earned but not yet taken: the learner's, and the signals'."""
+
+        rounds = setup.env_steps // (setup.envs * setup.rollout_length)
+        self._auxiliary.prepare_cloning(self.settings, rounds)
+        self._set_state(self.initial_state(self._model_spec.acting.actor, self.make_critic(setup)))
+        self._steps_per_call = self._choose_steps_per_call()
+        self._compile_in_background()
+
+    def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
+        """Store the transitions, take the gradient steps that are due, and return the metrics."""
+        self._refuse_overflowing_rewards(transitions, clock)
+        replay = self._replay
+        moments = self._moments and self._moments.including(
+            self._model_spec.reader, transitions.obs
+        )
+        replay.add(_with_legal_last_actions(transitions, self._model_spec))
+        signal_rewards = self._reward_new_transitions(transitions)
+
+        after_warmup = min(len(transitions), max(0, replay.received - self.settings.warmup))
+        owed = self._steps_owed + after_warmup * self._ratios
+        has_minibatch = replay.can_sample and replay.received >= self.settings.minibatch_size
+        metrics: dict[str, float] = {}
+        if has_minibatch and owed[0] >= 1 - _ROUNDING_SLACK:
+            due = (owed + _ROUNDING_SLACK).astype(int)
+            scaling = moments.scaling() if moments else None
+            metrics = self._train(due, scaling, signal_rewards, transitions, clock)
+            owed = owed - due
+        self._moments = moments
+        self._steps_owed = owed
+        self._transitions += len(transitions)
+        return metrics
+
+    def save(self) -> LearnerState:
+        state = self._state
+        weights = self.acting_state() | self._critic_to_arrays(state.critic)
+        training = to_arrays(state.target, "target") | to_arrays(state.optimisers, "optimisers")
+        training["owed"] = np.array(self._steps_owed)
+        return LearnerState(weights, training | self._save_shared())
+
+    def restore(self, state: LearnerState) -> None:
+        weights, training = state
+        actor = self._restore_actor(weights)
+        critic = self._state.critic
+        # A new run keeps its new critic if the weights have none, or one of another shape.
+        needed = self._critic_to_arrays(critic)
+        fits = all(name in weights and weights[name].shape == needed[name].shape for name in needed)
+        if needed and (training or fits):
+            critic = self._critic_from_arrays(critic, weights)
+        restored = self.initial_state(actor, critic)
+        if training:
+            restored = restored._replace(
+                target=from_arrays(restored.target, "target", training),
+                optimisers=from_arrays(restored.optimisers, "optimisers", training),
+            )
+            self._steps_owed = training["owed"]
+            self._restore_shared(training)
+        self._set_state(restored)
+
+    def replay(self) -> Arrays:
+        """Return the replay buffer's contents, if `save_replay` is set."""
+        return self._replay.contents() if self.settings.save_replay else {}
+
+    def restore_replay(self, stored: dict[str, Column]) -> None:
+        self._replay.fill(stored)
+
+    # A built-in learner may replace the next four methods.
+
+    def _critic_to_arrays(self, critic: Any) -> Arrays:
+        return to_arrays(critic, "critic")
+
+    def _critic_from_arrays(self, like: Any, weights: Arrays) -> Any:
+        return from_arrays(like, "critic", weights)
+
+    def _summed_metrics(self) -> tuple[str, ...]:
+        """Return the names of the results of `gradient_step` that are summed over the steps."""
+        return tuple(self.STEP_METRICS)
+
+    def _report(self, state: TrainState, sums: dict[str, float], steps: int) -> dict[str, float]:
+        """Turn those sums into the round's metrics."""
+        return {name: value / steps for name, value in sums.items()}
+
+    def _set_state(self, state: TrainState) -> None:
+        # A Python number would be weakly typed, and not match the array that a step returns.
+        super()._set_state(jax.tree.map(np.asarray, state))
+
+    def _make_replay(self) -> ReplayBuffer:
+        one_obs = self._model_spec.empty(1)
+        action_dims = self._model_spec.spec.action_dims
+        rows = self.settings.replay_size
+        # The plan has checked this already, unless the role appeared after the start.
+        needed = rows * (_count_bytes(one_obs) + 4 * action_dims)
+        if needed > (free := machine.available_memory()):
+            raise InputError(
+                f"The replay of role {self._model_spec.role!r} needs {format_bytes(needed)}, and "
+                f"{format_bytes(free)} is free. Lower its algorithm.replay_size."
+            )
+        return ReplayBuffer(rows, one_obs, action_dims, self._window_length)
+
+    def _refuse_overflowing_rewards(self, transitions: Transitions, clock: Clock) -> None:
+        """Refuse such a reward now. Inside the replay buffer it would spoil some later round."""
+        largest = np.abs(transitions.reward).max()
+        clipped = min(largest, self.settings.clip_rewards or _FLOAT32_MAX)
+        if largest > _FLOAT32_MAX or (clipped * self.settings.reward_scale) ** 2 > _FLOAT32_MAX:
+            raise self._non_finite_error(transitions, clock)
+
+    def _train(
+        self,
+        due: Array,
+        scaling: Array | None,
+        signal_rewards: dict[str, float],
+        transitions: Transitions,
+        clock: Clock,
+    ) -> dict[str, float]:
+        """Take the steps that are `due`, and keep their result if it is finite."""
+        steps, signal_steps = due.tolist()
+        progress = self._schedule_progress(self._transitions, clock)
+        knobs = self._knobs(progress)
+        state, sums, is_finite = self._run_gradient_steps(steps, scaling, pack_knobs(knobs))
+        signals = self._auxiliary.learn_minibatches(self._draw_signal_steps, signal_steps)
+        cloned = self._auxiliary.clone(state.actor, scaling, progress)
+        if not is_finite:
+            raise self._non_finite_error(transitions, clock)
+        metrics = self._report(state, sums, steps)
+        metrics |= signals.metrics | cloned.metrics | signal_rewards
+        self._check_finite(metrics, transitions, clock)
+
+        self._state = state._replace(actor=cloned.actor)
+        self._auxiliary.commit(signals, cloned)
+        self._updates += steps
+        metrics |= self._auxiliary.report_returns()
+        return metrics | {
+            "learning_rate": knobs["learning_rate"],
+            "replay_size": len(self._replay),
+            "gradient_steps": steps,
+            "updates": self._updates,
+        }
+
+    def _run_gradient_steps(
+        self, steps: int, scaling: Array | None, knobs: Array
+    ) -> tuple[TrainState, dict[str, float], bool]:
+        """Return the new state, the sums of the metrics, and whether the weights stayed finite."""
+        state = self._state
+        names = self._summed_metrics()
+        totals = np.zeros(len(names) + 1)
+        for done in range(0, steps, self._steps_per_call):
+            count = min(self._steps_per_call, steps - done)
+            first = (self._updates + done) % STEP_PERIOD
+            step_range = np.array([first, first + count], np.int32)
+            minibatches = self._draw_minibatches(count)
+            state, sums = self._update(None, state, scaling, minibatches, step_range, knobs)
+            totals += np.asarray(sums)
+        *metric_sums, faults = totals.tolist()
+        return state, dict(zip(names, metric_sums, strict=True)), not faults
+
+    def _draw_minibatches(self, count: int) -> Minibatch:
+        """Draw for `count` steps, and pad to the number of steps that a call has room for."""
+        windows = self._replay.sample(count * self._windows_per_step, self._rng)
+        shape = windows.real.shape
+        with np.errstate(over="ignore"):
+            reward = self._scale_rewards(windows.reward)[..., None]
+        if self._auxiliary.signal_names:
+            # The signals keep learning, so their rewards are computed now, and are not stored.
+            signal_rewards = self._signal_rewards(self._signal_steps(windows))
+            reward = np.dstack([reward, signal_rewards.reshape(*shape, -1)])
+        real = windows.real.reshape(count, -1)
+        share: Any = (real / real.sum(1, np.float32, keepdims=True)).reshape(shape)
+        noise_shape = (*shape, 2, self._model_spec.spec.continuous)
+        noise: Any = self._rng.standard_normal(noise_shape, np.float32)
+
+        def by_step(rows: Array) -> Array:
+            steps = rows.reshape(count, self._windows_per_step, *rows.shape[1:])
+            if count == self._steps_per_call:
+                return steps
+            padded = np.zeros((self._steps_per_call, *steps.shape[1:]), steps.dtype)
+            padded[:count] = steps
+            return padded
+
+        windows = windows._replace(reward=reward.astype(np.float32))
+        return jax.tree.map(by_step, Minibatch(windows, share, noise))
+
+    def _reward_new_transitions(self, transitions: Transitions) -> dict[str, float]:
+        """Track the rewards that the signals now give to a round, and return their means."""
+        auxiliary = self._auxiliary
+        if not auxiliary.signal_names:
+            return {}
+        steps = Steps(
+            obs=auxiliary.observation_only(transitions.obs),
+            action=transitions.action.astype(np.float32),
+            next_obs=auxiliary.observation_only(transitions.next_obs()),
+            terminated=transitions.terminated,
+            share=np.zeros(len(transitions), np.float32),
+        )
+        rewards = self._signal_rewards(steps)
+        auxiliary.track_returns(transitions, rewards)
+        return auxiliary.mean_rewards(rewards)
+
+    def _signal_rewards(self, steps: Steps) -> Array:
+        return self._auxiliary.rewards(steps, self._windows_per_step * self._window_length)
+
+    def _draw_signal_steps(self, rng: np.random.Generator) -> Steps:
+        return self._signal_steps(self._replay.sample(self._windows_per_step, rng))
+
+    def _signal_steps(self, windows: Windows) -> Steps:
+        def flat(values: Array) -> Array:
+            return values.reshape(windows.real.size, *values.shape[2:])
+
+        obs = self._auxiliary.observation_only(windows.obs)
+        return Steps(
+            obs={name: flat(values[:, :-1]) for name, values in obs.items()},
+            action=flat(windows.action),
+            next_obs={name: flat(values[:, 1:]) for name, values in obs.items()},
+            terminated=flat(windows.terminated),
+            share=flat(windows.real) / windows.real.sum(dtype=np.float32),
+        )
+
+    @property
+    def _observations_per_step(self) -> int:
+        return self._windows_per_step * (self._window_length + 1)
+
+    def _choose_steps_per_call(self) -> int:
+        """Split a usual round's gradient steps into as few equal calls as the limits allow."""
+        step_bytes = self._observations_per_step * _count_bytes(self._model_spec.empty(1))
+        most = max(1, min(_MAX_CALL_STEPS, _MAX_CALL_BYTES // step_bytes))
+        per_round = math.ceil(self._round_transitions * self.settings.updates_per_transition)
+        return math.ceil(per_round / math.ceil(per_round / most))
+
+    def _choose_passes(self) -> int:
+        """Split a minibatch of images into passes that fit in a CPU's caches."""
+        if not self._mesh.on_cpu:
+            return 1
+        pixels = sum(math.prod(image.shape[:2]) for image in self._model_spec.reader.images)
+        windows = self._windows_per_step // self._mesh.count
+        return equal_parts(windows, most=windows * self._window_length * pixels // _CPU_PASS_PIXELS)
+
+    def _compile_in_background(self) -> None:
+        mesh = self._mesh
+        update = ReplayUpdate(
+            gradient_step=self.gradient_step,
+            metric_names=self._summed_metrics(),
+            preprocessor=self._model_spec.reader,
+            mesh=mesh,
+            passes=self._choose_passes(),
+        )
+        steps = int(self._planned_transitions * self.settings.updates_per_transition)
+        quick = mesh.on_cpu and quick_compile_is_better(
+            self._model_spec,
+            (self._state.actor, self._state.critic),
+            steps=2 * steps,
+            rows=self._observations_per_step // 2,
+        )
+        knobs = self._knobs((0, 1))
+        replicated = mesh.replicated
+        shardings = replicated, replicated, mesh.by_columns, replicated, replicated
+        self._update: Compiled = mesh.compile(
+            with_packed_knobs(update, tuple(knobs)), shardings, quick
+        )
+        scaling = self._model_spec.acting.scaling()
+        step_range = np.zeros(2, np.int32)
+        self._update.prepare(
+            None, self._state, scaling, self._minibatch_shapes(), step_range, pack_knobs(knobs)
+        )
+
+    def _minibatch_shapes(self) -> Minibatch:
+        def shaped(*shape: int, dtype: Any = np.float32) -> Any:
+            full_shape = self._steps_per_call, self._windows_per_step, *shape
+            return jax.ShapeDtypeStruct(full_shape, dtype, sharding=self._mesh.by_columns)
+
+        length = self._window_length
+        spec = self._model_spec.spec
+        windows = Windows(
+            obs={
+                name: shaped(length + 1, *values.shape[1:], dtype=values.dtype)
+                for name, values in self._model_spec.empty(1).items()
+            },
+            action=shaped(length, spec.action_dims),
+            reward=shaped(length, 1 + len(self._auxiliary.signal_names)),
+            terminated=shaped(length, dtype=bool),
+            real=shaped(length, dtype=bool),
+        )
+        return Minibatch(windows, share=shaped(length), noise=shaped(length, 2, spec.continuous))
+
+
+def _with_legal_last_actions(transitions: Transitions, model_spec: ModelSpec) -> Transitions:
+    """Allow every choice of a dimension in which an episode's last observation allows none."""
+    if (mask := transitions.cut_obs.get(MASK)) is None:
+        return transitions
+    choices = model_spec.spec.choices
+    any_legal = np.logical_or.reduceat(mask, np.cumsum((0, *choices[:-1])), axis=1)
+    mask = mask | np.repeat(~any_legal, choices, axis=1)
+    return replace(transitions, cut_obs=transitions.cut_obs | {MASK: mask})
+
+
+def _count_bytes(arrays: Arrays) -> int:
+    return sum(values.nbytes for values in arrays.values())

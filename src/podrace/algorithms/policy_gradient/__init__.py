@@ -1,0 +1,1 @@
+"""The compiled update that every `OnPolicy` learner runs, and its parts."""

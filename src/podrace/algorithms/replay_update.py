@@ -1,0 +1,178 @@
+"""Many gradient steps of an `OffPolicy` learner as one pure function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from podrace.algorithms.base import Knobs, Metrics, TrainState, weights_are_finite
+from podrace.algorithms.replay import Windows
+from podrace.core.spaces import MASK, MEMORY
+from podrace.nets.device_mesh import DeviceMesh
+from podrace.nets.networks import Actor
+from podrace.nets.observations import Features, ObsPreprocessor
+
+STEP_PERIOD = 2**30
+"""Step numbers start again after this many, so that they fit in 32 bits."""
+
+
+class Minibatch(NamedTuple):
+    """The arrays of one gradient step: W windows of L steps. Without memory, L is 1."""
+
+    windows: Windows
+    """Its `reward` has a last axis, with the env's reward and then each signal's."""
+    share: Float[Array, "W L"]
+    """Each step's weight in a mean. Over all devices they sum to 1."""
+    noise: Float[Array, "W L 2 C"]
+
+
+class Encoded(NamedTuple):
+    """Observations, and what an actor's layers have made of them."""
+
+    features: Features
+    """`features.vector` holds all but images and entities: normalised or one-hot, and flat."""
+    hidden: Float[Array, "B H"]
+    """The input of the actor's head."""
+    mask: Bool[Array, "B _"] | None
+    """True for each legal choice, if the env has action masks."""
+
+
+class ReplayBatch:
+    """One minibatch of B transitions, as `OffPolicy.gradient_step` receives it.
+
+    A device may hold only some of the rows, and some rows may be padding. So average with `mean`,
+    and differentiate with `gradient`.
+    """
+
+    def __init__(
+        self, update: "ReplayUpdate", minibatch: Minibatch, scaling: Array | None, step: Array
+    ) -> None:
+        self._update = update
+        self._minibatch = minibatch
+        self._scaling = scaling
+        self._step = step
+
+    @property
+    def step(self) -> Int[Array, ""]:
+        """The number of earlier gradient steps in the run, modulo 2**30."""
+        return self._step
+
+    @property
+    def action(self) -> Float[Array, "B D+C"]:
+        """The index of each discrete choice, and then the continuous values with bounds at ±1."""
+        return _flatten(self._minibatch.windows.action)
+
+    @property
+    def reward(self) -> Float[Array, "B *R"]:
+        """The clipped and scaled reward. With reward signals, there is a column for each reward."""
+        reward = _flatten(self._minibatch.windows.reward)
+        return reward.ravel() if reward.shape[1] == 1 else reward
+
+    @property
+    def terminated(self) -> Bool[Array, " B"]:
+        """True where the next observation has no value. A time limit is not a termination."""
+        return self._minibatch.windows.terminated.ravel()
+
+    @property
+    def noise(self) -> Float[Array, "B 2 C"]:
+        """Two fresh standard normal draws for each continuous action dimension."""
+        return _flatten(self._minibatch.noise)
+
+    def encode(self, actor: Actor) -> tuple[Encoded, Encoded]:
+        """Run the actor's layers and memory on the observations, and on the next observations."""
+        windows = self._minibatch.windows
+        remembered = None if actor.memory is None else self._unroll(actor)
+
+        def encode_steps(steps: slice) -> Encoded:
+            obs = {name: _flatten(values[:, steps]) for name, values in windows.obs.items()}
+            features = self._update.preprocessor.encode(obs, self._scaling)
+            hidden = actor.torso(features) if remembered is None else _flatten(remembered[:, steps])
+            return Encoded(features, hidden, obs.get(MASK))
+
+        return encode_steps(slice(-1)), encode_steps(slice(1, None))
+
+    def mean(self, values: Float[Array, " B"]) -> Float[Array, ""]:
+        """Return these rows' part of the minibatch's mean. `gradient` adds the parts up."""
+        return self._minibatch.share.ravel() @ values
+
+    def gradient(
+        self, loss: Callable[[Any, "ReplayBatch"], tuple[Array, Metrics]], weights: Any
+    ) -> tuple[Any, Metrics]:
+        """Differentiate `loss(weights, batch)`, which returns a loss and metrics made with `mean`.
+
+        `loss` may be given one part of the minibatch at a time. The gradient and the metrics are
+        summed over those parts, and over the devices.
+        """
+
+        def one_pass(part: Minibatch) -> Any:
+            batch = ReplayBatch(self._update, part, self._scaling, self._step)
+            return jax.grad(loss, has_aux=True)(weights, batch)
+
+        def add_pass(sums: Any, part: Minibatch) -> tuple[Any, None]:
+            return optax.tree.add(sums, one_pass(part)), None
+
+        minibatch = self._minibatch
+        passes = self._update.passes
+        if passes == 1:
+            return self._update.mesh.sum(one_pass(minibatch))
+        parts = jax.tree.map(lambda x: x.reshape(passes, len(x) // passes, *x.shape[1:]), minibatch)
+        zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, minibatch))
+        return self._update.mesh.sum(jax.lax.scan(add_pass, zeros, parts)[0])
+
+    def _unroll(self, actor: Actor) -> Float[Array, "W L+1 H"]:
+        windows = self._minibatch.windows
+        count, length = windows.real.shape
+        obs = jax.tree.map(_flatten, windows.obs)
+        restart = jnp.pad(~windows.real, [(0, 0), (1, 0)]).ravel()
+        features = self._update.preprocessor.encode(obs, self._scaling)
+        hidden = actor.unroll(features, obs[MEMORY], restart, length + 1)
+        return hidden.reshape(count, length + 1, -1)
+
+
+@dataclass(frozen=True)
+class ReplayUpdate:
+    """A loop over an algorithm's gradient step. It runs on each device of `mesh`."""
+
+    gradient_step: Callable[[TrainState, ReplayBatch, Knobs], tuple[TrainState, Metrics]]
+    metric_names: tuple[str, ...]
+    preprocessor: ObsPreprocessor
+    mesh: DeviceMesh
+    passes: int
+    """A device's windows go through the networks in this many parts."""
+
+    def __call__(
+        self,
+        state: TrainState,
+        scaling: Array | None,
+        minibatches: Minibatch,
+        step_range: Int[Array, " 2"],
+        knobs: Knobs,
+    ) -> tuple[TrainState, Array]:
+        """Take the steps from `step_range[0]` up to `step_range[1]`, one on each minibatch.
+
+        Returns the new state, and the sum of each metric. One more number follows the sums, which
+        is 0 if every weight is finite.
+        """
+        first, end = step_range
+
+        def one_step(step: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+            state, sums = carry
+            minibatch = jax.tree.map(lambda x: x[step - first], minibatches)
+            batch = ReplayBatch(self, minibatch, scaling, step)
+            state, metrics = self.gradient_step(state, batch, knobs)
+            return state, {name: sums[name] + metrics[name] for name in sums}
+
+        zeros = {name: jnp.zeros(()) for name in self.metric_names}
+        state, sums = jax.lax.fori_loop(first, end, one_step, (state, zeros))
+        fault = jnp.float32(~weights_are_finite(state))
+        return state, jnp.stack([*(sums[name] for name in self.metric_names), fault])
+
+
+def _flatten(by_window: Array) -> Array:
+    """Join the axes of windows and of steps."""
+    count, length, *rest = by_window.shape
+    return by_window.reshape(count * length, *rest)
