@@ -26,12 +26,6 @@ from podrace.config.values import Real, Schedule, Section, short_forms_of
 _EMPTY = {"type": "null"}
 _OFF_AS_FALSE = {"const": False, "doNotSuggest": True}
 """A YAML 1.1 reader takes the word `off` for false. A YAML 1.2 reader keeps it as text."""
-_SIGNAL_FORMS = {
-    "CuriosityConfig": (bool,),
-    "RNDConfig": (bool,),
-    "GAILConfig": (str,),
-    "CloningConfig": (str,),
-}  # SHIM
 
 
 def json_schema() -> JsonSchemaValue:
@@ -111,10 +105,7 @@ class _ConfigFileSchema(GenerateJsonSchema):
         properties = super().model_schema(schema)["properties"]
         # No key is required, because a recipe or a flag may supply it.
         mapping = {"type": "object", "properties": properties, "additionalProperties": False}
-        forms = [
-            mapping,
-            *map(self._schema_of, _SIGNAL_FORMS.get(model.__name__, short_forms_of(model))),
-        ]
+        forms = [mapping, *map(self._schema_of, short_forms_of(model))]
         if model is Config:
             self._extend_top_level(mapping)
         elif model is EnvConfig:
