@@ -12,7 +12,7 @@ from podrace.core.heartbeat import Heartbeat
 from podrace.envs.source import EnvSource
 from podrace.runs.folder import Run
 from podrace.training.display import Silent
-from podrace.unity.mlagents.flags import parser
+from podrace.unity.mlagents.flags import build_parser
 from podrace.unity.mlagents.learn import learn as run_learn
 from tests.support import ROOT
 
@@ -50,7 +50,7 @@ def learn(config, *flags):
         config = "trainer.yaml"
     notes = Notes()
     quiet = ["--set", "metrics.report=false"]
-    arguments = vars(parser().parse_args([*quiet, *map(str, (config, *flags))]))
+    arguments = vars(build_parser().parse_args([*quiet, *map(str, (config, *flags))]))
     run_learn(arguments, notes)
     return Run(Path("results", arguments.get("checkpoint_settings.run_id", "ppo"))), notes
 

@@ -1,26 +1,14 @@
 """The `env.kwargs` of an FMU."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from podrace.config import targets
 from podrace.config.values import Count, OneOrMore, Positive, Range, Real, Section
-
-FMU = targets.FMU.prefix  # SHIM
 
 Reset = Literal["reset", "instance", "process"]
 Failure = Literal["restart", "end"]
-
-
-is_fmu = targets.FMU.matches  # SHIM
-
-
-def anchor_fmu(env: dict[str, Any], folder: Path) -> None:  # SHIM
-    if env.get("id") is None or is_fmu(str(env["id"])):
-        targets.anchor_env(env, folder)
 
 
 def _bools_to_ints(values: Any) -> Any:

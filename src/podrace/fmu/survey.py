@@ -163,8 +163,3 @@ def _yaml_text(name: str) -> str:
     if is_plain and untyped(Plain(name)) == name:
         return name
     return json.dumps(name, ensure_ascii=False)
-
-
-def survey(resolved: Any) -> Any:  # SHIM
-    report: Any = survey_report(resolved)
-    return report.variables, report.starting_config
