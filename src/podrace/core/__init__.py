@@ -1,1 +1,1 @@
-"""The words every other package speaks: spaces, steps, transitions, spans and errors."""
+"""The types and small utilities that every other package uses. Nothing here imports JAX."""

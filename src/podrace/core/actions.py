@@ -1,4 +1,4 @@
-"""Turns sampled actions into the ones that an env takes: offsets, bounds, shapes and types."""
+"""Converts between the actions that a policy samples and the actions that an env takes."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,75 +8,98 @@ import numpy as np
 from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
 
 
-class _Part(NamedTuple):
-    """One leaf of an action. Its arrays have a leading axis of one row."""
+class _LeafTransform(NamedTuple):
+    """How one leaf of an action is decoded. The arrays have a leading axis of size 1."""
 
     leaf: Leaf
     columns: slice
-    shifted: bool
-    centre: Array
+    """The leaf's columns in a sampled action."""
+    has_offset: bool
+    offset: Array
     scale: Array
     low: Array
     high: Array
 
 
 class ActionDecoder:
-    """A sampled action has a column for each dimension: choices from 0, then continuous values.
+    """Gives sampled actions the offsets, bounds, shapes and types of the env's action space.
 
-    A continuous value is scaled so that -1 and 1 are its bounds, and clipped to them. With one
-    bound it is centred 1 inside that; with none it is used as it is.
+    A sampled action has one column for each dimension: first the discrete choices, which count
+    from 0, then the continuous values. A continuous value is scaled so that -1 and 1 are its
+    bounds, and is clipped to them. If it has only one bound, 0 maps to a point 1 inside that
+    bound. If it has none, it is not changed.
     """
 
     def __init__(self, spec: RoleSpec) -> None:
-        self._parts: list[_Part] = []
-        starts = {False: 0, True: len(spec.choices)}
+        self._transforms: list[_LeafTransform] = []
+        next_discrete = 0
+        next_continuous = len(spec.choices)
         for leaf in spec.action:
-            box = leaf.kind == "box"
-            columns, starts[box] = (
-                slice(starts[box], starts[box] + leaf.size),
-                starts[box] + leaf.size,
+            if leaf.kind == "box":
+                columns = slice(next_continuous, next_continuous + leaf.size)
+                next_continuous = columns.stop
+                offset, scale = centre_and_scale(leaf)
+            else:
+                columns = slice(next_discrete, next_discrete + leaf.size)
+                next_discrete = columns.stop
+                offset = leaf.low
+                scale = np.ones(leaf.shape)
+            transform = _LeafTransform(
+                leaf=leaf,
+                columns=columns,
+                has_offset=bool(offset.any()),
+                offset=offset[None],
+                scale=scale[None],
+                low=leaf.low[None],
+                high=leaf.high[None],
             )
-            centre, scale = centre_and_scale(leaf) if box else (leaf.low, np.ones(leaf.shape))
-            rows = (it[None] for it in (centre, scale, leaf.low, leaf.high))
-            self._parts.append(_Part(leaf, columns, bool(centre.any()), *rows))
+            self._transforms.append(transform)
 
-    def __call__(self, sampled: Any, usable: Callable[[Any], Any] = np.dtype) -> Arrays:
-        """`sampled` may be JAX's, inside a program. Then `usable` gives the types that it has."""
+    def __call__(self, sampled: Any, convert_dtype: Callable[[Any], Any] = np.dtype) -> Arrays:
+        """Return the env actions for a batch of sampled actions.
+
+        `sampled` may be a traced JAX array. Then `convert_dtype` must map each of the env's types
+        to one that JAX supports.
+        """
         actions = {}
-        for leaf, columns, shifted, centre, scale, low, high in self._parts:
+        for leaf, columns, has_offset, offset, scale, low, high in self._transforms:
             values = sampled[:, columns].reshape(-1, *leaf.shape)
             if leaf.kind == "box":
                 xp = np if type(values) is np.ndarray else values.__array_namespace__()
-                values = centre + scale * values
+                values = offset + scale * values
                 values = values if leaf.dtype.kind == "f" else xp.round(values)
                 values = xp.minimum(xp.maximum(values, low), high)
-            elif shifted:
-                values = values + centre
-            actions[leaf.name] = values.astype(usable(leaf.dtype))
+            elif has_offset:
+                values = values + offset
+            actions[leaf.name] = values.astype(convert_dtype(leaf.dtype))
         return actions
 
     def encode(self, actions: Arrays) -> Array:
-        """Return the sampled actions that would give these."""
-        rows = len(next(iter(actions.values())))
-        sampled = np.zeros((rows, sum(part.leaf.size for part in self._parts)))
-        for part in self._parts:
-            values = (actions[part.leaf.name] - part.centre) / np.where(
-                part.scale > 0, part.scale, 1
-            )
-            sampled[:, part.columns] = values.reshape(rows, -1)
+        """Return the sampled actions that decode to these env actions."""
+        batch_size = len(next(iter(actions.values())))
+        num_columns = sum(transform.leaf.size for transform in self._transforms)
+        sampled = np.zeros((batch_size, num_columns))
+        for transform in self._transforms:
+            scale = np.where(transform.scale > 0, transform.scale, 1)
+            values = (actions[transform.leaf.name] - transform.offset) / scale
+            sampled[:, transform.columns] = values.reshape(batch_size, -1)
         return sampled
 
 
 def known_bounds(leaf: Leaf) -> tuple[Array, Array]:
-    """Return where it has a lower bound, and where an upper one."""
-    unbounded = 1e30 if leaf.dtype.kind == "f" else 2**31 - 1  # A type's own limit is no bound.
-    has_low, has_high = (np.abs(bound.astype(float)) < unbounded for bound in (leaf.low, leaf.high))
+    """Return flags for the elements that have a lower bound, and for those with an upper bound."""
+    # The largest value of a type does not count as a bound.
+    unbounded = 1e30 if leaf.dtype.kind == "f" else 2**31 - 1
+    has_low = np.abs(leaf.low.astype(float)) < unbounded
+    has_high = np.abs(leaf.high.astype(float)) < unbounded
     return has_low, has_high
 
 
 def centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
+    """Return the terms of `env_action = centre + scale * sampled` for a Box."""
     has_low, has_high = known_bounds(leaf)
-    low, high = np.where(has_low, leaf.low, 0).astype(float), np.where(has_high, leaf.high, 0)
+    low = np.where(has_low, leaf.low, 0).astype(float)
+    high = np.where(has_high, leaf.high, 0)
     centre = np.select(
         [has_low & has_high, has_low, has_high], [(low + high) / 2, low + 1, high - 1.0]
     )
@@ -84,18 +107,17 @@ def centre_and_scale(leaf: Leaf) -> tuple[Array, Array]:
 
 
 def action_limits(spec: RoleSpec) -> tuple[Array, Array]:
-    """Return the sampled values past which the env's action no longer changes."""
-    lowest, highest = (
-        ActionDecoder(spec).encode({it.name: getattr(it, side)[None] for it in spec.action})[0]
-        for side in ("low", "high")
-    )
+    """Return the lowest and highest sampled values. Beyond them the env's action is clipped."""
+    decoder = ActionDecoder(spec)
+    lowest = decoder.encode({leaf.name: leaf.low[None] for leaf in spec.action})[0]
+    highest = decoder.encode({leaf.name: leaf.high[None] for leaf in spec.action})[0]
     return lowest.clip(-1e38).astype(np.float32), highest.clip(max=1e38).astype(np.float32)
 
 
 def random_actions(spec: RoleSpec, obs: Arrays, rng: np.random.Generator) -> Array:
-    """Sample uniformly among the legal choices, and between the bounds."""
-    rows = len(next(iter(obs.values())))
-    score = rng.random((rows, sum(spec.choices))) + obs.get(MASK, 0)
-    dimensions = np.split(score, np.cumsum(spec.choices), axis=1)[:-1]
-    choices = [dimension.argmax(axis=1, keepdims=True) for dimension in dimensions]
-    return np.concatenate([*choices, rng.uniform(-1, 1, (rows, spec.continuous))], axis=1)
+    """Return sampled actions that are uniform over the legal choices and between the bounds."""
+    batch_size = len(next(iter(obs.values())))
+    scores = rng.random((batch_size, sum(spec.choices))) + obs.get(MASK, 0)
+    scores_by_dimension = np.split(scores, np.cumsum(spec.choices), axis=1)[:-1]
+    choices = [dimension.argmax(axis=1, keepdims=True) for dimension in scores_by_dimension]
+    return np.concatenate([*choices, rng.uniform(-1, 1, (batch_size, spec.continuous))], axis=1)

@@ -1,8 +1,9 @@
-"""Large arrays that give their memory back piece by piece, as they are copied onward.
+"""Large arrays that release their memory piece by piece while they are copied.
 
-Frames pass from env to recorder to batch. Each hop moves them instead of copying them, so that a
-batch in flight occupies its own size and no more. The arrays are page-aligned, which also lets JAX
-use them on the CPU without a copy. Only Linux takes the pages back early.
+Image observations pass from the env to the recorder and then to a batch. Each stage moves them
+instead of keeping a copy, so a batch needs only its own size in memory. The arrays are
+page-aligned, which also lets JAX use them on the CPU without a copy. Memory is released early only
+on Linux.
 """
 
 import contextlib
@@ -15,49 +16,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-_BULK_BYTES = 1 << 20
+_MIN_BYTES_TO_MOVE = 1 << 20
 PIECE_BYTES = 1 << 22
+"""How much is copied before the memory that held it is released."""
 
 
 class Pages(mmap.mmap):
-    """Memory that `move` may release."""
+    """A memory map whose pages `move` is allowed to release."""
 
     shared = False
+    """Whether it is shared between processes."""
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Return an array that takes up memory only where it is written."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if sys.platform == "win32" or not size:
+    """Return an array of zeros that takes up memory only where it is written."""
+    num_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if sys.platform == "win32" or not num_bytes:
         return np.zeros(shape, dtype)
-    return np.ndarray(shape, dtype, Pages(-1, size, flags=mmap.MAP_PRIVATE))
+    return np.ndarray(shape, dtype, Pages(-1, num_bytes, flags=mmap.MAP_PRIVATE))
 
 
 def move(source: Any, target: Any) -> None:
-    """Copy between flat buffers of bytes. `source` must not be read again."""
+    """Copy one flat buffer of bytes to another. `source` must not be read afterwards."""
     pages = source
     while not isinstance(pages, mmap.mmap | None):
         pages = pages.obj if isinstance(pages, memoryview) else getattr(pages, "base", None)
     for start in range(0, len(source), PIECE_BYTES):
         piece = source[start : start + PIECE_BYTES]
         target[start : start + PIECE_BYTES] = piece
-        if sys.platform == "linux" and isinstance(pages, Pages):
-            offset = _address(piece) - _address(pages)
-            first = offset + -offset % mmap.PAGESIZE
-            length = (offset + len(piece) - first) // mmap.PAGESIZE * mmap.PAGESIZE
-            if length > 0:
-                advice = mmap.MADV_REMOVE if pages.shared else mmap.MADV_DONTNEED
-                with contextlib.suppress(OSError):  # Locked memory, or a sandbox's kernel.
-                    pages.madvise(advice, first, length)
-
-
-def _address(buffer: Any) -> int:
-    return np.frombuffer(buffer, np.uint8).ctypes.data
+        if isinstance(pages, Pages):
+            _release(pages, piece)
 
 
 def move_together(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Concatenate. The parts must not be read again."""
-    if sum(part.nbytes for part in parts) < _BULK_BYTES:
+    """Concatenate along the first axis. The parts must not be read afterwards."""
+    if sum(part.nbytes for part in parts) < _MIN_BYTES_TO_MOVE:
         return np.concatenate(parts)
     joined = zeros((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
     start = 0
@@ -65,3 +58,19 @@ def move_together(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         move(part.ravel().view(np.uint8), joined[start : start + len(part)].ravel().view(np.uint8))
         start += len(part)
     return joined
+
+
+def _release(pages: Pages, piece: Any) -> None:
+    """Release every page that lies completely inside `piece`."""
+    if sys.platform == "linux":
+        offset = _address(piece) - _address(pages)
+        start = offset + -offset % mmap.PAGESIZE
+        length = (offset + len(piece) - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        if length > 0:
+            advice = mmap.MADV_REMOVE if pages.shared else mmap.MADV_DONTNEED
+            with contextlib.suppress(OSError):  # It fails for locked memory, and in some sandboxes.
+                pages.madvise(advice, start, length)
+
+
+def _address(buffer: Any) -> int:
+    return np.frombuffer(buffer, np.uint8).ctypes.data

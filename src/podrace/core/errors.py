@@ -1,4 +1,7 @@
-"""The errors that podrace raises on purpose. Each message names a place and, if it can, a fix."""
+"""The errors that podrace raises on purpose, and helpers for writing their messages.
+
+Each message says where the problem is and, if possible, how to fix it.
+"""
 
 import difflib
 import importlib
@@ -10,19 +13,19 @@ from types import ModuleType
 
 
 class PodraceError(Exception):
-    """A failure whose message is all the user needs."""
+    """A failure that its message fully explains, so that no traceback is needed."""
 
 
 class InputError(PodraceError, ValueError):
     """A setting, file or argument is wrong. Nothing was changed."""
 
     def _render_traceback_(self) -> list[str]:
-        """A notebook shows this in place of podrace's own frames."""
+        """Return what IPython shows instead of a traceback through podrace's own code."""
         return [f"InputError: {self}"]
 
 
 class EnvError(PodraceError):
-    """An env raised, crashed, hung or broke its contract."""
+    """An env raised an exception, crashed, hung or returned invalid data."""
 
 
 class EnvStopped(EnvError):
@@ -30,7 +33,7 @@ class EnvStopped(EnvError):
 
 
 class BadData(EnvError):
-    """An env broke its contract, which a restart would not cure."""
+    """An env returned invalid data. A restart would not fix that."""
 
 
 class WorkerLost(EnvError):
@@ -38,19 +41,19 @@ class WorkerLost(EnvError):
 
 
 class OutOfRestarts(EnvError):
-    """One failure more than `faults.max_restarts` allows."""
+    """There were more failures than `faults.max_restarts` allows."""
 
 
 class HostLost(PodraceError):
-    """Another learner host failed or is gone. This one's weights are those of its last update."""
+    """Another learner host failed or is gone. This host keeps the weights of its last update."""
 
 
 class NonFiniteError(PodraceError):
-    """A NaN or an infinity appeared. It reached no weight, statistic or env."""
+    """A NaN or an infinity appeared. It was caught before it reached a weight, statistic or env."""
 
 
 class ContractError(ValueError):
-    """A value does not fit its space. Whoever catches this knows the env and the step."""
+    """A value does not fit its space. The code that catches this adds the env and the step."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -60,18 +63,22 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
-def as_argument(path: object) -> str:
-    """Quote a path for a command that the user is to paste."""
+def shell_quote(path: object) -> str:
+    """Quote a path for a command that the user will paste into a shell."""
     text = str(path)
     return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
 
 
 def install_hint(extra: str) -> str:
-    """pip finds podrace itself installed, however that was done, and fetches only the extra."""
-    return f'Run: {as_argument(sys.executable)} -m pip install "podrace[{extra}]"'
+    """Return the command that installs one of podrace's extras.
+
+    It works however podrace was installed: pip sees that it is there, and fetches only the extra.
+    """
+    return f'Run: {shell_quote(sys.executable)} -m pip install "podrace[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or raise an InputError that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -79,8 +86,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def format_bytes(size: float) -> str:
+    """Return a size in decimal units, such as "1.5 MB"."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+as_argument = shell_quote  # SHIM

@@ -1,4 +1,4 @@
-"""The CPUs and memory that this process may really use, containers included, and their speed."""
+"""The CPUs and memory that this process may use, also inside a container, and the CPU's speed."""
 
 import os
 from collections.abc import Iterator
@@ -9,8 +9,11 @@ import numpy as np
 import psutil
 
 _ROOT = Path("/")
-_YARDSTICK_S = 75e-6
-"""Defines the reference core. A shared 2.0 GHz Xeon takes two to four times as long."""
+_REFERENCE_BENCHMARK_S = 75e-6
+"""How long the work in `slowness` takes on the reference core, which this number defines.
+
+A shared 2.0 GHz Xeon takes two to four times as long.
+"""
 
 
 def usable_cpus(root: Path = _ROOT) -> float:
@@ -18,15 +21,15 @@ def usable_cpus(root: Path = _ROOT) -> float:
     affinity = getattr(os, "sched_getaffinity", None)
     limits: list[float] = [len(affinity(0)) if affinity else os.cpu_count() or 1]
     for folder in _cgroup_folders(root, "cpu"):
-        words = _words(folder / "cpu.max") or (
+        quota_and_period = _words(folder / "cpu.max") or (
             _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         )
-        if len(words) == 2 and all(word.isdigit() and int(word) for word in words):
-            limits.append(int(words[0]) / int(words[1]))
+        if len(quota_and_period) == 2 and all(n.isdigit() and int(n) for n in quota_and_period):
+            quota, period = map(int, quota_and_period)
+            limits.append(quota / period)
     for folder in _cgroup_folders(root, "cpuset"):
-        for listed in _words(folder / "cpuset.cpus.effective") or _words(folder / "cpuset.cpus"):
-            ranges = [part.split("-") for part in listed.split(",")]
-            limits.append(sum(int(ends[-1]) - int(ends[0]) + 1 for ends in ranges))
+        cpu_lists = _words(folder / "cpuset.cpus.effective") or _words(folder / "cpuset.cpus")
+        limits.extend(map(_count_cpus, cpu_lists))
     return max(1.0, min(limits))
 
 
@@ -43,20 +46,27 @@ def available_memory(root: Path = _ROOT) -> int:
 
 
 def slowness() -> float:
-    """Time some of podrace's kind of work once, as a multiple of the reference core's time.
+    """Time a little NumPy work, and return that time as a multiple of the reference core's.
 
-    A core's pace changes with its neighbours' load, so sample it between the things being timed.
+    A core's speed changes with the load on other cores, so call this between the measurements
+    that it is meant to correct.
     """
     started = perf_counter()
     for _ in range(8):
         row = np.array([float(index) for index in range(16)], np.float32)
         np.isfinite(row).all()
         np.stack([row, row])
-    return (perf_counter() - started) / _YARDSTICK_S
+    return (perf_counter() - started) / _REFERENCE_BENCHMARK_S
+
+
+def _count_cpus(cpu_list: str) -> int:
+    """Return how many CPUs a list such as "0-2,7" names."""
+    ranges = [part.split("-") for part in cpu_list.split(",")]
+    return sum(int(bounds[-1]) - int(bounds[0]) + 1 for bounds in ranges)
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
-    """Yield this process's cgroup and its ancestors, all of whose limits bind, in v1 and v2."""
+    """Yield the folders of this process's cgroup (v1 and v2) and its ancestors. All limit it."""
     mount = root / "sys/fs/cgroup"
     groups = {mount: "", mount / controller: ""}
     for line in _words(root / "proc/self/cgroup"):
@@ -71,6 +81,7 @@ def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _words(path: Path) -> list[str]:
+    """Return the words of a file, or none if it cannot be read."""
     try:
         return path.read_text().split()
     except OSError:

@@ -1,77 +1,83 @@
-"""References to users' code: `package.module:attribute` and `file.py:attribute`."""
+"""References to users' code, which are `package.module:attribute` or `file.py:attribute`.
+
+The part before the colon is the reference's *location*.
+"""
 
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from podrace.core.errors import InputError, suggest
 
-_loading: list[Path] = []
+_files_being_imported: list[Path] = []
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """Return the place and the attribute. A Windows drive's colon stays in the place."""
-    place, _, attribute = reference.rpartition(":")
-    return place, attribute
+    """Return the location and the attribute. A Windows drive's colon stays in the location."""
+    location, _, attribute = reference.rpartition(":")
+    return location, attribute
 
 
 def anchor_reference(reference: str, folder: Path) -> str:
-    """Make a reference to a file absolute, so that it holds from any working directory."""
-    place, attribute = split_reference(reference)
-    if not place.endswith(".py"):
+    """Make a reference to a file absolute, so that it works from any directory."""
+    location, attribute = split_reference(reference)
+    if not location.endswith(".py"):
         return reference
-    path = Path(place).expanduser()
+    path = Path(location).expanduser()
     if not (folder / path).exists() and path.exists():
         folder = Path.cwd()
     return f"{(folder / path).resolve()}:{attribute}"
 
 
-def load_place(place: str) -> ModuleType:
+def import_location(location: str) -> ModuleType:
     """Import a file or a module. An exception in the user's own code keeps its traceback."""
-    if place.endswith(".py"):
-        return _load_file(Path(place).expanduser().resolve())
-    if not all(part.isidentifier() for part in place.split(".")):
-        raise InputError(f"{place!r} is neither a module's name nor a .py file.")
+    if location.endswith(".py"):
+        return _load_file(Path(location).expanduser().resolve())
+    if not all(part.isidentifier() for part in location.split(".")):
+        raise InputError(f"{location!r} is neither a module's name nor a .py file.")
     if os.fspath(Path.cwd()) not in sys.path:
         sys.path.append(os.fspath(Path.cwd()))
     try:
-        return importlib.import_module(place)
+        return importlib.import_module(location)
     except ModuleNotFoundError as error:
-        if not f"{place}.".startswith(f"{error.name}."):
+        if not f"{location}.".startswith(f"{error.name}."):
             raise
         raise InputError(
-            f"There is no module {place!r}. Install it, or name its file: path/to/file.py:NAME."
+            f"There is no module {location!r}. Install it, or name its file: path/to/file.py:NAME."
         ) from None
 
 
 def load_reference(reference: str) -> Any:
-    place, attribute = split_reference(reference)
-    module = load_place(place)
+    """Return the function or class that a reference names."""
+    location, attribute = split_reference(reference)
+    module = load_place(location)
     try:
-        found = reduce(getattr, attribute.split("."), module)
+        target = attrgetter(attribute)(module)
     except AttributeError:
         raise InputError(
-            f"{place} has no {attribute!r}.{suggest(attribute, vars(module))}"
+            f"{location} has no {attribute!r}.{suggest(attribute, vars(module))}"
         ) from None
-    if not callable(found):
+    if not callable(target):
         raise InputError(
-            f"{reference} is a {type(found).__name__}; name a function or a class instead."
+            f"{reference} is a {type(target).__name__}; name a function or a class instead."
         )
-    return found
+    return target
 
 
 def reference_to(target: Any) -> str | None:
     """Return a reference by which another process can import `target`, if there is one."""
     module = sys.modules.get(getattr(target, "__module__", None) or "")
     name = getattr(target, "__qualname__", "")
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-    if module is None or found is not target:
+    try:
+        if module is None or attrgetter(name)(module) is not target:
+            return None
+    except AttributeError:  # A lambda or a local function, for example.
         return None
     file = getattr(module, "__file__", None)
     if module.__package__ or (file and "site-packages" in Path(file).parts):
@@ -86,31 +92,39 @@ def in_running_script(reference: str) -> Any:
 
     Importing that script a second time would lose whatever its main block has set up.
     """
-    place, attribute = split_reference(reference)
+    location, attribute = split_reference(reference)
     main = sys.modules["__main__"]
     file = getattr(main, "__file__", None)
-    is_main = file is not None and place.endswith(".py") and Path(place) == Path(file).resolve()
+    is_main = (
+        file is not None and location.endswith(".py") and Path(location) == Path(file).resolve()
+    )
     return getattr(main, attribute, reference) if is_main else reference
 
 
 def is_loaded(reference: str) -> bool:
-    """Whether following the reference would run no code that has not already run."""
-    place = split_reference(reference)[0]
+    """Whether the reference's module is already imported, so that loading it runs no new code."""
+    location = split_reference(reference)[0]
     files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
-    return place in sys.modules or any(
-        isinstance(f, str) and f.endswith(Path(place).name) and Path(f).resolve() == Path(place)
-        for f in files
+    return location in sys.modules or any(
+        isinstance(file, str)
+        and file.endswith(Path(location).name)
+        and Path(file).resolve() == Path(location)
+        for file in files
     )
 
 
-class _FarEnough(BaseException):
-    """A script that is being imported has come to its own call of podrace."""
+class _StopImport(BaseException):
+    """Ends the import of a script when the script reaches its own call of podrace."""
 
 
-def end_an_import() -> None:
-    """A script that is imported for its env must not train again, so it is read only up to here."""
-    if _loading:
-        raise _FarEnough
+def stop_script_import() -> None:
+    """If podrace is importing a user's script, end that import here.
+
+    Every function that starts a run calls this. A script that is imported only for its env must
+    not start training again.
+    """
+    if _files_being_imported:
+        raise _StopImport
 
 
 def _load_file(path: Path) -> ModuleType:
@@ -125,14 +139,18 @@ def _load_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if os.fspath(path.parent) not in sys.path:
         sys.path.append(os.fspath(path.parent))
-    _loading.append(path)
+    _files_being_imported.append(path)
     try:
         spec.loader.exec_module(module)
-    except _FarEnough:
+    except _StopImport:
         pass
     except BaseException:
         del sys.modules[name]
         raise
     finally:
-        _loading.pop()
+        _files_being_imported.pop()
     return module
+
+
+load_place = import_location  # SHIM
+end_an_import = stop_script_import  # SHIM

@@ -1,4 +1,4 @@
-"""Random streams. Each is a hash of its identity, so neighbouring seeds share nothing."""
+"""Independent random streams that are derived from a run's seed, and the global generators."""
 
 import hashlib
 import random
@@ -10,28 +10,33 @@ import numpy as np
 
 
 class RandomStreams(NamedTuple):
-    """The streams of one life of a run. A resume raises the incarnation."""
+    """The source of a run's random generators and seeds.
+
+    Each stream is seeded by a hash of these fields, its purpose and its owner. So the streams of
+    neighbouring seeds have nothing in common.
+    """
 
     seed: int
     incarnation: int = 0
+    """How often the run has been resumed."""
     restart: int = 0
-    """How often the owners of these streams have been replaced in this incarnation."""
+    """How often the owners of these streams have been restarted in this incarnation."""
 
     def generator(self, purpose: str, owner: int | str = 0) -> np.random.Generator:
         return np.random.default_rng(self._hash(purpose, owner))
 
     def seeds(self, purpose: str, envs: range) -> list[int]:
-        """Return a seed for each env, in the 31 bits that every simulator accepts."""
+        """Return a seed for each env. It has 31 bits, which every simulator accepts."""
         return [self._hash(purpose, env) % 2**31 for env in envs]
 
     def _hash(self, purpose: str, owner: int | str) -> int:
-        life = (self.incarnation, self.restart) if self.restart else self.incarnation
-        identity = repr((self.seed, purpose, owner, life)).encode()
+        attempt = (self.incarnation, self.restart) if self.restart else self.incarnation
+        identity = repr((self.seed, purpose, owner, attempt)).encode()
         return int.from_bytes(hashlib.sha256(identity).digest()[:16], "little")
 
 
 def seed_global_generators(seed: int) -> None:
-    """Seed the generators that careless envs draw from."""
+    """Seed Python's and NumPy's global generators, which some envs use instead of their own."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
 
@@ -44,8 +49,9 @@ def global_generator_state() -> tuple[object, ...]:
 
 @contextmanager
 def global_generators_restored() -> Iterator[None]:
-    """Leave the global generators of the user's own process as they were found."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    """Restore the global generators on exit, so that the user's own process is not affected."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()  # noqa: NPY002
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""What a role sees and does, described without Gymnasium so that a checkpoint can carry it."""
+"""Observation and action spaces. They do not use Gymnasium, so a checkpoint can store them."""
 
 from __future__ import annotations
 
@@ -15,35 +15,37 @@ from podrace.core.errors import ContractError
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-"""Named arrays. A batch of observations or env actions has one per leaf, rows first."""
+"""Named arrays. A batch of observations or env actions has one for each leaf, batch axis first."""
 
 MASK = "action_mask"
 """The entry of an observation batch that holds a masked role's legal actions."""
 
 MEMORY = "memory"
-"""The entry that holds a recurrent policy's state from before it saw the observation."""
+"""The entry that holds a recurrent policy's state, as it was before this observation."""
 
-Path = tuple[str | int, ...]
-Kind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
-Form = Literal["plain", "image", "entities"]
+KeyPath = tuple[str | int, ...]
+LeafKind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
+BoxForm = Literal["plain", "image", "entities"]
+Form = BoxForm  # SHIM
 
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
     """One array of a space. `low` and `high` have its shape and are inclusive for every kind."""
 
-    path: Path
-    kind: Kind
+    path: KeyPath
+    kind: LeafKind
     dtype: np.dtype[Any]
     low: Array
     high: Array
-    form: Form = "plain"
-    """What the env says that a Box is: an image with channels first, or a row for each entity."""
+    form: BoxForm = "plain"
+    """What a Box holds, if the env says so: an image with channels first, or a row per entity."""
     goal: bool = False
-    """Whether it says which task is being asked for."""
+    """Whether it describes the task that the agent has to solve."""
 
     @cached_property
     def name(self) -> str:
+        """The leaf's key in a batch, such as "['arm'][0]". It is "" if the space is not nested."""
         return "".join(f"[{key!r}]" for key in self.path)
 
     @cached_property
@@ -61,7 +63,7 @@ class Leaf:
 
     @property
     def width(self) -> int:
-        """Its features once encoded, when each discrete value is one-hot."""
+        """The number of its features, with each discrete value encoded as one-hot."""
         return self.size if self.kind in ("box", "multi_binary") else sum(self.choices)
 
     @cached_property
@@ -81,13 +83,17 @@ class Leaf:
         return value
 
     def __str__(self) -> str:
-        """As Gymnasium would name it, without a Box's bounds."""
+        """Return the name that Gymnasium would give it, without the bounds of a Box."""
         sizes: Any = ", ".join(map(str, self.shape))
         if self.kind in ("discrete", "multi_discrete"):
             sizes = np.reshape(self.choices, self.shape)
-        marks = [f" {self.form}"] * (self.form != "plain") + [" goal"] * self.goal
         kind = self.kind.title().replace("_", "")
-        return f"{self.name} {kind}({sizes}){''.join(marks)}".strip()
+        text = f"{self.name} {kind}({sizes})"
+        if self.form != "plain":
+            text += f" {self.form}"
+        if self.goal:
+            text += " goal"
+        return text.strip()
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -104,17 +110,23 @@ class Leaf:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Leaf:
         dtype = np.dtype(data["dtype"])
-        low, high = (
-            np.broadcast_to(np.array(data[side], dtype), math.prod(data["shape"]))
-            .reshape(data["shape"])
-            .copy()
-            for side in ("low", "high")
+        return cls(
+            path=tuple(data["path"]),
+            kind=data["kind"],
+            dtype=dtype,
+            low=_bound_from_json(data["low"], data["shape"], dtype),
+            high=_bound_from_json(data["high"], data["shape"], dtype),
+            form=data.get("form", "plain"),
+            goal=data.get("goal", False),
         )
-        marks = data.get("form", "plain"), data.get("goal", False)
-        return cls(tuple(data["path"]), data["kind"], dtype, low, high, *marks)
+
+
+def _bound_from_json(values: list[Any], shape: list[int], dtype: np.dtype[Any]) -> Array:
+    return np.broadcast_to(np.array(values, dtype), math.prod(shape)).reshape(shape).copy()
 
 
 def _bound_to_json(bound: Array) -> list[Any]:
+    """Return a flat list, with one value if all are equal. JSON has no infinity, so it is text."""
     flat = bound.ravel()
     values = (flat[:1] if (flat == flat[:1]).all() else flat).tolist()
     return [value if math.isfinite(value) else str(value) for value in values]
@@ -122,7 +134,7 @@ def _bound_to_json(bound: Array) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """A tree of leaves. Text in a path is a Dict's key; a number is a place in a Tuple."""
+    """A possibly nested space. In a leaf's path, text is a Dict key and a number a Tuple index."""
 
     leaves: tuple[Leaf, ...]
 
@@ -133,23 +145,28 @@ class Space:
         return ", ".join(map(str, self.leaves))
 
     def empty(self, rows: int) -> Arrays:
+        """Return a batch of zeros."""
         return {leaf.name: np.zeros((rows, *leaf.shape), leaf.storage) for leaf in self.leaves}
 
     def write(self, batch: Arrays, row: int, value: Any) -> None:
-        """Copy one nested observation into a row. NumPy would broadcast a wrong shape silently."""
+        """Copy one nested observation into a row of a batch.
+
+        The shape is checked first, because NumPy would silently broadcast a wrong one.
+        """
         for leaf in self.leaves:
             part = leaf.pick(value) if leaf.path else value
             if getattr(part, "shape", None) != leaf.shape:
-                part = _shaped(leaf, part, leaf.shape)
+                part = _to_array(leaf, part, leaf.shape)
             try:
                 batch[leaf.name][row] = part
             except (TypeError, ValueError, OverflowError) as error:
                 raise ContractError(f"observation{leaf.name} cannot be stored: {error}") from None
 
     def copy_batch(self, value: Any, rows: int) -> Arrays:
-        """Copy a nested batch of observations."""
+        """Copy a batch of observations that is nested as in Gymnasium's vector envs."""
         return {
-            leaf.name: _shaped(leaf, leaf.pick(value), (rows, *leaf.shape)) for leaf in self.leaves
+            leaf.name: _to_array(leaf, leaf.pick(value), (rows, *leaf.shape))
+            for leaf in self.leaves
         }
 
     def nest(self, parts: Mapping[str, Any]) -> Any:
@@ -164,7 +181,8 @@ class Space:
         return [self.nest(dict(zip(batch, row, strict=True))) for row in rows]
 
 
-def _shaped(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> Array:
+def _to_array(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return a copy of `value` in the leaf's storage type, after checking its shape."""
     try:
         array = np.array(value, leaf.storage)
     except (TypeError, ValueError, OverflowError) as error:
@@ -176,10 +194,12 @@ def _shaped(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def _nest(parts: list[tuple[Path, Any]]) -> Any:
-    if not parts[0][0]:
-        return parts[0][1]
-    branches: dict[str | int, list[tuple[Path, Any]]] = {}
+def _nest(parts: list[tuple[KeyPath, Any]]) -> Any:
+    """Build nested dicts and tuples from the path and the value of each leaf."""
+    first_path, first_value = parts[0]
+    if not first_path:
+        return first_value
+    branches: dict[str | int, list[tuple[KeyPath, Any]]] = {}
     for path, value in parts:
         branches.setdefault(path[0], []).append((path[1:], value))
     children = {key: _nest(branch) for key, branch in branches.items()}
@@ -200,10 +220,12 @@ class RoleSpec:
 
     @cached_property
     def choices(self) -> tuple[int, ...]:
+        """The number of choices in each discrete dimension of the action."""
         return tuple(n for leaf in self.action if leaf.kind != "box" for n in leaf.choices)
 
     @cached_property
     def continuous(self) -> int:
+        """The number of continuous dimensions of the action."""
         return sum(leaf.size for leaf in self.action if leaf.kind == "box")
 
     @cached_property
@@ -212,8 +234,9 @@ class RoleSpec:
 
     @property
     def observation_bytes(self) -> int:
-        mask = sum(self.choices) if self.masked else 0
-        return mask + sum(leaf.size * leaf.storage.itemsize for leaf in self.observation)
+        """The size of one stored observation, with its mask."""
+        mask_bytes = sum(self.choices) if self.masked else 0
+        return mask_bytes + sum(leaf.size * leaf.storage.itemsize for leaf in self.observation)
 
     def empty(self, rows: int) -> Arrays:
         """Return a batch of zero observations in which every action is legal."""
@@ -223,14 +246,14 @@ class RoleSpec:
         return batch
 
     def flatten_mask(self, mask: Any, batch_shape: tuple[int, ...] = ()) -> Array:
-        """Copy a mask given flat, or nested as the action is, into flat flags."""
+        """Return a copy of a mask as flat flags. It may be flat, or nested like the action."""
         if isinstance(mask, Mapping):
             try:
                 mask = tuple(leaf.pick(mask) for leaf in self.action if leaf.kind != "box")
             except ContractError:
                 raise ContractError("the action mask lacks one of the action's keys") from None
         try:
-            flags = _flat_flags(mask, batch_shape)
+            flags = _flatten_flags(mask, batch_shape)
         except (TypeError, ValueError) as error:
             raise ContractError(f"the action mask is not an array of flags: {error}") from None
         if flags.shape[-1] != sum(self.choices):
@@ -241,16 +264,18 @@ class RoleSpec:
         return flags
 
     def difference(self, other: RoleSpec) -> str | None:
-        """Say why weights for `other` would not serve here. Observation bounds may differ."""
-        for what in ("observation", "action"):
-            ours, theirs = getattr(self, what), getattr(other, what)
-            if str(ours) != str(theirs):
-                return f"the {what} space is {ours}, not {theirs}"
-            for new, old in zip(ours, theirs, strict=True):
+        """Say why weights for `other` would not fit. The bounds of observed Boxes may differ."""
+        for name, space, other_space in (
+            ("observation", self.observation, other.observation),
+            ("action", self.action, other.action),
+        ):
+            if str(space) != str(other_space):
+                return f"the {name} space is {space}, not {other_space}"
+            for new, old in zip(space, other_space, strict=True):
                 same = np.array_equal(new.low, old.low) and np.array_equal(new.high, old.high)
-                if not same and (what, new.kind) != ("observation", "box"):
+                if not same and (name, new.kind) != ("observation", "box"):
                     return (
-                        f"{what}{new.name} runs from {new.low} to {new.high}, "
+                        f"{name}{new.name} runs from {new.low} to {new.high}, "
                         f"not from {old.low} to {old.high}"
                     )
         if self.masked != other.masked:
@@ -266,15 +291,16 @@ class RoleSpec:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> RoleSpec:
-        observation, action = (
-            Space(tuple(map(Leaf.from_json, data[what]))) for what in ("observation", "action")
+        return cls(
+            observation=Space(tuple(map(Leaf.from_json, data["observation"]))),
+            action=Space(tuple(map(Leaf.from_json, data["action"]))),
+            masked=data["masked"],
         )
-        return cls(observation, action, data["masked"])
 
 
-def _flat_flags(mask: Any, batch_shape: tuple[int, ...]) -> Array:
+def _flatten_flags(mask: Any, batch_shape: tuple[int, ...]) -> Array:
     nested = isinstance(mask, tuple) or (isinstance(mask, list) and not batch_shape)
     if nested and not np.isscalar(mask[0]):
-        parts = [_flat_flags(part, batch_shape) for part in mask if part is not None]
+        parts = [_flatten_flags(part, batch_shape) for part in mask if part is not None]
         return np.concatenate(parts, axis=-1)
     return np.array(mask, bool).reshape(*batch_shape, -1)

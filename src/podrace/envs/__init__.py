@@ -1,1 +1,1 @@
-"""Adapters that put users' envs behind one protocol, and the processes that host them."""
+"""Makes users' envs, adapts them to the `Env` protocol, and checks and restarts them."""

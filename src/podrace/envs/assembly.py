@@ -11,14 +11,14 @@ from podrace.core.restarts import RestartBudget
 from podrace.core.steps import Env
 from podrace.envs.concatenated import ConcatenatedEnvs
 from podrace.envs.env_types import is_single_env
-from podrace.envs.games.adapter import Games
+from podrace.envs.games.adapter import GameAdapter
 from podrace.envs.games.game import Game
 from podrace.envs.games.naming import Naming
 from podrace.envs.guard import GuardedEnv
-from podrace.envs.gym_single import SingleEnvs
-from podrace.envs.gym_vector import VectorEnvs
+from podrace.envs.gym_single import GymEnvAdapter
+from podrace.envs.gym_vector import VectorEnvAdapter
 from podrace.envs.parameters import EnvParameters
-from podrace.envs.restarter import EnvRestarter, RestartingBatch
+from podrace.envs.restarter import EnvRestarter, RestartingEnv
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,22 +43,22 @@ class EnvAssembler:
         if isinstance(instances[0], Game):
             restarter = self._restarter(first, 1)
             limit = self.max_episode_steps
-            adapter = Games(
+            adapter = GameAdapter(
                 instances, self.naming, self.info_keys, limit, heartbeat, first, restarter
             )
         elif is_single_env(instances[0]):
             restarter = self._restarter(first, 1)
-            adapter = SingleEnvs(instances, self.info_keys, heartbeat, first, restarter)
+            adapter = GymEnvAdapter(instances, self.info_keys, heartbeat, first, restarter)
         else:
             return self._concatenate(instances)
-        return GuardedEnv(adapter, heartbeat, first, 1, self.env_parameters)
+        return GuardedEnv(adapter, heartbeat, first, 1, self.env_parameters.configure)
 
     def _concatenate(self, instances: list[Any]) -> Env:
         batches: list[Env] = []
         for index, batch in enumerate(map(self._adapt_vector_env, instances)):
             first = self.first_env + index * batch.num_envs
             if self.budget.allowance.restarts:
-                batch = RestartingBatch(batch, self._restarter(first, batch.num_envs))
+                batch = RestartingEnv(batch, self._restarter(first, batch.num_envs))
             batches.append(GuardedEnv(batch, self.heartbeat, first, batch.num_envs))
         return batches[0] if len(batches) == 1 else ConcatenatedEnvs(batches)
 
@@ -70,4 +70,4 @@ class EnvAssembler:
 
     def _adapt_vector_env(self, instance: Any) -> Any:
         is_vector_env = isinstance(instance, gymnasium.vector.VectorEnv)
-        return VectorEnvs(instance, self.info_keys) if is_vector_env else instance
+        return VectorEnvAdapter(instance, self.info_keys) if is_vector_env else instance

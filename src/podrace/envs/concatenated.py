@@ -1,21 +1,19 @@
-"""Several batches of envs, presented as one."""
+"""Presents several batches of envs as one batch."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import (
     Actions,
     Agents,
-    Deciding,
-    Ended,
     Env,
     Matches,
     Report,
+    Samplers,
     Step,
     Teams,
     concatenate_arrays,
@@ -25,112 +23,141 @@ from podrace.core.steps import (
     teams_of,
 )
 
+_EMPTY_REPORT = Report(None, None)
 
-class Stitcher:
-    """Joins the parts' steps in env order, and deals the answering actions back to them."""
 
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self._starts = [0, *accumulate(sizes)]
-        self._asked: list[dict[str, int]] = []
+class StepMerger:
+    """Merges the steps of several batches in env order, and splits the actions among them again."""
+
+    def __init__(self, batch_sizes: Sequence[int]) -> None:
+        boundaries = [0, *accumulate(batch_sizes)]
+        self._first_envs = boundaries[:-1]
+        self._env_slices = [slice(start, stop) for start, stop in pairwise(boundaries)]
+        self._num_deciding: list[dict[str, int]] = []
+        """For each batch, how many agents of each role are waiting for an action."""
 
     def deal_seeds(self, seeds: Sequence[int]) -> list[Sequence[int]]:
-        return [seeds[a:b] for a, b in zip(self._starts, self._starts[1:], strict=False)]
+        """Return each batch's seeds."""
+        return [seeds[envs] for envs in self._env_slices]
 
     def deal_actions(self, actions: Actions) -> list[Actions]:
-        if len(self._asked) == 1:
+        """Return each batch's part of the actions that answer the last merged step."""
+        if len(self._num_deciding) == 1:
             return [actions]
-        dealt, used = [], dict.fromkeys(actions, 0)
-        for asked in self._asked:
-            part = {}
-            for role, rows in asked.items():
-                part[role] = take(actions[role], slice(used[role], used[role] + rows))
-                used[role] += rows
-            dealt.append(part)
-        return dealt
+        all_batches = []
+        next_row = dict.fromkeys(actions, 0)
+        for num_deciding in self._num_deciding:
+            batch_actions = {}
+            for role, num_agents in num_deciding.items():
+                start = next_row[role]
+                next_row[role] = start + num_agents
+                batch_actions[role] = take(actions[role], slice(start, start + num_agents))
+            all_batches.append(batch_actions)
+        return all_batches
 
     def join(self, steps: Sequence[Step]) -> Step:
-        self._asked = [
-            {role: len(r.deciding.env) for role, r in step.reports.items() if _any(r.deciding)}  # type: ignore[union-attr]
+        """Merge one step of each batch, and number the envs across the batches."""
+        self._num_deciding = [
+            {
+                role: len(deciding.env)
+                for role, (_, deciding) in step.reports.items()
+                if deciding is not None and len(deciding.env)
+            }
             for step in steps
         ]
         if len(steps) == 1:
             return steps[0]
         reports = {}
         for role in sorted({role for step in steps for role in step.reports}):
-            found = [step.reports.get(role, _NOTHING) for step in steps]
+            role_reports = [step.reports.get(role, _EMPTY_REPORT) for step in steps]
             reports[role] = Report(
-                self._join([report.ended for report in found]),
-                self._join([report.deciding for report in found]),
+                self._merge_agents([report.ended for report in role_reports]),
+                self._merge_agents([report.deciding for report in role_reports]),
             )
-        ended = [
-            step.matches._replace(env=step.matches.env + start)
-            for start, step in zip(self._starts, steps, strict=False)
+        matches = [
+            step.matches._replace(env=step.matches.env + first_env)
+            for first_env, step in zip(self._first_envs, steps, strict=True)
             if step.matches is not None
         ]
-        matches = Matches(*map(np.concatenate, zip(*ended, strict=True))) if ended else None
         restarts = tuple(
-            restart._replace(env=restart.env + start)
-            for start, step in zip(self._starts, steps, strict=False)
+            restart._replace(env=restart.env + first_env)
+            for first_env, step in zip(self._first_envs, steps, strict=True)
             for restart in step.restarts
         )
-        statistics = tuple(statistic for step in steps for statistic in step.statistics)
-        return Step(reports, sum(step.env_steps for step in steps), matches, restarts, statistics)
+        return Step(
+            reports=reports,
+            env_steps=sum(step.env_steps for step in steps),
+            matches=_concatenate_matches(matches) if matches else None,
+            restarts=restarts,
+            statistics=tuple(statistic for step in steps for statistic in step.statistics),
+        )
 
-    def _join(self, parts: Sequence[Agents | None]) -> Agents | None:
-        starts = [start for start, part in zip(self._starts, parts, strict=False) if _any(part)]
-        found = [part for part in parts if part is not None and _any(part)]
-        if not found:
+    def _merge_agents(self, batches: Sequence[Agents | None]) -> Agents | None:
+        first_envs = []
+        parts: list[Agents] = []
+        for first_env, agents in zip(self._first_envs, batches, strict=True):
+            if agents is not None and len(agents.env):
+                first_envs.append(first_env)
+                parts.append(agents)
+        if not parts:
             return None
-        sizes = [len(part.env) for part in found]
-        columns: dict[str, Any] = {}
-        for name, values in zip(found[0]._fields, zip(*found, strict=True), strict=True):
+        sizes = [len(part.env) for part in parts]
+        merged: dict[str, Any] = {}
+        for name, columns in zip(parts[0]._fields, zip(*parts, strict=True), strict=True):
             if name == "obs":
-                columns[name] = concatenate_arrays(values)
+                merged[name] = concatenate_arrays(columns)
             elif name == "info":
-                columns[name] = concatenate_info(list(zip(values, sizes, strict=True)))
-            elif any(column is not None for column in values):
-                given = zip(values, sizes, strict=True)
-                filled = [np.zeros(size, np.int32) if v is None else v for v, size in given]
-                columns[name] = np.concatenate(filled)
-        columns["env"] += np.repeat(starts, sizes).astype(columns["env"].dtype)
-        return type(found[0])(**columns)
+                merged[name] = concatenate_info(list(zip(columns, sizes, strict=True)))
+            elif any(column is not None for column in columns):
+                merged[name] = np.concatenate(
+                    [
+                        np.zeros(size, np.int32) if column is None else column
+                        for column, size in zip(columns, sizes, strict=True)
+                    ]
+                )
+        merged["env"] += np.repeat(first_envs, sizes).astype(merged["env"].dtype)
+        return type(parts[0])(**merged)
 
 
-_NOTHING = Report(None, None)
+Stitcher = StepMerger  # SHIM
 
 
-def _any(rows: Deciding | Ended | None) -> bool:
-    return rows is not None and len(rows.env) > 0
+def _concatenate_matches(parts: Sequence[Matches]) -> Matches:
+    return Matches(
+        env=np.concatenate([part.env for part in parts]),
+        returns=np.concatenate([part.returns for part in parts]),
+        outcome=np.concatenate([part.outcome for part in parts]),
+    )
 
 
 class ConcatenatedEnvs:
-    """Steps its parts one after another."""
+    """An `Env` that steps several batches of envs one after another."""
 
-    def __init__(self, parts: Sequence[Env]) -> None:
-        self.num_envs = sum(part.num_envs for part in parts)
-        self._parts = parts
-        self._stitcher = Stitcher([part.num_envs for part in parts])
+    def __init__(self, batches: Sequence[Env]) -> None:
+        self.num_envs = sum(batch.num_envs for batch in batches)
+        self._batches = batches
+        self._merger = StepMerger([batch.num_envs for batch in batches])
 
     @property
     def roles(self) -> dict[str, RoleSpec]:
-        return {role: spec for part in self._parts for role, spec in part.roles.items()}
+        return {role: spec for batch in self._batches for role, spec in batch.roles.items()}
 
     @property
     def teams(self) -> Teams:
-        return teams_of(self._parts[0])
+        return teams_of(self._batches[0])
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        dealt = zip(self._parts, self._stitcher.deal_seeds(seeds), strict=True)
-        return self._stitcher.join([part.reset(own) for part, own in dealt])
+        pairs = zip(self._batches, self._merger.deal_seeds(seeds), strict=True)
+        return self._merger.join([batch.reset(batch_seeds) for batch, batch_seeds in pairs])
 
     def step(self, actions: Actions) -> Step:
-        dealt = zip(self._parts, self._stitcher.deal_actions(actions), strict=True)
-        return self._stitcher.join([part.step(own) for part, own in dealt])
+        pairs = zip(self._batches, self._merger.deal_actions(actions), strict=True)
+        return self._merger.join([batch.step(batch_actions) for batch, batch_actions in pairs])
 
     def configure(self, samplers: Samplers) -> None:
-        for part in self._parts:
-            configure(part, samplers)
+        for batch in self._batches:
+            configure(batch, samplers)
 
     def close(self) -> None:
-        for part in self._parts:
-            part.close()
+        for batch in self._batches:
+            batch.close()

@@ -1,34 +1,38 @@
-"""EnvPool as a vector env that can be seeded, and that spends no step on a reset."""
+"""EnvPool as a Gymnasium vector env that can be seeded, and that uses no step for a reset."""
 
 import math
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
+from podrace.config import targets
 from podrace.core.errors import InputError, import_extra, suggest
 from podrace.core.machine import usable_cpus
 from podrace.core.spaces import MASK
+from podrace.envs.gym_vector import PerEnvSeededVectorEnv
 
-PREFIX = "envpool:"
-_OURS = "num_envs", "batch_size", "seed", "env_seed", "gym_reset_return_info"
-"""Its options that podrace decides."""
-_DRAWING = "from_pixels", "render_mode", "render_width", "render_height", "render_camera_id"
-"""Those that it takes beside an env's config."""
+_RESERVED_OPTIONS = "num_envs", "batch_size", "seed", "env_seed", "gym_reset_return_info"
+"""The options of EnvPool that podrace sets itself."""
+_RENDER_OPTIONS = "from_pixels", "render_mode", "render_width", "render_height", "render_camera_id"
+"""The options that EnvPool takes in addition to those in a task's config."""
 
 
 def check_task(task: str) -> None:
+    """Raise InputError if EnvPool has no such task."""
     known = import_extra("envpool", "envpool").list_all_envs()
     if task not in known:
         raise InputError(f"EnvPool has no env {task!r}.{suggest(task, known)}")
 
 
 def options(task: str) -> list[str]:
-    return [name for name in (*_spec(task).config._fields, *_DRAWING) if name not in _OURS]
+    """Return the options that a user may give for a task."""
+    names = (*_make_spec(task).config._fields, *_RENDER_OPTIONS)
+    return [name for name in names if name not in _RESERVED_OPTIONS]
 
 
-def _spec(task: str, **kwargs: Any) -> Any:
+def _make_spec(task: str, **kwargs: Any) -> Any:
     try:
         spec = import_extra("envpool", "envpool").make_spec(task, **kwargs)
     except (ImportError, TypeError, ValueError) as error:
@@ -36,27 +40,26 @@ def _spec(task: str, **kwargs: Any) -> Any:
         raise InputError(f"EnvPool cannot make {task}: {reason}") from None
     if spec.config.max_num_players > 1:
         raise InputError(
-            f"{PREFIX}{task} has several players, and podrace takes only EnvPool's envs of one. "
-            "For a game, use openspiel: or pettingzoo:."
+            f"{targets.ENVPOOL.prefix}{task} has several players, and podrace takes only EnvPool's "
+            "envs of one. For a game, use openspiel: or pettingzoo:."
         )
     return spec
 
 
-class Pool(VectorEnv[Any, Any, Any]):
-    """EnvPool takes seeds only when it is built, so a seeded reset builds it again."""
-
-    seeds_each_env = True
+class EnvPoolVectorEnv(PerEnvSeededVectorEnv):
+    """A pool of envs. EnvPool takes seeds only when it is built, so a full reset rebuilds it."""
 
     def __init__(self, task: str, num_envs: int, **kwargs: Any) -> None:
         self._envpool = import_extra("envpool", "envpool")
-        # Its own default counts the host's cores, whatever a container allows.
-        threads = min(num_envs, math.ceil(usable_cpus()))
-        self._task, self._kwargs = task, {"num_threads": threads} | kwargs
+        # EnvPool's default counts the host's cores, and ignores a container's limit.
+        num_threads = min(num_envs, math.ceil(usable_cpus()))
+        self._task = task
+        self._kwargs = {"num_threads": num_threads} | kwargs
         self._pool: Any = None
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.render_mode = kwargs.get("render_mode")
-        spec = _spec(task, **kwargs)
+        spec = _make_spec(task, **kwargs)
         self.single_observation_space = spec.gymnasium_observation_space
         self.single_action_space = spec.gymnasium_action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -71,12 +74,12 @@ class Pool(VectorEnv[Any, Any, Any]):
             obs, info = self._pool.reset()
             return obs, _with_mask(info)
         obs, info = self._pool.reset(np.flatnonzero(options["reset_mask"]).astype(np.int32))
-        rows = info["env_id"]
-        return self._spread(obs, rows), self._spread(_with_mask(info), rows)
+        env_ids = info["env_id"]
+        return self._scatter(obs, env_ids), self._scatter(_with_mask(info), env_ids)
 
     def step(self, actions: Any) -> Any:
-        *result, info = self._pool.step(actions)
-        return *result, _with_mask(info)
+        obs, reward, terminated, truncated, info = self._pool.step(actions)
+        return obs, reward, terminated, truncated, _with_mask(info)
 
     def render(self) -> Any:
         return self._pool.render()
@@ -86,16 +89,20 @@ class Pool(VectorEnv[Any, Any, Any]):
             self._pool.close()
             self._pool = None
 
-    def _spread(self, values: Any, rows: Any) -> Any:
-        """A partial reset returns only its own envs; Gymnasium's returns a row for every env."""
+    def _scatter(self, values: Any, env_ids: Any) -> Any:
+        """Expand the rows of a partial reset to one row for every env, as Gymnasium expects."""
         if isinstance(values, dict):
-            return {key: self._spread(value, rows) for key, value in values.items()}
-        spread = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)
-        spread[rows] = values
-        return spread
+            return {key: self._scatter(value, env_ids) for key, value in values.items()}
+        scattered = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)
+        scattered[env_ids] = values
+        return scattered
+
+
+Pool = EnvPoolVectorEnv  # SHIM
 
 
 def _with_mask(info: dict[str, Any]) -> dict[str, Any]:
+    """Copy EnvPool's action mask to the key where podrace looks for one."""
     if "legal_action_mask" in info:
         info[MASK] = info["legal_action_mask"]
     return info

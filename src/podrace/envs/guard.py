@@ -1,4 +1,4 @@
-"""Names the env, the phase and the step of whatever goes wrong in a user's env."""
+"""Turns an exception in a user's env into an error that names the env, the phase and the step."""
 
 import contextlib
 import traceback
@@ -8,31 +8,34 @@ from typing import Any, TypeVar
 
 from podrace.core.errors import BadData, ContractError, EnvError, PodraceError
 from podrace.core.heartbeat import CANCELLED, Heartbeat, Phase
-from podrace.core.lessons import Samplers
 from podrace.core.spaces import RoleSpec
-from podrace.core.steps import Actions, Env, Step, Teams, configure, teams_of
+from podrace.core.steps import Actions, Env, Samplers, Step, Teams, configure, teams_of
 
 _T = TypeVar("_T")
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE_DIR = Path(__file__).parents[1]
 
 
 class Cancelled(PodraceError):
     """The run is over, so the round in progress was abandoned."""
 
 
-def guarded(heartbeat: Heartbeat, function: Callable[..., _T], *args: Any) -> _T:
-    """Call into an env, in the phase that `pulse` has just entered."""
+def call_guarded(heartbeat: Heartbeat, function: Callable[..., _T], *args: Any) -> _T:
+    """Call an env's code, and convert its exceptions. First enter a phase of `heartbeat`."""
     try:
         return function(*args)
     except PodraceError:
         raise
     except (Exception, SystemExit) as error:
-        raise explained(heartbeat, error) from None
+        raise to_env_error(heartbeat, error) from None
     finally:
         heartbeat.rest()
 
 
-def explained(heartbeat: Heartbeat, error: BaseException) -> PodraceError:
+guarded = call_guarded  # SHIM
+
+
+def to_env_error(heartbeat: Heartbeat, error: BaseException) -> PodraceError:
+    """Return an error that says where in the env's code `error` was raised."""
     if isinstance(error, PodraceError):
         return error
     if isinstance(error, ContractError):
@@ -41,37 +44,49 @@ def explained(heartbeat: Heartbeat, error: BaseException) -> PodraceError:
 
 
 def _hint(error: BaseException) -> str:
+    """Return a line of advice for a common mistake, or nothing."""
     if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
         return "\nGymnasium's form is reset(self, *, seed=None, options=None) -> obs, info."
-    name = error.filename if isinstance(error, FileNotFoundError) else None
-    if isinstance(name, str) and not Path(name).is_absolute():
+    filename = error.filename if isinstance(error, FileNotFoundError) else None
+    if isinstance(filename, str) and not Path(filename).is_absolute():
         return f"\nThat path is relative, and the working folder is {Path.cwd()}."
     return ""
 
 
 def users_traceback(error: BaseException) -> str:
-    """Format an exception without the frames of podrace that led to it."""
+    """Format an exception without the frames of podrace that led to the user's code."""
     frames = error.__traceback__
     while (
         frames is not None
         and frames.tb_next is not None
-        and Path(frames.tb_frame.f_code.co_filename).is_relative_to(_PACKAGE)
+        and Path(frames.tb_frame.f_code.co_filename).is_relative_to(_PACKAGE_DIR)
     ):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
 class GuardedEnv:
-    """`first` is the run's number for the first of these envs. `width` of them step as one."""
+    """An `Env` wrapper that records each call in the heartbeat, and converts its exceptions."""
 
     def __init__(
-        self, env: Env, heartbeat: Heartbeat, first: int, width: int, env_parameters: Any = None
+        self,
+        env: Env,
+        heartbeat: Heartbeat,
+        first_env: int,
+        envs_per_instance: int,
+        configure_parameters: Callable[[Samplers], None] | None = None,
     ) -> None:
-        """`dials` is what to `configure`, if that is not the env itself."""
-        self._env, self._env_parameters = env, env_parameters or env
+        """`first_env` is the index of the first of these envs in the whole run.
+
+        `configure_parameters`, if given, receives new samplers in place of the env's `configure`.
+        """
         self.num_envs = env.num_envs
-        self._heartbeat, self._first, self._width = heartbeat, first, width
-        self._tick = 0
+        self._env = env
+        self._heartbeat = heartbeat
+        self._first_env = first_env
+        self._envs_per_instance = envs_per_instance
+        self._configure_parameters = configure_parameters
+        self._num_steps = 0
 
     @property
     def roles(self) -> Mapping[str, RoleSpec]:
@@ -86,20 +101,23 @@ class GuardedEnv:
         return getattr(self._env, "metadata", {})
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        self._tick = 0
+        self._num_steps = 0
         return self._call(Phase.RESET, self._env.reset, seeds)
 
     def step(self, actions: Actions) -> Step:
         if self._heartbeat.cells[CANCELLED]:
             raise Cancelled
-        self._tick += 1
+        self._num_steps += 1
         return self._call(Phase.STEP, self._env.step, actions)
 
     def configure(self, samplers: Samplers) -> None:
-        self._call(Phase.RESET, configure, self._env_parameters, samplers)
+        if self._configure_parameters is None:
+            self._call(Phase.RESET, configure, self._env, samplers)
+        elif samplers:
+            self._call(Phase.RESET, self._configure_parameters, samplers)
 
     def render(self) -> Any:
-        """Return the first env's frame, or None if it draws none."""
+        """Return the first env's frame, or None if it does not render."""
 
         def draw() -> Any:
             with contextlib.suppress(NotImplementedError):
@@ -111,5 +129,5 @@ class GuardedEnv:
         self._call(Phase.CLOSE, self._env.close)
 
     def _call(self, phase: Phase, function: Callable[..., _T], *args: Any) -> _T:
-        self._heartbeat.enter(phase, self._first, self._width, self._tick)
-        return guarded(self._heartbeat, function, *args)
+        self._heartbeat.enter(phase, self._first_env, self._envs_per_instance, self._num_steps)
+        return call_guarded(self._heartbeat, function, *args)

@@ -1,4 +1,4 @@
-"""Steps ordinary Gymnasium envs one after another, and reports them as whole arrays."""
+"""The adapter for a list of ordinary Gymnasium envs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,99 +10,124 @@ from podrace.core.errors import ContractError
 from podrace.core.heartbeat import ENV, Heartbeat
 from podrace.core.spaces import MASK, Arrays, RoleSpec
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, select, take
-from podrace.envs import gym_spaces
+from podrace.envs.gym_conversion import (
+    BAD_RESET_RESULT,
+    BAD_STEP_RESULT,
+    MASK_METHOD,
+    convert_reward,
+    convert_spaces,
+    convert_statistic,
+    get_mask,
+    refuse_late_mask,
+)
 from podrace.envs.restarter import EnvRestarter, Failures
 
+_INFO_TYPES = dict, Mapping
+"""`dict` comes first, because `isinstance` is many times faster with that type."""
 
-class SingleEnvs:
-    """Every observation and info is copied at once, since an env may reuse those objects."""
+
+class GymEnvAdapter:
+    """An `Env` that steps Gymnasium envs one after another, and resets those that are done.
+
+    Every observation and info is copied immediately, because an env may reuse those objects.
+    """
 
     def __init__(
         self,
         envs: list[gymnasium.Env[Any, Any]],
         info_keys: Sequence[str],
         heartbeat: Heartbeat,
-        first: int,
+        first_env: int,
         restarter: EnvRestarter,
     ) -> None:
+        """`first_env` is the index of `envs[0]` in the whole run."""
         self.num_envs = len(envs)
         self.roles: dict[str, RoleSpec] = {}
-        self._envs, self._info_keys = envs, info_keys
-        self._cells, self._first, self._restarter = heartbeat.cells, first, restarter
-        self._index = np.arange(len(envs), dtype=np.int32)
-        self._slot = np.zeros(len(envs), np.int32)
+        self._envs = envs
+        self._info_keys = info_keys
+        self._heartbeat_cells = heartbeat.cells
+        self._first_env = first_env
+        self._restarter = restarter
+        self._env_indices = np.arange(len(envs), dtype=np.int32)
+        self._slots = np.zeros(len(envs), np.int32)
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        batch: Arrays = self._spec.empty(self.num_envs) if self.roles else {}
-        failed: Failures = {}
-        for row, seed in zip(range(self.num_envs), seeds, strict=True):
-            self._cells[ENV] = self._first + row
+        obs_batch: Arrays = self._spec.empty(self.num_envs) if self.roles else {}
+        failures: Failures = {}
+        for index, seed in zip(range(self.num_envs), seeds, strict=True):
+            self._heartbeat_cells[ENV] = self._first_env + index
             try:
-                self._begin(batch, row, seed)
+                self._reset_with_seed(obs_batch, index, seed)
             except (Exception, SystemExit) as error:
-                failed[row] = self._restarter.excuse(error)
-        self._restarter.seeded(seeds)
-        deciding = Deciding(self._index, self._slot, batch, np.zeros(self.num_envs))
-        step = Step({SOLE_ROLE: Report(None, deciding)}, 0)
-        return self._mend(step, failed, {}) if failed else step
+                failures[index] = self._restarter.record_or_raise(error)
+        self._restarter.after_reset(seeds)
+        deciding = Deciding(self._env_indices, self._slots, obs_batch, np.zeros(self.num_envs))
+        step = Step({SOLE_ROLE: Report(None, deciding)}, env_steps=0)
+        return self._restart_failed(step, failures, {}) if failures else step
 
     def step(self, actions: Actions) -> Step:
-        spec, cells, first = self._spec, self._cells, self._first
-        batch = spec.empty(self.num_envs)
-        earned = [0.0] * self.num_envs
+        # The loop below is podrace's hottest, so it calls no helper in the usual case.
+        spec = self._spec
+        heartbeat_cells = self._heartbeat_cells
+        first_env = self._first_env
+        obs_batch = spec.empty(self.num_envs)
+        reward_list = [0.0] * self.num_envs
+        # For each env that is done: its index, whether it terminated, and its statistics.
         endings: list[tuple[int, bool, list[float]]] = []
-        final: Arrays = {}
-        failed: Failures = {}
-        unbegun: Failures = {}
-        # One array with no mask is the usual observation, and this loop is the hottest there is.
-        plain = batch[""] if list(batch) == [""] else None
-        shape = spec.observation.leaves[0].shape
-        for row, action in enumerate(spec.action.rows(actions[SOLE_ROLE])):
-            cells[ENV] = first + row
+        final_obs: Arrays = {}
+        failures: Failures = {}
+        autoreset_failures: Failures = {}
+        # The usual observation is one array with no mask, which is copied directly.
+        obs_array = obs_batch[""] if list(obs_batch) == [""] else None
+        obs_shape = spec.observation.leaves[0].shape
+        for index, action in enumerate(spec.action.rows(actions[SOLE_ROLE])):
+            heartbeat_cells[ENV] = first_env + index
             try:
-                result = self._envs[row].step(action)
+                result = self._envs[index].step(action)
                 try:
                     obs, reward, terminated, truncated, info = result
                 except (TypeError, ValueError):
-                    raise ContractError(STEP_RESULT) from None
-                earned[row] = reward if isinstance(reward, float) else reward_number(reward)
+                    raise ContractError(BAD_STEP_RESULT) from None
+                reward_list[index] = reward if isinstance(reward, float) else convert_reward(reward)
                 if terminated or truncated:
-                    final = final or spec.empty(self.num_envs)
-                    spec.observation.write(final, row, obs)
-                    numbers = [
-                        gym_spaces.info_number(key, info.get(key)) for key in self._info_keys
-                    ]
-                    endings.append((row, bool(terminated), numbers))
-                    obs, info = _reset(self._envs[row])
+                    final_obs = final_obs or spec.empty(self.num_envs)
+                    spec.observation.write(final_obs, index, obs)
+                    statistics = [convert_statistic(key, info.get(key)) for key in self._info_keys]
+                    endings.append((index, bool(terminated), statistics))
+                    obs, info = _checked_reset(self._envs[index])
                 if (
-                    plain is not None
+                    obs_array is not None
                     and type(obs) is np.ndarray
-                    and obs.shape == shape
+                    and obs.shape == obs_shape
                     and MASK not in info
                 ):
-                    plain[row] = obs
+                    obs_array[index] = obs
                 else:
-                    self._write(batch, row, obs, info)
+                    self._write_obs_and_mask(obs_batch, index, obs, info)
             except (Exception, SystemExit) as error:
-                resetting = bool(endings) and endings[-1][0] == row
-                (unbegun if resetting else failed)[row] = self._restarter.excuse(error)
+                failure = self._restarter.record_or_raise(error)
+                if endings and endings[-1][0] == index:
+                    autoreset_failures[index] = failure
+                else:
+                    failures[index] = failure
 
-        ended, rewards = None, np.array(earned)
+        rewards = np.array(reward_list)
+        ended = None
         if endings:
-            rows, terminations, statistics = map(np.array, zip(*endings, strict=True))
+            done_envs, terminations, all_statistics = map(np.array, zip(*endings, strict=True))
             ended = Ended(
-                self._index[rows],
-                self._slot[rows],
-                take(final, rows),
-                rewards[rows],
-                terminations,
-                dict(zip(self._info_keys, statistics.T, strict=True)),
+                env=self._env_indices[done_envs],
+                slot=self._slots[done_envs],
+                obs=take(final_obs, done_envs),
+                reward=rewards[done_envs],
+                terminated=terminations,
+                info=dict(zip(self._info_keys, all_statistics.T, strict=True)),
             )
-            rewards[rows] = 0.0
-        deciding = Deciding(self._index, self._slot, batch, rewards)
+            rewards[done_envs] = 0.0
+        deciding = Deciding(self._env_indices, self._slots, obs_batch, rewards)
         step = Step({SOLE_ROLE: Report(ended, deciding)}, self.num_envs)
-        if self._restarter.screen(step, failed) or unbegun:
-            return self._mend(step, failed, unbegun)
+        if self._restarter.add_non_finite(step, failures) or autoreset_failures:
+            return self._restart_failed(step, failures, autoreset_failures)
         return step
 
     def render(self) -> Any:
@@ -113,69 +138,66 @@ class SingleEnvs:
         return self._envs[0].metadata
 
     def close(self) -> None:
-        for row, env in enumerate(self._envs):
-            self._cells[ENV] = self._first + row
+        for index, env in enumerate(self._envs):
+            self._heartbeat_cells[ENV] = self._first_env + index
             env.close()
 
-    def _begin(self, batch: Arrays, row: int, seed: int) -> None:
-        env = self._envs[row]
-        obs, info = _reset(env, seed=seed)
-        spec, source = gym_spaces.describe(
+    def _reset_with_seed(self, obs_batch: Arrays, index: int, seed: int) -> None:
+        """Reset one env and write its observation. The first env to be reset defines the spec."""
+        env = self._envs[index]
+        obs, info = _checked_reset(env, seed=seed)
+        spec, mask_source = convert_spaces(
             env.observation_space,
             env.action_space,
-            info,
-            env.has_wrapper_attr(gym_spaces.MASK_METHOD),
+            info_has_mask=MASK in info,
+            has_mask_method=env.has_wrapper_attr(MASK_METHOD),
         )
         if not self.roles:
-            self._spec, self._mask_source = spec, source
+            self._spec = spec
+            self._mask_source = mask_source
             self.roles[SOLE_ROLE] = spec
-            batch |= spec.empty(self.num_envs)
+            obs_batch |= spec.empty(self.num_envs)
         elif difference := spec.difference(self._spec):
-            raise ContractError(f"it differs from env {self._first}: {difference}")
-        self._write(batch, row, obs, info)
+            raise ContractError(f"it differs from env {self._first_env}: {difference}")
+        self._write_obs_and_mask(obs_batch, index, obs, info)
 
-    def _mend(self, step: Step, failed: Failures, unbegun: Failures) -> Step:
-        """Give new envs' first observations, and take back all that the `failed` reported."""
+    def _restart_failed(self, step: Step, failures: Failures, autoreset_failures: Failures) -> Step:
+        """Replace the failed envs, and return `step` with the replacements' first observations.
+
+        Whatever the envs in `failures` reported in this step is removed.
+        """
         ended, deciding = step.reports[SOLE_ROLE]
         assert deciding is not None
-        restarts = self._restarter.revive(
-            failed, unbegun, self._envs, lambda row, seeds: self._begin(deciding.obs, row, *seeds)
-        )
-        deciding.reward[[*failed]] = 0.0
-        ended = ended and select(ended, ~np.isin(ended.env, [*failed]))
-        env_steps = max(0, step.env_steps - len(failed))
+
+        def reset_instance(index: int, seeds: list[int]) -> None:
+            self._reset_with_seed(deciding.obs, index, seeds[0])
+
+        restarts = self._restarter.restart(failures, autoreset_failures, self._envs, reset_instance)
+        failed_envs = list(failures)
+        deciding.reward[failed_envs] = 0.0
+        if ended is not None:
+            ended = select(ended, ~np.isin(ended.env, failed_envs))
+        env_steps = max(0, step.env_steps - len(failed_envs))
         return Step({SOLE_ROLE: Report(ended, deciding)}, env_steps, restarts=restarts)
 
-    def _write(self, batch: Arrays, row: int, obs: Any, info: Mapping[str, Any]) -> None:
-        self._spec.observation.write(batch, row, obs)
-        source = self._mask_source
-        if source is None:
+    def _write_obs_and_mask(
+        self, obs_batch: Arrays, index: int, obs: Any, info: Mapping[str, Any]
+    ) -> None:
+        self._spec.observation.write(obs_batch, index, obs)
+        mask_source = self._mask_source
+        if mask_source is None:
             if MASK in info:
-                gym_spaces.refuse_late_mask(self._spec)
+                refuse_late_mask(self._spec)
             return
-        if source == "method":
-            mask = self._envs[row].get_wrapper_attr(gym_spaces.MASK_METHOD)()
+        if mask_source == "method":
+            mask = self._envs[index].get_wrapper_attr(MASK_METHOD)()
         else:
-            mask = gym_spaces.mask_in(obs if source == "observation" else info, source)
-        batch[MASK][row] = self._spec.flatten_mask(mask)
+            mask = get_mask(obs if mask_source == "observation" else info, mask_source)
+        obs_batch[MASK][index] = self._spec.flatten_mask(mask)
 
 
-_MAPPINGS = dict, Mapping
-"""The first is many times quicker to test for."""
-STEP_RESULT = "step must return five values: observation, reward, terminated, truncated and info"
-RESET_RESULT = "reset must return two values: an observation and an info dict"
-
-
-def _reset(env: gymnasium.Env[Any, Any], **seed: Any) -> tuple[Any, dict[str, Any]]:
-    result = env.reset(**seed)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], _MAPPINGS)):
-        raise ContractError(RESET_RESULT)
+def _checked_reset(env: gymnasium.Env[Any, Any], **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    result = env.reset(**kwargs)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], _INFO_TYPES)):
+        raise ContractError(BAD_RESET_RESULT)
     return result
-
-
-def reward_number(reward: Any) -> float:
-    try:
-        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        hint = ". An env of many agents needs possible_agents" * isinstance(reward, Mapping)
-        raise ContractError(f"the reward is {reward!r}, which is not a number{hint}") from None

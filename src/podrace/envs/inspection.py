@@ -1,66 +1,128 @@
-"""Wrappers that look at what an env returns before podrace converts it."""
+"""Finds mistakes in a user's env that can be seen only before an adapter wraps it."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import weakref
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from podrace.envs.games.game import Game, Name, News
-from podrace.envs.probe import wrapper_warnings
+from podrace.core.errors import BadData
+from podrace.envs.games.game import AgentId, Game, GameStep
+
+_STATEFUL_WRAPPERS = {
+    "NormalizeObservation": "Its statistics are not saved, so the policy will fail once it is "
+    "loaded. Remove it: network.normalize_observations does that job.",
+    "NormalizeReward": "Returns and stop rules will be in its units, not the env's. Remove it: "
+    "algorithm.normalize_rewards does that job.",
+}
+
+_claims: dict[int, tuple[str, Hashable]] = {}
+"""For the `id` of each living env object: the last run that used it, and its position there."""
+
+
+def claim_env(instance: Any, run_id: str, position: Hashable, label: str) -> None:
+    """Raise BadData if a run already uses this env object in another position.
+
+    That happens with a factory such as `lambda: env`. The same position may get the same object
+    again, as it does after a restart.
+    """
+    unwrapped = _unwrapped(instance)
+    envs = unwrapped.envs if isinstance(unwrapped, gymnasium.vector.SyncVectorEnv) else [unwrapped]
+    for index, env in enumerate(map(_unwrapped, envs)):
+        claim = run_id, (position, index)
+        if (earlier_claim := _claims.get(id(env))) is None:
+            # An env that allows no weak reference is not tracked: another object may reuse its id.
+            with contextlib.suppress(TypeError):
+                weakref.finalize(env, _claims.pop, id(env), None)
+                _claims[id(env)] = claim
+        elif earlier_claim[0] == run_id and earlier_claim != claim:
+            raise BadData(
+                f"{label} gave the same {type(env).__name__} object twice, so one env's steps "
+                "would land in another's episodes. Make a new one in each call: pass the class "
+                "itself, or `lambda: MyEnv()`."
+            )
+        else:
+            _claims[id(env)] = claim
+
+
+def _unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def wrapper_warnings(env: Any) -> list[str]:
+    """Return a warning for each wrapper that keeps running statistics, as those are not saved."""
+    warnings = []
+    while env is not None:
+        if advice := _STATEFUL_WRAPPERS.get(name := type(env).__name__):
+            warnings.append(f"The env is wrapped in {name}. {advice}")
+        attributes = getattr(env, "__dict__", {})
+        env = attributes.get("env") or next(iter(attributes.get("envs") or ()), None)
+    return warnings
 
 
 class Inspector:
-    """Collects each kind of breach once, with the step at which it was first seen."""
+    """Wraps envs to compare what they return with their spaces, and collects the problems."""
 
     def __init__(self) -> None:
-        self.breaches: dict[str, str] = {}
-        self.step = 0
+        self.problems: dict[str, str] = {}
+        """For each kind of problem, a message about the first time that it was seen."""
+        self.num_steps = 0
 
     def wrap(self, env: Any) -> Any:
-        self.breaches |= {text: text for text in wrapper_warnings(env)}
+        self.problems |= {warning: warning for warning in wrapper_warnings(env)}
         if isinstance(env, Game):
             return _InspectedGame(env, self)
         if isinstance(env, gymnasium.vector.VectorEnv):
-            return _InspectedVector(env, self)
-        return _Inspected(env, self) if isinstance(env, gymnasium.Env) else env
+            return _InspectedVectorEnv(env, self)
+        return _InspectedEnv(env, self) if isinstance(env, gymnasium.Env) else env
 
-    def observation(self, space: Any, value: Any, whose: str = "") -> None:
-        for kind, detail in _breaches(space, value, "observation"):
-            self.note(kind, whose + detail)
+    def check_observation(self, space: Any, obs: Any, prefix: str = "") -> None:
+        for kind, description in _find_mismatches(space, obs, "observation"):
+            self.add_problem(kind, prefix + description)
 
-    def note(self, kind: str, detail: str) -> None:
-        when = f"step {self.step}" if self.step else "the first reset"
-        self.breaches.setdefault(kind, f"In {when}, {detail}.")
+    def add_problem(self, kind: str, description: str) -> None:
+        when = f"step {self.num_steps}" if self.num_steps else "the first reset"
+        self.problems.setdefault(kind, f"In {when}, {description}.")
 
 
-def _breaches(space: Any, value: Any, name: str) -> Iterator[tuple[str, str]]:
-    """A missing entry or a wrong shape is left to the adapter, which refuses both."""
+def _find_mismatches(space: Any, value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Yield the kind and the description of each way in which a value does not fit its space.
+
+    A missing entry or a wrong shape is not reported here, because the adapters refuse both.
+    """
     if isinstance(space, spaces.Dict) and isinstance(value, dict):
-        if extra := [key for key in value if key not in space.spaces]:
-            yield f"{name} keys", f"{name} has the key {extra[0]!r}, which its space lacks"
+        if extra_keys := [key for key in value if key not in space.spaces]:
+            yield f"{name} keys", f"{name} has the key {extra_keys[0]!r}, which its space lacks"
         for key in space.spaces.keys() & value.keys():
-            yield from _breaches(space[key], value[key], f"{name}[{key!r}]")
+            yield from _find_mismatches(space[key], value[key], f"{name}[{key!r}]")
     elif isinstance(space, spaces.Tuple) and isinstance(value, tuple | list):
         if len(value) != len(space):
             yield f"{name} length", f"{name} has {len(value)} parts, and its space {len(space)}"
-        for index, (child, part) in enumerate(zip(space, value, strict=False)):
-            yield from _breaches(child, part, f"{name}[{index}]")
+        for index, (subspace, part) in enumerate(zip(space, value, strict=False)):
+            yield from _find_mismatches(subspace, part, f"{name}[{index}]")
     elif space.shape is not None and np.shape(value) == space.shape:
-        array = np.asarray(value)
-        typed = isinstance(value, np.ndarray | np.generic) and isinstance(space, spaces.Box)
-        if not np.can_cast(array.dtype, space.dtype, "safe" if typed else "same_kind"):
-            yield f"{name} type", f"{name} is {array.dtype}, but its space says {space.dtype}"
-        if isinstance(space, spaces.Box) and array.dtype.kind in "fiub":
-            outside = ((array < space.low) | (array > space.high)) & np.isfinite(array)
-            for place in map(tuple, np.argwhere(outside)[:1].tolist()):
-                bounds = f"{space.low[place]:g} to {space.high[place]:g}"
-                where = f"{name}{list(place) or ''}"
-                yield f"{name} bounds", f"{where} is {array[place]:g}, outside its space's {bounds}"
+        yield from _find_array_mismatches(space, value, name)
 
 
-class _Inspected(gymnasium.Wrapper[Any, Any, Any, Any]):
+def _find_array_mismatches(space: Any, value: Any, name: str) -> Iterator[tuple[str, str]]:
+    array = np.asarray(value)
+    is_box = isinstance(space, spaces.Box)
+    dtype_must_fit = is_box and isinstance(value, np.ndarray | np.generic)
+    if not np.can_cast(array.dtype, space.dtype, "safe" if dtype_must_fit else "same_kind"):
+        yield f"{name} type", f"{name} is {array.dtype}, but its space says {space.dtype}"
+    if is_box and array.dtype.kind in "fiub":
+        out_of_bounds = ((array < space.low) | (array > space.high)) & np.isfinite(array)
+        if out_of_bounds.any():
+            index = tuple(np.argwhere(out_of_bounds)[0].tolist())
+            bounds = f"{space.low[index]:g} to {space.high[index]:g}"
+            element = f"{name}{list(index) or ''}"
+            yield f"{name} bounds", f"{element} is {array[index]:g}, outside its space's {bounds}"
+
+
+class _InspectedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], inspector: Inspector) -> None:
         super().__init__(env)
         self._inspector = inspector
@@ -68,52 +130,55 @@ class _Inspected(gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, **kwargs: Any) -> Any:
         result = self.env.reset(**kwargs)
         if isinstance(result, tuple) and len(result) == 2:
-            self._inspector.observation(self.observation_space, result[0])
+            self._inspector.check_observation(self.observation_space, result[0])
         return result
 
     def step(self, action: Any) -> Any:
-        self._inspector.step += 1
+        self._inspector.num_steps += 1
         result = self.env.step(action)
         if isinstance(result, tuple) and len(result) == 5:
-            self._inspector.observation(self.observation_space, result[0])
-            for name, flag in zip(("terminated", "truncated"), result[2:4], strict=True):
+            obs, _, terminated, truncated, _ = result
+            self._inspector.check_observation(self.observation_space, obs)
+            for name, flag in (("terminated", terminated), ("truncated", truncated)):
                 if not isinstance(flag, bool | np.bool_):
-                    self._inspector.note(name, f"{name} is {flag!r}, not True or False")
+                    self._inspector.add_problem(name, f"{name} is {flag!r}, not True or False")
         return result
 
 
-class _InspectedVector(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg,unused-ignore]
+class _InspectedVectorEnv(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg,unused-ignore]
     def __init__(self, env: Any, inspector: Inspector) -> None:
         super().__init__(env)
         self._inspector = inspector
         self._space = gymnasium.vector.utils.batch_space(env.single_observation_space, env.num_envs)
 
     def step(self, actions: Any) -> Any:
-        self._inspector.step += 1
+        self._inspector.num_steps += 1
         result = self.env.step(actions)
-        self._inspector.observation(self._space, result[0])
+        self._inspector.check_observation(self._space, result[0])
         return result
 
 
 class _InspectedGame(Game):
     def __init__(self, game: Game, inspector: Inspector) -> None:
         super().__init__(game)
-        self.together, self._inspector = game.together, inspector
+        self.cooperative = game.cooperative
+        self._inspector = inspector
 
-    def cast(self) -> Sequence[Name]:
-        return self.env.cast()
+    def possible_agents(self) -> Sequence[AgentId]:
+        return self.env.possible_agents()
 
-    def spaces(self, agent: Name) -> tuple[Any, Any]:
+    def spaces(self, agent: AgentId) -> tuple[Any, Any]:
         return self.env.spaces(agent)
 
-    def reset(self, seed: int | None) -> News:
+    def reset(self, seed: int | None) -> GameStep:
         return self._inspect(self.env.reset(seed))
 
-    def step(self, actions: dict[Name, Any]) -> News:
-        self._inspector.step += 1
+    def step(self, actions: dict[AgentId, Any]) -> GameStep:
+        self._inspector.num_steps += 1
         return self._inspect(self.env.step(actions))
 
-    def _inspect(self, news: News) -> News:
-        for agent, obs, _ in news.deciding:
-            self._inspector.observation(self.spaces(agent)[0], obs, f"for agent {agent!r}, ")
-        return news
+    def _inspect(self, step: GameStep) -> GameStep:
+        for agent, obs, _ in step.deciding:
+            observation_space, _ = self.spaces(agent)
+            self._inspector.check_observation(observation_space, obs, f"for agent {agent!r}, ")
+        return step

@@ -1,233 +1,204 @@
-"""A brief look at one instance of an env: its roles, its cost, and whether it can be replayed."""
+"""Briefly plays one instance of an env, to learn its roles, its cost and whether it is seeded."""
 
 import dataclasses
-import itertools
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
-from time import perf_counter, process_time
+from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from podrace.core import machine
-from podrace.core.actions import ActionDecoder, random_actions
-from podrace.core.errors import BadData
 from podrace.core.heartbeat import Heartbeat
-from podrace.core.learner import digest
 from podrace.core.matchups import Seat
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.spaces import RoleSpec
-from podrace.core.spans import current_timer
 from podrace.core.steps import Env, Step, Teams, teams_of
-from podrace.core.validation import find_fault
+from podrace.envs.games.game import Game
+from podrace.envs.inspection import wrapper_warnings
+from podrace.envs.jax_envs import CompilableEnv
+from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
 from podrace.envs.source import EnvSource
 
-_TIMING_S = 0.1
-_FEWEST_STEPS = 6
+_MIN_STEPS = 6
+_MIN_TIMING_S = 0.1
+_WARM_UP_STEPS = 2
+"""The reset and the first step are not timed, because they pay for imports and caches."""
 _SLOW_CONSTRUCTION_S = 1.0
-_ADAPTER_CALL_S = 25e-6
-"""On the reference core."""
+_ADAPTER_OVERHEAD_S = 25e-6
+"""The cost of one call of an adapter's `step`, on the reference core."""
 
-SAME_EPISODES = (
+SAME_EPISODES_MESSAGE = (
     "The env is random, but its seed changes nothing, so every copy plays the same episodes. Call "
     "super().reset(seed=seed), and draw only from self.np_random."
 )
-_BLIND_SEATS = (
+_BLIND_SEATS_MESSAGE = (
     "The players share weights, and their observations do not show their seats. Unless the game is "
     "symmetric, give each its own role, with roles.NAME.agents."
 )
-_STATEFUL_WRAPPERS = {
-    "NormalizeObservation": "Its statistics are not saved, so the policy will fail once it is "
-    "loaded. Remove it: network.normalize_observations does that job.",
-    "NormalizeReward": "Returns and stop rules will be in its units, not the env's. Remove it: "
-    "algorithm.normalize_rewards does that job.",
-}
 
 
 class Probe(NamedTuple):
+    """What was learned about an env before training. A run's folder stores most of these fields."""
+
     roles: dict[str, RoleSpec]
     compiled: bool
     """Whether the env is written in JAX."""
     width: int = 1
-    """The envs in the instance. Costs are for one step of them all."""
+    """The number of envs in one instance. The costs are for one step of all of them."""
     step_cpu_s: float = 0.0
     step_wait_s: float = 0.0
-    """Wall time in which the env used no CPU of its own process."""
+    """The wall time of a step in which the env's own process used no CPU."""
     instance_bytes: int = 0
     process_bytes: int = 0
     """The resident memory of a process that holds one instance."""
     uses_global_generator: bool = False
     ignores_seed: bool = False
     warnings: tuple[tuple[str, str], ...] = ()
-    """The kind and the message of each."""
+    """The kind and the message of each warning."""
     teams: Teams = {}  # noqa: RUF012
     crowds: Mapping[str, int] = {}
-    """The most agents of each role that were seen to decide at once in an env."""
+    """For each role, the most agents that were seen to decide at once in one env."""
     seats: tuple[Seat, ...] = ()
     group_sizes: Mapping[str, int] | None = None
-    """This and `seats` are for Unity, whose players each hold many matches and name no teams."""
+    """This and `seats` take the place of `teams` for an env that holds many matches."""
     slowness: float = 1.0
-    """That of the core which stepped the env."""
+    """The `machine.slowness` of the core that stepped the env."""
 
 
-class Played(NamedTuple):
-    step: Step
-    wall_s: float
-    cpu_s: float
+@dataclass
+class _Measurements:
+    """What a short random play showed.
 
-
-def play_randomly(env: Env, streams: RandomStreams, purpose: str = "probe") -> Iterator[Played]:
-    """Yield a reset, then steps of legal random actions, until the env gives faulty data.
-
-    Another `purpose` gives the env other seeds, and the same actions.
+    The first three fields cover a fixed number of steps, so they do not depend on the clock.
     """
-    rng = streams.generator("random play")
-    decoders: dict[str, ActionDecoder] = {}
-    step = env.reset(streams.seeds(purpose, range(env.num_envs)))
-    yield Played(step, 0.0, 0.0)
-    for tick in itertools.count(1):
-        actions = {}
-        for role, (_, deciding) in step.reports.items():
-            if deciding is not None and len(deciding.env):
-                spec = env.roles[role]
-                if find_fault(spec, deciding.obs, deciding=True):
-                    return
-                if role not in decoders:
-                    decoders[role] = ActionDecoder(spec)
-                actions[role] = decoders[role](random_actions(spec, deciding.obs, rng))
-        earlier, as_given = step, tick < _FEWEST_STEPS and fingerprint(step)
-        wall, cpu = perf_counter(), process_time() + current_timer().lent_s
-        step = env.step(actions)
-        played = Played(step, perf_counter() - wall, process_time() + current_timer().lent_s - cpu)
-        if as_given and fingerprint(earlier) != as_given:
-            raise BadData(
-                f"In step {tick} the env wrote to arrays that it had already reported. podrace "
-                "keeps them to learn from, so report copies."
-            )
-        yield played
 
-
-def fingerprint(step: Step) -> str:
-    return digest(
-        {
-            f"{role} {index}": {"reward": rows.reward, "env": rows.env, **rows.obs}
-            for role, report in step.reports.items()
-            for index, rows in enumerate(report)
-            if rows is not None
-        }
-    )
-
-
-def trace(env: Env, streams: RandomStreams, steps: int, purpose: str = "probe") -> list[str]:
-    return [
-        fingerprint(played.step)
-        for played in itertools.islice(play_randomly(env, streams, purpose), steps)
-    ]
-
-
-def wrapper_warnings(env: Any) -> list[str]:
-    """Warn of wrappers that keep running statistics, which no checkpoint would hold."""
-    found = []
-    while env is not None:
-        if advice := _STATEFUL_WRAPPERS.get(name := type(env).__name__):
-            found.append(f"The env is wrapped in {name}. {advice}")
-        held = getattr(env, "__dict__", {})
-        env = held.get("env") or next(iter(held.get("envs") or ()), None)
-    return found
-
-
-def _own_cpu_s(step_s: float, slowness: float, *, alone: bool) -> float:
-    """An env that is probed `alone` also bears the adapter's call, which in a run many share."""
-    return max(step_s - _ADAPTER_CALL_S * slowness, step_s / 2) if alone else step_s
-
-
-def _typical_wait_s(waits_s: list[float]) -> float:
-    """The median ignores being scheduled out, and the mean sees through a coarse CPU clock.
-
-    Windows' ticks 64 times a second, so to most steps it gives no time at all.
-    """
-    return max(0.0, min(statistics.median(waits_s), statistics.fmean(waits_s)))
+    fingerprints: list[str] = field(default_factory=list)
+    roles: dict[str, RoleSpec] = field(default_factory=dict)
+    agents_per_env: dict[str, int] = field(default_factory=dict)
+    cpu_s: list[float] = field(default_factory=list)
+    wait_s: list[float] = field(default_factory=list)
+    slowness: list[float] = field(default_factory=list)
 
 
 def probe_env(
     heartbeat: Heartbeat, source: EnvSource, count: int, streams: RandomStreams, may_compile: bool
 ) -> Probe:
-    """`count` is how many envs to ask of a sized source.
+    """Make an instance, and measure it. `count` is the `num_envs` for a source that takes one.
 
-    A JAX env that `may_compile` is pure and needs no layout, so it is not played.
+    A JAX env that `may_compile` is not played, because it is pure and needs no workers.
     """
-    envs, seed = range(count if source.sized else 1), streams.seeds("global", range(1))[0]
+    envs = range(count if source.sized else 1)
+    seed = streams.seeds("global", range(1))[0]
     process = psutil.Process()
     seed_global_generators(seed)
-    generators = global_generator_state()
-    made: list[Any] = []
-
-    def keep(instance: Any) -> Any:
-        made.append(instance)
-        return instance
+    generators_before = global_generator_state()
 
     started = perf_counter()
-    with closing(dataclasses.replace(source, outermost=keep).open(heartbeat, envs, seed)) as env:
-        slow = perf_counter() - started > _SLOW_CONSTRUCTION_S
-        compiled = type(made[0]).__name__ == "JaxEnvs"  # Naming the class would load JAX.
-        warnings = [("stateful_wrapper", text) for text in wrapper_warnings(made[0])]
-        warnings += made[0].warnings if compiled else []
-        instance = made.pop()
-        made.clear()
-        if compiled and may_compile:
-            return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
-        first: list[str] = []
-        cpu_s, wait_s, paces = [], [], []
-        crowds: dict[str, int] = {}
-        for index, played in enumerate(play_randomly(env, streams)):
-            if index < _FEWEST_STEPS:
-                first.append(fingerprint(played.step))
-                roles = dict(env.roles)  # Not those seen later: that would depend on the clock.
-                for role, (_, asked) in played.step.reports.items():
-                    most = int(np.bincount(asked.env, minlength=1).max()) if asked else 0
-                    crowds[role] = max(crowds.get(role, 1), most)
-            if index < 2:  # The reset and the first step pay for imports and caches.
-                started = perf_counter()
-                continue
-            cpu_s.append(played.cpu_s)
-            wait_s.append(played.wall_s - played.cpu_s)
-            paces.append(machine.slowness())
-            if index >= _FEWEST_STEPS and perf_counter() - started > _TIMING_S:
-                break
-        width, teams, resident = env.num_envs, teams_of(env), process.memory_info().rss
-        if getattr(instance, "seats_look_alike", False) and len(roles) == 1:
-            warnings.append(("blind_seats", _BLIND_SEATS))
+    env, instance = _open_with_instance(source, heartbeat, envs, seed)
+    with closing(env):
+        slow_to_make = perf_counter() - started > _SLOW_CONSTRUCTION_S
+        compiled = isinstance(instance, CompilableEnv)
+        warnings = [("stateful_wrapper", message) for message in wrapper_warnings(instance)]
+        if compiled:
+            warnings += instance.warnings
+            if may_compile:
+                return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
+        measured = _measure(env, streams)
+        width = env.num_envs
+        teams = teams_of(env)
+        process_bytes = process.memory_info().rss
+        if isinstance(instance, Game) and instance.seats_look_alike and len(measured.roles) == 1:
+            warnings.append(("blind_seats", _BLIND_SEATS_MESSAGE))
         del instance
-        uses_global = global_generator_state() != generators
-        repeats_in_place = trace(env, streams, len(first)) == first
+        uses_global_generator = global_generator_state() != generators_before
+        expected = measured.fingerprints
+        repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
 
-    # A new instance is the fairer test, as an env may count its episodes or draw a map just once.
-    repeats, instance_bytes = repeats_in_place, 0
-    if not (slow and repeats_in_place):
-        before = process.memory_info().rss
+    # A new instance is the fairer test: an env may count its episodes, or draw its map only once.
+    repeats = repeats_after_reset
+    instance_bytes = 0
+    if not (slow_to_make and repeats_after_reset):
+        bytes_before = process.memory_info().rss
         with closing(source.open(heartbeat, envs, seed)) as env:
-            repeats = trace(env, streams, len(first)) == first
-            instance_bytes = max(0, process.memory_info().rss - before)
-    if repeats and not (repeats_in_place or uses_global or warnings):
+            repeats = play_fingerprints(env, streams, len(expected)) == expected
+            instance_bytes = max(0, process.memory_info().rss - bytes_before)
+    if repeats and not (repeats_after_reset or uses_global_generator or warnings):
         with closing(source.open(heartbeat, envs, seed)) as env:
-            if trace(env, streams, len(first), "other seeds") == first:
-                warnings.append(("identical_envs", SAME_EPISODES))
-    slowness = statistics.median(paces or [1.0])
-    alone = width == 1 and not source.sized
+            if play_fingerprints(env, streams, len(expected), "other seeds") == expected:
+                warnings.append(("identical_envs", SAME_EPISODES_MESSAGE))
+
+    slowness = statistics.median(measured.slowness or [1.0])
+    step_cpu_s = statistics.fmean(measured.cpu_s or [0.0])
+    if width == 1 and not source.sized:
+        step_cpu_s = _without_adapter_overhead(step_cpu_s, slowness)
     return Probe(
-        roles,
-        compiled,
-        width,
-        _own_cpu_s(statistics.fmean(cpu_s or [0.0]), slowness, alone=alone),
-        _typical_wait_s(wait_s or [0.0]),
-        instance_bytes,
-        resident,
-        uses_global,
-        not repeats,
-        tuple(warnings),
-        teams,
-        crowds,
+        roles=measured.roles,
+        compiled=compiled,
+        width=width,
+        step_cpu_s=step_cpu_s,
+        step_wait_s=_typical_wait_s(measured.wait_s or [0.0]),
+        instance_bytes=instance_bytes,
+        process_bytes=process_bytes,
+        uses_global_generator=uses_global_generator,
+        ignores_seed=not repeats,
+        warnings=tuple(warnings),
+        teams=teams,
+        crowds=measured.agents_per_env,
         slowness=slowness,
     )
+
+
+def _open_with_instance(
+    source: EnvSource, heartbeat: Heartbeat, envs: range, seed: int
+) -> tuple[Env, Any]:
+    """Return the opened `Env`, and the one instance inside it."""
+    instances: list[Any] = []
+
+    def keep(instance: Any) -> Any:
+        instances.append(instance)
+        return instance
+
+    env = dataclasses.replace(source, outermost=keep).open(heartbeat, envs, seed)
+    return env, instances.pop()
+
+
+def _measure(env: Env, streams: RandomStreams) -> _Measurements:
+    measured = _Measurements()
+    for index, timed in enumerate(play_randomly(env, streams)):
+        if index < _MIN_STEPS:
+            measured.fingerprints.append(fingerprint(timed.step))
+            measured.roles = dict(env.roles)
+            _update_agents_per_env(measured.agents_per_env, timed.step)
+        if index < _WARM_UP_STEPS:
+            timing_started = perf_counter()
+            continue
+        measured.cpu_s.append(timed.cpu_s)
+        measured.wait_s.append(timed.wall_s - timed.cpu_s)
+        measured.slowness.append(machine.slowness())
+        if index >= _MIN_STEPS and perf_counter() - timing_started > _MIN_TIMING_S:
+            break
+    return measured
+
+
+def _update_agents_per_env(agents_per_env: dict[str, int], step: Step) -> None:
+    for role, (_, deciding) in step.reports.items():
+        most = int(np.bincount(deciding.env, minlength=1).max()) if deciding else 0
+        agents_per_env[role] = max(agents_per_env.get(role, 1), most)
+
+
+def _without_adapter_overhead(step_cpu_s: float, slowness: float) -> float:
+    """Remove the adapter's cost, which one probed env bears alone but a run's envs share."""
+    return max(step_cpu_s - _ADAPTER_OVERHEAD_S * slowness, step_cpu_s / 2)
+
+
+def _typical_wait_s(waits_s: list[float]) -> float:
+    """Return the smaller of the median and the mean.
+
+    The median ignores the steps in which the thread lost its core. The mean is right even with a
+    coarse CPU clock: that of Windows ticks 64 times a second, so it gives most steps no CPU time.
+    """
+    return max(0.0, min(statistics.median(waits_s), statistics.fmean(waits_s)))

@@ -1,1 +1,1 @@
-"""Envs whose agents have names: PettingZoo, OpenSpiel, and those that return dicts of agents."""
+"""Multi-agent envs whose agents have names: PettingZoo, OpenSpiel, and RLlib-style envs."""

@@ -1,149 +1,192 @@
-"""PettingZoo's two interfaces and RLlib's, known by their shape so that neither is imported."""
+"""Games for PettingZoo's parallel and AEC envs, and for RLlib's `MultiAgentEnv`.
+
+The envs are recognised by their attributes and class names, so neither library is imported. This
+is the only module that knows names from inside those libraries.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 
 from podrace.core.errors import ContractError
-from podrace.envs.games.game import Game, Info, Name, News
-from podrace.envs.gym_single import RESET_RESULT, STEP_RESULT
+from podrace.envs.games.game import AgentId, Game, GameStep, Info
+from podrace.envs.gym_conversion import BAD_RESET_RESULT, BAD_STEP_RESULT
 
-ALL = "__all__"
+_ALL_AGENTS = "__all__"
+"""RLlib's key, in the dicts of terminations and truncations, for the whole game."""
+_RLLIB_AGENT_IDS = "_agent_ids"
+"""The attribute in which envs that were written for older versions of RLlib list their agents."""
+_MULTI_AGENT_ATTRIBUTES = (
+    "possible_agents",
+    "observation_spaces",
+    "get_observation_space",
+    _RLLIB_AGENT_IDS,
+)
 _NO_INFO: Info = {}
 
 
 def as_game(env: Any) -> Game | None:
-    """Recognise an env whose agents have names."""
+    """Return the env as a `Game` if its agents have names, and otherwise None."""
     if not (hasattr(env, "reset") and hasattr(env, "step")) or hasattr(env, "num_envs"):
         return None
     if hasattr(env, "agent_iter") and hasattr(env, "last"):
-        return TurnBased(env)
-    bases = {base.__name__ for base in type(env).__mro__}
-    if "turn_based_aec_to_parallel_wrapper" in bases:  # It asks every agent, and hears only one.
-        return TurnBased(env.aec_env)
-    marks = ("possible_agents", "observation_spaces", "get_observation_space", "_agent_ids")
-    if bases & {"ParallelEnv", "MultiAgentEnv"} or any(hasattr(env, mark) for mark in marks):
-        return Simultaneous(env)
-    plain = isinstance(getattr(env, "observation_space", None), gymnasium.Space)
-    return Simultaneous(env) if plain and not isinstance(env, gymnasium.Env) else None
+        return TurnBasedGame(env)
+    class_names = _class_names(env)
+    if "turn_based_aec_to_parallel_wrapper" in class_names:
+        # That wrapper asks every agent for an action, but uses only one.
+        return TurnBasedGame(env.aec_env)
+    if class_names & {"ParallelEnv", "MultiAgentEnv"}:
+        return ParallelGame(env)
+    if any(hasattr(env, name) for name in _MULTI_AGENT_ATTRIBUTES):
+        return ParallelGame(env)
+    has_gym_space = isinstance(getattr(env, "observation_space", None), gymnasium.Space)
+    return ParallelGame(env) if has_gym_space and not isinstance(env, gymnasium.Env) else None
 
 
-class _ByName(Game):
-    def cast(self) -> Sequence[Name]:
-        if listed := getattr(self.env, "possible_agents", None):
-            return list(listed)
+def _class_names(env: Any) -> set[str]:
+    return {base.__name__ for base in type(env).__mro__}
+
+
+class _DictGame(Game):
+    """Finds an env's agents and spaces, in whichever of the usual ways the env declares them."""
+
+    def possible_agents(self) -> Sequence[AgentId]:
+        if agents := getattr(self.env, "possible_agents", None):
+            return list(agents)
         if spaces := getattr(self.env, "observation_spaces", None):
             return list(spaces)
-        named = getattr(self.env, "_agent_ids", None) or getattr(self.env, "agents", None) or ()
-        return sorted((agent for agent in named if isinstance(agent, str | int)), key=str)
+        agents = getattr(self.env, _RLLIB_AGENT_IDS, None) or getattr(self.env, "agents", None)
+        return sorted((agent for agent in agents or () if isinstance(agent, str | int)), key=str)
 
-    def spaces(self, agent: Name) -> tuple[Any, Any]:
+    def spaces(self, agent: AgentId) -> tuple[Any, Any]:
         return self._space("observation", agent), self._space("action", agent)
 
-    def _space(self, what: str, agent: Name) -> Any:
-        shared = getattr(self.env, f"{what}_space", None)
-        if inspect.isroutine(shared):
-            return shared(agent)
-        if agent in (each := getattr(self.env, f"{what}_spaces", None) or {}):
-            return each[agent]
-        if isinstance(shared, gymnasium.spaces.Dict) and agent in shared.spaces:
-            return shared.spaces[agent]
-        if hasattr(self.env, f"get_{what}_space"):
-            return getattr(self.env, f"get_{what}_space")(agent)
-        if shared is None:
-            raise ContractError(f"agent {agent!r} has no {what} space")
-        return shared
+    def _space(self, kind: Literal["observation", "action"], agent: AgentId) -> Any:
+        space = getattr(self.env, f"{kind}_space", None)
+        if inspect.isroutine(space):
+            return space(agent)
+        if agent in (space_by_agent := getattr(self.env, f"{kind}_spaces", None) or {}):
+            return space_by_agent[agent]
+        if isinstance(space, gymnasium.spaces.Dict) and agent in space.spaces:
+            return space.spaces[agent]
+        if hasattr(self.env, f"get_{kind}_space"):
+            return getattr(self.env, f"get_{kind}_space")(agent)
+        if space is None:
+            raise ContractError(f"agent {agent!r} has no {kind} space")
+        return space
 
 
-class Simultaneous(_ByName):
-    """Dicts in and dicts out. Each agent that is given an observation and has not ended decides."""
+class ParallelGame(_DictGame):
+    """An env that takes and returns dicts by agent. Each living agent with an observation acts."""
 
-    def cast(self) -> Sequence[Name]:
-        shared = getattr(self.env, "observation_space", None)
-        by_agent = isinstance(shared, gymnasium.spaces.Dict) and self._alive.keys() & shared.keys()
-        return super().cast() or (list(shared.keys()) if shared and by_agent else [])
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._is_pettingzoo = "ParallelEnv" in _class_names(env)
+        self._alive: dict[AgentId, None] = {}
+        """The living agents, as a set that keeps its order."""
 
-    def reset(self, seed: int | None) -> News:
+    def possible_agents(self) -> Sequence[AgentId]:
+        if agents := super().possible_agents():
+            return agents
+        space = getattr(self.env, "observation_space", None)
+        if isinstance(space, gymnasium.spaces.Dict) and self._alive.keys() & space.keys():
+            return list(space.keys())
+        return []
+
+    def reset(self, seed: int | None) -> GameStep:
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
-            raise ContractError(f"{RESET_RESULT}, each by agent")
-        self._lists_agents = any(base.__name__ == "ParallelEnv" for base in type(self.env).__mro__)
-        living = self.env.agents if self._lists_agents else result[0]
-        infos = result[1] or {}
-        asked = [(a, obs, infos.get(a) or _NO_INFO) for a, obs in result[0].items() if a in living]
-        self._alive = dict.fromkeys(agent for agent, _, _ in asked)
-        return News(asked, (), {})
+            raise ContractError(f"{BAD_RESET_RESULT}, each by agent")
+        observations, infos = result
+        infos = infos or {}
+        alive = self.env.agents if self._is_pettingzoo else observations
+        deciding = [
+            (agent, obs, infos.get(agent) or _NO_INFO)
+            for agent, obs in observations.items()
+            if agent in alive
+        ]
+        self._alive = dict.fromkeys(agent for agent, _, _ in deciding)
+        return GameStep(deciding, ended=(), rewards={})
 
-    def step(self, actions: dict[Name, Any]) -> News:
+    def step(self, actions: dict[AgentId, Any]) -> GameStep:
         result = self.env.step(actions)
+        alive = self._alive
         try:
-            observations, rewards, terminated, truncated, infos = result
-            cut_short = bool(truncated.get(ALL))
-            over = bool(terminated.get(ALL))
-            speaks_for_all = ALL in terminated or ALL in truncated
-            alive = self._alive
-            # PettingZoo's own list has the last word, as its dicts may hold agents long dead.
-            living = None if speaks_for_all or not self._lists_agents else set(self.env.agents)
+            observations, rewards, terminations, truncations, infos = result
+            all_truncated = bool(truncations.get(_ALL_AGENTS))
+            all_terminated = bool(terminations.get(_ALL_AGENTS))
+            has_all_key = _ALL_AGENTS in terminations or _ALL_AGENTS in truncations
+            # PettingZoo's `agents` says who is alive. Its dicts may hold agents that ended earlier.
+            listed = set(self.env.agents) if self._is_pettingzoo and not has_all_key else None
             for agent in observations:
-                new = agent not in alive and (living is None or agent in living)
-                if new and not (terminated.get(agent) or truncated.get(agent)):
+                is_new = agent not in alive and (listed is None or agent in listed)
+                if is_new and not (terminations.get(agent) or truncations.get(agent)):
                     alive[agent] = None
         except (TypeError, ValueError, AttributeError):
-            raise ContractError(f"{STEP_RESULT}, each a dict by agent") from None
-        deciding, ended, idle = [], [], []
+            raise ContractError(f"{BAD_STEP_RESULT}, each a dict by agent") from None
+        deciding = []
+        ended = []
+        idle = []
         for agent in alive:
-            obs, info = observations.get(agent), infos.get(agent) or _NO_INFO
-            if terminated.get(agent):
+            obs = observations.get(agent)
+            info = infos.get(agent) or _NO_INFO
+            if terminations.get(agent):
                 ended.append((agent, obs, info, True))
-            elif truncated.get(agent):
+            elif truncations.get(agent):
                 ended.append((agent, obs, info, False))
-            elif over or cut_short or (living is not None and agent not in living):
-                ended.append((agent, obs, info, over or not cut_short))
+            elif all_terminated or all_truncated or (listed is not None and agent not in listed):
+                ended.append((agent, obs, info, all_terminated or not all_truncated))
             elif obs is not None:
                 deciding.append((agent, obs, info))
             elif info:
                 idle.append((agent, None, info))
         for agent, *_ in ended:
             del alive[agent]
-        nobody_left = not speaks_for_all and not alive and not living
-        return News(deciding, ended, rewards, over or cut_short or nobody_left, idle=idle)
+        nobody_left = not has_all_key and not alive and not listed
+        done = all_terminated or all_truncated or nobody_left
+        return GameStep(deciding, ended, rewards, done, idle=idle)
 
 
-class TurnBased(_ByName):
-    """PettingZoo's AEC. A step is one live agent's turn, with the dead agents' turns after it.
+class TurnBasedGame(_DictGame):
+    """A PettingZoo AEC env. A step is one living agent's turn, and then the ended agents' turns.
 
-    An agent's reward is read from `last` at its own next turn, so it belongs to its own move.
+    An agent's reward is read from `last` at its own next turn, so it belongs to its own action.
     """
 
-    def reset(self, seed: int | None) -> News:
-        self.env.reset(seed=seed)
-        self._unreported: dict[Name, float] = {}
-        return self._advance()
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._pending_rewards: dict[AgentId, float] = {}
 
-    def step(self, actions: dict[Name, Any]) -> News:
+    def reset(self, seed: int | None) -> GameStep:
+        self.env.reset(seed=seed)
+        self._pending_rewards = {}
+        return self._advance_to_next_decision()
+
+    def step(self, actions: dict[AgentId, Any]) -> GameStep:
         self.env.step(*actions.values())
-        # An env's own running sums may still hold what an agent has been told, so they will not do.
+        # The env's own sums cannot be used: they may include rewards that were already reported.
         for agent, reward in self.env.rewards.items():
             if reward:
-                self._unreported[agent] = self._unreported.get(agent, 0.0) + reward
-        return self._advance()
+                self._pending_rewards[agent] = self._pending_rewards.get(agent, 0.0) + reward
+        return self._advance_to_next_decision()
 
-    def unreported(self) -> Mapping[Name, float]:
-        return self._unreported
+    def pending_rewards(self) -> Mapping[AgentId, float]:
+        return self._pending_rewards
 
-    def _advance(self) -> News:
-        env, rewards = self.env, {}
-        ended: list[tuple[Name, Any, Info, bool]] = []
+    def _advance_to_next_decision(self) -> GameStep:
+        env = self.env
+        rewards = {}
+        ended: list[tuple[AgentId, Any, Info, bool]] = []
         while env.agents:
             agent = env.agent_selection
             if agent in rewards:
                 raise ContractError(f"agent {agent!r} has ended, but step(None) did not remove it")
             obs, rewards[agent], terminated, truncated, info = env.last()
-            self._unreported.pop(agent, None)
+            self._pending_rewards.pop(agent, None)
             if not (terminated or truncated):
-                return News([(agent, obs, info or _NO_INFO)], ended, rewards)
+                return GameStep([(agent, obs, info or _NO_INFO)], ended, rewards)
             ended.append((agent, obs, info or _NO_INFO, bool(terminated)))
             env.step(None)
-        return News((), ended, rewards, over=True)
+        return GameStep((), ended, rewards, done=True)

@@ -1,52 +1,56 @@
-"""One game of named agents, in the terms that every library's is brought to."""
+"""The interface to which each library's multi-agent envs are adapted."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-Name = Hashable
+AgentId = Hashable
 Info = Mapping[str, Any]
 
 
-class News(NamedTuple):
-    """What a reset or a step brought. An observation of None stands for the agent's last."""
+class GameStep(NamedTuple):
+    """The result of a game's reset or step. An observation of None means the agent's last one."""
 
-    deciding: Sequence[tuple[Name, Any, Info]]
-    ended: Sequence[tuple[Name, Any, Info, bool]]
-    """The flag is whether it terminated."""
-    rewards: Mapping[Name, Any]
-    over: bool = False
-    cut_short: bool = False
-    """Whether agents that are still alive when it is `over` were only truncated."""
-    idle: Sequence[tuple[Name, None, Info]] = ()
-    """Living agents that sit this step out, and yet have an info."""
+    deciding: Sequence[tuple[AgentId, Any, Info]]
+    """The id, observation and info of each agent that needs an action."""
+    ended: Sequence[tuple[AgentId, Any, Info, bool]]
+    """The id, observation and info of each agent whose episode ended, and whether it terminated."""
+    rewards: Mapping[AgentId, Any]
+    done: bool = False
+    """Whether the whole game is over."""
+    truncated: bool = False
+    """Whether the agents that are still alive when the game is `done` count as truncated."""
+    idle: Sequence[tuple[AgentId, None, Info]] = ()
+    """The living agents that do not act in this step, but have an info."""
 
 
 class Game(ABC):
-    together = False
+    """One multi-agent env, which does not reset itself."""
+
+    cooperative = False
     """Whether its agents are known to be one team."""
     seats_look_alike = False
-    """Whether agents that decide at once are known to see the same, whichever seat they have."""
+    """Whether agents that act at the same time are known to get the same observation."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
 
     @abstractmethod
-    def cast(self) -> Sequence[Name]:
+    def possible_agents(self) -> Sequence[AgentId]:
         """Return the agents that can appear, as far as they are known after a reset."""
 
     @abstractmethod
-    def spaces(self, agent: Name) -> tuple[Any, Any]:
-        """Return Gymnasium's spaces for its observations and its actions."""
+    def spaces(self, agent: AgentId) -> tuple[Any, Any]:
+        """Return an agent's observation space and action space, as Gymnasium spaces."""
 
     @abstractmethod
-    def reset(self, seed: int | None) -> News: ...
+    def reset(self, seed: int | None) -> GameStep: ...
 
     @abstractmethod
-    def step(self, actions: dict[Name, Any]) -> News: ...
+    def step(self, actions: dict[AgentId, Any]) -> GameStep: ...
 
-    def unreported(self) -> Mapping[Name, float]:
-        """Return the rewards that agents would have been told of at their next turns."""
+    def pending_rewards(self) -> Mapping[AgentId, float]:
+        """Return the rewards that agents have earned, but would get only at their next turns."""
         return {}
 
     @property

@@ -1,4 +1,4 @@
-"""A batch of envs with gymnax's calling convention, as pure functions and as an ordinary Env."""
+"""The adapter for envs that follow gymnax's API."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -8,181 +8,224 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from jax.typing import DTypeLike
 
 from podrace.core.errors import ContractError
-from podrace.core.spaces import MASK, Arrays
+from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
-from podrace.envs import gym_spaces
+from podrace.envs.gym_conversion import convert_spaces
+from podrace.envs.jax_envs import CompilableEnv
 
-_HIDDEN_LIMIT = (
+_HIDDEN_TIME_LIMIT_MESSAGE = (
     "The env's step returns one `done` flag and no last observation, so a time limit counts as a "
     "termination. Return terminated, truncated and info['final_observation'], as gymnax 1.1 does."
 )
 
+_KeyAndState = tuple[jax.Array, Any]
+"""An env's random key and its own state."""
 
-class Result(NamedTuple):
+
+class JaxStep(NamedTuple):
+    """The result of one step, with a row for each env."""
+
     obs: dict[str, Any]
-    """After any reset."""
+    """The observation after any reset."""
     final_obs: dict[str, Any]
-    """Before it."""
+    """The observation before any reset."""
     reward: Any
     terminated: Any
     truncated: Any
     info: dict[str, Any]
 
 
-class JaxEnvs:
-    """Each env has a key of its own, so results do not depend on how envs are batched."""
+class JaxEnvAdapter(CompilableEnv):
+    """A batch of JAX envs, as an `Env` and as two pure functions that a rollout can compile.
 
-    def __init__(self, made: Any, count: int, info_keys: Sequence[str], limit: int | None) -> None:
-        """`made` is an env, or an env and its parameters."""
-        self._env, self._params = made if isinstance(made, tuple) else (made, made.default_params)
-        if limit is not None:
-            self._params = with_fields(self._params, max_steps_in_episode=limit)
-        self.num_envs, self._info_keys = count, info_keys
-        observations = _gymnasium_space(self._env.observation_space(self._params))
-        actions = _gymnasium_space(self._env.action_space(self._params))
-        self._spec, _ = gym_spaces.describe(observations, actions, {}, False)
+    Each env has a random key of its own, so results do not depend on how the envs are batched.
+    """
+
+    def __init__(
+        self, env: Any, num_envs: int, info_keys: Sequence[str], max_episode_steps: int | None
+    ) -> None:
+        """`env` may also be a pair of an env and its parameters."""
+        self._env, self._params = env if isinstance(env, tuple) else (env, env.default_params)
+        if max_episode_steps is not None:
+            self._params = replace_params(self._params, max_steps_in_episode=max_episode_steps)
+        self.num_envs = num_envs
+        self.warnings = []
+        self._info_keys = info_keys
+        self._spec, _ = convert_spaces(
+            _to_gymnasium_space(self._env.observation_space(self._params)),
+            _to_gymnasium_space(self._env.action_space(self._params)),
+        )
         self.roles = {SOLE_ROLE: self._spec}
-        self._jitted = jax.jit(self.begin), jax.jit(self.advance)
-        self._index = np.arange(count, dtype=np.int32)
-        self.warnings: list[tuple[str, str]] = []
-
-        def settled_state(key: jax.Array) -> Any:
-            state = self._env.reset(key, self._params)[1]
-            zeros = {
-                leaf.name: jnp.zeros(leaf.shape, _canonical(leaf.dtype))
-                for leaf in self._spec.action
-            }
-            for _ in range(2):
-                state = self._step(key, state, self._spec.action.nest(zeros))[1]
-            return state
-
-        # A state must keep its types, and a 0 from `reset` may turn out to be a float. Tracing now
-        # also finds a broken env where its errors are caught and named.
-        self._types = jax.eval_shape(lambda: settled_state(jax.random.key(0)))
+        self._jitted_reset = jax.jit(self.begin)
+        self._jitted_step = jax.jit(self.advance)
+        self._env_indices = np.arange(num_envs, dtype=np.int32)
+        # A state must keep its types, but a 0 from `reset` may become a float in `step`. Tracing
+        # here also makes a broken env fail during construction, where its errors are explained.
+        self._state_types = jax.eval_shape(self._state_after_two_steps)
         jax.eval_shape(self.begin, np.zeros(1, np.uint32))
 
-    def begin(self, seeds: Any) -> tuple[Any, dict[str, Any]]:
-        """Return each env's world (its key and state), and its first observation."""
+    def begin(self, seeds: Any) -> tuple[_KeyAndState, dict[str, Any]]:
+        """Reset as a pure function. Return the envs' keys and states, and their observations."""
 
-        def begin_one(seed: jax.Array) -> Any:
-            key, first = jax.random.split(jax.random.key(seed))
-            obs, state = self._env.reset(first, self._params)
-            return (key, self._typed(state)), self._read(obs)
+        def reset_one(seed: jax.Array) -> tuple[_KeyAndState, dict[str, Any]]:
+            key, reset_key = jax.random.split(jax.random.key(seed))
+            obs, state = self._env.reset(reset_key, self._params)
+            return (key, self._cast_state(state)), self._convert_obs(obs)
 
-        return jax.vmap(begin_one)(seeds)
+        return jax.vmap(reset_one)(seeds)
 
-    def advance(self, worlds: Any, actions: Mapping[str, Any]) -> tuple[Any, Result]:
-        def advance_one(world: Any, action: Any) -> Any:
-            key, now = jax.random.split(world[0])
-            obs, state, reward, terminated, truncated, info = self._step(
-                now, world[1], self._spec.action.nest(action)
+    def advance(
+        self, states: _KeyAndState, actions: Mapping[str, Any]
+    ) -> tuple[_KeyAndState, JaxStep]:
+        """Step as a pure function. The envs that are done reset themselves."""
+
+        def step_one(key_and_state: _KeyAndState, action: Any) -> tuple[_KeyAndState, JaxStep]:
+            key, state = key_and_state
+            key, step_key = jax.random.split(key)
+            obs, state, reward, terminated, truncated, info = self._step_env(
+                step_key, state, self._spec.action.nest(action)
             )
-            numbers = {
-                name: _scalar(info[name], jnp.float32) for name in self._info_keys if name in info
-            }
-            flags = _scalar(terminated, bool), _scalar(truncated, bool)
-            final = self._read(info["final_observation"])
-            state = self._typed(state)
-            return (key, state), Result(
-                self._read(obs), final, _scalar(reward, jnp.float32), *flags, numbers
+            result = JaxStep(
+                obs=self._convert_obs(obs),
+                final_obs=self._convert_obs(info["final_observation"]),
+                reward=_scalar(reward, jnp.float32),
+                terminated=_scalar(terminated, bool),
+                truncated=_scalar(truncated, bool),
+                info={
+                    name: _scalar(info[name], jnp.float32)
+                    for name in self._info_keys
+                    if name in info
+                },
             )
+            return (key, self._cast_state(state)), result
 
-        return jax.vmap(advance_one)(worlds, actions)
+        return jax.vmap(step_one)(states, actions)
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        self._worlds, obs = self._jitted[0](np.array(seeds, np.uint32))
-        return self._report(None, jax.device_get(obs), np.zeros(self.num_envs), 0)
+        self._states, obs = self._jitted_reset(np.array(seeds, np.uint32))
+        return self._build_step(None, jax.device_get(obs), np.zeros(self.num_envs), 0)
 
     def step(self, actions: Actions) -> Step:
-        self._worlds, on_device = self._jitted[1](self._worlds, actions[SOLE_ROLE])
-        result = jax.tree.map(np.asarray, on_device)
-        done, reward = result.terminated | result.truncated, result.reward.astype(float)
-        rows = self._index[done]
-        info = {key: values[rows].astype(float) for key, values in result.info.items()}
-        final = take(result.final_obs, rows)
-        ended = Ended(rows, rows * 0, final, reward[rows], result.terminated[rows], info)
-        return self._report(
-            ended if len(rows) else None, result.obs, np.where(done, 0, reward), self.num_envs
-        )
+        self._states, result_on_device = self._jitted_step(self._states, actions[SOLE_ROLE])
+        result = jax.tree.map(np.asarray, result_on_device)
+        done = result.terminated | result.truncated
+        rewards = result.reward.astype(float)
+        done_envs = self._env_indices[done]
+        ended = None
+        if len(done_envs):
+            ended = Ended(
+                env=done_envs,
+                slot=np.zeros_like(done_envs),
+                obs=take(result.final_obs, done_envs),
+                reward=rewards[done_envs],
+                terminated=result.terminated[done_envs],
+                info={key: values[done_envs].astype(float) for key, values in result.info.items()},
+            )
+        return self._build_step(ended, result.obs, np.where(done, 0, rewards), self.num_envs)
 
     def close(self) -> None:
         """There is nothing to release."""
 
-    def _report(self, ended: Ended | None, obs: Arrays, reward: Any, env_steps: int) -> Step:
-        deciding = Deciding(self._index, self._index * 0, obs, reward)
+    def _build_step(self, ended: Ended | None, obs: Arrays, rewards: Array, env_steps: int) -> Step:
+        deciding = Deciding(self._env_indices, np.zeros(self.num_envs, np.int32), obs, rewards)
         return Step({SOLE_ROLE: Report(ended, deciding)}, env_steps)
 
-    def _step(self, key: jax.Array, state: Any, action: Any) -> Any:
-        """Step as gymnax 1.1 does. Older ones hide the last observation and the time limit."""
-        env, params = self._env, self._params
-        result = env.step(key, state, action, params)
+    def _state_after_two_steps(self) -> Any:
+        key = jax.random.key(0)
+        _, state = self._env.reset(key, self._params)
+        zeros = {
+            leaf.name: jnp.zeros(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
+            for leaf in self._spec.action
+        }
+        for _ in range(2):
+            _, state, *_ = self._step_env(key, state, self._spec.action.nest(zeros))
+        return state
+
+    def _step_env(self, key: jax.Array, state: Any, action: Any) -> Any:
+        """Step one env, and return the six values that gymnax 1.1 does.
+
+        Older envs return five, which hide the final observation and the time limit.
+        """
+        result = self._env.step(key, state, action, self._params)
         if len(result) == 6 and "final_observation" in result[5]:
             return result
         if len(result) != 5:
             raise ContractError("step returned six values, but no info['final_observation']")
-        # `step_env` shows more, but is the same env only if nothing has wrapped or replaced `step`.
-        owner = next((cls for cls in type(env).__mro__ if "step" in vars(cls)), object)
-        if "step_env" not in vars(owner):
-            self.warnings = [("hidden_time_limit", _HIDDEN_LIMIT)]
-            obs, state, reward, done, info = result
-            return obs, state, reward, done, False, {**info, "final_observation": obs}
-        key, fresh_key = jax.random.split(key)
-        final, state, reward, done, info = env.step_env(key, state, action, params)
-        timed_out = getattr(state, "time", 0) >= getattr(params, "max_steps_in_episode", 1 << 30)
-        fresh = env.reset_env(fresh_key, params)
+        if _step_is_from_step_env(self._env):
+            return self._step_with_autoreset(key, state, action)
+        self.warnings = [("hidden_time_limit", _HIDDEN_TIME_LIMIT_MESSAGE)]
+        obs, state, reward, done, info = result
+        return obs, state, reward, done, False, {**info, "final_observation": obs}
+
+    def _step_with_autoreset(self, key: jax.Array, state: Any, action: Any) -> Any:
+        """Do what an older env's `step` does, but keep the final observation and the time limit."""
+        params = self._params
+        key, reset_key = jax.random.split(key)
+        final_obs, state, reward, done, info = self._env.step_env(key, state, action, params)
+        truncated = getattr(state, "time", 0) >= getattr(params, "max_steps_in_episode", 1 << 30)
         obs, state = jax.tree.map(
-            lambda a, b: jnp.where(done | timed_out, a, b), fresh, (final, state)
+            lambda reset, stepped: jnp.where(done | truncated, reset, stepped),
+            self._env.reset_env(reset_key, params),
+            (final_obs, state),
         )
-        ends = jnp.logical_and(done, jnp.logical_not(timed_out)), timed_out
-        return obs, state, reward, *ends, {**info, "final_observation": final}
+        terminated = jnp.logical_and(done, jnp.logical_not(truncated))
+        return obs, state, reward, terminated, truncated, {**info, "final_observation": final_obs}
 
-    def _typed(self, state: Any) -> Any:
-        return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), state, self._types)
+    def _cast_state(self, state: Any) -> Any:
+        return jax.tree.map(
+            lambda value, like: jnp.asarray(value, like.dtype), state, self._state_types
+        )
 
-    def _read(self, obs: Any) -> dict[str, Any]:
-        batch = {}
+    def _convert_obs(self, obs: Any) -> dict[str, Any]:
+        """Return one env's observation and mask as named arrays."""
+        arrays = {}
         for leaf in self._spec.observation:
-            values = batch[leaf.name] = jnp.asarray(leaf.pick(obs)).astype(leaf.storage)
+            values = arrays[leaf.name] = jnp.asarray(leaf.pick(obs)).astype(leaf.storage)
             if values.shape != leaf.shape:
                 raise ContractError(
                     f"observation{leaf.name} has shape {values.shape}, "
                     f"but its space says {leaf.shape}"
                 )
         if self._spec.masked:
-            batch[MASK] = jnp.asarray(obs[MASK]).astype(bool).reshape(sum(self._spec.choices))
-        return batch
+            arrays[MASK] = jnp.asarray(obs[MASK]).astype(bool).reshape(sum(self._spec.choices))
+        return arrays
 
 
-def with_fields(params: Any, **changes: Any) -> Any:
-    """Change some of an env's parameters, be they a dataclass or a named tuple."""
+JaxEnvs = JaxEnvAdapter  # SHIM
+
+
+def replace_params(params: Any, **changes: Any) -> Any:
+    """Return a changed copy of an env's parameters, which are a named tuple or a dataclass."""
     if hasattr(params, "_replace"):
         return params._replace(**changes)
     return dataclasses.replace(params, **changes)
 
 
-def _canonical(dtype: Any) -> Any:
-    return jax.dtypes.canonicalize_dtype(dtype)
+def _step_is_from_step_env(env: Any) -> bool:
+    """Whether nothing has wrapped or replaced `step`, so that `step_env` may be used instead."""
+    step_owner = next((cls for cls in type(env).__mro__ if "step" in vars(cls)), object)
+    return "step_env" in vars(step_owner)
 
 
-def _scalar(value: Any, dtype: Any) -> jax.Array:
+def _scalar(value: Any, dtype: DTypeLike) -> jax.Array:
     return jnp.asarray(value).astype(dtype).reshape(())
 
 
-def _gymnasium_space(space: Any) -> Any:
-    """gymnax has space classes of its own, with Gymnasium's attributes."""
+def _to_gymnasium_space(space: Any) -> Any:
+    """Convert one of gymnax's own spaces, which have the same attributes as Gymnasium's."""
     if isinstance(space, spaces.Space):
         return space
     if hasattr(space, "n"):
         return spaces.Discrete(int(space.n))
     if hasattr(space, "low"):
         dtype = np.dtype(space.dtype)
-        low, high = (
-            np.broadcast_to(bound, space.shape).astype(dtype) for bound in (space.low, space.high)
-        )
+        low = np.broadcast_to(space.low, space.shape).astype(dtype)
+        high = np.broadcast_to(space.high, space.shape).astype(dtype)
         return spaces.Box(low, high, dtype=dtype.type)
     children = getattr(space, "spaces", None)
     if isinstance(children, Mapping):
-        return spaces.Dict({key: _gymnasium_space(child) for key, child in children.items()})
-    return space if children is None else spaces.Tuple(map(_gymnasium_space, children))
+        return spaces.Dict({key: _to_gymnasium_space(child) for key, child in children.items()})
+    return space if children is None else spaces.Tuple(map(_to_gymnasium_space, children))

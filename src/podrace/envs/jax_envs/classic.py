@@ -11,7 +11,7 @@ from gymnasium import spaces
 from podrace.envs.jax_envs.base import JaxEnv
 
 
-class Motion(NamedTuple):
+class ClassicState(NamedTuple):
     coordinates: jax.Array
     time: Any
 
@@ -27,10 +27,11 @@ class CartPoleParams(NamedTuple):
 
 
 class CartPole(JaxEnv):
-    """Barto, Sutton and Anderson's task. The coordinates are x, its rate, the angle, its rate."""
+    """Barto, Sutton and Anderson's task. The coordinates are those of Gymnasium's observation."""
 
     default_params = CartPoleParams()
-    MAX_X, MAX_ANGLE = 2.4, math.radians(12)
+    MAX_X = 2.4
+    MAX_ANGLE = math.radians(12)
 
     def observation_space(self, params: CartPoleParams) -> spaces.Box:
         high = np.array([2 * self.MAX_X, np.inf, 2 * self.MAX_ANGLE, np.inf], np.float32)
@@ -39,24 +40,29 @@ class CartPole(JaxEnv):
     def action_space(self, params: CartPoleParams) -> Any:
         return spaces.Discrete(2)
 
-    def begin(self, key: jax.Array, params: CartPoleParams) -> Motion:
-        return Motion(jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05), 0)
+    def initial_state(self, key: jax.Array, params: CartPoleParams) -> ClassicState:
+        return ClassicState(jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05), 0)
 
-    def advance(self, state: Motion, action: jax.Array, params: CartPoleParams) -> Any:
-        _, speed, angle, spin = state.coordinates
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
+    def transition(self, state: ClassicState, action: jax.Array, params: CartPoleParams) -> Any:
+        _, velocity, angle, angular_velocity = state.coordinates
+        sin = jnp.sin(angle)
+        cos = jnp.cos(angle)
         mass = params.cart_mass + params.pole_mass
         lever = params.pole_mass * params.half_length / mass
-        push = jnp.where(action == 1, params.force, -params.force) / mass + lever * spin**2 * sin
-        spin_rate = (params.gravity * sin - push * cos) / (
+        force = jnp.where(action == 1, params.force, -params.force)
+        push = force / mass + lever * angular_velocity**2 * sin
+        angular_acceleration = (params.gravity * sin - push * cos) / (
             4 / 3 * params.half_length - lever * cos**2
         )
-        rates = jnp.stack([speed, push - lever * spin_rate * cos, spin, spin_rate])
-        moved = state.coordinates + params.dt * rates
-        fallen = (jnp.abs(moved[0]) > self.MAX_X) | (jnp.abs(moved[2]) > self.MAX_ANGLE)
-        return Motion(moved, state.time + 1), 1.0, fallen
+        acceleration = push - lever * angular_acceleration * cos
+        rates = jnp.stack([velocity, acceleration, angular_velocity, angular_acceleration])
+        coordinates = state.coordinates + params.dt * rates
+        terminated = (jnp.abs(coordinates[0]) > self.MAX_X) | (
+            jnp.abs(coordinates[2]) > self.MAX_ANGLE
+        )
+        return ClassicState(coordinates, state.time + 1), 1.0, terminated
 
-    def observe(self, state: Motion) -> jax.Array:
+    def observe(self, state: ClassicState) -> jax.Array:
         return state.coordinates
 
 
@@ -71,7 +77,7 @@ class PendulumParams(NamedTuple):
 
 
 class Pendulum(JaxEnv):
-    """Swing a rod up and hold it. The coordinates are its angle from upright, and its rate."""
+    """Swing a rod up and hold it. The coordinates are its angle from upright and its velocity."""
 
     default_params = PendulumParams()
 
@@ -82,21 +88,22 @@ class Pendulum(JaxEnv):
     def action_space(self, params: PendulumParams) -> spaces.Box:
         return spaces.Box(-params.max_torque, params.max_torque, (1,))
 
-    def begin(self, key: jax.Array, params: PendulumParams) -> Motion:
-        return Motion(jax.random.uniform(key, (2,), minval=-1) * jnp.array([math.pi, 1.0]), 0)
+    def initial_state(self, key: jax.Array, params: PendulumParams) -> ClassicState:
+        return ClassicState(jax.random.uniform(key, (2,), minval=-1) * jnp.array([math.pi, 1.0]), 0)
 
-    def advance(self, state: Motion, action: jax.Array, params: PendulumParams) -> Any:
-        angle, spin = state.coordinates
+    def transition(self, state: ClassicState, action: jax.Array, params: PendulumParams) -> Any:
+        angle, angular_velocity = state.coordinates
         torque = jnp.clip(action[0], -params.max_torque, params.max_torque)
         from_upright = (angle + math.pi) % math.tau - math.pi
-        cost = from_upright**2 + 0.1 * spin**2 + 0.001 * torque**2
+        cost = from_upright**2 + 0.1 * angular_velocity**2 + 0.001 * torque**2
         inertia = params.mass * params.length**2 / 3
-        spin += params.dt * (
+        angular_velocity += params.dt * (
             1.5 * params.gravity / params.length * jnp.sin(angle) + torque / inertia
         )
-        spin = jnp.clip(spin, -params.max_speed, params.max_speed)
-        return Motion(jnp.stack([angle + params.dt * spin, spin]), state.time + 1), -cost, False
+        angular_velocity = jnp.clip(angular_velocity, -params.max_speed, params.max_speed)
+        coordinates = jnp.stack([angle + params.dt * angular_velocity, angular_velocity])
+        return ClassicState(coordinates, state.time + 1), -cost, False
 
-    def observe(self, state: Motion) -> jax.Array:
-        angle, spin = state.coordinates
-        return jnp.stack([jnp.cos(angle), jnp.sin(angle), spin])
+    def observe(self, state: ClassicState) -> jax.Array:
+        angle, angular_velocity = state.coordinates
+        return jnp.stack([jnp.cos(angle), jnp.sin(angle), angular_velocity])
