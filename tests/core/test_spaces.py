@@ -7,7 +7,7 @@ from gymnasium import spaces
 from podrace.core.actions import ActionDecoder
 from podrace.core.errors import ContractError
 from podrace.core.spaces import RoleSpec
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 
 HYBRID = spaces.Dict(
     aim=spaces.Box(
@@ -38,7 +38,8 @@ def test_sampled_actions_get_their_offsets_and_bounds():
 
 
 def test_any_sample_decodes_to_an_action_that_gymnasium_accepts():
-    spec, rng = spec_of(HYBRID), np.random.default_rng(0)
+    spec = spec_of(HYBRID)
+    rng = np.random.default_rng(0)
     choices = rng.integers(spec.choices, size=(200, 5))
     sampled = np.hstack(
         [choices, rng.normal(size=(200, 5)) * 10.0 ** rng.integers(-2, 9, (200, 1))]

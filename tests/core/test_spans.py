@@ -7,23 +7,23 @@ from podrace.diagnosis.shares import bottleneck, wall_clock
 def test_each_moment_is_charged_once_to_the_innermost_span(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(spans, "perf_counter", lambda: now[0])
-    ledger = spans.Timer("test")
+    timer = spans.Timer("test")
     now[0] += 1
     with spans.span("learn") as phase:
         now[0] += 2
         with spans.span("compile"):
             now[0] += 4
-        with spans.whole_span("evaluate"), spans.span("env"):
+        with spans.inclusive_span("evaluate"), spans.span("env"):
             now[0] += 8
         now[0] += 16
         phase.turn("save")
         now[0] += 32
 
-    assert ledger.drain().wall == {"other": 1, "learn": 18, "compile": 4, "evaluate": 8, "save": 32}
-    assert sum(ledger.drain().wall.values()) == 0
+    assert timer.drain().wall == {"other": 1, "learn": 18, "compile": 4, "evaluate": 8, "save": 32}
+    assert sum(timer.drain().wall.values()) == 0
 
 
-def test_waiting_is_put_down_to_the_busiest_actor():
+def test_waiting_is_attributed_to_the_busiest_actor():
     def thread(**wall):
         return spans.Spans("thread", wall, {}, [])
 

@@ -9,7 +9,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import podrace
 from podrace.core.seeding import RandomStreams
+from podrace.core.spaces import MASK
 from podrace.runs.checkpoints import CheckpointManager
+from tests.envs.helpers import all_deciding, play
 from tests.support import env_with, train
 from tests.support.envs import Bandit, Corridor, Counter, Masked, box
 from tests.support.replay import replays, train_replay
@@ -36,12 +38,13 @@ COUNTERS = dict(counters())
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        *((name, {}) for name in COUNTERS),
+        *((name, {}) for name in COUNTERS if name != "async"),
         ("single, reusing its objects", CENTRAL),
-        ("fixed width", CENTRAL),
+        pytest.param("async", {}, marks=pytest.mark.long),
+        pytest.param("fixed width", CENTRAL, marks=pytest.mark.long),
     ],
 )
-def test_every_convention_gives_the_real_transitions_and_no_filler(name, layout):
+def test_every_convention_gives_the_real_transitions_and_no_reset_steps(name, layout):
     run = train_replay(COUNTERS[name], layout=layout, metrics={"info_keys": "score"})
 
     replay = replays(run)["agent"]
@@ -62,7 +65,7 @@ def test_every_convention_gives_the_real_transitions_and_no_filler(name, layout)
     assert all(row["info/score"] == row["length"] for row in run.episodes)
 
 
-def test_the_filler_step_reaches_no_normaliser_and_delays_no_update():
+def test_a_next_step_reset_reaches_no_normaliser_and_delays_no_update():
     run = train(vectorised(Counter, AutoresetMode.NEXT_STEP))
     weights = CheckpointManager(run.path).get("latest")[0].roles["agent"].state.weights
     assert weights["acting.observations.seen"] == 512
@@ -70,12 +73,12 @@ def test_the_filler_step_reaches_no_normaliser_and_delays_no_update():
 
 
 def test_next_step_envs_that_all_end_together_still_step():
-    run = train(vectorised(lambda: Corridor(3), AutoresetMode.NEXT_STEP))
+    run = train_replay(vectorised(lambda: Corridor(3), AutoresetMode.NEXT_STEP))
     assert (run.summary["env_steps"], run.summary["mean_return"]) == (512, 3)
 
 
 def test_a_native_vector_env_trains():
-    run = train({"id": "gymnasium:make_vec", "kwargs": {"id": "CartPole-v1"}})
+    run = train_replay({"id": "gymnasium:make_vec", "kwargs": {"id": "CartPole-v1"}})
     assert all(row["return"] == row["length"] >= 8 for row in run.episodes)
     assert len(run.episodes) > 10
 
@@ -84,13 +87,13 @@ def test_a_fixed_width_sets_the_default_and_must_divide_the_envs():
     def make():
         return SyncVectorEnv([Counter] * 3)
 
-    run = train(make, rollout={"envs": "auto", "groups": "auto"}, stop={"steps": 48})
+    run = train_replay(make, rollout={"envs": "auto", "groups": "auto"}, stop={"steps": 48})
     assert {row["env"] for row in run.episodes} == {0, 1, 2}
     with pytest.raises(podrace.InputError, match="multiple of the 3 envs"):
         train(make)
 
 
-@pytest.mark.parametrize("layout", [{}, CENTRAL])
+@pytest.mark.parametrize("layout", [{}, pytest.param(CENTRAL, marks=pytest.mark.long)])
 def test_envpool_gives_what_a_pool_of_one_gives_for_each_envs_seed(layout):
     replay = replays(train_replay("envpool:CartPole-v1", layout=layout))["agent"]
 
@@ -108,13 +111,35 @@ def test_envpool_gives_what_a_pool_of_one_gives_for_each_envs_seed(layout):
                 obs = pool.step(np.zeros(1, np.int32))[0]  # Its own next-step reset.
 
 
-@pytest.mark.parametrize("mode", [None, *AutoresetMode])
-@pytest.mark.parametrize("source", ["info", "observation", "method"])
-def test_masks_from_every_source_are_obeyed(source, mode):
+def masked(source, mode):
     def make():
         return Masked(source)
 
-    run = train_replay(make if mode is None else vectorised(make, mode))
+    return make if mode is None else vectorised(make, mode)
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+@pytest.mark.parametrize("source", ["info", "observation", "method"])
+def test_masks_from_every_source_are_reported(source, mode):
+    steps = play(masked(source, mode), 30, num_envs=4)
+
+    # The env raises on an illegal action, and always allows exactly two.
+    assert len(steps) == 31
+    assert all((agents.obs[MASK].sum(axis=1) == 2).all() for agents in all_deciding(steps))
+
+
+@pytest.mark.parametrize(
+    ("source", "mode"),
+    [
+        pytest.param(
+            source, mode, marks=() if source == "info" and mode is None else pytest.mark.long
+        )
+        for source in ("info", "observation", "method")
+        for mode in (None, *AutoresetMode)
+    ],
+)
+def test_the_policy_obeys_the_masks(source, mode):
+    run = train_replay(masked(source, mode))
 
     # The env raises on an illegal action, and each decision was between two choices.
     np.testing.assert_allclose(replays(run)["agent"]["log_prob"], np.log(0.5), atol=0.01)
@@ -123,7 +148,10 @@ def test_masks_from_every_source_are_obeyed(source, mode):
 def test_a_live_agent_with_no_legal_action_is_named():
     def make():
         return Bandit(
-            spaces.Discrete(50), spaces.Discrete(2), lambda o, a: 0, lambda o: [o > 0] * 2
+            spaces.Discrete(50),
+            spaces.Discrete(2),
+            lambda obs, action: 0,
+            lambda obs: [obs > 0] * 2,
         )
 
     with pytest.raises(podrace.EnvError, match=r"of env \d: the action mask allows no action"):
@@ -151,7 +179,7 @@ def test_a_mask_that_reset_omits_is_not_silently_ignored():
         (Corridor(), "a function that makes a new env"),
     ],
 )
-def test_what_is_no_usable_env_is_refused(make, message):
+def test_an_unusable_env_is_refused(make, message):
     with pytest.raises(podrace.InputError, match=message):
         train(make)
 
@@ -166,5 +194,5 @@ def test_wrappers_arguments_and_an_episode_limit_apply_in_workers(tmp_path):
         {"id": "ClipReward", "kwargs": {"max_reward": 15}},
     ]
     env = env_with("Corridor", length=99, pay=2) | {"wrappers": wrappers, "max_episode_steps": 4}
-    summary = train(env, layout=CENTRAL).summary
+    summary = train_replay(env, layout=CENTRAL | {"workers": 1}).summary
     assert (summary["mean_length"], summary["mean_return"]) == (4, 60)

@@ -1,5 +1,6 @@
+"""Env parameters: their samplers, their lessons, and how they reach the envs."""
+
 from contextlib import closing
-from itertools import islice
 
 import gymnasium
 import numpy as np
@@ -7,25 +8,17 @@ import pytest
 import scipy.stats
 
 import podrace
-from podrace.config.layers import python_layer
-from podrace.config.resolve import resolve
-from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import Clock
-from podrace.core.lessons import Sampler
-from podrace.core.seeding import RandomStreams
+from podrace.core.steps import Sampler
 from podrace.core.transitions import Episodes, Round
 from podrace.envs.curriculum import Curriculum
-from podrace.envs.probe import play_randomly
-from podrace.envs.source import EnvSource
+from tests.envs.helpers import open_env, random_steps, resolve_config
 from tests.support import env_with, train
 
 
-def config_with(env, **parameters):
-    return resolve([python_layer("the test", {"env": env, "parameters": parameters})])
-
-
 def test_a_range_is_chosen_in_proportion_to_its_length():
-    rng, sampler = np.random.default_rng(0), Sampler("ranges", (0, 1, 10, 13))
+    rng = np.random.default_rng(0)
+    sampler = Sampler("ranges", (0, 1, 10, 13))
     drawn = np.array([sampler.draw(rng) for _ in range(2000)])
     joined = np.where(drawn > 5, drawn - 9, drawn)
     assert scipy.stats.kstest(joined, scipy.stats.uniform(0, 4).cdf).pvalue > 0.01
@@ -38,14 +31,16 @@ def test_a_lesson_ends_when_a_full_window_is_above_its_threshold():
         {"value": 3, "threshold": 0.5, "episodes": 0, "measure": "progress"},
         {"value": 4},
     ]
-    curriculum = Curriculum(
-        config_with("CartPole-v1", x={"lessons": lessons}).config, "agent", None
-    )
+    config = resolve_config("CartPole-v1", parameters={"x": {"lessons": lessons}}).config
+    curriculum = Curriculum(config, "agent", None)
 
     def after(version, *returns, shared=0.0):
-        zeros, info = np.zeros(len(returns), int), {"group_reward": np.full(len(returns), shared)}
-        played = Round(1, {}, {}, {"agent": Episodes(*[zeros] * 3, np.array(returns), zeros, info)})
-        lesson = curriculum.next_lesson(played, Clock(version, version, 16))
+        zeros = np.zeros(len(returns), int)
+        info = {"group_reward": np.full(len(returns), shared)}
+        episodes = Episodes(zeros, zeros, zeros, np.array(returns), zeros, info)
+        lesson = curriculum.next_lesson(
+            Round(1, {}, {}, {"agent": episodes}), Clock(version, version, 16)
+        )
         return lesson.samplers["x"].numbers[0], lesson.reset_at
 
     assert [after(1, 9, 9), after(2, -3), after(3, 9), after(4, 9), after(5, 9)] == [(1, 0)] * 4 + [
@@ -55,11 +50,11 @@ def test_a_lesson_ends_when_a_full_window_is_above_its_threshold():
     assert [after(8), after(9), after(10)] == [(3, 5), (4, 5), (4, 5)]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [pytest.param(0, marks=pytest.mark.long), 1])
 def test_lessons_reach_the_envs_and_survive_a_resume_and_an_evaluation(workers):
     lessons = [{"value": n, "threshold": n - 0.5, "episodes": 60} for n in (3, 5)] + [{"value": 7}]
     run = train(
-        env_with("Dial"),
+        env_with("VariableLength"),
         parameters={"length": {"lessons": lessons}},
         layout={"workers": workers, "inference": "central" if workers else "auto"},
         stop={"steps": 384},
@@ -87,14 +82,12 @@ def test_lessons_reach_the_envs_and_survive_a_resume_and_an_evaluation(workers):
         ),
     ],
 )
-def test_each_episode_of_each_env_draws_afresh_and_a_seed_repeats_the_draws(env, name, read):
+def test_each_episode_of_each_env_draws_new_values_and_a_seed_repeats_the_draws(env, name, read):
     def drawn():
-        made = []
-        source = EnvSource.find(config_with(env, **{name: {"uniform": [0.1, 0.9]}}))
-        source = EnvSource(**vars(source) | {"outermost": lambda it: made.append(it) or it})
-        with closing(source.open(Heartbeat(), range(2), 0)) as envs:
-            steps = islice(play_randomly(envs, RandomStreams(0)), 80)
-            return {read(it) for _ in steps for it in made}
+        instances = []
+        parameters = {name: {"uniform": [0.1, 0.9]}}
+        with closing(open_env(env, 2, instances, parameters=parameters)) as envs:
+            return {read(instance) for _ in random_steps(envs, 79) for instance in instances}
 
     values = drawn()
     assert len(values) >= 6 and min(values) > 0.1 and max(values) < 0.9

@@ -1,3 +1,5 @@
+"""podrace's JAX envs, and the adapter for gymnax's API."""
+
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -9,100 +11,137 @@ import pytest
 
 import podrace
 from podrace.core.teammates import SELF
-from podrace.envs.jax_envs.breakout import Breakout
-from podrace.envs.jax_envs.classic import CartPole, Motion, Pendulum
+from podrace.envs.jax_envs.breakout import Breakout, BreakoutState
+from podrace.envs.jax_envs.classic import CartPole, ClassicState, Pendulum
+from tests.envs.helpers import all_deciding, play
 from tests.support import train
 from tests.support.replay import Replay, replays, train_replay
 
 KEY = jax.random.key(0)
+SHORT_CARTPOLE = {"id": "jax:CartPole-v1", "max_episode_steps": 21}
 
 
 @pytest.mark.parametrize(
-    ("name", "ours"), [("CartPole-v1", CartPole()), ("Pendulum-v1", Pendulum())]
+    ("name", "ours"),
+    [("CartPole-v1", CartPole()), pytest.param("Pendulum-v1", Pendulum(), marks=pytest.mark.long)],
 )
 def test_the_classics_match_gymnasium_step_for_step(name, ours):
-    theirs, params, endings = gym.make(name), ours.default_params, set()
+    theirs = gym.make(name)
+    params = ours.default_params
+    endings = set()
     step = jax.jit(lambda state, action: ours.step(KEY, state, action, params))
     assert ours.observation_space(params) == theirs.observation_space
     assert ours.action_space(params) == theirs.action_space
     theirs.action_space.seed(0)
     for episode in range(8):
-        (obs, _), time, done = theirs.reset(seed=episode), 0, False
+        (obs, _) = theirs.reset(seed=episode)
+        time = 0
+        done = False
         while not done:
             action = theirs.action_space.sample()
             if name == "CartPole-v1" and episode % 2:  # Balance it, to reach the time limit.
                 action = int(obs @ [0.1, 0.5, 10, 2] > 0)
             # Chaos would magnify rounding, so each step starts from Gymnasium's state.
-            *_, reward, terminated, truncated, info = step(
-                Motion(jnp.float32(theirs.unwrapped.state), time), action
+            *_, reward, terminated, truncated, info = jax.device_get(
+                step(ClassicState(np.float32(theirs.unwrapped.state), time), action)
             )
             obs, *expected, _ = theirs.step(action)
             np.testing.assert_allclose(info["final_observation"], obs, atol=2e-5)
             assert [reward, terminated, truncated] == pytest.approx(expected, abs=1e-4)
-            time, done = time + 1, any(expected[1:])
+            time = time + 1
+            done = any(expected[1:])
         endings.add(tuple(expected[1:]))
     assert endings == {(False, True), (name == "CartPole-v1", name != "CartPole-v1")}
 
-    starts = jax.vmap(lambda key: ours.reset(key, params)[0])(jax.random.split(KEY, 2000))
+    starts = np.asarray(
+        jax.jit(jax.vmap(lambda seed: ours.reset(jax.random.key(seed), params)[0]))(np.arange(2000))
+    )
     expected = np.array([theirs.reset()[0] for _ in range(2000)])
     for quantile in (0, 0.25, 0.75, 1):
-        found = np.quantile(starts, quantile, axis=0) - np.quantile(expected, quantile, axis=0)
-        assert np.abs(found).max() < 0.1 * np.abs(expected).max()
+        error = np.quantile(starts, quantile, axis=0) - np.quantile(expected, quantile, axis=0)
+        assert np.abs(error).max() < 0.1 * np.abs(expected).max()
 
 
-def evaluator(ball, heading, paddle=4, **others):
-    start = Breakout().begin(KEY, None)
-    return start._replace(ball=jnp.array(ball), heading=jnp.array(heading), paddle=paddle, **others)
+def breakout_state(ball, direction, in_wall=False):
+    bricks = np.zeros((10, 10), bool)
+    bricks[1:4] = True
+    return BreakoutState(
+        ball=np.array(ball),
+        direction=np.array(direction),
+        trail=np.array(ball),
+        paddle=4,
+        bricks=bricks,
+        in_wall=in_wall,
+        time=0,
+    )
+
+
+@jax.jit
+def step_breakout(state, action):
+    state, reward, terminated = Breakout().transition(state, action, None)
+    return state, reward, terminated, Breakout().observe(state)
+
+
+def test_breakout_starts_with_three_rows_of_bricks():
+    state = jax.jit(Breakout().initial_state)(KEY, None)
+    assert np.array_equal(state.bricks, breakout_state([0, 0], [1, 1]).bricks)
 
 
 @pytest.mark.parametrize(
-    ("before", "action", "ball", "heading", "reward", "over"),
+    ("before", "action", "ball", "direction", "reward", "terminated"),
     [
-        (evaluator([5, 5], [1, 1]), 0, [6, 6], [1, 1], 0, False),
-        (evaluator([5, 9], [1, 1]), 0, [6, 9], [1, -1], 0, False),
-        (evaluator([0, 3], [-1, -1]), 0, [0, 2], [1, -1], 0, False),
-        (evaluator([4, 5], [-1, 1]), 0, [4, 6], [1, 1], 1, False),
-        (evaluator([4, 5], [-1, 1], in_wall=jnp.array(True)), 0, [3, 6], [-1, 1], 0, False),
-        (evaluator([8, 4], [1, 1]), 0, [8, 5], [-1, 1], 0, False),
-        (evaluator([8, 4], [1, 1]), 2, [8, 5], [-1, -1], 0, False),
-        (evaluator([8, 4], [1, 1]), 1, [9, 5], [1, 1], 0, True),
+        (breakout_state([5, 5], [1, 1]), 0, [6, 6], [1, 1], 0, False),
+        (breakout_state([5, 9], [1, 1]), 0, [6, 9], [1, -1], 0, False),
+        (breakout_state([0, 3], [-1, -1]), 0, [0, 2], [1, -1], 0, False),
+        (breakout_state([4, 5], [-1, 1]), 0, [4, 6], [1, 1], 1, False),
+        (breakout_state([4, 5], [-1, 1], in_wall=True), 0, [3, 6], [-1, 1], 0, False),
+        (breakout_state([8, 4], [1, 1]), 0, [8, 5], [-1, 1], 0, False),
+        (breakout_state([8, 4], [1, 1]), 2, [8, 5], [-1, -1], 0, False),
+        (breakout_state([8, 4], [1, 1]), 1, [9, 5], [1, 1], 0, True),
     ],
 )
-def test_breakouts_rules(before, action, ball, heading, reward, over):
-    after, paid, ended = Breakout().advance(
-        before._replace(in_wall=jnp.array(before.in_wall)), action, None
-    )
+def test_breakouts_rules(before, action, ball, direction, reward, terminated):
+    after, paid, ended, obs = jax.device_get(step_breakout(before, action))
 
-    assert (after.ball.tolist(), after.heading.tolist(), paid, ended) == (
-        ball,
-        heading,
-        reward,
-        over,
-    )
-    assert Breakout().observe(after).sum(axis=(0, 1)).tolist() == [1, 1, 1, 30 - reward]
+    assert after.ball.tolist() == ball
+    assert after.direction.tolist() == direction
+    assert (paid, ended) == (reward, terminated)
+    assert obs.sum(axis=(0, 1)).tolist() == [1, 1, 1, 30 - reward]
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
-def test_the_compiled_placement_emits_the_rounds_that_workers_do(name):
-    env = {"id": f"jax:{name}", "max_episode_steps": 21}
+@pytest.mark.parametrize(
+    ("name", "workers"),
+    [
+        ("CartPole-v1", 0),
+        pytest.param("CartPole-v1", 1, marks=pytest.mark.long),
+        pytest.param("Pendulum-v1", 1, marks=pytest.mark.long),
+    ],
+)
+def test_a_compiled_rollout_gives_the_same_rounds_as_stepping_the_env(name, workers):
+    env = SHORT_CARTPOLE | {"id": f"jax:{name}"}
     compiled = train_replay(env, rollout={"lag": 1}, layout={"workers": "auto"})
-    hosted = train_replay(env, rollout={"lag": 1}, layout={"workers": 1, "inference": "central"})
+    hosted = train_replay(
+        env, rollout={"lag": 1}, layout={"workers": workers, "inference": "central"}
+    )
 
+    assert hosted.summary["layout"]["placement"] != "compiled"
     assert compiled.summary["layout"]["placement"] == "compiled"
-    ours, theirs = replays(compiled)["agent"], replays(hosted)["agent"]
+    ours = replays(compiled)["agent"]
+    theirs = replays(hosted)["agent"]
     assert ours["truncated"].any()
     for column in theirs:
         np.testing.assert_allclose(ours[column], theirs[column], atol=1e-3, err_msg=column)
-    for a, b in zip(compiled.episodes, hosted.episodes, strict=True):
-        assert a | {"seconds": b["seconds"], "return": pytest.approx(a["return"], rel=1e-4)} == b
+    for episode, expected in zip(compiled.episodes, hosted.episodes, strict=True):
+        close_return = pytest.approx(episode["return"], rel=1e-4)
+        assert episode | {"seconds": expected["seconds"], "return": close_return} == expected
 
 
-def test_a_learner_that_asks_for_teammates_is_told_of_none(monkeypatch):
+def test_a_learner_that_asks_for_teammates_gets_none(monkeypatch):
     seen = []
     monkeypatch.setattr(Replay.Settings, "TEAM", "pooled")
     monkeypatch.setattr(Replay, "learn", lambda self, rows, clock: seen.append(rows) or {})
 
-    run = train_replay("jax:CartPole-v1", layout={"workers": "auto"})
+    run = train_replay(SHORT_CARTPOLE, layout={"workers": "auto"})
 
     assert run.summary["layout"]["placement"] == "compiled"
     for obs in (seen[0].obs, seen[0].next_obs()):
@@ -157,6 +196,11 @@ def test_the_older_convention_keeps_its_last_observation_and_its_time_limit():
     assert all(row["info/is_success"] == (row["length"] == 5) for row in run.episodes)
 
 
+def test_check_and_evaluate_step_a_jax_env():
+    assert podrace.check(OldStyle, steps=20, layout={"workers": 0}).episodes > 0
+    assert set(podrace.evaluate(train_replay(OldStyle), episodes=4).lengths) <= {2, 5}
+
+
 class Negated:
     def __init__(self, env):
         self._env = env
@@ -169,8 +213,21 @@ class Negated:
         return obs, state, -reward, *rest
 
 
+class NewStyle(OldStyle):
+    """As in gymnax 1.1, `step` returns six values and the final observation."""
+
+    def step(self, key, state, action, params):
+        obs, state, reward, done, _ = self.step_env(key, state, action, params)
+        return obs, state, reward, done, False, {"final_observation": obs}
+
+
 @pytest.mark.parametrize(
-    ("env", "alarms"), [(OldStyle, ["hidden_time_limit"]), ("jax:CartPole-v1", [])]
+    ("env", "alarms"),
+    [
+        (OldStyle, ["hidden_time_limit"]),
+        (NewStyle, []),
+        pytest.param("jax:CartPole-v1", [], marks=pytest.mark.long),
+    ],
 )
 def test_a_wrappers_step_is_never_bypassed(env, alarms):
     run = train_replay({"id": env, "wrappers": [Negated]})
@@ -183,19 +240,24 @@ def test_a_state_that_starts_as_an_integer_keeps_its_fractions():
         def step_env(self, key, state, action, params):
             return {"time": jnp.full(1, state.time)}, State(state.time + 0.25), 0, False, {}
 
-    assert replays(train_replay(Creeps))["agent"]["next"][:3, 0].tolist() == [0, 0.25, 0.5]
+    _, *stepped = all_deciding(play(Creeps, 3))
+    assert [agents.obs["['time']"].item() for agents in stepped] == [0, 0.25, 0.5]
 
 
-def test_a_nan_inside_the_scan_is_traced():
+def test_a_nan_inside_the_compiled_rollout_is_located():
     with pytest.raises(podrace.NonFiniteError, match="step 4 of env 0: the reward is nan"):
-        train(lambda: OldStyle(poison=True))
+        train_replay(lambda: OldStyle(poison=True))
 
 
-def test_names_and_parameters_are_checked_and_check_and_eval_work():
+def test_a_misspelt_name_or_parameter_gets_a_suggestion():
     with pytest.raises(podrace.InputError, match="Did you mean 'Pendulum-v1'"):
         train("jax:Pendulm-v1")
     with pytest.raises(podrace.InputError, match="Did you mean 'gravity'"):
         train({"id": "jax:Pendulum-v1", "kwargs": {"gravty": 1}})
+
+
+@pytest.mark.long
+def test_check_and_evaluate_step_the_built_in_envs():
     assert podrace.check("jax:Breakout-MinAtar", steps=100, layout={"workers": 0}).ok
     run = train(
         {"id": "jax:Pendulum-v1", "kwargs": {"max_steps_in_episode": 7}}, eval={"every_steps": 512}

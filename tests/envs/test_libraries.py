@@ -1,8 +1,5 @@
 """The adapters against what Gymnasium, EnvPool, PettingZoo and OpenSpiel really do."""
 
-from contextlib import closing
-from itertools import islice
-
 import envpool
 import gymnasium as gym
 import numpy as np
@@ -12,26 +9,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils import ParallelEnv, conversions
 
-from podrace.config.layers import python_layer
-from podrace.config.resolve import resolve
 from podrace.core.errors import BadData, InputError
-from podrace.core.heartbeat import Heartbeat
-from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import MASK
 from podrace.envs import envpool as envpool_adapter
-from podrace.envs.probe import fingerprint, play_randomly
-from podrace.envs.source import EnvSource
+from podrace.envs.random_play import fingerprint
+from tests.envs.helpers import all_deciding, all_ended, play
 from tests.support.envs import Corridor, box, vec
-
-
-def play(target, steps=0, envs=1, seed=0, **env):
-    source = EnvSource.find(resolve([python_layer("test", {"env": {"id": target, **env}})]))
-    with closing(source.open(Heartbeat(), range(envs), 0)) as opened:
-        return [it.step for it in islice(play_randomly(opened, RandomStreams(seed)), steps + 1)]
-
-
-def decisions(steps):
-    return [it.deciding for step in steps for it in step.reports.values() if it.deciding]
 
 
 def test_a_vector_wrappers_mask_method_is_found_under_another_wrapper():
@@ -39,8 +22,10 @@ def test_a_vector_wrappers_mask_method_is_found_under_another_wrapper():
         def action_masks(self):
             return np.tile([False, True], (self.num_envs, 1))
 
-    steps = play(lambda: VectorWrapper(OnlySecond(SyncVectorEnv([Corridor] * 2))), 3, envs=2)
-    assert [rows.obs[MASK].tolist() for rows in decisions(steps)] == [[[False, True]] * 2] * 4
+    steps = play(lambda: VectorWrapper(OnlySecond(SyncVectorEnv([Corridor] * 2))), 3, num_envs=2)
+    assert [agents.obs[MASK].tolist() for agents in all_deciding(steps)] == [
+        [[False, True]] * 2
+    ] * 4
 
 
 class NestedMask(Corridor):
@@ -66,9 +51,11 @@ class NestedMask(Corridor):
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_nested_mask_survives_gymnasiums_batching_of_infos(mode):
     NestedMask.action_space.sample(NestedMask().reset()[1][MASK])
-    steps = play(lambda: SyncVectorEnv([NestedMask] * 3, autoreset_mode=mode), 8, envs=3)
+    steps = play(lambda: SyncVectorEnv([NestedMask] * 3, autoreset_mode=mode), 8, num_envs=3)
     assert len(steps) == 9
-    assert all((rows.obs[MASK] == [[0, 1, 1, 0, 0, 0, 1]]).all() for rows in decisions(steps))
+    assert all(
+        (agents.obs[MASK] == [[0, 1, 1, 0, 0, 0, 1]]).all() for agents in all_deciding(steps)
+    )
 
 
 def test_a_list_of_infos_is_refused_at_the_first_reset():
@@ -88,35 +75,41 @@ def test_a_list_of_infos_is_refused_at_the_first_reset():
 )
 def test_what_envpool_cannot_do_here_is_refused(task, kwargs, message):
     with pytest.raises(InputError, match=message):
-        play(f"envpool:{task}", envs=2, kwargs=kwargs)
+        play(f"envpool:{task}", num_envs=2, env={"kwargs": kwargs})
 
 
 def test_envpools_own_name_for_a_mask_is_honoured():
-    steps = play("envpool:Play2048-v1", 300, envs=2)
-    masks = np.concatenate([rows.obs[MASK] for rows in decisions(steps)])
-    ended = [it.ended for step in steps for it in step.reports.values() if it.ended]
+    steps = play("envpool:Play2048-v1", 300, num_envs=2)
+    masks = np.concatenate([agents.obs[MASK] for agents in all_deciding(steps)])
+    ended = all_ended(steps)
     assert masks.any(axis=1).all() and not masks.all()
-    assert ended and all((rows.reward >= 0).all() for rows in ended)  # An illegal move costs 1.
+    assert ended and all((agents.reward >= 0).all() for agents in ended)  # An illegal move costs 1.
 
 
 def test_a_pool_takes_no_more_threads_than_the_container_has_cpus(monkeypatch):
-    threads, make = [], envpool.make_gymnasium
+    threads = []
+    make = envpool.make_gymnasium
     monkeypatch.setattr(envpool_adapter, "usable_cpus", lambda: 2.5)
-    monkeypatch.setattr(
-        envpool, "make_gymnasium", lambda *a, **k: threads.append(k["num_threads"]) or make(*a, **k)
-    )
-    for envs, kwargs in [(8, {}), (2, {}), (8, {"num_threads": 5, "render_width": 64})]:
-        play("envpool:CartPole-v1", envs=envs, kwargs=kwargs)
+
+    def record_threads(task, **kwargs):
+        threads.append(kwargs["num_threads"])
+        return make(task, **kwargs)
+
+    monkeypatch.setattr(envpool, "make_gymnasium", record_threads)
+    for num_envs, kwargs in [(8, {}), (2, {}), (8, {"num_threads": 5, "render_width": 64})]:
+        play("envpool:CartPole-v1", num_envs=num_envs, env={"kwargs": kwargs})
     assert threads == [3, 2, 5]
 
 
-def test_a_turn_based_game_dressed_as_a_parallel_one_is_played_in_turns():
-    dressed = play(lambda: conversions.turn_based_aec_to_parallel(tictactoe.env()), 30)
-    assert [*map(fingerprint, dressed)] == [*map(fingerprint, play(tictactoe.env, 30))]
+def test_a_turn_based_game_wrapped_as_a_parallel_one_is_played_in_turns():
+    wrapped = play(lambda: conversions.turn_based_aec_to_parallel(tictactoe.env()), 30)
+    assert [*map(fingerprint, wrapped)] == [*map(fingerprint, play(tictactoe.env, 30))]
 
 
-class Wages(ParallelEnv):
-    metadata, render_mode, possible_agents = {}, None, ["a_0", "a_1", "a_2"]
+class ConstantReward(ParallelEnv):
+    metadata = {}
+    render_mode = None
+    possible_agents = ["a_0", "a_1", "a_2"]
 
     def observation_space(self, agent):
         return Corridor.observation_space
@@ -137,18 +130,22 @@ class Wages(ParallelEnv):
 
 @pytest.mark.parametrize("turns", [5, 6, 7, 8])
 def test_a_time_limit_in_mid_cycle_pays_each_reward_once(turns):
-    steps = play(lambda: conversions.parallel_to_aec(Wages()), turns, max_episode_steps=turns)
+    steps = play(
+        lambda: conversions.parallel_to_aec(ConstantReward()),
+        turns,
+        env={"max_episode_steps": turns},
+    )
     assert steps[-1].matches.returns.tolist() == [[turns // 3]]
 
 
 @pytest.mark.parametrize("game", ["negotiation", "zerosum(game=negotiation())"])
 def test_a_game_that_samples_its_own_chance_follows_each_envs_seed(game):
-    def deals(seed):
-        (first,) = decisions(play(f"openspiel:{game}", envs=4, seed=seed))
+    def first_observations(seed):
+        (first,) = all_deciding(play(f"openspiel:{game}", num_envs=4, seed=seed))
         return [tuple(row) for row in first.obs[""].tolist()]
 
-    assert len({*deals(0), *deals(1)}) == 8
-    assert deals(0) == deals(0)
+    assert len({*first_observations(0), *first_observations(1)}) == 8
+    assert first_observations(0) == first_observations(0)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Tiny Gymnasium envs with known answers, and others with planted faults."""
+"""Tiny Gymnasium envs with known answers, and others with deliberate faults."""
 
 import ctypes
 import json
@@ -27,10 +27,14 @@ def vec(*values):
 class Corridor(gym.Env):
     """Pays 1 a step for `length` steps. The observation is constant unless `clock` is set."""
 
-    observation_space, action_space = box(1), spaces.Discrete(2)
+    observation_space = box(1)
+    action_space = spaces.Discrete(2)
 
     def __init__(self, length=5, terminates=False, truncates=True, clock=False, pay=1.0):
-        self.length, self.ends, self.clock, self.pay = length, (terminates, truncates), clock, pay
+        self.length = length
+        self.ends = terminates, truncates
+        self.clock = clock
+        self.pay = pay
 
     def reset(self, *, seed=None, options=None):
         self.t = 0
@@ -43,9 +47,10 @@ class Corridor(gym.Env):
 
 
 class TwoStarts(gym.Env):
-    """B pays 1 and terminates. A pays 0, shows B and is truncated."""
+    """Starts in state 0 or 1. State 1 pays 1 and terminates. State 0 pays 0 and is truncated."""
 
-    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -57,6 +62,8 @@ class TwoStarts(gym.Env):
 
 
 class LastStepPays(Corridor):
+    """Pays 1 for action 1 in the last step, which the observation announces."""
+
     observation_space = spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -70,11 +77,13 @@ class LastStepPays(Corridor):
 
 
 class Bandit(gym.Env):
-    """One step an episode: `pay(observation, action)`. It insists on actions inside their space."""
+    """One-step episodes that pay `pay(observation, action)`. An action outside its space raises."""
 
     def __init__(self, observation_space, action_space, pay, mask=None):
-        self.observation_space, self.action_space = observation_space, action_space
-        self.pay, self.mask = pay, mask
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.pay = pay
+        self.mask = mask
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
@@ -104,18 +113,18 @@ class Masked(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.t = 0
-        return self._show()
+        return self._observe()
 
     def step(self, action):
         assert self.mask[action + 2], f"{action} is illegal"
         reward = float(action + 2 == np.flatnonzero(self.mask)[-1])
         self.t += 1
-        obs, info = self._show()
+        obs, info = self._observe()
         if self.t == 3:
             self.mask[:] = 0  # Nothing is legal once the episode is over.
         return obs, reward, self.t == 3, False, info
 
-    def _show(self):
+    def _observe(self):
         self.mask = np.zeros(5, np.int8)
         self.mask[self.np_random.choice(5, 2, replace=False)] = 1
         obs = {"x": vec(0), "action_mask": self.mask} if self.source == "observation" else vec(0)
@@ -123,31 +132,36 @@ class Masked(gym.Env):
 
 
 class Counter(gym.Env):
-    """Shows (id, episode, step). Episodes last 2 to 5 steps, and the odd ones are truncated."""
+    """Observes (id, episode, step). Episodes last 2 to 5 steps, and odd ones are truncated."""
 
     observation_space = spaces.Dict(inner=spaces.Dict(count=box(3)))
     action_space = spaces.Discrete(3)
 
     def __init__(self, reuse=False):
         self.reuse = reuse
-        self.obs, self.info = {"inner": {"count": vec(0, 0, 0)}}, {}
+        self.obs = {"inner": {"count": vec(0, 0, 0)}}
+        self.info = {}
 
     def reset(self, *, seed=None, options=None):
-        self.id, self.episode = (
-            (seed % 1000, 0) if seed is not None else (self.id, self.episode + 1)
-        )
+        if seed is None:
+            self.episode += 1
+        else:
+            self.id = seed % 1000
+            self.episode = 0
         self.t = 0
-        return self._show()
+        return self._observe()
 
     def step(self, action):
         self.t += 1
-        done, odd = self.t == 2 + (self.id + self.episode) % 4, self.episode % 2 == 1
-        obs, info = self._show()
+        done = self.t == 2 + (self.id + self.episode) % 4
+        odd = self.episode % 2 == 1
+        obs, info = self._observe()
         return obs, 10.0 * self.t + action, done and not odd, done and odd, info
 
-    def _show(self):
+    def _observe(self):
         if not self.reuse:
-            self.obs, self.info = {"inner": {"count": vec(0, 0, 0)}}, {}
+            self.obs = {"inner": {"count": vec(0, 0, 0)}}
+            self.info = {}
         self.obs["inner"]["count"][:] = self.id, self.episode, self.t
         self.info["score"] = self.t
         return self.obs, self.info
@@ -156,7 +170,8 @@ class Counter(gym.Env):
 class Noise(gym.Env):
     """Each one-step episode pays a draw from the chosen generator."""
 
-    observation_space, action_space = box(1), spaces.Discrete(2)
+    observation_space = box(1)
+    action_space = spaces.Discrete(2)
 
     def __init__(self, generator):
         self.generator = generator
@@ -172,42 +187,47 @@ class Noise(gym.Env):
 
 
 class Jitter:
-    """Sleeps at random, and leaves a file named after each process in which it really stepped."""
+    """Sleeps at random when called, and writes a file for each process that calls it."""
 
     def __init__(self, folder):
-        self.folder, self.rng = Path(folder), random.SystemRandom()
+        self.folder = Path(folder)
+        self.rng = random.SystemRandom()
         self.steps = 0
 
     def __call__(self):
         self.steps += 1
         if self.steps == 1:
-            facts = {
+            report = {
                 "jax": "jax" in sys.modules,
                 "platforms": os.environ.get("JAX_PLATFORMS"),
                 "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
             }
-            (self.folder / str(os.getpid())).write_text(json.dumps(facts))
+            (self.folder / str(os.getpid())).write_text(json.dumps(report))
         if self.rng.random() < 0.05:
             time.sleep(self.rng.random() * 0.003)
 
 
 def jittery_cartpole(folder):
     jitter = Jitter(folder)
-    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda r: jitter() or r)
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: jitter() or reward)
 
 
 class Faulty(gym.Env):
-    """Healthy, except that the env with the `victim` seed does `fault` in step `at`."""
+    """Works normally, except that the env with the seed `victim` has a `fault` in step `at`."""
 
     observation_space = spaces.Dict(x=box(2, low=-1, high=1), n=spaces.Discrete(3))
     action_space = box(1, low=-1, high=1)
 
     def __init__(self, fault=None, at=40, victim=None, phase="step", child=None):
-        self.fault, self.at, self.victim, self.phase = fault, at, victim, phase
-        self.steps, self.chosen = 0, victim is None
+        self.fault = fault
+        self.at = at
+        self.victim = victim
+        self.phase = phase
+        self.steps = 0
+        self.chosen = victim is None
         if child is not None:
-            sleeper = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"])
-            Path(child, str(sleeper.pid)).touch()
+            process = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(300)"])
+            Path(child, str(process.pid)).touch()
         self._strike("construction")
 
     def reset(self, *, seed=None, options=None):
@@ -219,7 +239,8 @@ class Faulty(gym.Env):
     def step(self, action):
         assert np.isfinite(action).all()
         self.steps += 1
-        obs, reward = {"x": vec(0, action[0]), "n": 1}, float(action[0])
+        obs = {"x": vec(0, action[0]), "n": 1}
+        reward = float(action[0])
         done = self.steps % 10 == 0
         if self.steps == self.at and self._strike("step"):
             match self.fault:
@@ -271,7 +292,8 @@ class Faulty(gym.Env):
                     time.sleep(300)
                 os._exit(3)
             case "deadlock":
-                libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+                libc = ctypes.CDLL(None)
+                mutex = ctypes.create_string_buffer(128)
                 libc.pthread_mutex_lock(mutex)
                 libc.pthread_mutex_lock(mutex)
             case "hang":
@@ -280,7 +302,7 @@ class Faulty(gym.Env):
 
 
 class Threads(Corridor):
-    """Reports the widest thread pool of its process as `threads`."""
+    """Reports the size of the largest thread pool in its process as `threads`."""
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
@@ -292,32 +314,43 @@ class Threads(Corridor):
 
 
 class Sleepy(Corridor):
+    """Waits for 3 ms in each step."""
+
     def step(self, action):
         time.sleep(0.003)
         return super().step(action)
 
 
 class Matching(gym.Env):
-    """Pays for saying each of 8 random bits back, until it has made `breaks_at` steps."""
+    """Pays for repeating each observed bit. After `breaks_at` steps it pays at random."""
 
-    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.Discrete(2)
 
     def __init__(self, breaks_at=None, resets=True, length=8, pay=1.0, odd_seeds=()):
-        self.breaks_at, self.resets, self.length, self.pay = breaks_at, resets, length, pay
-        self.odd_seeds, self.steps, self.episodes = odd_seeds, 0, 0
+        self.breaks_at = breaks_at
+        self.resets = resets
+        self.length = length
+        self.pay = pay
+        self.odd_seeds = odd_seeds
+        self.steps = 0
+        self.episodes = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.pay *= -1 if seed in self.odd_seeds else 1
-        self.t, self.bit = 0, int(self.np_random.integers(2))
+        self.t = 0
+        self.bit = int(self.np_random.integers(2))
         return self.bit, {}
 
     def step(self, action):
-        self.t, self.steps = self.t + 1, self.steps + 1
+        self.t = self.t + 1
+        self.steps = self.steps + 1
         broken = self.breaks_at is not None and self.steps > self.breaks_at
         right = self.np_random.random() < 0.3 if broken else action == self.bit
         reward = self.pay * (right if self.resets or not self.episodes else 1e-3 * right)
-        self.bit, done = int(self.np_random.integers(2)), self.t == self.length
+        self.bit = int(self.np_random.integers(2))
+        done = self.t == self.length
         self.episodes += done
         return self.bit, float(reward), done, False, {}
 
@@ -325,7 +358,8 @@ class Matching(gym.Env):
 class NoisyBandit(gym.Env):
     """Pays its first observation, with the action's sign, and some noise."""
 
-    observation_space, action_space = box(2), spaces.Discrete(2)
+    observation_space = box(2)
+    action_space = spaces.Discrete(2)
 
     def __init__(self, noise):
         self.noise = noise
@@ -340,10 +374,11 @@ class NoisyBandit(gym.Env):
         return self.obs, float(reward), True, False, {}
 
 
-class Dial(gym.Env):
+class VariableLength(gym.Env):
     """Pays 1 a step, for as many steps as its parameter `length` was at the reset."""
 
-    observation_space, action_space = box(4), spaces.Discrete(2)
+    observation_space = box(4)
+    action_space = spaces.Discrete(2)
 
     def set_parameters(self, values):
         self.length = values["length"]
