@@ -12,7 +12,6 @@ from podrace.config.yaml_reader import KeyPath
 from podrace.core.errors import InputError
 
 MLAGENTS_KEYS = targets.MLAGENTS_CONFIG.keys  # SHIM
-is_atari = targets.ATARI.matches  # SHIM
 
 
 @dataclass(frozen=True)

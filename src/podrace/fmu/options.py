@@ -31,7 +31,7 @@ class InputConfig(Section):
     bounds: tuple[Real, Real] | None = None
     """`[low, high]` of a continuous input. The pair alone is short for it."""
     values: _Choices | None = None
-    """The choices of a discrete one."""
+    """The values that a discrete input may take."""
 
     @model_validator(mode="before")
     @classmethod
@@ -97,30 +97,30 @@ class FmuOptions(Section):
     reward: Annotated[
         str | dict[str, float] | Function | None, BeforeValidator(_validate_reward)
     ] = None
-    """A variable, `{variable: weight, ...}` or `file.py:function`."""
+    """The reward: a variable, `{variable: weight, ...}` or `file.py:function`."""
     terminated: Annotated[str | Function | None, BeforeValidator(_validate_terminated)] = None
     """A variable that ends the episode when it is not 0, or `file.py:function`."""
     control_period: Positive | None = None
     """Seconds between actions, which is the agent's `SampleTime`. A multiple of the solver's step,
     and by default that step."""
     solver_step: Positive | None = None
-    """In seconds. Set it if the FMU declares none, or only a preference."""
+    """The solver's step, in seconds. Set it if the FMU declares none, or only a preference."""
     stop_time: Real | None = None
-    """Cuts the episode off, so its value is bootstrapped. By default the FMU's, unless
-    `env.max_episode_steps` is set."""
+    """The simulated time at which an episode is truncated; its last value is then bootstrapped.
+    The default is the FMU's own stop time, unless `env.max_episode_steps` is set."""
     start: Annotated[dict[str, Any], BeforeValidator(lambda start: start or {})] = Field(
         default_factory=dict
     )
     """Fixed values of parameters, start values and inputs that the agent does not set."""
     on_error: Failure = "restart"
-    """What [an error, a NaN or an infinity](simulink.md#when-the-solver-fails) does."""
+    """What to do after [an error, a NaN or an infinity](simulink.md#when-the-solver-fails)."""
     on_discard: Failure = "restart"
-    """What a discarded step does."""
+    """What to do when the FMU discards a step."""
     failure_reward: Real = 0.0
-    """The reward of a step that fails, under `end`."""
+    """The reward of a failed step, if the failure is handled with `end`."""
     reset: Literal["auto", Reset] = "auto"
-    """What [an episode begins with](simulink.md#resets-and-instances)."""
+    """How the FMU is [reset for each episode](simulink.md#resets-and-instances)."""
     isolation: Literal["auto", "library", "process"] = "auto"
-    """What each env has to itself."""
+    """Whether each env gets its own copy of the FMU's library, or its own process."""
     max_unpacked_mb: Count = 1000
-    """A larger FMU is refused."""
+    """The size limit of the unpacked FMU, in MB. A larger one is refused."""

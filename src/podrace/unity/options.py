@@ -12,15 +12,15 @@ UNITY = targets.UNITY.prefix  # SHIM
 Port = Annotated[int, Range(1, 65_535, whole=True)]
 Whole = Annotated[int, Range(0, 2**31 - 1, whole=True)]
 Limit = Annotated[int, Range(-1, 2**31 - 1, whole=True)]
-"""With -1 for none."""
+"""A limit, where -1 means that there is none."""
 Argument = Annotated[str, BeforeValidator(str)]
 
 
 class EngineSettings(Section):
     width: Whole = 84
-    """Of a player's window."""
+    """The width of a player's window."""
     height: Whole = 84
-    """Of a player's window."""
+    """The height of a player's window."""
     quality_level: Limit = 5
     """Unity's quality level."""
     time_scale: Positive = 20.0
@@ -45,21 +45,22 @@ class PlayerSettings(Section):
     max_lifetime_restarts: Limit = 10
     """How often each player may be restarted, or -1 for no limit."""
     restarts_rate_limit_n: Limit = 1
-    """How often within one period, or -1 for no limit."""
+    """How often a player may be restarted within `restarts_rate_limit_period_s`, or -1 for no
+    limit."""
     restarts_rate_limit_period_s: NonNegative = 60.0
-    """That period."""
+    """The period of `restarts_rate_limit_n`, in seconds."""
 
 
 class UnityOptions(EngineSettings, PlayerSettings):
     args: Annotated[tuple[Argument, ...], OneOrMore] = ()
     """Arguments for the build."""
     editor_port: Port = 5004
-    """Where the Editor connects."""
+    """The port that the Editor connects to."""
     log_folder: str | None = None
-    """For the players' logs. By default a temporary one."""
+    """The folder for the players' logs. The default is a temporary folder."""
     show_output: bool = False
-    """Let a player print."""
+    """Show what the players print."""
     planar_floats: bool = False
     """Read uncompressed images channel by channel, and not pixel by pixel."""
     max_message_mb: Annotated[int, Range(1, 2000, whole=True)] = 256
-    """A larger message ends the run."""
+    """The size limit of a player's message, in MB. A larger message ends the run."""

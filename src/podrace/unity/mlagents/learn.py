@@ -64,7 +64,7 @@ def _read_layers(arguments: Mapping[str, Any]) -> list[Layer]:
         first = file_layer(Path(arguments["config"]).expanduser(), example="behaviors:")
     else:
         first = Layer(LEARN_COMMAND, {})
-    first.data.setdefault("behaviors", None)  # This key has the layers translated from ML-Agents'.
+    first.data.setdefault("behaviors", None)  # This key marks the layer as an ML-Agents file.
     layers = [first, *assignment_layers(arguments.get("set", ()))]
     for name, value in arguments.items():
         if "." in name or name == "debug":
@@ -119,7 +119,7 @@ def _training_layers(layers: list[Layer], run: Path, seed: int) -> list[Layer]:
 
 
 def _play(run: Path, layers: list[Layer], options: Options, display: Display) -> None:
-    from podrace.evaluation.play import play_until_stopped
+    from podrace.evaluation.evaluate import play_until_stopped
 
     trainers = [*options.behaviors.values()] or [options.default_trainer]
     deterministic = {trainer.network_settings.deterministic for trainer in trainers}
