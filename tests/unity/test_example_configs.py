@@ -31,8 +31,9 @@ SHAPES = {
 }
 CONTINUOUS = ("3DBall", "3DBallHard", "Crawler", "Walker", "Worm")
 CONFIGS = SHARED / "mlagents" / "configs"
-IN_THE_DEFAULT_RUN = "ppo/3DBall"
-"""The other files are long variants. test_trainer_files.py reads them all in the default run."""
+
+# These are variants of test_learn.py. By default, test_trainer_files.py only reads every file.
+pytestmark = pytest.mark.long
 
 
 def example_files(*, with_signals):
@@ -41,8 +42,7 @@ def example_files(*, with_signals):
     for file in sorted(CONFIGS.glob("*/*.yaml")):
         name = f"{file.parent.name}/{file.stem}"
         if with_signals == (file.parent.name == "imitation" or "Pyramids" in name):
-            marks = () if name == IN_THE_DEFAULT_RUN else pytest.mark.long
-            parameters.append(pytest.param(file, id=name, marks=marks))
+            parameters.append(pytest.param(file, id=name))
     return parameters
 
 
