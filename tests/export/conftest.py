@@ -4,6 +4,6 @@ from podrace.nets import compiled
 
 
 @pytest.fixture(autouse=True)
-def _compile_sooner(monkeypatch):
-    """Each policy here is a new shape, and is run only a few times."""
+def _quick_compiles(monkeypatch):
+    """Each policy here has a new shape and hardly runs, so XLA's optimisation would not pay."""
     monkeypatch.setattr(compiled, "_OPTIMISED", compiled._QUICK)

@@ -1,10 +1,10 @@
 """Exports against `policy.act`, in onnxruntime."""
 
 import copy
+from collections import Counter
 
 import jax
 import numpy as np
-import onnx
 import pytest
 from gymnasium import spaces
 from scipy import stats
@@ -14,10 +14,12 @@ from podrace.export.model import to_onnx
 from tests.support.exports import (
     MLAGENTS,
     ROWS,
+    UNITYS_OPERATORS,
     Plain,
     Unity,
     assert_acts_alike,
     gym_spec,
+    operators,
     policy_of,
     saved_role,
     session,
@@ -25,10 +27,7 @@ from tests.support.exports import (
 )
 
 INF = np.inf
-UNITYS_OPERATORS = {"Add", "ArgMax", "Cast", "Clip", "Concat", "Div", "Exp", "Gemm", "Identity"}
-UNITYS_OPERATORS |= {"Less", "Log", "MatMul", "Mul", "Multinomial", "RandomNormalLike", "Reshape"}
-UNITYS_OPERATORS |= {"ReduceMean", "ReduceSum", "Sigmoid", "Slice", "Softmax", "Sqrt", "Sub"}
-UNITYS_OPERATORS |= {"Transpose", "Conv", "LeakyRelu", "MaxPool", "Relu"}
+FEW_ROWS = 128
 
 
 def box(*shape, dtype=np.float32):
@@ -37,7 +36,7 @@ def box(*shape, dtype=np.float32):
 
 def test_every_kind_of_space():
     observation = spaces.Dict(
-        cell=spaces.Discrete(19, start=2),
+        cell=spaces.Discrete(19, start=2**30 + 1),
         dice=spaces.MultiDiscrete([[2, 3], [4, 2]], np.int16, start=[[0, -3], [1, 5]]),
         pair=spaces.Tuple([box(2, 3, dtype=np.float64), spaces.MultiBinary(3), box()]),
         counts=spaces.Box(-3, 3, (2,), np.int8),
@@ -79,16 +78,24 @@ NETWORKS = {
 }
 
 
+@pytest.mark.parametrize("rows", [FEW_ROWS, pytest.param(ROWS, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_networks(name):
+def test_networks(name, rows):
     spec, network = NETWORKS[name]
-    _, unity = assert_acts_alike(saved_role(spec, **network), Plain, Unity)
-    assert {it.op_type for it in onnx.load_from_string(unity.bytes).graph.node} <= UNITYS_OPERATORS
+    _, unity = assert_acts_alike(saved_role(spec, **network), Plain, Unity, rows=rows)
+    assert set(operators(unity.bytes)) <= UNITYS_OPERATORS
 
 
-IMAGES = {"nature": (3, 36, 45), "small": (2, 6, 7), "residual": (3, 9, 12), "simple": (1, 29, 22)}
-IMAGES |= {"nature_cnn": (2, 47, 36), "match3": (4, 5, 7), "fully_connected": (3, 2, 4)}
-IMAGES |= {"resnet": (3, 16, 23)}
+IMAGES = {
+    "nature": (3, 36, 45),
+    "small": (2, 6, 7),
+    "residual": (3, 9, 12),
+    "simple": (1, 29, 22),
+    "nature_cnn": (2, 47, 36),
+    "match3": (4, 5, 7),
+    "fully_connected": (3, 2, 4),
+    "resnet": (3, 16, 23),
+}
 
 
 def test_the_cases_cover_every_encoder_and_activation():
@@ -103,9 +110,16 @@ def test_the_cases_cover_every_encoder_and_activation():
 def test_image_encoders(encoder, rows):
     style = {} if encoder in ("nature", "small", "residual") else MLAGENTS
     saved = saved_role(unity_spec(IMAGES[encoder], (2,), continuous=4), encoder=encoder, **style)
-    rows = ROWS if encoder in ("small", "fully_connected") else rows
     _, unity = assert_acts_alike(saved, Plain, Unity, rows=rows)
-    assert {it.op_type for it in onnx.load_from_string(unity.bytes).graph.node} <= UNITYS_OPERATORS
+    assert set(operators(unity.bytes)) <= UNITYS_OPERATORS
+
+
+@pytest.mark.parametrize("unity", [False, True])
+def test_convolutions_are_conv_operators_with_no_transposes_between_them(unity):
+    saved = saved_role(unity_spec((3, 24, 24), continuous=1), encoder="resnet", **MLAGENTS)
+    nodes = Counter(operators(to_onnx(saved, unity=unity)))
+    assert (nodes["Conv"], nodes["MaxPool"], nodes["Concat"]) == (15, 3, 0)
+    assert (nodes["Transpose"], nodes["Reshape"]) == (1, 1), "only to flatten the last image"
 
 
 def test_a_gymnasium_envs_images_and_bounds_in_both_kinds_of_model():
@@ -126,23 +140,27 @@ def test_a_gymnasium_envs_images_and_bounds_in_both_kinds_of_model():
     )
     wide = spaces.Box(np.float32([300, 0]), np.float32([500, INF]))
     action = spaces.Tuple([wide, spaces.Discrete(4), box(2, 1), spaces.MultiBinary(2)])
-    assert_acts_alike(saved_role(gym_spec(observation, action), encoder="small"), Plain, Cameras)
+    saved = saved_role(gym_spec(observation, action), encoder="small")
+    assert_acts_alike(saved, Plain, Cameras, rows=FEW_ROWS)
 
 
 @pytest.mark.parametrize("kind", [Plain, Unity])
 def test_samples_are_distributed_as_the_policys_are(kind):
     saved = saved_role(unity_spec((5,), continuous=2, branches=(3, 4)), **MLAGENTS)
-    policy, rows = policy_of(saved), 20_000
-    obs, mask = np.linspace(-2, 2, 5, dtype=np.float32), np.array([1, 1, 1, 1, 0, 1, 1], bool)
-    many, masks = np.tile(obs, (rows, 1)), np.tile(mask, (rows, 1))
+    policy = policy_of(saved)
+    rows = 20_000
+    obs = np.linspace(-2, 2, 5, dtype=np.float32)
+    mask = np.array([1, 1, 1, 1, 0, 1, 1], bool)
+    many = np.tile(obs, (rows, 1))
+    masks = np.tile(mask, (rows, 1))
     policy.seed(0)
-    own = policy.act((many,), deterministic=False, mask=masks)
+    expected = policy.act((many,), deterministic=False, mask=masks)
 
     sampled, _ = kind(saved).act({"[0]": many}, masks, None, sampled=True)
 
     values, choices = sampled["['continuous']"], sampled["['discrete']"]
     assert np.abs(values).max() == 1
-    assert stats.ks_2samp(values, own["continuous"]).pvalue.min() > 1e-3
+    assert stats.ks_2samp(values, expected["continuous"]).pvalue.min() > 1e-3
     assert abs(np.corrcoef(values.T)[0, 1]) < 0.03
     joint = np.outer(*policy.probabilities((obs,), mask)).astype(float).ravel()
     counts = np.bincount(choices[:, 0] * 4 + choices[:, 1], minlength=12)
@@ -154,18 +172,21 @@ def test_samples_are_distributed_as_the_policys_are(kind):
 @pytest.mark.parametrize("draws", [4000, pytest.param(1_000_000, marks=pytest.mark.long)])
 def test_no_illegal_choice_among_1400_with_extreme_logits(kind, draws):
     export = kind(saved_role(unity_spec((4,), branches=(1400,)), head=1e12))
-    rng, rows = np.random.default_rng(0), np.arange(2000)[:, None]
+    rng = np.random.default_rng(0)
+    rows = np.arange(2000)[:, None]
     for _ in range(draws // len(rows)):
         mask = np.zeros((len(rows), 1400), bool)
         mask[rows, rng.integers(1400, size=(len(rows), rng.integers(1, 4)))] = True
         parts = {"[0]": rng.standard_normal((len(rows), 4), np.float32)}
-        for sampled in (True, False)[: 1 + (draws < 10_000)]:
-            assert mask[rows, export.act(parts, mask, None, sampled)[0]["['discrete']"]].all()
+        for sampled in (True, False):
+            actions, _ = export.act(parts, mask, None, sampled)
+            assert mask[rows, actions["['discrete']"]].all()
 
 
 def test_exporting_compiles_nothing_and_changes_nothing():
     spec, network = NETWORKS["entities and goals"]
-    saved, events = saved_role(spec, memory="lstm", **network), []
+    saved = saved_role(spec, memory="lstm", **network)
+    events = []
     before = copy.deepcopy(saved.state.weights)
     for array in saved.state.weights.values():
         array.flags.writeable = False
@@ -189,5 +210,5 @@ def test_exporting_compiles_nothing_and_changes_nothing():
 def test_leaves_whose_paths_read_alike_get_inputs_of_their_own():
     observation = spaces.Dict({"a": spaces.Dict(b=box(1)), "a.b": box(2), "é \udcff": box(3)})
     model = session(to_onnx(saved_role(gym_spec(observation, box(1))), unity=False))
-    widths = {it.name: it.shape[1] for it in model.get_inputs()}
+    widths = {tensor.name: tensor.shape[1] for tensor in model.get_inputs()}
     assert widths == {"obs.a.b": 1, "obs.a.b_": 2, "obs.é \\udcff": 3}

@@ -5,12 +5,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from equinox import nn
 from gymnasium import spaces
 
 import podrace
 from podrace.export.graph import DEFAULT_OPSET, UNITY_OPSET, Graph
 from podrace.export.tensor import Tensor
 from podrace.export.translation import translate
+from podrace.nets.compiled import Compiled
 from tests.support import ROOT
 from tests.support.exports import (
     Plain,
@@ -23,21 +25,19 @@ from tests.support.exports import (
 )
 
 RNG = np.random.default_rng(0)
-KERNEL, MATRIX = (
-    RNG.standard_normal((2, 3, 2, 4), np.float32),
-    RNG.standard_normal((5, 3), np.float32),
-)
+KERNEL = RNG.standard_normal((2, 3, 2, 4), np.float32)
+MATRIX = RNG.standard_normal((5, 3), np.float32)
 ACTIVATIONS = ["relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "sigmoid"]
 ACTIVATIONS += ["softplus", "mish", "hard_tanh", "hard_swish", "soft_sign", "log_sigmoid"]
 ACTIVATIONS += ["softmax", "log_softmax", "standardize"]
 
 
-def made(kind, *args, **kwargs):
+def make_layer(kind, *args, **kwargs):
     """An Equinox layer whose weights come from NumPy, which compiles nothing."""
     layer = eqx.filter_eval_shape(kind, *args, **kwargs)
-    shapes, rest = eqx.partition(layer, lambda it: isinstance(it, jax.ShapeDtypeStruct))
+    shapes, rest = eqx.partition(layer, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct))
     rng = np.random.default_rng(1)  # The same in each trace, and whichever tests ran before.
-    weights = jax.tree.map(lambda it: 0.3 * rng.standard_normal(it.shape, np.float32), shapes)
+    weights = jax.tree.map(lambda leaf: 0.3 * rng.standard_normal(leaf.shape, np.float32), shapes)
     return eqx.combine(weights, rest)
 
 
@@ -77,17 +77,17 @@ def movement(x):
 
 
 def layers(x):
-    key, nn = np.zeros(2, np.uint32), eqx.nn
-    yield made(nn.Conv2d, 4, 6, (3, 2), (2, 1), ((1, 2), (0, 1)), (1, 2), 2, key=key)(x)
-    yield made(nn.Conv1d, 6, 2, 3, padding="SAME", key=key)(x[0])
-    yield jax.vmap(made(nn.Conv1d, 6, 2, 2, key=key))(x)
+    key = np.zeros(2, np.uint32)
+    yield make_layer(nn.Conv2d, 4, 6, (3, 2), (2, 1), ((1, 2), (0, 1)), (1, 2), 2, key=key)(x)
+    yield make_layer(nn.Conv1d, 6, 2, 3, padding="SAME", key=key)(x[0])
+    yield jax.vmap(make_layer(nn.Conv1d, 6, 2, 2, key=key))(x)
     layout = "NHWC", "HWIO", "NHWC"
     yield jax.lax.conv_general_dilated(x[None, ..., :2], KERNEL, (1, 2), "SAME", None, None, layout)
     yield from (nn.MaxPool2d(3, 2, 1)(x), nn.AvgPool2d((2, 3), 2, 1)(x), nn.MaxPool1d(2)(x[0]))
     yield jax.lax.reduce_window(x, -np.inf, jax.lax.max, (2, 3, 1), (2, 1, 1), "VALID")
-    yield from (made(nn.LayerNorm, 5)(x[0, 0]), made(nn.RMSNorm, 5)(x[0, 0]))
-    yield from (made(nn.GroupNorm, 2, 4)(x), nn.AdaptiveAvgPool2d((2, 2))(x))
-    yield made(nn.MultiheadAttention, 2, 4, key=key)(*[x[0, :, :4]] * 3)
+    yield from (make_layer(nn.LayerNorm, 5)(x[0, 0]), make_layer(nn.RMSNorm, 5)(x[0, 0]))
+    yield from (make_layer(nn.GroupNorm, 2, 4)(x), nn.AdaptiveAvgPool2d((2, 2))(x))
+    yield make_layer(nn.MultiheadAttention, 2, 4, key=key)(*[x[0, :, :4]] * 3)
 
 
 def translated(function, opset=DEFAULT_OPSET):
@@ -100,12 +100,12 @@ def translated(function, opset=DEFAULT_OPSET):
 @pytest.mark.parametrize("family", [arithmetic, movement, layers])
 def test_primitives_match_jax_in_both_opsets(family):
     def function(x):
-        return jnp.concatenate([jnp.ravel(it).astype(float) for it in family(x)])
+        return jnp.concatenate([jnp.ravel(y).astype(float) for y in family(x)])
 
     x = np.random.default_rng(2).standard_normal((7, 4, 6, 5), np.float32)
     x[:, 0, 1] = 0
     with jax.numpy_rank_promotion("allow"):
-        expected = jax.jit(jax.vmap(function))(x)
+        expected = np.asarray(Compiled(jax.vmap(function))(None, x))
         models = [translated(function, opset) for opset in (DEFAULT_OPSET, UNITY_OPSET)]
     for model in models:
         for rows in (1, 7):
@@ -129,14 +129,15 @@ def test_any_other_primitive_is_refused_by_name(function, complaint):
         translated(function)
 
 
-class Mine(eqx.Module):
-    conv: eqx.nn.Conv2d
-    mlp: eqx.nn.MLP
-    dropout: eqx.nn.Dropout
+class ConvNetwork(eqx.Module):
+    conv: nn.Conv2d
+    mlp: nn.MLP
+    dropout: nn.Dropout
 
     def __init__(self, shapes, *, key):
-        self.conv, self.dropout = made(eqx.nn.Conv2d, 3, 2, 3, key=key), eqx.nn.Dropout()
-        self.mlp = made(eqx.nn.MLP, 2 * 4 * 5 + 3 + 2 + 2, 8, 8, 1, jax.nn.gelu, key=key)
+        self.conv = make_layer(nn.Conv2d, 3, 2, 3, key=key)
+        self.dropout = nn.Dropout()
+        self.mlp = make_layer(nn.MLP, 2 * 4 * 5 + 3 + 2 + 2, 8, 8, 1, jax.nn.gelu, key=key)
 
     def __call__(self, obs):
         parts = self.conv(obs["view"]).ravel(), obs["cue"], obs["x"][0][1], obs["x"][1][0]
@@ -150,7 +151,15 @@ def test_a_module_gets_each_part_of_the_observation_as_in_training():
         view=spaces.Box(0, 255, (6, 7, 3), np.uint8),
     )
     spec = gym_spec(observation, spaces.Box(-5, 5, (3,)))
-    assert_acts_alike(saved_role(spec, 0.3, custom={"id": Mine}, memory="gru"), Plain)
+    assert_acts_alike(saved_role(spec, 0.3, custom={"id": ConvNetwork}, memory="gru"), Plain)
+
+
+def test_a_module_exports_for_unity():
+    def make(shapes, *, key):
+        return make_layer(nn.MLP, 4, 8, 8, 1, jnp.tanh, key=key)
+
+    spec = gym_spec(spaces.Box(-9, 9, (4,)), spaces.Box(-1, 1, (2,)))
+    assert_acts_alike(saved_role(spec, custom={"id": make}), Unity, rows=64)
 
 
 @pytest.mark.long

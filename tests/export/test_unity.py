@@ -24,19 +24,26 @@ MODELS = {
 
 
 def declared(tensors):
-    """Each one's name, type and shape. An axis that varies is None, whatever it is called."""
-    types = {it.name: it.type.tensor_type for it in tensors}
-    return [
-        (name, it.elem_type, [None if n.dim_param else n.dim_value for n in it.shape.dim])
-        for name, it in types.items()
-    ]
+    """Return each tensor's name, type and shape. An axis of any length is None."""
+    rows = []
+    for tensor in tensors:
+        tensor_type = tensor.type.tensor_type
+        shape = [None if axis.dim_param else axis.dim_value for axis in tensor_type.shape.dim]
+        rows.append((tensor.name, tensor_type.elem_type, shape))
+    return rows
 
 
-def constants(model):
-    stored = {it.name: onnx.numpy_helper.to_array(it) for it in model.graph.initializer}
-    copies = [it for it in model.graph.node if it.op_type == "Identity"]
-    stored |= {it.output[0]: stored[it.input[0]] for it in copies if it.input[0] in stored}
-    return {it.name: stored[it.name] for it in model.graph.output if it.name in stored}
+def constant_outputs(model):
+    graph = model.graph
+    values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Identity" and node.input[0] in values:
+            values[node.output[0]] = values[node.input[0]]
+    return {output.name: values[output.name] for output in graph.output if output.name in values}
+
+
+def opsets(model):
+    return [opset.version for opset in model.opset_import]
 
 
 def first_run(model):
@@ -54,18 +61,20 @@ def test_tensors_constants_and_opset_are_those_of_unitys_model(name):
     ours = onnx.load_from_string(to_onnx(saved_role(spec, **MLAGENTS, **network), unity=True))
 
     assert declared(ours.graph.input) == declared(theirs.graph.input)
-    expected, outputs = declared(theirs.graph.output), declared(ours.graph.output)
+    expected = declared(theirs.graph.output)
+    outputs = declared(ours.graph.output)
     if network:  # These two are older than deterministic outputs, and misdeclare the batch.
-        outputs = [it for it in outputs if not it[0].startswith("deterministic_")]
+        outputs = [output for output in outputs if not output[0].startswith("deterministic_")]
         expected[-1][2][0] = None
     assert outputs == expected
-    values, known = first_run(ours), constants(theirs)
+    values = first_run(ours)
+    known = constant_outputs(theirs)
     if name.startswith("hybrid"):  # It says that it has no memory, beside a state of 128.
         del known["memory_size"]
     assert "version_number" in known
     for output, value in known.items():
         np.testing.assert_array_equal(values[output], value, strict=True)
-    assert [it.version for it in ours.opset_import] == [it.version for it in theirs.opset_import]
+    assert opsets(ours) == opsets(theirs)
     assert ours.ir_version <= theirs.ir_version
 
 
@@ -74,7 +83,7 @@ def test_an_empty_sensor_keeps_its_input_and_a_camera_its_shape():
     model = onnx.load_from_string(to_onnx(saved, unity=True))
     shapes = [shape[1:] for _, _, shape in declared(model.graph.input)]
     assert shapes == [[3, 20, 24], [0], [2], [2]]
-    assert all(np.isfinite(it).all() for it in first_run(model).values())
+    assert all(np.isfinite(value).all() for value in first_run(model).values())
 
 
 @pytest.mark.parametrize(

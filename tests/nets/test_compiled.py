@@ -10,19 +10,20 @@ from podrace.nets import compiled
 @pytest.fixture
 def accepted(monkeypatch):
     """The options of each compile that XLA carries out."""
-    heard, real = [], jax.stages.Lowered.compile
+    compiles = []
+    real = jax.stages.Lowered.compile
 
     def spy(lowered, options=None):
         executable = real(lowered, options)
-        heard.append(dict(options or {}))
+        compiles.append(dict(options or {}))
         return executable
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", spy)
     monkeypatch.setattr(compiled, "_refused", set())
-    return heard
+    return compiles
 
 
-def test_an_option_that_xla_refuses_costs_no_other(accepted, monkeypatch):
+def test_the_other_options_are_kept_when_xla_refuses_some(accepted, monkeypatch):
     gone = {"xla_cpu_long_gone": True, "xla_cpu_prefer_vector_width": "wide"}
     monkeypatch.setattr(compiled, "_QUICK", gone | compiled._QUICK)
 
@@ -33,12 +34,13 @@ def test_an_option_that_xla_refuses_costs_no_other(accepted, monkeypatch):
     assert not options.keys() & gone.keys()
 
 
-def test_a_jax_without_synchronous_dispatch_will_do(monkeypatch):
-    real, changed = jax.config.update, []
+def test_a_jax_without_the_dispatch_setting_is_still_configured(monkeypatch):
+    real = jax.config.update
+    listeners = []
     compiled.configure_jax()
     monkeypatch.setattr(jax.config, "update", lambda name, value: real(f"{name}_gone", value))
-    monkeypatch.setattr(jax.monitoring, "register_event_duration_secs_listener", changed.append)
+    monkeypatch.setattr(jax.monitoring, "register_event_duration_secs_listener", listeners.append)
 
     compiled.configure_jax.__wrapped__()
 
-    assert changed, "the settings after it are made"
+    assert listeners, "the settings after it are made"

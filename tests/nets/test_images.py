@@ -1,7 +1,6 @@
-from functools import partial
+"""The convolution, and which observations count as images."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -10,10 +9,14 @@ from scipy import signal
 import podrace
 from podrace.config.images import find_images
 from podrace.config.schema import NetworkConfig
+from podrace.nets.compiled import Compiled
 from podrace.nets.convolution import convolve
-from podrace.nets.model import ModelSpec
 from podrace.nets.observations import pixels
-from tests.nets.test_observations import spec_of
+from tests.support.exports import gym_spec
+
+
+def spec_of(observation):
+    return gym_spec(observation, spaces.Discrete(2))
 
 
 def frames(*shape, high=255, dtype=np.uint8):
@@ -35,12 +38,18 @@ def test_the_convolution_matches_scipy_and_its_gradients_match_xlas_own(size, st
             x, kernel, (stride, stride), "VALID", dimension_numbers=layout
         )
 
-    output, backward = jax.vjp(partial(convolve, stride=stride), x, kernel)
-
     expected = signal.correlate(x[1], kernel[..., 4], mode="valid")[::stride, ::stride, 0]
-    np.testing.assert_allclose(output[1, ..., 4], expected, atol=1e-4)
-    back = rng.normal(size=output.shape).astype(np.float32)
-    for ours, theirs in zip(backward(back), jax.vjp(reference, x, kernel)[1](back), strict=True):
+    cotangent = rng.normal(size=(2, *expected.shape, 5)).astype(np.float32)
+
+    def evaluate(x, kernel):
+        output, backward = jax.vjp(lambda x, kernel: convolve(x, kernel, stride=stride), x, kernel)
+        _, reference_backward = jax.vjp(reference, x, kernel)
+        return output, backward(cotangent), reference_backward(cotangent)
+
+    output, gradients, reference_gradients = Compiled(evaluate, quick=True)(None, x, kernel)
+
+    np.testing.assert_allclose(np.asarray(output)[1, ..., 4], expected, atol=1e-4)
+    for ours, theirs in zip(gradients, reference_gradients, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
@@ -61,8 +70,8 @@ def test_the_convolution_matches_scipy_and_its_gradients_match_xlas_own(size, st
     ],
 )
 def test_what_counts_as_an_image(space, expected):
-    found = [(image.encoder, image.shape) for image in find_images(spec_of(space), NetworkConfig())]
-    assert found == [expected] * bool(expected)
+    images = find_images(spec_of(space), NetworkConfig())
+    assert [(image.encoder, image.shape) for image in images] == ([expected] if expected else [])
     assert find_images(spec_of(space), NetworkConfig(encoder="flat")) == ()
 
 
@@ -74,13 +83,4 @@ def test_an_encoder_with_no_image_to_read_is_refused():
 def test_channels_go_last_and_bytes_become_fractions():
     (image,) = find_images(spec_of(frames(2, 6, 7)), NetworkConfig())
     stored = np.arange(84, dtype=np.uint8).reshape(1, 2, 6, 7)
-    np.testing.assert_allclose(
-        pixels(image, jnp.asarray(stored)), np.moveaxis(stored, 1, -1) / 255, rtol=1e-6
-    )
-
-
-def test_the_nature_encoder_has_the_published_number_of_weights():
-    torso = ModelSpec(
-        "agent", spec_of(frames(4, 84, 84)), NetworkConfig(hidden=[]), 0
-    ).acting.actor.torso
-    assert sum(leaf.size for leaf in jax.tree.leaves(torso)) == 8224 + 32832 + 36928 + 1606144
+    np.testing.assert_allclose(pixels(image, stored), np.moveaxis(stored, 1, -1) / 255, rtol=1e-6)

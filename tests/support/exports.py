@@ -1,4 +1,4 @@
-"""Policies with weights far from their initial ones, and their exports in onnxruntime."""
+"""Builds policies with weights far from their initial ones, and runs their ONNX exports."""
 
 import numpy as np
 import onnx
@@ -15,6 +15,13 @@ from podrace.runs.checkpoints import SavedRole
 
 ROWS = 1000
 MLAGENTS = {"style": "mlagents", "activation": "silu", "initial_std": 1 / 3}
+UNITYS_OPERATORS = {
+    *("Add", "ArgMax", "Cast", "Clip", "Concat", "Conv", "Div", "Exp", "Gemm", "Identity"),
+    *("LeakyRelu", "Less", "Log", "MatMul", "MaxPool", "Mul", "Multinomial", "RandomNormalLike"),
+    *("ReduceMean", "ReduceSum", "Relu", "Reshape", "Sigmoid", "Slice", "Softmax", "Sqrt", "Sub"),
+    "Transpose",
+}
+"""Those that ML-Agents' own models use."""
 
 
 def gym_spec(observation, action, masked=False):
@@ -24,27 +31,29 @@ def gym_spec(observation, action, masked=False):
 
 
 def unity_spec(*sensors, continuous=0, branches=(), goals=()):
-    """A sensor is a shape. An image is of bytes, unless it has one channel."""
+    """Each sensor is a shape. An image is made of bytes, unless it has one channel."""
     leaves = []
     for index, shape in enumerate(sensors):
         form = ("plain", "entities", "image")[len(shape) - 1]
         dtype = np.dtype(np.uint8 if form == "image" and shape[0] > 1 else np.float32)
         low, high = (0, 255 if dtype == np.uint8 else 1) if form == "image" else (-np.inf, np.inf)
-        bounds = np.full(shape, low, dtype), np.full(shape, high, dtype)
-        leaves.append(Leaf((index,), "box", dtype, *bounds, form, index in goals))
-    ones, highest = np.ones(continuous, np.float32), np.array(branches, np.int32) - 1
+        lows = np.full(shape, low, dtype)
+        highs = np.full(shape, high, dtype)
+        leaves.append(Leaf((index,), "box", dtype, lows, highs, form=form, goal=index in goals))
+    ones = np.ones(continuous, np.float32)
+    highest = np.array(branches, np.int32) - 1
     actions = (
         Leaf(("continuous",), "box", ones.dtype, -ones, ones),
         Leaf(("discrete",), "multi_discrete", highest.dtype, 0 * highest, highest),
     )
-    return RoleSpec(
-        Space(tuple(leaves)), Space(tuple(a for a in actions if a.size)), bool(branches)
-    )
+    action_space = Space(tuple(leaf for leaf in actions if leaf.size))
+    return RoleSpec(Space(tuple(leaves)), action_space, bool(branches))
 
 
 def saved_role(spec, head=1.0, **network):
     """`head` scales the last layer, whose outputs otherwise vary by about as much as its inputs."""
-    config, rng = NetworkConfig(**{"hidden": (16, 12)} | network), np.random.default_rng(0)
+    config = NetworkConfig(**{"hidden": (16, 12)} | network)
+    rng = np.random.default_rng(0)
     weights = {}
     for name, initial in ModelSpec("", spec, config, 1).acting.to_arrays().items():
         noise = rng.normal(size=initial.shape)
@@ -59,11 +68,12 @@ def saved_role(spec, head=1.0, **network):
 
 
 def policy_of(saved):
-    blueprint = ModelSpec("", saved.spec, NetworkConfig.model_validate(saved.network), 2)
-    return Policy(blueprint, saved.state.weights)
+    model = ModelSpec("", saved.spec, NetworkConfig.model_validate(saved.network), 2)
+    return Policy(model, saved.state.weights)
 
 
 def session(model):
+    """Check a model, and load it into onnxruntime."""
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -72,7 +82,14 @@ def session(model):
 
 
 def run(model, feeds):
-    return dict(zip([it.name for it in model.get_outputs()], model.run(None, feeds), strict=True))
+    """Return a session's outputs by name."""
+    names = [output.name for output in model.get_outputs()]
+    return dict(zip(names, model.run(None, feeds), strict=True))
+
+
+def operators(model):
+    """Return the operator of each node, given a model's bytes."""
+    return [node.op_type for node in onnx.load_from_string(model).graph.node]
 
 
 def observe(spec, rows, rng):
@@ -92,87 +109,125 @@ def observe(spec, rows, rng):
         parts[leaf.name] = values.astype(leaf.dtype)
     if not spec.masked:
         return parts, None
-    scores = [rng.random((rows, n)) for n in spec.choices]
-    return parts, np.hstack([(it > 0.6) | (it == it.max(1, keepdims=True)) for it in scores])
+    scores = [rng.random((rows, count)) for count in spec.choices]
+    legal = [(score > 0.6) | (score == score.max(1, keepdims=True)) for score in scores]
+    return parts, np.hstack(legal)
 
 
 class Plain:
-    """Feeds an export as docs/export.md says to. `act` returns flat actions, then the state."""
+    """An ordinary export, which is fed as docs/export.md says."""
 
     unity = False
 
     def __init__(self, saved):
-        self.spec, self.bytes = saved.spec, to_onnx(saved, unity=self.unity)
+        self.spec = saved.spec
+        self.bytes = to_onnx(saved, unity=self.unity)
         self.model = session(self.bytes)
 
     def act(self, parts, mask, state, sampled=False):
+        """Return the actions by leaf, and the next state."""
+
         def name(prefix, leaf):
             return ".".join([prefix, *map(str, leaf.path)])
 
         feeds = {name("obs", leaf): parts[leaf.name] for leaf in self.spec.observation}
-        feeds |= {k: v for k, v in (("action_mask", mask), ("state", state)) if v is not None}
-        outputs, prefix = run(self.model, feeds), "sampled_action" if sampled else "action"
+        if mask is not None:
+            feeds["action_mask"] = mask
+        if state is not None:
+            feeds["state"] = state
+        outputs = run(self.model, feeds)
+        prefix = "sampled_action" if sampled else "action"
         actions = {leaf.name: outputs[name(prefix, leaf)] for leaf in self.spec.action}
         return actions, outputs.get("next_state")
 
 
 class Unity(Plain):
+    """An export for Unity, which is fed as Unity feeds it."""
+
     unity = True
 
     def sensor(self, leaf, values):
         return values / leaf.high.max() if leaf.form == "image" else values
 
     def act(self, parts, mask, state, sampled=False):
-        sensors = [self.sensor(leaf, parts[leaf.name]) for leaf in self.spec.observation]
-        feeds, rows = {f"obs_{i}": it for i, it in enumerate(sensors)}, len(sensors[0])
+        feeds = {
+            f"obs_{index}": self.sensor(leaf, parts[leaf.name])
+            for index, leaf in enumerate(self.spec.observation)
+        }
+        rows = len(feeds["obs_0"])
         if self.spec.choices:
-            feeds["action_masks"] = (
-                np.ones((rows, sum(self.spec.choices))) if mask is None else mask
-            )
+            all_legal = np.ones((rows, sum(self.spec.choices)))
+            feeds["action_masks"] = all_legal if mask is None else mask
         if state is not None:
             feeds["recurrent_in"] = state[:, None]
-        outputs = run(self.model, {name: it.astype(np.float32) for name, it in feeds.items()})
+        outputs = run(self.model, {name: feed.astype(np.float32) for name, feed in feeds.items()})
+        prefix = "" if sampled else "deterministic_"
         actions = {}
         for leaf in self.spec.action:
             kind = "continuous" if leaf.kind == "box" else "discrete"
-            name = "deterministic_" * (not sampled) + f"{kind}_actions"
-            own, outputs[name] = np.split(outputs[name], [leaf.size], axis=1)
-            actions[leaf.name] = own.reshape(rows, *leaf.shape).astype(leaf.dtype)
+            name = f"{prefix}{kind}_actions"
+            columns, outputs[name] = np.split(outputs[name], [leaf.size], axis=1)
+            actions[leaf.name] = columns.reshape(rows, *leaf.shape).astype(leaf.dtype)
         return actions, None if state is None else outputs["recurrent_out"][:, 0]
 
 
 def assert_acts_alike(saved, *kinds, rows=ROWS):
-    """Run batches of 1 and of 7. A memory sees 10 steps, and each side carries its own state."""
-    spec, policy, rng = saved.spec, policy_of(saved), np.random.default_rng(1)
+    """Check each kind of export against the policy, in batches of 1 and of 7. Return the exports.
+
+    A recurrent policy runs for 10 steps, in which the policy and the export each keep their state.
+    """
+    policy = policy_of(saved)
     steps = 10 if policy.recurrent else 1
     rows //= steps
-    start = policy.initial_state(rows) if policy.recurrent else None
-    history, state = [], start
-    for _ in range(steps):
-        parts, mask = observe(spec, rows, rng)
-        action = policy.act(spec.observation.nest(parts), mask=mask, state=state)
-        action, state = action if policy.recurrent else (action, None)
-        history.append((parts, mask, action, state))
-    assert all(np.ptp(leaf.pick(action) * 1.0, axis=0).any() for leaf in spec.action)
+    initial_state = policy.initial_state(rows) if policy.recurrent else None
+    history = _play(policy, steps, rows, initial_state)
 
     exports = [kind(saved) for kind in kinds]
-    for export, size in ((export, size) for export in exports for size in (1, 7)):
-        batches = [slice(first, first + size) for first in range(0, rows, size)]
-        states = [None if start is None else start[it] for it in batches]
-        for parts, mask, action, state in history:
-            results = [
-                export.act(
-                    {k: v[it] for k, v in parts.items()}, mask if mask is None else mask[it], own
-                )
-                for it, own in zip(batches, states, strict=True)
-            ]
-            states = [own for _, own in results]
-            for leaf in spec.action:
-                actual = np.concatenate([actions[leaf.name] for actions, _ in results])
-                # Wide bounds magnify the network's rounding along with its output.
-                reach = np.nan_to_num((leaf.high * 1.0 - leaf.low) / 2, posinf=1).max()
-                atol = 1e-5 * max(reach, 1) if leaf.dtype.kind == "f" else 0
-                np.testing.assert_allclose(actual, leaf.pick(action), 0, atol, strict=True)
-            if state is not None:
-                np.testing.assert_allclose(np.concatenate(states), state, 0, 1e-5)
+    for export in exports:
+        for batch_size in (1, 7):
+            state = initial_state
+            for parts, mask, expected_action, expected_state in history:
+                actions, state = _act_in_batches(export, batch_size, parts, mask, state)
+                for leaf in saved.spec.action:
+                    _assert_same_action(leaf, actions[leaf.name], leaf.pick(expected_action))
+                if policy.recurrent:
+                    np.testing.assert_allclose(state, expected_state, rtol=0, atol=1e-5)
     return exports
+
+
+def _play(policy, steps, rows, state):
+    """Return each step's observations and mask, and the policy's action and next state."""
+    spec = policy.spec
+    rng = np.random.default_rng(1)
+    history = []
+    for _ in range(steps):
+        parts, mask = observe(spec, rows, rng)
+        result = policy.act(spec.observation.nest(parts), mask=mask, state=state)
+        action, state = result if policy.recurrent else (result, None)
+        history.append((parts, mask, action, state))
+    for leaf in spec.action:
+        assert np.ptp(leaf.pick(action) * 1.0, axis=0).any(), "a constant action proves nothing"
+    return history
+
+
+def _act_in_batches(export, batch_size, parts, mask, state):
+    batches = []
+    states = []
+    for first in range(0, len(next(iter(parts.values()))), batch_size):
+        rows = slice(first, first + batch_size)
+        actions, next_state = export.act(
+            {name: values[rows] for name, values in parts.items()},
+            None if mask is None else mask[rows],
+            None if state is None else state[rows],
+        )
+        batches.append(actions)
+        states.append(next_state)
+    actions = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    return actions, None if state is None else np.concatenate(states)
+
+
+def _assert_same_action(leaf, actual, expected):
+    # Wide bounds magnify the network's rounding along with its output.
+    half_range = np.nan_to_num((leaf.high * 1.0 - leaf.low) / 2, posinf=1).max()
+    atol = 1e-5 * max(half_range, 1) if leaf.dtype.kind == "f" else 0
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=atol, strict=True)

@@ -43,7 +43,7 @@ class Conv(eqx.Module):
         gain: float = HIDDEN_GAIN,
     ) -> None:
         height, width, channels = input_shape
-        matrix = initializer.weights(size * size * channels, filters, gain, mlagents=3**-0.5)
+        matrix = initializer.weights(size * size * channels, filters, gain, mlagents_gain=3**-0.5)
         self.kernel = matrix.reshape(size, size, channels, filters)
         self.bias = zero_bias(filters)
         self.stride = stride

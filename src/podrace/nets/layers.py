@@ -65,7 +65,7 @@ class Initializer:
     """Draws initial weights on the host, because JAX would compile a program for each shape.
 
     The `podrace` style is orthogonal (Saxe et al. 2013), and the `mlagents` style is Gaussian. So
-    a layer gives two gains: `gain` for the first style, and `mlagents` for the second.
+    a layer gives two gains: `gain` for the first style, and `mlagents_gain` for the second.
     """
 
     rng: np.random.Generator
@@ -74,10 +74,10 @@ class Initializer:
     def dense(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Dense:
         return Dense(self.weights(inputs, outputs, gain, mlagents), zero_bias(outputs))
 
-    def weights(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Any:
-        """Return a matrix. `mlagents` is one number, or an array with one for each output."""
+    def weights(self, inputs: int, outputs: int, gain: float, mlagents_gain: Any = 1.0) -> Any:
+        """Return a matrix. `mlagents_gain` is one number, or an array with one for each output."""
         if self.style == "mlagents":
-            return self.normal((inputs, outputs), mlagents / math.sqrt(max(inputs, 1)))
+            return self.normal((inputs, outputs), mlagents_gain / math.sqrt(max(inputs, 1)))
         gaussian = self.rng.standard_normal((max(inputs, outputs), min(inputs, outputs)))
         q, r = np.linalg.qr(gaussian)
         q *= gain * np.sign(np.diag(r))

@@ -22,7 +22,7 @@ from podrace.nets.observations import ObsPreprocessor
 class _PlaceholderInitializer(Initializer):
     """Makes arrays of the right shapes, whose elements all share one zero in memory."""
 
-    def weights(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Any:
+    def weights(self, inputs: int, outputs: int, gain: float, mlagents_gain: Any = 1.0) -> Any:
         return self.normal((inputs, outputs), 0)
 
     def square_blocks(self, size: int, count: int) -> Any:
