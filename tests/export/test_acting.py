@@ -122,6 +122,11 @@ def test_convolutions_are_conv_operators_with_no_transposes_between_them(unity):
     assert (nodes["Transpose"], nodes["Reshape"]) == (1, 1), "only to flatten the last image"
 
 
+def test_a_set_large_enough_for_the_column_layout_exports():
+    saved = saved_role(unity_spec((130, 3), (2,), continuous=2))
+    assert_acts_alike(saved, Plain, Unity, rows=4)
+
+
 def test_a_gymnasium_envs_images_and_bounds_in_both_kinds_of_model():
     class Cameras(Unity):
         def sensor(self, leaf, values):

@@ -101,9 +101,3 @@ def _replay_row_bytes(network: NetworkConfig, spec: RoleSpec) -> int:
 
 def network_size(network: NetworkConfig, spec: RoleSpec, seen: int) -> NetworkSize:  # SHIM
     return importlib.import_module("podrace.nets.sizes").network_size(network, spec, seen)
-
-
-def footprint(  # SHIM
-    config: Config, envs: int, specs: Mapping[str, RoleSpec], crowds: Mapping[str, int]
-) -> Footprint:
-    return estimate_footprint(config, envs, specs, crowds, network_size)
