@@ -19,8 +19,9 @@ ON_ANOTHER_MACHINE = """
 import pathlib, pickle
 from podrace.core.references import load_reference
 bundle, packed = pickle.loads(pathlib.Path("sent").read_bytes())
-reference, table, plain, settings = bundle.unpack(pathlib.Path("scratch").resolve()).loads(packed)
-print(load_reference(reference)(table), plain, settings.word)
+location = bundle.unpack(pathlib.Path("scratch").resolve())
+reference, table, plain, settings, function = location.loads(packed)
+print(load_reference(reference)(table), plain, settings.word, function())
 """
 
 
@@ -50,14 +51,15 @@ def test_references_paths_and_late_imports_hold_on_another_machine(tmp_path, mon
     bundle = make_bundle(env=env, layout={"ship": "data"})
     monkeypatch.setattr(sys, "path", list(sys.path))  # Loading a file adds its folder.
     settings = load_reference(f"{project / 'code/env.py'}:Settings")()
-    pickled = bundle.labels.dumps((env["id"], env["kwargs"]["table"], "code:text", settings))
+    values = env["id"], env["kwargs"]["table"], "code:text", settings, lambda: "e"
+    pickled = bundle.labels.dumps(values)
     monkeypatch.chdir(tmp_path)
     Path("sent").write_bytes(pickle.dumps((bundle, pickled)))
     shutil.rmtree(project)
 
     result = finish(python("-c", ON_ANOTHER_MACHINE))
 
-    assert result.stdout == "abc code:text d\n", result.stderr
+    assert result.stdout == "abc code:text d e\n", result.stderr
     assert not [*Path("scratch").rglob("notes.txt")]
 
 

@@ -12,8 +12,12 @@ import podrace
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
+from podrace.core.heartbeat import Heartbeat
+from podrace.core.seeding import RandomStreams
 from podrace.distributed import jax_runtime
 from podrace.distributed.host_checks import check_equal_shares
+from podrace.envs.probe import probe_env
+from podrace.envs.source import EnvSource
 from podrace.runs.checkpoints import CheckpointManager
 from tests.support import finish, settings, sparse, train, wait_until
 from tests.support.clusters import config_file, hosts, only_loopback
@@ -152,17 +156,21 @@ def test_every_host_refuses_what_cannot_be_shared(tmp_path, env, algorithm, comp
 
 
 @pytest.mark.parametrize(
-    ("roles", "changes", "complaint"),
+    ("env", "changes", "complaint"),
     [
-        (["red", "blue"], {}, "one role"),
-        (["agent"], {"rollout": {"envs": 9, "groups": 3}}, r"make rollout.groups \(3\) a multiple"),
-        (["agent"], {"algorithm": {"batch_size": 101}}, r"make the batch \(101\) a multiple"),
+        ("tests.support.counting:Counting", {}, "one role"),
+        (
+            "CartPole-v1",
+            {"rollout": {"envs": 9, "groups": 3}},
+            r"make rollout.groups \(3\)",
+        ),
+        ("CartPole-v1", {"algorithm": {"batch_size": 101}}, r"make the batch \(101\) a multiple"),
     ],
 )
-def test_a_run_that_cannot_be_shared_equally_is_refused(roles, changes, complaint):
-    options = settings(env="CartPole-v1", layout={"learners": 2}, **changes)
+def test_a_run_that_cannot_be_shared_equally_is_refused(env, changes, complaint):
+    options = settings(env=env, layout={"learners": 2}, **changes)
     resolved = resolve([python_layer("test", options)])
-    probe = SimpleNamespace(roles=dict.fromkeys(roles), teams={}, crowds={})
+    probe = probe_env(Heartbeat(), EnvSource.find(resolved), 1, RandomStreams(0), False)
     with pytest.raises(InputError, match=complaint):
         check_equal_shares(resolved, resolved.config, probe, devices=1)
 

@@ -1,7 +1,6 @@
 """How one host merges its rounds with another's. The other host and the envs are stand-ins."""
 
 import signal
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,29 +8,18 @@ import pytest
 
 from podrace.core.interrupts import Interrupted
 from podrace.core.restarts import RestartBudget, RestartLimit
+from podrace.core.transitions import Round
 from podrace.distributed import multi_host_placement
 from podrace.distributed.multi_host_placement import MultiHostPlacement
 from podrace.rollout.rollout_queue import RolloutResult
 
 
-@dataclass
-class FakeRound:
-    """Its transitions are a list, in which each item is one batch."""
-
-    transitions: dict
-    restarts: tuple = ()
-    roles: dict = field(default_factory=dict)
-    elsewhere: dict = field(default_factory=dict)
-
-    @staticmethod
-    def merge(rounds):
-        return rounds[0]
-
-
 @pytest.fixture
 def collect(monkeypatch):
-    """A function that gives host 0 some batches, and returns those that it is to learn from."""
-    monkeypatch.setattr(multi_host_placement, "Round", FakeRound)
+    """A function that gives host 0 some batches, and returns those that it is to learn from.
+
+    Here a number stands for a batch, and a list for the transitions of several.
+    """
     monkeypatch.setattr(multi_host_placement, "Batcher", lambda size: SimpleNamespace(add=list))
     monkeypatch.setattr(multi_host_placement, "Transitions", SimpleNamespace(concatenate=list))
     context = mock.MagicMock(restarts=RestartBudget(RestartLimit()))
@@ -39,7 +27,8 @@ def collect(monkeypatch):
     placement = MultiHostPlacement(context, local, group, "agent", share=1)
 
     def collect(batches, **other_host):
-        local.collect.return_value = RolloutResult(FakeRound({"agent": batches}), [], []), {}
+        own = Round(env_steps=0, roles={}, transitions={"agent": batches}, episodes={})
+        local.collect.return_value = RolloutResult(own, [], []), {}
         group.gather = lambda report: [report, report._replace(**other_host)]
         result, _ = placement.collect()
         return result.round.transitions.get("agent", [])

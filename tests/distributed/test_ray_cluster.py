@@ -8,6 +8,7 @@ import socket
 import threading
 from contextlib import closing, suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -18,10 +19,11 @@ from examples.fmu.build import COMPILER, build
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import InputError, OutOfRestarts, PodraceError
 from podrace.core.learner import PolicyVersion
+from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.seeding import RandomStreams
 from podrace.distributed.code_bundle import BundleLocation, PathPickler
 from podrace.distributed.ray_cluster import connection
-from podrace.distributed.ray_cluster.actor_pool import RayActorPool
+from podrace.distributed.ray_cluster.actor_pool import ActorLost, RayActorPool
 from podrace.distributed.ray_cluster.local_node import LocalNode
 from podrace.distributed.ray_cluster.weight_store import WeightStore, assemble
 from podrace.rollout.weight_sync import WeightSync
@@ -166,6 +168,23 @@ def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(he
     copies = [path for path in env_files if "podrace-" in path]
     assert len(copies) == 1
     assert not Path(copies[0]).exists()
+
+
+def test_a_lost_node_costs_one_restart_and_an_abandoned_round_costs_its_own():
+    small, large = (connection.Node(name, "", cpus, 0, 0) for name, cpus in [("s", 1), ("l", 8)])
+    cluster = mock.Mock(nodes=lambda: [small, large])
+    cluster.ray.wait.return_value = [], []
+    cluster.ray.get.return_value = ["an env raised"], None
+    cluster.ray.exceptions.GetTimeoutError = TimeoutError
+    budget = RestartBudget(RestartLimit(5))
+    pool = RayActorPool(cluster, LayoutConfig(), budget)
+
+    lost = [pool.start(name, workers=1) for name in "ab"]
+    new = [pool.replace(handle, ActorLost("the node is gone")) for handle in lost]
+    pool.charge_restarts(new[0])
+
+    assert [handle.node for handle in lost + new] == [large, large, small, small]
+    assert budget.fetch() == ["the node is gone", "an env raised"]
 
 
 def test_weights_are_stored_once_a_version_and_sent_only_to_those_who_lack_them():
