@@ -142,7 +142,8 @@ def test_a_learners_exception_stops_the_workers():
     ("fault", "step", "layout", "error", "message"),
     [
         ("nan observation", 39, INLINE, NonFiniteError, r"observation\['x'\]\[1\] is nan"),
-        ("nan observation", 40, ONE_CENTRAL, NonFiniteError, r"observation\['x'\]\[1\] is nan"),
+        ("nan observation", 40, INLINE, NonFiniteError, r"observation\['x'\]\[1\] is nan"),
+        long_variant("nan observation", 40, TWO_CENTRAL, NonFiniteError, r"\['x'\]\[1\] is nan"),
         ("infinite reward", 39, INLINE, NonFiniteError, "the reward is -inf"),
         ("huge reward", 39, INLINE, NonFiniteError, "gradient .* not finite after 256 env steps"),
         ("bad choice", 39, INLINE, EnvError, r"observation\['n'\] is 3, outside"),

@@ -45,6 +45,3 @@ def describe_exit(status: int) -> str:
     if status >= 0xC0000000:
         return f"crashed with {_WINDOWS_CRASHES.get(status, 'an exception')} (0x{status:X})"
     return f"exited with status {status}"
-
-
-fate = describe_exit  # SHIM

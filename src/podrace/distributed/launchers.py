@@ -96,8 +96,3 @@ def _leader_address() -> tuple[str, int]:
         return split_address(variables.get(LEADER, ""))
     except ValueError:
         raise InputError(f"Set {LEADER} to a HOST:PORT on which host 0 may listen.") from None
-
-
-Post = LaunchInfo  # SHIM
-find_post = read_launch_info  # SHIM
-named_as_follower = is_explicit_follower  # SHIM

@@ -39,10 +39,7 @@ class Machines(NamedTuple):
 
 
 @contextmanager
-def connect_machines(
-    resolved: ResolvedConfig,
-    follower_module: str = "podrace.training.follower",  # SHIM: the default
-) -> Iterator[Machines]:
+def connect_machines(resolved: ResolvedConfig, follower_module: str) -> Iterator[Machines]:
     """Connect to the machines that the layout names. Call this before JAX starts.
 
     If Ray is to start the other learner hosts, it runs `python -m follower_module` on each.
@@ -73,9 +70,3 @@ def _errors_located_at(resolved: ResolvedConfig, setting: str) -> Iterator[None]
         yield
     except InputError as error:
         raise resolved.error(setting, str(error)) from None
-
-
-reached = connect_machines  # SHIM
-refuse_unshared = host_checks.check_equal_shares  # SHIM
-batch_size = host_checks.global_batch_size  # SHIM
-dismiss_followers = leader.dismiss_followers  # SHIM

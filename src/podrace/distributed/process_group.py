@@ -247,6 +247,3 @@ def _require_secret(address: str, launch: LaunchInfo) -> None:
         raise InputError(
             f"Hosts run the code that they send each other, so give them all one random {SECRET}."
         )
-
-
-Dismissed = RunEnded  # SHIM

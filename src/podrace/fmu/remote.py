@@ -117,7 +117,3 @@ class RemoteSimulation:
     def _load(self) -> None:
         self._process.create(Simulation, self._wiring, self._model_folder, self._reset == "reset")
         self._loaded = True
-
-
-Host = FmuProcess  # SHIM
-Remote = RemoteSimulation  # SHIM

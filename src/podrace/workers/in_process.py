@@ -125,6 +125,3 @@ def _is_debugging() -> bool:
     innermost = sys._current_frames().get(threading.main_thread().ident or 0)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(innermost))
     return any(name == "bdb" or "pydevd" in name for name in modules)
-
-
-InProcess = InProcessSupervisor  # SHIM

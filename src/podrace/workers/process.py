@@ -155,11 +155,6 @@ class WorkerConnection(rpc.Client):
         """Whether a thread is waiting for a reply right now."""
         self._channel = channel
 
-    def call(self, target: rpc.Target, *args: Any) -> Any:  # SHIM: rollout calls create() instead
-        if isinstance(target, types.MethodType):
-            target = rpc.Create(target)
-        return super().call(target, *args)
-
     def receive(self) -> rpc.Reply:
         self.receiving = True
         try:
@@ -260,6 +255,3 @@ def _signals_blocked() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
-
-
-Link = WorkerConnection  # SHIM
