@@ -1,4 +1,4 @@
-"""The real training loop, over a fake round runner."""
+"""The real training loop, mostly over a fake round runner."""
 
 import os
 import shlex
@@ -6,11 +6,13 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import podrace
 from podrace.core.interrupts import Interrupted
+from podrace.training.learner_group import LearnerGroup
 from tests.support import settings, train
 from tests.support.envs import Corridor
 from tests.training.fake_runner import FakeRunner, fake_rounds
@@ -87,6 +89,13 @@ def test_an_update_that_fails_halfway_is_not_saved():
     assert summary["weights_sha256"] is None
     assert checkpoint_names() == []
     assert runners[0].closed
+
+
+@pytest.mark.parametrize(("error", "saved"), [(podrace.NonFiniteError, True), (MemoryError, False)])
+def test_the_real_runner_can_be_saved_only_after_an_error_that_leaves_learners_clean(error, saved):
+    with mock.patch.object(LearnerGroup, "learn", side_effect=error), pytest.raises(error):
+        train(Corridor, "run")
+    assert checkpoint_names() == (["step-000000000000"] if saved else [])
 
 
 def test_a_round_that_was_learned_from_but_not_counted_is_not_saved():
