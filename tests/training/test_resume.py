@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import podrace
+from podrace.algorithms.base import LearnerSetup
 from podrace.algorithms.ppo import PPO
-from podrace.algorithms.setup import LearnerSetup
 from podrace.config.algorithms import PPOConfig
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import Clock

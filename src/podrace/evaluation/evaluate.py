@@ -21,7 +21,7 @@ from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Env, teams_of
 from podrace.envs.source import EnvSource
-from podrace.envs.video import Video
+from podrace.envs.video import VideoRecorder
 from podrace.evaluation.demo_recorder import DemoRecorder
 from podrace.evaluation.evaluator import STEPS_PER_CHECK, Evaluator
 from podrace.evaluation.results import Evaluation
@@ -81,14 +81,16 @@ def evaluate_run(
         if render or video is not None:
             source = replace(source, render_mode="human" if render else "rgb_array")
             num_envs = 1
-        film = None if video is None else stack.enter_context(Video(Path(video).expanduser()))
+        video_recorder = (
+            None if video is None else stack.enter_context(VideoRecorder(Path(video).expanduser()))
+        )
         seed = RandomStreams(config.seed).seeds("evaluation global", range(1))[0]
         env = stack.enter_context(_opened(source, config, reaper, num_envs, seed))
         env.reset([seed] * env.num_envs)  # An env's roles are known only after a reset.
 
         def on_frame() -> None:
-            if film is not None:  # An env with a window draws to it by itself.
-                film.add(env)
+            if video_recorder is not None:  # An env with a window draws to it by itself.
+                video_recorder.add(env)
 
         result = _evaluate_on(
             env,
@@ -96,7 +98,7 @@ def evaluate_run(
             checkpoint,
             file,
             per_agent=source.factory.crowded,
-            on_frame=on_frame if render or film else None,
+            on_frame=on_frame if render or video_recorder else None,
             demo_recorder=demo_recorder,
         )
         demonstrations = demo_recorder.demonstrations(env.roles) if demo_recorder else {}

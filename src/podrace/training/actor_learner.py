@@ -7,7 +7,7 @@ import numpy as np
 
 from podrace.core.errors import HostLost, NonFiniteError
 from podrace.core.learner import Clock, PolicyVersion, RoleStates
-from podrace.core.spans import span, whole_span
+from podrace.core.spans import inclusive_span, span
 from podrace.core.steps import configure
 from podrace.core.transitions import Round, Transitions
 from podrace.distributed.host_checks import global_batch_size
@@ -94,7 +94,7 @@ class ActorLearnerRunner:
         config, factory = plan.config, plan.source.factory
         count = evaluation_envs(config, factory)
         instance_envs = instance_ranges(count, count if factory.sized else plan.probe.width)
-        with whole_span("evaluate"), self.placement.separate_envs(instance_envs) as env:
+        with inclusive_span("evaluate"), self.placement.separate_envs(instance_envs) as env:
             configure(env, version.lesson.samplers)
             if not version.weights:
                 return None

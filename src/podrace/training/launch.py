@@ -191,7 +191,7 @@ class _Launch:
 
 
 def _check_rules(resolved: ResolvedConfig, plan: Plan) -> None:
-    from podrace.algorithms.setup import learner_metric_names
+    from podrace.algorithms.registry import learner_metric_names
 
     config = resolved.config
     roles = sorted(

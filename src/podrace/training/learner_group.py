@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from podrace.algorithms.across_hosts import MultiHostMesh
-from podrace.algorithms.setup import LearnerSetup, learner_class
+from podrace.algorithms.base import LearnerSetup
+from podrace.algorithms.registry import learner_class
 from podrace.config.yaml_writer import section_data
 from podrace.core.errors import InputError
 from podrace.core.learner import Clock, Learner, LearnerState, Replaying

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from podrace.config.yaml_writer import to_data
-from podrace.core.errors import EnvStopped, as_argument
+from podrace.core.errors import EnvStopped, shell_quote
 from podrace.core.interrupts import Interrupted, Interrupts
 from podrace.core.spans import by_thread, current_timer, span
 from podrace.report.explain import write_report
@@ -205,7 +205,7 @@ class TrainingLoop:
         if finished:
             self._announce_finish(reason)
         if checkpoint is not None:
-            hint = "" if finished else f" Continue with: podrace resume {as_argument(state.run)}"
+            hint = "" if finished else f" Continue with: podrace resume {shell_quote(state.run)}"
             self._display.note(f"Saved {checkpoint}.{hint}")
 
     def _save_and_close(self, ending: _Ending, reason: str) -> Path | None:

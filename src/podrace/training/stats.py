@@ -12,7 +12,7 @@ from podrace.config.values import Rule
 from podrace.core.learner import Clock
 from podrace.core.matchups import MatchReport
 from podrace.core.spaces import Arrays
-from podrace.core.spans import Threads
+from podrace.core.spans import SpansByThread
 from podrace.core.steps import summarise
 from podrace.core.transitions import Episodes
 from podrace.diagnosis.profile import Profile
@@ -188,7 +188,7 @@ class RunStats:
             stats.add_round(result)
         self._lag_counts.update(_lag_counts(result))
 
-    def add_timing(self, threads: Threads, metrics: Mapping[str, float]) -> dict[str, float]:
+    def add_timing(self, threads: SpansByThread, metrics: Mapping[str, float]) -> dict[str, float]:
         """Count a round's time, and return it as metrics.
 
         Once the warm-up is over, the speeds leave it out.
