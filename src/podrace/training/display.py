@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from podrace.config.schema import StopConfig
 from podrace.diagnosis.explanation import headline
@@ -40,18 +40,6 @@ class RunStatus(NamedTuple):
     """The scores of the latest evaluation."""
     profile: Profile
 
-    @property
-    def config(self) -> Any:  # SHIM
-        return {"stop": dict(self.stop)}
-
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        if name == "_roles":
-            return self.roles
-        raise AttributeError(name)
-
-
-_Status = Any  # SHIM: RunStatus, once cli/view.py has stopped naming Progress.
-
 
 class Display(Protocol):
     """Shows a run to the user."""
@@ -60,7 +48,7 @@ class Display(Protocol):
         """Show a message that stays."""
         ...
 
-    def update(self, status: _Status, /) -> None: ...
+    def update(self, status: RunStatus) -> None: ...
 
     def close(self) -> None:
         """Show the last status, and leave it there. Notes may still follow."""
@@ -139,7 +127,7 @@ def silence_stdout() -> None:
         os.close(devnull)
 
 
-def verdict_of(status: _Status) -> tuple[str | None, str]:
+def verdict_of(status: RunStatus) -> tuple[str | None, str]:
     """Return the run's bottleneck, and a line that describes it. In warm-up there is neither."""
     try:
         return headline(status.profile) if status.profile.warm else (None, "")
@@ -156,7 +144,7 @@ class Completion(NamedTuple):
     unit: str
 
 
-def completion(status: _Status) -> Completion:
+def completion(status: RunStatus) -> Completion:
     """Measure the run in env steps or in agent steps, whichever it will run out of first."""
     metrics, budget, steps = status.metrics, status.transition_budget, status.stop.steps
     if budget and (not steps or budget.used * steps > status.env_steps * budget.total):
@@ -165,12 +153,12 @@ def completion(status: _Status) -> Completion:
     return Completion(status.env_steps, steps, metrics["steps_per_second"], "steps")
 
 
-def steps_text(status: _Status) -> str:
+def steps_text(status: RunStatus) -> str:
     done, total, _, unit = completion(status)
     return f"{done:,} of {total:,} {unit}" if total else f"{done:,} {unit}"
 
 
-def score_texts(status: _Status) -> list[str]:
+def score_texts(status: RunStatus) -> list[str]:
     """Describe the returns and the last evaluation. `role_lines` has the returns of many agents."""
     scores, evaluation = status.evaluation or {}, []
     if "win_rate" in scores:
@@ -183,12 +171,12 @@ def score_texts(status: _Status) -> list[str]:
     return [mean_return, *evaluation, *details]
 
 
-def role_lines(status: _Status) -> list[list[str]]:
+def role_lines(status: RunStatus) -> list[list[str]]:
     """Return the parts of one line for each role."""
     return [_role_line(status, role) for role in status.roles]
 
 
-def speed_texts(status: _Status, *, over: bool) -> list[str]:
+def speed_texts(status: RunStatus, *, over: bool) -> list[str]:
     """Describe the speed and the time gone, and unless the run is `over`, the time left."""
     stop, seconds = status.stop, status.metrics["seconds"]
     done, total, per_second, unit = completion(status)
@@ -208,7 +196,7 @@ def speed_texts(status: _Status, *, over: bool) -> list[str]:
     return [speed, f"{elapsed}, {left}"]
 
 
-def main_shares(status: _Status) -> list[tuple[str, float]]:
+def main_shares(status: RunStatus) -> list[tuple[str, float]]:
     """Return the kinds of work that take a visible share of the time."""
     shares = status.time_shares.items()
     return [(kind, share) for kind, share in shares if share >= _SMALLEST_SHARE_SHOWN]
@@ -256,7 +244,3 @@ def _under(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
         for name, value in metrics.items()
         if name.startswith(prefix)
     }
-
-
-course = completion  # SHIM
-pace_texts = speed_texts  # SHIM

@@ -24,7 +24,6 @@ class Progress:
     """The fraction of the wall clock that each kind of work has taken, after warm-up."""
     _save_requested: bool = field(default=False, init=False, repr=False)
     _stop_requested: bool = field(default=False, init=False, repr=False)
-    _roles: Any = field(default=(), init=False, repr=False)  # SHIM
 
     def log(self, name: str, value: float) -> None:
         """Add a metric, as `user/NAME`. Stop and save rules can use it."""
