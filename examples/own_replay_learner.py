@@ -1,6 +1,7 @@
-"""Adds a replay learner: double DQN (van Hasselt et al. 2016, arXiv:1509.06461).
+r"""Adds a replay learner: double DQN (van Hasselt et al. 2016, arXiv:1509.06461).
 
-    podrace train CartPole-v1 --set algorithm.name=examples/own_replay_learner.py:DoubleDQN
+    podrace train CartPole-v1 --steps 30000 \
+        --set algorithm.name=examples/own_replay_learner.py:DoubleDQN
 
 It is for an env with one discrete action. The actor's logits, times `temperature`, are the
 Q-values. So training explores by sampling from their softmax, and the deployed policy is greedy.

@@ -83,3 +83,10 @@ def test_it_resumes_with_its_replay(run):
     after = resumed.metrics[-1]
     assert after["learn/replay_size"] > before["learn/replay_size"] > STEPS
     assert after["learn/updates"] == before["learn/updates"] + 64  # There is no second warm-up.
+
+
+@pytest.mark.long
+def test_it_trains_with_memory_on_two_devices():
+    network = {"memory": "gru", "memory_size": 8, "sequence_length": 4}
+    options = {"network": network, "layout": {"devices": "a0_l01"}, "stop": {"steps": 256}}
+    assert train(CombinationLock, algorithm=DQN, **options).metrics[-1]["learn/updates"] == 96
