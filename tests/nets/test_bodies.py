@@ -69,7 +69,6 @@ def test_the_size_counts_the_new_bodys_layers():
     assert size.acting_flops == 2 * (5 * 8 + 8 * 8 + 8 * 5)
 
 
-@pytest.mark.usefixtures("quick_compiles")
 def test_the_new_body_exports_with_only_unitys_operators():
     saved = exports.saved_role(SPEC)
     assert np.shape(saved.state.weights["acting.actor.torso.mlp.blocks.1.1.weight"]) == (12, 12)

@@ -19,7 +19,6 @@ from tests.support.exports import gym_spec
 EXAMPLE = f"{ROOT}/examples/own_network.py:Gated"
 
 
-@pytest.mark.usefixtures("quick_compiles")
 def test_a_class_from_python_gets_each_part_of_the_observation_and_learns():
     received_shapes = {}
 

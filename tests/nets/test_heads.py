@@ -11,8 +11,6 @@ from podrace.nets.distributions import ActionDistribution
 from podrace.nets.heads import PolicyHead
 from tests.support import exports
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 DRAWS = 2000
 
 

@@ -14,8 +14,6 @@ from podrace.runs.checkpoints import CheckpointManager
 from tests.support import train
 from tests.support.replay import replays, train_replay
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def textbook_step(kind, cell, x, state):
     gates = x @ cell.from_input.weight

@@ -14,8 +14,6 @@ from podrace.rollout import role_runner
 from tests.support import env_with, train
 from tests.support.exports import gym_spec
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 BOX = spaces.Box(-1, 1, (1,))
 
 
