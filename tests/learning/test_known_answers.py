@@ -5,29 +5,29 @@ import pytest
 from gymnasium import spaces
 
 import podrace
-from tests.support import env_with, finish, python, train
+from tests.learning.tasks import learn
+from tests.support import env_with, long
 from tests.support.envs import Bandit, box
 
-QUICK = {"learning_rate": {"start": 0.01, "end": 0}}
+TRUNCATES = {"truncates": True}
+TERMINATES = {"terminates": True, "truncates": False, "clock": True}
+DOES_BOTH = {"terminates": True, "truncates": True, "clock": True}
 
 
-def learn(target, steps=12_000, algorithm=(), **changes):
-    run = train(target, algorithm=QUICK | dict(algorithm), stop={"steps": steps}, **changes)
-    return podrace.load(run.path), run
-
-
-@pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize(
-    ("corridor", "expected"),
+    ("corridor", "expected", "normalize"),
     [
-        ({"truncates": True}, 10),
-        ({"terminates": True, "truncates": False, "clock": True}, 4.095),
-        ({"terminates": True, "truncates": True, "clock": True}, 4.095),
+        (TRUNCATES, 10, False),
+        (DOES_BOTH, 4.095, True),
+        long(TRUNCATES, 10, True),
+        long(DOES_BOTH, 4.095, False),
+        long(TERMINATES, 4.095, True),
+        long(TERMINATES, 4.095, False),
     ],
 )
 def test_a_time_limit_is_not_a_death(corridor, expected, normalize):
-    algorithm = {"gamma": 0.9, "normalize_rewards": normalize, "learning_rate": {"start": 0.03}}
-    policy, _ = learn(env_with("Corridor", **corridor), 25_000, algorithm)
+    algorithm = {"gamma": 0.9, "normalize_rewards": normalize, "learning_rate": {"start": 0.06}}
+    policy, _ = learn(env_with("Corridor", **corridor), 12_288, algorithm)
     assert policy.value([0]) == pytest.approx(expected, rel=0.02)
 
 
@@ -36,9 +36,9 @@ def test_a_truncated_episode_bootstraps_from_its_final_observation():
     assert [policy.value(0), policy.value(1)] == pytest.approx([0.5, 1], abs=0.02)
 
 
-@pytest.mark.parametrize("length", [15, 16, 17])
+@pytest.mark.parametrize("length", [16, long(15), long(17)])
 def test_the_last_step_of_a_round_teaches(length):
-    policy, _ = learn(env_with("LastStepPays", length=length))
+    policy, _ = learn(env_with("LastStepPays", length=length), 10_240)
     assert policy.probabilities(1)[1] > 0.95
 
 
@@ -61,14 +61,14 @@ def test_bounds_are_the_same_in_training_evaluation_and_use():
             spaces.Discrete(1), action, lambda o, a: -abs(a[0] - 450) / 100 - abs(a[1] + 2)
         )
 
-    policy, run = learn(make, 20_000, {"entropy_coef": 0})
+    policy, run = learn(make, 10_240, {"entropy_coef": 0})
 
     assert policy.act(0) == pytest.approx([450, -2], rel=0.02)
     assert podrace.evaluate(run.path, env=make).mean_return > -0.1
     assert run.summary["mean_return"] > -0.4
 
 
-@pytest.mark.parametrize("shared_critic", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.parametrize("shared_critic", [False, long(True)])
 def test_nested_observations_drive_masked_hybrid_actions(shared_critic):
     def make():
         observation = spaces.Dict(
@@ -93,7 +93,7 @@ def test_nested_observations_drive_masked_hybrid_actions(shared_critic):
             observation, action, pay, lambda obs: [1] * 9 + list(np.arange(3) != obs["rest"][0][0])
         )
 
-    _, run = learn(make, 25_000, network={"shared_critic": shared_critic, "hidden": [32]})
+    _, run = learn(make, 10_240, network={"shared_critic": shared_critic, "hidden": [32]})
 
     assert run.metrics[0]["mean_return"] < 1.5
     assert podrace.evaluate(run.path, env=make, episodes=50).mean_return > 3.85
@@ -105,15 +105,15 @@ def test_the_normaliser_travels_with_the_checkpoint():
             box(1, low=999, high=1001), spaces.Discrete(2), lambda o, a: a == (o[0] > 1000)
         )
 
-    _, run = learn(make)
-    _, blind = learn(make, network={"normalize_observations": False})
+    _, run = learn(make, 3072)
+    _, blind = learn(make, 3072, network={"normalize_observations": False})
     checkpoint = next(run.path.glob("checkpoints/step-*")).rename("alone.safetensors")
-    code = (
-        "import podrace, sys; policy = podrace.load(sys.argv[1]); before = policy.value([1000.5])\n"
-        "for _ in range(50): policy.act([0.0])\n"
-        "print(policy.act([999.5]), policy.act([1000.5]), policy.value([1000.5]) == before)"
-    )
+    policy = podrace.load(checkpoint)
+    before = policy.value([1000.5])
+    for _ in range(50):
+        policy.act([0.0])
 
-    assert finish(python("-c", code, checkpoint)).stdout == "0 1 True\n"
+    assert (policy.act([999.5]), policy.act([1000.5])) == (0, 1)
+    assert policy.value([1000.5]) == before
     assert run.summary["info/is_success"] > 0.9
     assert blind.summary["info/is_success"] < 0.7

@@ -1,3 +1,5 @@
+"""Self-play, team critics and roles learn what they should, and their controls do not."""
+
 import json
 
 import numpy as np
@@ -6,14 +8,36 @@ import pytest
 import podrace
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
-from podrace.planning.role_checks import lonely_roles
+from podrace.planning.role_checks import no_teammates_warnings
 from tests.support import ROOT, command, train
 from tests.support.games import Secret, game_with
 
 SACRIFICE = f"{ROOT}/examples/sacrifice.py:Sacrifice"
-LONGER = {"envs": 16, "length": 32}
+LONGER = {"envs": 16, "length": 32, "groups": 1}
 
 
+def test_self_play_masters_nim_and_its_first_snapshot_does_not():
+    """With these piles, the first player can always win."""
+    run = train(
+        {"id": "openspiel:nim", "kwargs": {"pile_sizes": "1;2;4"}},
+        algorithm={"learning_rate": {"start": 0.02}, "minibatch_size": 128},
+        network={"hidden": [32]},
+        rollout={"envs": 32, "length": 16, "groups": 1},
+        self_play={"snapshot_every": 2048, "latest_share": 0.8},
+        stop={"steps": 10_240},
+    )
+    untrained = run.path / "snapshots/player-0000.safetensors"
+
+    def first_players_wins(policy, **options):
+        played = podrace.evaluate(policy, against="random", episodes=100, **options)
+        return played.contests[0].wins
+
+    assert first_players_wins(run.path) > 85
+    assert first_players_wins(untrained, stochastic=True) < 70  # Chance wins half.
+    assert run.summary["rating"] - run.summary["rating_error"] > 100
+
+
+@pytest.mark.long
 def test_self_play_beats_random_from_both_seats_and_its_first_snapshot_does_not():
     settings = ["eval.against=random", "eval.every_steps=1e6", "algorithm.epochs=4"]
     settings += ["algorithm.learning_rate=3e-3", "rollout.envs=64", "rollout.length=16"]
@@ -28,7 +52,9 @@ def test_self_play_beats_random_from_both_seats_and_its_first_snapshot_does_not(
     assert run.summary["rating"] - run.summary["rating_error"] > 100
 
     played = command("eval", "run", "--against", "random", "--episodes", 200, "--json")
-    first, second = (it["wins"] - it["losses"] for it in json.loads(played.stdout)["contests"])
+    first, second = (
+        seat["wins"] - seat["losses"] for seat in json.loads(played.stdout)["contests"]
+    )
     assert first > 150
     assert second > 70
 
@@ -66,7 +92,7 @@ def test_only_a_centralised_critic_knows_what_a_teammate_of_another_role_sees():
 def test_a_team_critic_with_no_team_draws_a_warning():
     teams = {"guard": {"guard": 1}, "scouts": {"scout": 2}}
     config = resolve([python_layer("", {"env": Secret, "algorithm": "mappo"})]).config
-    ((kind, message),) = lonely_roles(config, (), teams)
+    ((kind, message),) = no_teammates_warnings(config, (), teams)
     assert (kind, message[:12]) == ("no_teammates", "Role 'guard'")
 
 
@@ -112,6 +138,7 @@ def test_roles_have_their_own_settings_and_a_rare_one_gets_a_batch_that_it_can_f
     ]
 
 
+@pytest.mark.long
 def test_a_team_critic_in_an_env_of_one_agent_draws_a_warning():
     run = train("CartPole-v1", algorithm={"name": "mappo"}, stop={"steps": 128})
     assert run.summary["alarms"][0]["kind"] == "no_teammates"

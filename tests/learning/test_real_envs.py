@@ -3,7 +3,7 @@
 import pytest
 
 import podrace
-from tests.support import train
+from tests.support import long, train
 
 EARLY, NO_SKILL = 20_000, 40
 
@@ -13,11 +13,11 @@ def solve(steps=150_000, **settings):
     return podrace.train("CartPole-v1", quiet=True, layout={"workers": 0}, stop=stop, **settings)
 
 
-@pytest.mark.parametrize("settings", [{}, {"recipe": False}, {"rollout": {"lag": 1}}])
+@pytest.mark.parametrize("settings", [{}, long({"recipe": False}), long({"rollout": {"lag": 1}})])
 def test_cartpole_is_solved(settings):
     run = solve(**settings)
     assert run.summary["reached_target"]
-    assert next(it for it in run.metrics if it["env_steps"] >= EARLY)["mean_return"] > NO_SKILL
+    assert next(row for row in run.metrics if row["env_steps"] >= EARLY)["mean_return"] > NO_SKILL
     assert podrace.evaluate(run.path).mean_return >= 475
 
 

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -17,9 +16,9 @@ from podrace.core.steps import SOLE_ROLE
 from podrace.runs import replays
 from podrace.runs.stored import open_checkpoint
 from podrace.studies.space import Space
-from tests.learning.test_algorithms_and_networks import Cue
-from tests.support import env_with, train
-from tests.support.envs import Bandit, box, vec
+from tests.learning.tasks import Cue, Hybrid
+from tests.support import ROOT, env_with, train
+from tests.support.envs import Bandit, box
 from tests.support.games import game_with
 from tests.support.unity import build, learn, scalars
 
@@ -55,40 +54,14 @@ def test_a_truncated_episode_bootstraps_from_its_final_observation():
     np.testing.assert_allclose(policy.value([0, 1]), [0.5 * (1 + BONUS), 1], atol=0.02)
 
 
-class Hybrid(gym.Env):
-    """Three steps. The best choice is never legal, and at the end nothing is."""
-
-    PAY = np.array([0.0, 0.5, 9.0]), np.array([0.8, 0.0])
-    LEGAL = np.array([1, 1, 0, 1, 1], bool)
-    observation_space = box(1)
-    action_space = spaces.Dict(
-        push=spaces.Box(vec(300, -1), vec(500, 0)), pick=spaces.MultiDiscrete([3, 2], start=[-1, 0])
-    )
-
-    def __init__(self, pushing=1.0):
-        self.pushing = pushing
-
-    def reset(self, *, seed=None, options=None):
-        self.t = 0
-        return vec(0), {"action_mask": self.LEGAL}
-
-    def step(self, action):
-        assert self.action_space.contains(action) and action["pick"][0] < 1
-        miss = (action["push"] - [450, -0.7]) / [100, 0.5]
-        pay = self.PAY[0][action["pick"][0] + 1] + self.PAY[1][action["pick"][1]]
-        self.t += 1
-        info = {"action_mask": self.LEGAL & (self.t < 3)}
-        return vec(0), pay - self.pushing * miss @ miss, False, self.t == 3, info
-
-
 def test_at_a_fixed_temperature_choices_are_the_softmax_of_their_pay():
     policy, _ = sac(lambda: Hybrid(pushing=0), 2048, FIXED | {"gamma": 0.5})
     pay = Hybrid.PAY[0][:2], Hybrid.PAY[1]
-    odds = [softmax(it / 0.5) for it in pay]
+    odds = [softmax(branch / 0.5) for branch in pay]
     found = policy.probabilities([0], mask=Hybrid.LEGAL)
     np.testing.assert_allclose(np.concatenate(found), [*odds[0], 0, *odds[1]], atol=0.02)
     # The widest squashed Gaussian has an entropy of 0.684, just under the uniform's log 2.
-    soft = 0.5 * (sum(logsumexp(it / 0.5) for it in pay) + 2 * 0.684) / (1 - 0.5)
+    soft = 0.5 * (sum(logsumexp(branch / 0.5) for branch in pay) + 2 * 0.684) / (1 - 0.5)
     expected = sum(map(np.dot, odds, pay)) + 0.5 * soft
     assert policy.value([0], mask=Hybrid.LEGAL) == pytest.approx(expected, rel=0.03)
 
@@ -99,8 +72,9 @@ def test_temperatures_find_their_entropies_and_actions_their_optimum_within_the_
     assert action["pick"].tolist() == [0, 0]
     np.testing.assert_allclose((action["push"] - [450, -0.7]) / [100, 0.5], 0, atol=0.1)
     assert run.metrics[-1]["learn/entropy"] == pytest.approx(2 * 0.5 * np.log(2) - 2, abs=0.15)
-    page = (Path(__file__).parents[2] / "docs/runs.md").read_text()
-    assert not [it for it in run.metrics[-1] if it.startswith("learn/") and f"`{it}`" not in page]
+    page = (ROOT / "docs/runs.md").read_text()
+    learning_metrics = [name for name in run.metrics[-1] if name.startswith("learn/")]
+    assert not [name for name in learning_metrics if f"`{name}`" not in page]
 
 
 def test_the_recipe_swings_the_pendulum_up_without_an_alarm_and_not_without_learning():
@@ -152,9 +126,11 @@ def test_a_saved_replay_is_one_file_and_a_resume_goes_on_from_it():
     twin, bare = (Path(shutil.copytree(run.path, name)) for name in ("twin", "bare"))
     (bare / replays.FILE).unlink()
 
-    runs = [podrace.resume(it, quiet=True, stop={"steps": 768}) for it in (run.path, twin, bare)]
+    runs = [
+        podrace.resume(path, quiet=True, stop={"steps": 768}) for path in (run.path, twin, bare)
+    ]
 
-    assert [it.metrics[-1]["learn/updates"] for it in runs] == [192, 192, int(0.3 * 512)]
+    assert [resumed.metrics[-1]["learn/updates"] for resumed in runs] == [192, 192, int(0.3 * 512)]
     assert runs[0].metrics[-1]["learn/replay_size"] > 768 > runs[2].metrics[-1]["learn/replay_size"]
     assert runs[0].summary["weights_sha256"] == runs[1].summary["weights_sha256"]
 
@@ -181,11 +157,11 @@ def test_the_weights_are_the_same_for_any_workers(target):
 
 @pytest.mark.long
 def test_two_learner_devices_learn_what_one_does():
-    policies = [
+    one, two = [
         sac("jax:Pendulum-v1", 256, {"learning_rate": 1e-4}, layout={"devices": devices})[0]
         for devices in ("a0_l0", "a0_l12")
     ]
-    np.testing.assert_allclose(*(it.value([1, 0, 0.5]) for it in policies), rtol=1e-3)
+    np.testing.assert_allclose(one.value([1, 0, 0.5]), two.value([1, 0, 0.5]), rtol=1e-3)
 
 
 @pytest.mark.long
@@ -239,7 +215,7 @@ def test_an_action_without_bounds_cannot_be_squashed():
 
 
 @pytest.mark.long
-def test_but_it_is_learned_without_the_squash():
+def test_an_action_without_bounds_is_learned_without_the_squash():
     def make():
         return Bandit(box(1), box(1), lambda _, action: -((action[0] - 2) ** 2))
 
@@ -273,8 +249,13 @@ def test_an_ml_agents_file_keeps_its_meaning():
         assert (*found, own.minibatch_size, own.temperature) == (999, 7, 0.3, 0.25, 128, 1)
         assert (own.learning_rate.end, config.algorithm_of("P").minibatch_size) == (3e-4, 1024)
         networks = [config.network_of(role) for role in "SP"]
-        assert [(it.squash, it.initial_std) for it in networks] == [(True, 1), (False, 1 / 3)]
-        assert {(it.hidden, it.activation) for it in networks} == {((128, 128), "silu")}
+        assert [(network.squash, network.initial_std) for network in networks] == [
+            (True, 1),
+            (False, 1 / 3),
+        ]
+        assert {(network.hidden, network.activation) for network in networks} == {
+            ((128, 128), "silu")
+        }
 
 
 def test_tune_searches_sacs_own_settings():

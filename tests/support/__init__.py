@@ -40,6 +40,13 @@ def train(target, run_dir=None, callback=None, init_from=None, **changes):
     return podrace.train(target, **options, **settings(**changes))
 
 
+def long(*values, **options):
+    """Return a case for `parametrize` that runs only under `pytest -m long`."""
+    import pytest  # Workers import this package, and have no use for it.
+
+    return pytest.param(*values, marks=pytest.mark.long, **options)
+
+
 def env_with(name, **kwargs):
     return {"id": f"{ENVS}:{name}", "kwargs": kwargs}
 

@@ -5,8 +5,7 @@ import numpy as np
 
 from podrace.core.actions import ActionDecoder
 from podrace.core.demonstrations import Demonstrations
-from podrace.core.spaces import RoleSpec
-from podrace.envs.gym_spaces import convert_space
+from podrace.extend.envs import role_spec
 from podrace.runs import recordings
 
 
@@ -37,6 +36,25 @@ class Rooms(gym.Env):
         return np.array([self.x, self.y]), float(won), won, self.steps >= self.limit, {}
 
 
+class Lock(gym.Env):
+    """A combination lock. A wrong digit ends the episode, and only the whole code pays."""
+
+    CODE = (2, 0, 3, 1, 1, 2, 0, 3, 2, 1)
+    observation_space = gym.spaces.Discrete(len(CODE) + 1)
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.digits = 0
+        return 0, {}
+
+    def step(self, action):
+        if action != self.CODE[self.digits]:
+            return 0, 0.0, True, False, {}
+        self.digits += 1
+        opened = self.digits == len(self.CODE)
+        return self.digits, float(opened), opened, False, {}
+
+
 class Homing(gym.Env):
     """A point that is paid for being near a goal, which is elsewhere in each episode."""
 
@@ -62,6 +80,7 @@ def homing_expert(obs):
 class Basic(gym.Env):
     """As Unity's example of that name: a line with a small prize near, and a large one further."""
 
+    LEFT, RIGHT = 1, 2
     observation_space = gym.spaces.Box(0, 1, (20,))
     action_space = gym.spaces.Discrete(3)
 
@@ -79,16 +98,17 @@ class Basic(gym.Env):
 
 def record(path, env, expert, episodes):
     """Write what `expert` does as a recording."""
-    spaces = (env.observation_space, "observation"), (env.action_space, "action")
-    spec, rows = RoleSpec(*(convert_space(*it) for it in spaces)), []
+    spec = role_spec(env.observation_space, env.action_space)
+    rows = []
     for seed in range(episodes):
         obs, done = env.reset(seed=seed)[0], False
         while not done:
             following, reward, terminated, truncated, _ = env.step(action := expert(obs))
             rows.append((obs, action, reward, terminated, done := terminated or truncated))
             obs = following
-    obs, action, *rest = map(np.array, zip(*rows, strict=True))
+    obs, action, reward, terminated, done = map(np.array, zip(*rows, strict=True))
     sampled = ActionDecoder(spec).encode({"": action})
-    demos = Demonstrations(spec, spec.observation.copy_batch(obs, len(obs)), sampled, *rest)
+    obs = spec.observation.copy_batch(obs, len(obs))
+    demos = Demonstrations(spec, obs, sampled, reward, terminated, done)
     recordings.write(path, {"agent": demos})
     return str(path)

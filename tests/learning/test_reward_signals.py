@@ -7,43 +7,63 @@ import pytest
 
 import podrace
 from podrace.unity.demos import read_demo
-from tests.support import SHARED, sparse, train
+from tests.support import SHARED, long, sparse, train
 from tests.support.unity import build, learn, scalars
 
 BASIC = SHARED / "mlagents/samples/ExpertBasic.demo"
 
 
-def score(env, steps, network=(), **algorithm):
-    rollout, algorithm = {"envs": 16, "length": 64}, {"minibatch_size": 256} | algorithm
-    network = {"hidden": [64, 64]} | dict(network)
-    sizes = {"rollout": rollout, "stop": {"steps": steps}, "network": network}
-    return train(f"{sparse.__name__}:{env}", algorithm=algorithm, **sizes)
+def train_on(env, steps, algorithm, hidden=(64, 64), length=64, **kwargs):
+    return train(
+        {"id": f"{sparse.__name__}:{env}", "kwargs": kwargs},
+        algorithm={"minibatch_size": 256} | algorithm,
+        network={"hidden": list(hidden)},
+        rollout={"envs": 16, "length": length, "groups": 1},
+        stop={"steps": steps},
+    )
+
+
+@pytest.mark.parametrize(
+    ("signal", "low", "high"), [("rnd", 0.8, 1), ("curiosity", 0.8, 1), (None, 0, 0.1)]
+)
+def test_only_novelty_finds_the_end_of_a_combination_lock(signal, low, high):
+    novelty = {signal: {"learning_rate": 3e-3, "network": {"hidden": [32]}}} if signal else {}
+    algorithm = {"learning_rate": {"start": 0.01, "end": 0.01}, "minibatch_size": 128, **novelty}
+    run = train_on("Lock", 12_288, algorithm, hidden=[16], length=32)
+    assert low <= run.summary["mean_return"] <= high
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("signal", ["rnd", "curiosity"])
-def test_novelty_finds_a_reward_that_plain_ppo_does_not(signal):
-    assert score("Rooms", 60_000, **{signal: True}).summary["mean_return"] > 0.8
-    assert score("Rooms", 60_000).summary["mean_return"] < 0.1
+def test_novelty_finds_the_last_of_three_rooms_and_plain_ppo_does_not(signal):
+    assert train_on("Rooms", 60_000, {signal: True}).summary["mean_return"] > 0.8
+    assert train_on("Rooms", 60_000, {}).summary["mean_return"] < 0.1
+
+
+def test_gail_with_the_reward_off_goes_to_whichever_prize_the_expert_took():
+    def mean_return(expert_action):
+        demos = sparse.record(Path("demos"), sparse.Basic(), lambda obs: expert_action, 5)
+        gail = {"demos": demos, "use_actions": True, "gamma": 0.0, "learning_rate": 0.01}
+        gail["network"] = {"hidden": [16]}
+        algorithm = {"reward_scale": 0, "learning_rate": 0.01, "minibatch_size": 128, "gail": gail}
+        return train_on("Basic", 4096, algorithm, hidden=[16], length=32).summary["mean_return"]
+
+    assert mean_return(sparse.Basic.RIGHT) > 0.8
+    assert mean_return(sparse.Basic.LEFT) < 0.1
 
 
 @pytest.mark.parametrize(
     ("steps", "method", "settings"),
     [
-        (4000, "cloning", {"epochs": 30}),
-        pytest.param(50_000, "gail", {"gamma": 0.9}, marks=pytest.mark.long),
-        pytest.param(
-            50_000,
-            "gail",
-            {"gamma": 0.9, "use_actions": True, "use_vail": True},
-            marks=pytest.mark.long,
-        ),
+        (2048, "cloning", {"epochs": 30}),
+        long(50_000, "gail", {"gamma": 0.9}),
+        long(50_000, "gail", {"gamma": 0.9, "use_actions": True, "use_vail": True}),
     ],
 )
 def test_with_the_reward_off_an_agent_does_as_it_is_shown(steps, method, settings):
     def mean_return(expert):
         demos = sparse.record(Path("demos"), sparse.Homing(), expert, 100)
-        run = score("Homing", steps, reward_scale=0, **{method: {"demos": demos, **settings}})
+        run = train_on("Homing", steps, {"reward_scale": 0, method: {"demos": demos, **settings}})
         return podrace.evaluate(run.path, episodes=20).mean_return
 
     assert mean_return(sparse.homing_expert) > 12
@@ -66,7 +86,7 @@ def test_cloning_unitys_basic_expert_reproduces_its_actions():
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["a2c", "impala"])
 def test_the_other_algorithms_learn_from_gail_on_several_devices_with_memory(name):
-    demos = sparse.record(Path("demos"), sparse.Basic(), lambda obs: 2, 5)
+    demos = sparse.record(Path("demos"), sparse.Basic(), lambda obs: sparse.Basic.RIGHT, 5)
     gail = {"demos": demos, "use_actions": True, "gamma": 0.0, "learning_rate": 0.01}
     algorithm = {
         "name": name,
@@ -113,9 +133,9 @@ def test_a_team_with_cameras_entities_and_memory_takes_every_signal_under_ml_age
     )
 
     kinds = "Reward", "Value Estimate", "Baseline Estimate"
-    tags = {f"Policy/{it} {kind}" for it in ("Curiosity", "Rnd", "Gail") for kind in kinds}
+    tags = {f"Policy/{signal} {kind}" for signal in ("Curiosity", "Rnd", "Gail") for kind in kinds}
     losses = "Curiosity Forward", "Curiosity Inverse", "RND", "GAIL", "GAIL KL", "Pretraining"
-    tags |= {f"Losses/{it} Loss" for it in losses}
+    tags |= {f"Losses/{loss} Loss" for loss in losses}
     others = "Policy Estimate", "Expert Estimate", "Grad Mag Loss", "Beta"
-    assert tags | {f"Policy/GAIL {it}" for it in others} <= scalars(run.path / "Team").keys()
+    assert tags | {f"Policy/GAIL {name}" for name in others} <= scalars(run.path / "Team").keys()
     assert (run.path / "Team.onnx").exists()
