@@ -56,7 +56,7 @@ def import_location(location: str) -> ModuleType:
 def load_reference(reference: str) -> Any:
     """Return the function or class that a reference names."""
     location, attribute = split_reference(reference)
-    module = load_place(location)
+    module = import_location(location)
     try:
         target = attrgetter(attribute)(module)
     except AttributeError:
