@@ -1,4 +1,4 @@
-"""Installs the peers, each in an environment of its own, and prints every table."""
+"""Installs the peers, each in an environment of its own, and runs the benchmarks in turn."""
 
 import subprocess
 import sys
@@ -9,5 +9,6 @@ TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", 
 ADVICE = "predictions", "watching", "guides", "tuning"
 OTHERS = "growth", "scores", "games", "signals", "cluster", "fmu", "sac", "faults", "soak"
 
-for name in (*TIMED, *ADVICE, *OTHERS):
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)
+if __name__ == "__main__":
+    for name in (*TIMED, *ADVICE, *OTHERS):
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

@@ -21,25 +21,35 @@ from podrace.config.schema import LayoutConfig
 from podrace.core.errors import format_bytes
 from podrace.core.transitions import Round
 from podrace.diagnosis.causes import format_seconds
-from podrace.distributed.ray_cluster.actor_pool import RayActorPool
-from podrace.distributed.ray_cluster.connection import Cluster, connected
+from podrace.distributed.ray_cluster.actor_pool import ActorHandle, RayActorPool
+from podrace.distributed.ray_cluster.connection import Cluster, connect_to_cluster
 from podrace.distributed.ray_cluster.local_node import LocalNode
 
-SLEEP_S, SLEEPERS = 0.02, 32
-SLEEPING_LAYOUTS = ("central", 8, 0), ("central", 8, 1), ("local", SLEEPERS, 1)
-"""The inference, the groups and the lag."""
+
+class Workload(NamedTuple):
+    """What one Ray actor collects in a round, and the network that acts."""
+
+    env: str
+    envs: int
+    length: int
+    network: dict[str, Any]
+
+
+SLEEP_S = 0.02
+SLEEPING_ENVS = 32
 LINK_BYTES_PER_S = 10e9 / 8
 STEP_COSTS_S = (0.001, 0.02)
 WORKLOADS = {
-    "CartPole, 64 wide": ("CartPole-v1", 16, 128, {}),
-    "CartPole, 256 wide": ("CartPole-v1", 16, 128, {"hidden": [256, 256]}),
-    "Atari's frames": ("benchmarks.envs:Frames", 8, 32, {}),
+    "CartPole, 64 wide": Workload("CartPole-v1", envs=16, length=128, network={}),
+    "CartPole, 256 wide": Workload(
+        "CartPole-v1", envs=16, length=128, network={"hidden": [256, 256]}
+    ),
+    "Atari's frames": Workload("benchmarks.envs:Frames", envs=8, length=32, network={}),
 }
-"""An actor's env, how many it has, the steps in a round, and the network."""
 
 
-class Costs(NamedTuple):
-    """Of one actor's round."""
+class RoundCosts(NamedTuple):
+    """The sizes and times of one round of one Ray actor."""
 
     envs: int
     length: int
@@ -47,7 +57,7 @@ class Costs(NamedTuple):
     round_bytes: int
     acting_s: float
     message_s: float
-    """The trainer's CPU time in asking for it, receiving it and merging it with others."""
+    """The trainer's CPU time to request the round, receive it and merge it with others."""
     learning_s: float
 
 
@@ -60,8 +70,9 @@ def two_nodes() -> Iterator[tuple[str, LocalNode]]:
 
 def train(env: str, **settings: Any) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     with tempfile.TemporaryDirectory() as folder:
-        quiet = {"metrics": {"report": False}, "quiet": True, "run_dir": Path(folder, "run")}
-        run = podrace.train(env, **quiet, **settings)
+        run = podrace.train(
+            env, run_dir=Path(folder, "run"), quiet=True, metrics={"report": False}, **settings
+        )
         return run.summary, run.metrics
 
 
@@ -74,114 +85,145 @@ def same_weights(address: str) -> list[str]:
     return ["`weights_sha256`, here and on the cluster", f"{verdict}: {here[:12]}, {there[:12]}"]
 
 
-def sleepers(address: str, seconds: float, inference: str, groups: int, lag: int) -> list[str]:
+def sleeping_envs(
+    address: str, seconds: float, *, inference: str, groups: int, lag: int
+) -> list[str]:
     settings = {
         "env": {"id": "benchmarks.envs:Costly", "kwargs": {"sleep_s": SLEEP_S}},
-        "rollout": {"envs": SLEEPERS, "groups": groups, "length": 64, "lag": lag},
-        "layout": {"cluster": address, "workers": SLEEPERS, "inference": inference},
+        "rollout": {"envs": SLEEPING_ENVS, "groups": groups, "length": 64, "lag": lag},
+        "layout": {"cluster": address, "workers": SLEEPING_ENVS, "inference": inference},
     }
     rate = steady_rate(run_podrace(settings, steady_s=seconds).result["metrics"])
-    share = f"{rate:,.0f} steps/s, {rate * SLEEP_S / SLEEPERS:.0%} of the ideal (aim: 80%)"
-    return [f"{SLEEPERS} envs that sleep for {SLEEP_S * 1e3:g} ms: {inference}, lag {lag}", share]
+    share = f"{rate:,.0f} steps/s, {rate * SLEEP_S / SLEEPING_ENVS:.0%} of the ideal"
+    return [
+        f"{SLEEPING_ENVS} envs that sleep for {SLEEP_S * 1e3:g} ms: {inference}, lag {lag}",
+        share,
+    ]
 
 
-def lost_node(address: str, doomed: LocalNode) -> list[str]:
-    killed = {}
+def lost_node(address: str, node: LocalNode) -> list[str]:
+    """Kill a node once the run has begun to learn, and report whether it still reaches 475."""
+    at_kill: dict[str, Any] = {}
 
-    def strike(progress: podrace.Progress) -> None:
-        if not killed and progress.metrics.get("mean_return", 0) > 50:
-            killed.update(progress.metrics)
-            for process in doomed.processes():
+    def kill_node_once(progress: podrace.Progress) -> None:
+        if not at_kill and progress.metrics.get("mean_return", 0) > 50:
+            at_kill.update(progress.metrics)
+            for process in node.processes():
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
 
     layout = {"cluster": address, "workers": 2, "inference": "local"}
     stop = {"mean_return": 475, "steps": 1_000_000}
-    summary, metrics = train("CartPole-v1", layout=layout, stop=stop, callback=strike)
-    pause_s = np.diff([row["seconds"] for row in metrics[killed["round"] - 1 :]]).max()
+    summary, metrics = train("CartPole-v1", layout=layout, stop=stop, callback=kill_node_once)
+    pause_s = np.diff([row["seconds"] for row in metrics[at_kill["round"] - 1 :]]).max()
     return [
-        f"A node lost at step {killed['env_steps']:,}, at a score of {killed['mean_return']:.0f}",
+        f"A node lost at step {at_kill['env_steps']:,}, at a score of {at_kill['mean_return']:.0f}",
         f"{'reached' if summary['reached_target'] else 'MISSED'} 475 at step "
         f"{summary['env_steps']:,}; restarts: {summary['restarts']}; a pause of {pause_s:.1f} s",
     ]
 
 
 class Echo:
-    def hold(self, answer: Any) -> None:
-        self._answer = np.array(answer)
+    """A Ray actor that answers every `collect` with the same recorded reply."""
 
-    def harvest(self, *parcel: Any) -> Any:
-        return self._answer, None
+    def set_reply(self, reply: np.ndarray) -> None:
+        self._reply = np.array(reply)
+
+    def collect(self, *request: Any) -> tuple[np.ndarray, None]:
+        return self._reply, None
 
 
-def message_s(cluster: Cluster, parcel: tuple[Any, ...], answer: Any) -> float:
-    """Repeat a real exchange with each node, so that Ray's own threads can be counted too."""
-    ray, repeats = cluster.ray, 10 if len(answer) > 1e6 else 100
+def time_messages(cluster: Cluster, request: tuple[Any, ...], reply: np.ndarray) -> float:
+    """Return the trainer's CPU seconds for one request and its reply.
+
+    A real exchange is repeated with each node, so that Ray's own threads can be counted too.
+    """
+    ray = cluster.ray
+    repeats = 10 if len(reply) > 1e6 else 100
     echoes = [cluster.start(Echo, node) for node in cluster.nodes()]
-    ray.get([echo.hold.remote(answer) for echo in echoes])
+    ray.get([echo.set_reply.remote(reply) for echo in echoes])
     started = time.process_time()
     for _ in range(repeats):
-        answers = [ray.get(echo.harvest.remote(*parcel))[0] for echo in echoes]
-        Round.merge([pickle.loads(it)[0].round for it in answers])
+        replies = [ray.get(echo.collect.remote(*request)) for echo in echoes]
+        results = [pickle.loads(pickled) for pickled, _error in replies]
+        Round.merge([result.round for result, _sent_at in results])
     return (time.process_time() - started) / repeats / len(echoes)
 
 
-def measure(cluster: Cluster, env: str, envs: int, length: int, network: Any) -> Costs:
-    exchanges, call = [], RayActorPool.call
+def measure(cluster: Cluster, workload: Workload) -> RoundCosts:
+    """Train for six rounds with one Ray actor, and return the costs of a typical round."""
+    exchanges = []
+    call = RayActorPool.call
 
-    def overheard(*arguments: Any) -> Any:
-        exchanges.append((arguments[3:], call(*arguments)))
-        return exchanges[-1][1]
+    def recording_call(pool: RayActorPool, handle: ActorHandle, method: str, *request: Any) -> Any:
+        reply = call(pool, handle, method, *request)
+        if method == "collect":
+            exchanges.append((request, reply))
+        return reply
 
-    with mock.patch.object(RayActorPool, "call", overheard):
+    with mock.patch.object(RayActorPool, "call", recording_call):
         _, metrics = train(
-            env,
+            workload.env,
             recipe=False,
-            network=network,
+            network=workload.network,
             algorithm={"epochs": 4},
-            rollout={"envs": envs, "groups": 1, "length": length},
+            rollout={"envs": workload.envs, "groups": 1, "length": workload.length},
             layout={"cluster": cluster.address, "workers": 1, "inference": "local"},
-            stop={"steps": 6 * envs * length},
+            stop={"steps": 6 * workload.envs * workload.length},
         )
 
-    def typical(*kinds: str) -> float:
-        return statistics.median(sum(it.get(f"time/{k}", 0) for k in kinds) for it in metrics[1:])
+    def median_s(*kinds: str) -> float:
+        return statistics.median(
+            sum(row.get(f"time/{kind}", 0) for kind in kinds) for row in metrics[1:]
+        )
 
-    parcel, answer = exchanges[-1]
-    sizes = sum(map(len, (parcel[0], *cluster.ray.get([*parcel[1:]])))), len(answer)
-    times = typical("env", "inference", "record"), message_s(cluster, parcel, answer)
-    return Costs(envs, length, *sizes, *times, typical("learn"))
-
-
-def print_model(measured: Mapping[str, Costs]) -> None:
-    print_table(
-        "Measured, for one actor's round",
-        ["Workload", "Envs, steps", "Weights", "Experience", "Acting", "Messages", "Learning"],
-        (
-            [
-                name,
-                f"{it.envs}, {it.length}",
-                *map(format_bytes, it[2:4]),
-                *map(format_seconds, it[4:]),
-            ]
-            for name, it in measured.items()
-        ),
+    request, reply = exchanges[-1]
+    outline, *weight_references = request
+    return RoundCosts(
+        envs=workload.envs,
+        length=workload.length,
+        weights_bytes=len(outline) + sum(map(len, cluster.ray.get(weight_references))),
+        round_bytes=len(reply),
+        acting_s=median_s("env", "inference", "record"),
+        message_s=time_messages(cluster, request, reply),
+        learning_s=median_s("learn"),
     )
+
+
+def print_costs(measured: Mapping[str, RoundCosts]) -> None:
+    rows = [
+        [
+            name,
+            f"{costs.envs}, {costs.length}",
+            format_bytes(costs.weights_bytes),
+            format_bytes(costs.round_bytes),
+            format_seconds(costs.acting_s),
+            format_seconds(costs.message_s),
+            format_seconds(costs.learning_s),
+        ]
+        for name, costs in measured.items()
+    ]
+    header = ["Workload", "Envs, steps", "Weights", "Experience", "Acting", "Messages", "Learning"]
+    print_table("Measured, for one actor's round", header, rows)
+
+
+def model_cluster(costs: RoundCosts, step_s: float) -> list[float]:
+    """Return the actors that saturate each limit, then steps a second with 10 to 1,000 actors."""
+    steps = costs.envs * costs.length
+    acting_s = costs.acting_s + steps * step_s
+    link_s = max(costs.round_bytes, costs.weights_bytes) / LINK_BYTES_PER_S
+    limits_s = costs.message_s + costs.learning_s, costs.message_s, link_s
+    saturating_actors = [max(1, acting_s / limit_s) for limit_s in limits_s]
+    rates = [actors * steps / max(acting_s, actors * max(limits_s)) for actors in (10, 100, 1000)]
+    return saturating_actors + rates
+
+
+def print_model(measured: Mapping[str, RoundCosts]) -> None:
     rows = []
-    for name, it in measured.items():
+    for name, costs in measured.items():
         for step_s in STEP_COSTS_S:
-            acting_s = it.acting_s + it.envs * it.length * step_s
-            link_s = max(it.round_bytes, it.weights_bytes) / LINK_BYTES_PER_S
-            limits = it.message_s + it.learning_s, it.message_s, link_s
-            rates = (
-                actors * it.envs * it.length / max(acting_s, actors * max(limits))
-                for actors in (10, 100, 1000)
-            )
-            figures = (
-                f"{float(f'{x:.2g}'):,.0f}"
-                for x in (*(max(1, acting_s / s) for s in limits), *rates)
-            )
-            rows.append([name, format_seconds(step_s), *figures])
+            rounded = [float(f"{figure:.2g}") for figure in model_cluster(costs, step_s)]
+            rows.append([name, format_seconds(step_s), *(f"{figure:,.0f}" for figure in rounded)])
     saturation = ["Actors that saturate the learner", "If learning were free", "A 10 Gbit/s link"]
     header = ["Workload", "Env step", *saturation, "Steps/s with 10", "100", "1,000 actors"]
     print_table("Modelled, not measured", header, rows)
@@ -195,19 +237,30 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.setdefault("RAY_AUTH_TOKEN", os.urandom(16).hex())
     print_machine()
-    rows, measured = [], {}
-    with two_nodes() as (address, second), connected(LayoutConfig(cluster=address)) as cluster:
+    rows = []
+    measured = {}
+    with (
+        two_nodes() as (address, second),
+        connect_to_cluster(LayoutConfig(cluster=address)) as cluster,
+    ):
         if "hash" in options.only:
             rows.append(same_weights(address))
         if "sleepers" in options.only:
-            rows += [sleepers(address, options.seconds, *it) for it in SLEEPING_LAYOUTS]
+            rows += [
+                sleeping_envs(address, options.seconds, inference="central", groups=8, lag=0),
+                sleeping_envs(address, options.seconds, inference="central", groups=8, lag=1),
+                sleeping_envs(
+                    address, options.seconds, inference="local", groups=SLEEPING_ENVS, lag=1
+                ),
+            ]
         if "model" in options.only:
-            measured = {name: measure(cluster, *it) for name, it in WORKLOADS.items()}
+            measured = {name: measure(cluster, workload) for name, workload in WORKLOADS.items()}
         if "node" in options.only:
             rows.append(lost_node(address, second))
     if rows:
         print_table("Two Ray nodes on this machine", ["Check", "Result"], rows)
     if measured:
+        print_costs(measured)
         print_model(measured)
 
 

@@ -2,12 +2,13 @@
 
 python -m benchmarks.device_study [--plot FILE]
 
-Virtual CPU devices share the machine's cores, so the regimes are set by sleeps. A sleep holds its
-device, so that work on one device takes turns, and training's is divided among its devices. All
-else is real: the exchange, the sharded update, and what PPO learns from the stale data.
+Virtual CPU devices share the machine's cores, so sleeps set the cost of rollouts and of training.
+A sleep holds its device, so work on one device takes turns. Training's sleep is divided among its
+devices. All else is real: the rollout queue, the sharded update, and what PPO learns from old data.
 """
 
 import argparse
+import itertools
 import random
 import statistics
 import tempfile
@@ -20,37 +21,46 @@ from typing import Any
 
 import gymnasium
 import jax
+import numpy as np
 
 import podrace
 from benchmarks.harness import print_machine, print_table, spread, steady_rate
 from podrace.algorithms.ppo import PPO
 from podrace.algorithms.setup import LearnerSetup
 
-ENVS, LENGTH, ROUNDS, SEEDS, SLICES = 16, 32, 30, 3, 4
+ENVS = 16
+LENGTH = 32
+ROUNDS = 30
+SEEDS = 3
+SLICES = 4
+"""The sleep of a rollout or of an update is cut into this many parts."""
 TRAINING_S = 0.06
 REGIMES = {"much faster": 0.006, "faster": 0.03, "level": 0.06, "slower": 0.12}
 """The seconds that a rollout sleeps."""
 LAYOUTS = ("a0_l0", "a0_l1", "a0_l01", "a0_l12")
 TIMEOUTS = {"no timeout": None, "5 ms timeout": 0.005}
 
-_devices: dict[int, threading.Lock] = defaultdict(threading.Lock)
+_device_locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
 """The env and the learner are both named by reference, so that they share one import of these."""
 
 
 def occupy(devices: list[int], seconds: float) -> None:
-    """Sleep for between half and one and a half times as long."""
+    """Hold the devices for a random time, between 0.5 and 1.5 times `seconds`."""
     with ExitStack() as stack:
         for device in sorted(devices):
-            stack.enter_context(_devices[device])
+            stack.enter_context(_device_locks[device])
         time.sleep(seconds * random.SystemRandom().uniform(0.5, 1.5))
     time.sleep(1e-5)  # Lets whoever was waiting go first.
 
 
 class SlowRollout(gymnasium.vector.VectorWrapper):
+    """CartPole envs whose rollout holds device 0 for about `seconds`."""
+
     def __init__(self, num_envs: int, seconds: float) -> None:
         same_step = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
         super().__init__(gymnasium.make_vec("CartPole-v1", num_envs, "sync", same_step))
-        self._seconds, self._steps = seconds, 0
+        self._seconds = seconds
+        self._steps = 0
 
     def step(self, actions: Any) -> Any:
         self._steps += 1
@@ -60,13 +70,15 @@ class SlowRollout(gymnasium.vector.VectorWrapper):
 
 
 class SlowPPO(PPO):
+    """PPO whose update holds its devices for about TRAINING_S, divided by their number."""
+
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
-        self._ids = [device.id for device in setup.devices]
+        self._device_ids = [device.id for device in setup.devices]
 
     def learn(self, *args: Any) -> Any:
         for _ in range(SLICES):
-            occupy(self._ids, TRAINING_S / SLICES / len(self._ids))
+            occupy(self._device_ids, TRAINING_S / SLICES / len(self._device_ids))
         return super().learn(*args)
 
 
@@ -93,8 +105,10 @@ def measure(rollout_s: float, layout: str, timeout_s: float | None, seed: int) -
             layout={"workers": 0, "devices": layout},
             stop={"steps": ENVS * LENGTH * ROUNDS, "window": 30},
         )
-        summary, rows = run.summary, run.metrics
-    steady, lags = rows[6:], Counter({int(lag): n for lag, n in summary["lag_counts"].items()})
+        summary = run.summary
+        rows = run.metrics
+    steady = rows[6:]
+    lags = Counter({int(lag): count for lag, count in summary["lag_counts"].items()})
     return {
         "steps a second": steady_rate(rows, skip=6),
         "actor's wait, ms": 1e3 * statistics.fmean(row["queue/weights_wait_s"] for row in steady),
@@ -105,7 +119,11 @@ def measure(rollout_s: float, layout: str, timeout_s: float | None, seed: int) -
     }
 
 
-def plot(results: dict[tuple[str, str, str], list[dict[str, float]]], path: Path) -> None:
+Results = dict[tuple[str, str, str], list[dict[str, float]]]
+"""The figures of each seed, by regime, layout and timeout."""
+
+
+def plot(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
     names = list(next(iter(results.values()))[0])
@@ -115,18 +133,12 @@ def plot(results: dict[tuple[str, str, str], list[dict[str, float]]], path: Path
         row[0].set_ylabel(name)
         for regime, axes in zip(REGIMES, row, strict=True):
             for shift, timeout in zip((-0.2, 0.2), TIMEOUTS, strict=True):
-                values = [
-                    sorted(run[name] for run in results[regime, layout, timeout])
-                    for layout in LAYOUTS
-                ]
-                middle = [statistics.median(v) for v in values]
-                reach = [
-                    [m - v[0] for m, v in zip(middle, values, strict=True)],
-                    [v[-1] - m for m, v in zip(middle, values, strict=True)],
-                ]
-                axes.bar(
-                    [i + shift for i in range(len(LAYOUTS))], middle, 0.4, yerr=reach, label=timeout
+                values = np.array(
+                    [[run[name] for run in results[regime, layout, timeout]] for layout in LAYOUTS]
                 )
+                medians = np.median(values, axis=1)
+                errors = [medians - values.min(axis=1), values.max(axis=1) - medians]
+                axes.bar(np.arange(len(LAYOUTS)) + shift, medians, 0.4, yerr=errors, label=timeout)
             axes.set_xticks(range(len(LAYOUTS)), LAYOUTS)
     for regime, axes in zip(REGIMES, grid[0], strict=True):
         axes.set_title(f"rollout {regime}")
@@ -134,43 +146,41 @@ def plot(results: dict[tuple[str, str, str], list[dict[str, float]]], path: Path
     figure.savefig(path, dpi=80)
 
 
+def print_results(results: Results) -> None:
+    def cell(regime: str, layout: str, name: str) -> str:
+        digits = 1 if name == "mean lag" else 0
+        medians = [
+            statistics.median(run[name] for run in results[regime, layout, timeout])
+            for timeout in TIMEOUTS
+        ]
+        return " / ".join(f"{median:,.{digits}f}" for median in medians)
+
+    names = list(next(iter(results.values()))[0])
+    rows = [
+        [regime, layout, *(cell(regime, layout, name) for name in names)]
+        for regime, layout in itertools.product(REGIMES, LAYOUTS)
+    ]
+    title = f"Without / with the timeout, median of {SEEDS} seeds"
+    print_table(title, ["Rollout is", "Layout", *names], rows)
+    for timeout in TIMEOUTS:
+        returns = [
+            run["return"]
+            for regime, layout in itertools.product(REGIMES, LAYOUTS)
+            for run in results[regime, layout, timeout]
+        ]
+        print(f"\nReturn over all runs with {timeout}: {spread(returns)}")
+
+
 def main(plot_to: Path | None = None) -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 3)
-    cells = [
-        (regime, layout, timeout)
-        for regime in REGIMES
-        for layout in LAYOUTS
-        for timeout in TIMEOUTS
-    ]
     results = {
-        cell: [measure(REGIMES[cell[0]], cell[1], TIMEOUTS[cell[2]], seed) for seed in range(SEEDS)]
-        for cell in cells
-    }
-    names, rows = list(results[cells[0]][0]), []
-    for regime, layout, _ in cells[:: len(TIMEOUTS)]:
-        medians = [
-            [statistics.median(run[name] for run in results[regime, layout, t]) for t in TIMEOUTS]
-            for name in names
+        (regime, layout, timeout): [
+            measure(REGIMES[regime], layout, TIMEOUTS[timeout], seed) for seed in range(SEEDS)
         ]
-        rows.append(
-            [
-                regime,
-                layout,
-                *(
-                    " / ".join(f"{v:,.{1 if name == 'mean lag' else 0}f}" for v in pair)
-                    for name, pair in zip(names, medians, strict=True)
-                ),
-            ]
-        )
-    print_table(
-        f"Without / with the timeout, median of {SEEDS} seeds",
-        ["Rollout is", "Layout", *names],
-        rows,
-    )
-    for timeout in TIMEOUTS:
-        returns = [run["return"] for cell in cells if cell[2] == timeout for run in results[cell]]
-        print(f"\nReturn over all runs with {timeout}: {spread(returns)}")
+        for regime, layout, timeout in itertools.product(REGIMES, LAYOUTS, TIMEOUTS)
+    }
+    print_results(results)
     if plot_to is not None:
         plot(results, plot_to)
 

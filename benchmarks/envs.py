@@ -12,7 +12,8 @@ class Costly(gymnasium.Wrapper):
 
     def __init__(self, busy_s: float = 0.0, sleep_s: float = 0.0) -> None:
         super().__init__(gymnasium.make("CartPole-v1"))
-        self._busy_s, self._sleep_s = busy_s, sleep_s
+        self._busy_s = busy_s
+        self._sleep_s = sleep_s
 
     def step(self, action: Any) -> Any:
         if self._sleep_s:
@@ -24,7 +25,7 @@ class Costly(gymnasium.Wrapper):
 
 
 class Frames(gymnasium.Env):
-    """Atari's observations, at no cost."""
+    """An env with observations of Atari's size, whose steps cost nothing."""
 
     observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
     action_space = gymnasium.spaces.Discrete(6)
@@ -46,31 +47,32 @@ def cartpole_without_velocities() -> gymnasium.Env:
 
 
 class Straggler(Costly):
-    """Sleeps in each step, and six times as long if it is the env with `slow_seed`."""
+    """CartPole that sleeps in each step. The env seeded with `slow_seed` sleeps 6 times longer."""
 
     def __init__(self, sleep_s: float, slow_seed: int) -> None:
         super().__init__(sleep_s=sleep_s)
         self._slow_seed = slow_seed
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._sleep_s *= 6 if seed == self._slow_seed else 1
+        if seed == self._slow_seed:
+            self._sleep_s *= 6
         return self.env.reset(seed=seed)
 
 
-class Unplugged(gymnasium.Wrapper):
+class IgnoresActions(gymnasium.Wrapper):
     """CartPole that ignores its agent after some steps, and acts at random."""
 
     def __init__(self, after: int) -> None:
         super().__init__(gymnasium.make("CartPole-v1"))
-        self._left = after
+        self._steps_left = after
 
     def step(self, action: Any) -> Any:
-        self._left -= 1
-        return self.env.step(action if self._left >= 0 else self.np_random.integers(2))
+        self._steps_left -= 1
+        return self.env.step(action if self._steps_left >= 0 else self.np_random.integers(2))
 
 
 class Chorus:
-    """Two agents each see a note, and both are paid if both sing theirs. A step waits for 1 ms."""
+    """A game in which two agents are rewarded if each repeats its own note. A step takes 1 ms."""
 
     def __init__(self, notes: int = 4) -> None:
         self.possible_agents = ["singer_0", "singer_1"]
@@ -89,8 +91,8 @@ class Chorus:
         return self._notes, rewards, {"__all__": True}, {"__all__": False}, {}
 
 
-class Crowd:
-    """Each of many agents is paid for the sign of what it sees. An episode has 20 steps."""
+class ManyAgents:
+    """A game of 20 steps. Each agent is rewarded for giving the sign of its first observation."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (8,))
     action_space = gymnasium.spaces.Discrete(2)
@@ -100,15 +102,18 @@ class Crowd:
         self._rng = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
-        self._rng, self._left = self._rng if seed is None else np.random.default_rng(seed), 20
-        return self._look(), {}
+        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        self._steps_left = 20
+        return self._observe(), {}
 
     def step(self, actions: dict) -> tuple[dict, ...]:
-        rewards = {name: float(it == (self._seen[name][0] > 0)) for name, it in actions.items()}
-        self._left -= 1
-        return self._look(), rewards, {"__all__": not self._left}, {"__all__": False}, {}
+        rewards = {
+            name: float(action == (self._obs[name][0] > 0)) for name, action in actions.items()
+        }
+        self._steps_left -= 1
+        return self._observe(), rewards, {"__all__": not self._steps_left}, {"__all__": False}, {}
 
-    def _look(self) -> dict:
+    def _observe(self) -> dict:
         rows = self._rng.standard_normal((len(self.possible_agents), 8), np.float32)
-        self._seen = dict(zip(self.possible_agents, rows, strict=True))
-        return self._seen
+        self._obs = dict(zip(self.possible_agents, rows, strict=True))
+        return self._obs

@@ -20,16 +20,18 @@ from podrace.config.resolve import resolve
 from podrace.config.yaml_writer import to_data
 
 EXAMPLE = ROOT / "examples/fmu/pendulum.yaml"
-STEP_S, WARM_UP_EPISODES = 0.002, 1000
-RESETS = {"reset": 1, "instance": 1, "process": 5}
-"""Each plays this fraction of the episodes, as a new process for each is slow."""
+STEP_S = 0.002
+WARM_UP_EPISODES = 1000
+EPISODE_DIVISORS = {"reset": 1, "instance": 1, "process": 5}
+"""By reset mode. "process" plays fewer episodes, as starting a process for each is slow."""
 
 
 def settings(fmu: Path, kwargs: Mapping[str, Any], **changes: Any) -> dict[str, Any]:
+    """Return the example's settings for this FMU, with only the sections that are set."""
     changes["env"] = {"id": fmu, "kwargs": dict(kwargs)}
     layers = [file_layer(EXAMPLE), python_layer("the benchmark", changes)]
-    whole = to_data(resolve(layers).config)
-    return {section: it for section, it in whole.items() if section in merge(layers)}
+    resolved = to_data(resolve(layers).config)
+    return {section: values for section, values in resolved.items() if section in merge(layers)}
 
 
 def learning(fmu: Path, seeds: int) -> None:
@@ -46,7 +48,8 @@ def learning(fmu: Path, seeds: int) -> None:
 def scaling(fmu: Path, seconds: float) -> None:
     rows = []
     for isolation in ("library", "process"):
-        kwargs, rates = {"start": {"burn_s": STEP_S}, "isolation": isolation}, []
+        kwargs = {"start": {"burn_s": STEP_S}, "isolation": isolation}
+        rates = []
         for workers in (1, 2):
             layout = {"workers": workers, "inference": "central"}
             config = settings(fmu, kwargs, layout=layout, stop={"mean_return": None})
@@ -71,10 +74,12 @@ def memory(fmu: Path, reset: str, episodes: int) -> list[str]:
     stop = {"episodes": min(WARM_UP_EPISODES, episodes) + episodes, "mean_return": None}
     changes = {"stop": stop, "layout": {"workers": 0}, "rollout": {"envs": 4, "length": 128}}
     config = settings(fmu, {"reset": reset, "stop_time": 0.25}, **changes)
-    began, env = time.perf_counter(), config.pop("env")
+    env = config.pop("env")
+    began = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         podrace.train(env, run_dir=folder, callback=sample, quiet=True, **config)
-    (before, files), (after, files_after) = samples[0], samples[-1]
+    before, files = samples[0]
+    after, files_after = samples[-1]
     sizes = f"{before:,.1f}", f"{after:,.1f}", f"{after / before - 1:+.1%}"
     return [
         reset,
@@ -101,5 +106,8 @@ if __name__ == "__main__":
         print_table(
             "Resident MB of all processes, after warm-up and at the end",
             ["Reset", "Episodes", "Before", "After", "Change", "Open files", "Seconds"],
-            [memory(pendulum, it, arguments.episodes // share) for it, share in RESETS.items()],
+            [
+                memory(pendulum, reset, arguments.episodes // divisor)
+                for reset, divisor in EPISODE_DIVISORS.items()
+            ],
         )

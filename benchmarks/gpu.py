@@ -1,4 +1,4 @@
-"""For anyone with a card: checks that podrace is right on it, then measures it against the CPU.
+"""Checks that podrace trains correctly on a GPU, then compares its speed with the CPU's.
 
 pip install -e ".[cuda,atari]" && python -m benchmarks.gpu
 
@@ -21,11 +21,11 @@ WORKLOADS = {
     "Pong": PONG,
 }
 LAYOUTS = {"cpu": 1, "acpu_l0": 1, "1gpu": 1, "a0_l1": 2, "a0_l01": 2, "a0_l12": 3}
-"""And the devices that each needs."""
-EXACT = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
+"""Each layout, and how many devices it needs."""
+DETERMINISTIC_XLA = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
 
 
-def placed(settings: dict[str, Any], devices: str, lag: int) -> dict[str, Any]:
+def with_layout(settings: dict[str, Any], devices: str, lag: int) -> dict[str, Any]:
     return settings | {
         "layout": {"devices": devices},
         "rollout": settings.get("rollout", {}) | {"lag": lag},
@@ -33,9 +33,9 @@ def placed(settings: dict[str, Any], devices: str, lag: int) -> dict[str, Any]:
 
 
 def check(devices: str) -> list[Any]:
-    """CartPole must be solved, and twice with the same weights."""
-    settings = placed({"env": "CartPole-v1", "stop": {"mean_return": 475}}, devices, 1)
-    first, second = (run_podrace(settings, variables=EXACT).result for _ in range(2))
+    """Return a row: whether CartPole is solved, and whether two runs give the same weights."""
+    settings = with_layout({"env": "CartPole-v1", "stop": {"mean_return": 475}}, devices, 1)
+    first, second = (run_podrace(settings, variables=DETERMINISTIC_XLA).result for _ in range(2))
     return [devices, first["reached_target"], first["weights_sha256"] == second["weights_sha256"]]
 
 
@@ -43,7 +43,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--anyway", action="store_true")
     parser.add_argument("--workloads", default=";".join(WORKLOADS), help="separated by semicolons")
-    arguments, devices = parser.parse_args(), start_jax()
+    arguments = parser.parse_args()
+    devices = start_jax()
     if devices[0].platform == "cpu" and not arguments.anyway:
         print(unused_card() or "JAX finds no GPU here.")
         return 1
@@ -57,7 +58,7 @@ def main() -> int:
     for name in arguments.workloads.split(";"):
         for layout in layouts:
             runs = [
-                run_podrace(placed(WORKLOADS[name], layout, lag), steady_s=5).result
+                run_podrace(with_layout(WORKLOADS[name], layout, lag), steady_s=5).result
                 for lag in (0, 1)
             ]
             rates = [f"{steady_rate(summary['metrics']):,.0f}" for summary in runs]

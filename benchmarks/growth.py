@@ -23,33 +23,33 @@ _SMALL_ROUNDS = {"envs": 32, "length": 8, "groups": 1}
 _ONE_STEP = {"epochs": 1, "minibatch_size": 256}
 
 
-def envs(times: int) -> dict[str, Any]:
+def envs(factor: int) -> dict[str, Any]:
     """W64 for 12 rounds."""
-    rollout = {"envs": 128 * times, "length": 64, "groups": 2}
-    return throughput_settings(64) | {"rollout": rollout, "stop": {"steps": 12 * 8192 * times}}
+    rollout = {"envs": 128 * factor, "length": 64, "groups": 2}
+    return throughput_settings(64) | {"rollout": rollout, "stop": {"steps": 12 * 8192 * factor}}
 
 
-def agents(times: int) -> dict[str, Any]:
+def agents(factor: int) -> dict[str, Any]:
     return {
-        "env": {"id": "benchmarks.envs:Crowd", "kwargs": {"agents": 20 * times}},
+        "env": {"id": "benchmarks.envs:ManyAgents", "kwargs": {"agents": 20 * factor}},
         "algorithm": {"epochs": 4, "minibatch_size": 2048, "kl_limit": None},
         "rollout": {"envs": 16, "length": 32},
         "stop": {"steps": 12 * 512},
     }
 
 
-def length(times: int) -> dict[str, Any]:
-    """The rounds are tiny, so that whatever is kept of each one shows."""
+def length(factor: int) -> dict[str, Any]:
+    """The rounds are tiny, so that any memory that is kept for each round is noticed."""
     rounds = {"rollout": _SMALL_ROUNDS, "algorithm": _ONE_STEP, "recipe": False}
-    return {"env": "jax:CartPole-v1", **rounds, "stop": {"steps": 256_000 * times}}
+    return {"env": "jax:CartPole-v1", **rounds, "stop": {"steps": 256_000 * factor}}
 
 
-def self_play(times: int) -> dict[str, Any]:
+def self_play(factor: int) -> dict[str, Any]:
     """There is a snapshot every 4 rounds, and so 50 or 500 generations to rate."""
     return length(1) | {
         "env": "openspiel:tic_tac_toe",
         "self_play": {"opponents": "uniform", "snapshot_every": 1024},
-        "stop": {"steps": 51_200 * times},
+        "stop": {"steps": 51_200 * factor},
     }
 
 
@@ -59,6 +59,7 @@ CASES: dict[str, Callable[[int], dict[str, Any]]] = {
 
 
 def measure(settings: dict[str, Any]) -> list[float]:
+    """Return the training seconds, the peak MB, the run folder's MB and the report's seconds."""
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         outcome = run_podrace(settings | {"layout": {"workers": 0}}, watch_memory=True, keep_in=run)
@@ -74,9 +75,12 @@ def measure(settings: dict[str, Any]) -> list[float]:
 def main(names: list[str]) -> None:
     rows = []
     for name in names:
-        before, large, after = (measure(CASES[name](times)) for times in (1, 10, 1))
+        before, large, after = (measure(CASES[name](factor)) for factor in (1, 10, 1))
         usual = map(statistics.mean, zip(before, after, strict=True))
-        cells = (f"{a:,.1f} to {b:,.1f}: {b / a:.1f}" for a, b in zip(usual, large, strict=True))
+        cells = [
+            f"{small:,.1f} to {big:,.1f}: {big / small:.1f}"
+            for small, big in zip(usual, large, strict=True)
+        ]
         rows.append([name, *cells])
     header = [
         "Ten times the",

@@ -17,33 +17,38 @@ from podrace.report import tables
 
 
 def study(target: str, **options: Any) -> None:
+    """Run `podrace.scale`, and print its tables and an explanation of each cell's first run."""
     with tempfile.TemporaryDirectory() as folder:
         result = podrace.scale(target, run_dir=folder, quiet=True, **options)
         for table in tables.scale(result):
-            print_table(*table)
+            print_table(table.title, table.header, table.rows)
         rows = []
         for cell in result["cells"]:
             runs = [podrace.Run(result["path"] / run["path"]) for run in cell["runs"]]
             rate = statistics.median(run.summary["steps_per_second"] for run in runs)
             start_s = statistics.median(run.metrics[0]["seconds"] for run in runs)
             explanation = podrace.explain(runs[0])
-            said = " ".join([explanation["verdict"], *explanation["findings"][-1:]])
-            rows.append([cell["label"], f"{rate:,.0f}", f"{start_s:.1f}", said])
+            findings = " ".join([explanation["verdict"], *explanation["findings"][-1:]])
+            rows.append([cell["label"], f"{rate:,.0f}", f"{start_s:.1f}", findings])
         print_table("Medians", ["Settings", "Steps a second", "First round, s", "First run"], rows)
 
 
 def width() -> None:
     narrow = CARTPOLE | INLINE
     wide = narrow | {"network": {"hidden": [256, 256]}}
-    (narrow_rate, first), (wide_rate, second) = measure(narrow), measure(wide)
-    for rate, explanation in ((narrow_rate, first), (wide_rate, second)):
+    measured = [measure(narrow), measure(wide)]
+    for rate, explanation in measured:
         shares = {kind: f"{share:.0%}" for kind, share in explanation["time_shares"].items()}
         print(f"\n{rate:,.0f} steps a second. {explanation['verdict']} {shares}")
+    wide_rate, wide_explanation = measured[1]
     rows = []
-    for change in second["changes"]:
-        real = change["effect"] != "bound" and measure(with_flags(wide, change["flags"]))[0]
-        gains = f"{change['speedup']:.2f}", f"{real / wide_rate:.2f}" if real else ""
-        rows.append([change["what"], shlex.join(change["flags"]), *gains])
+    for change in wide_explanation["changes"]:
+        speedup = ""
+        if change["effect"] != "bound":
+            rate, _ = measure(with_flags(wide, change["flags"]))
+            speedup = f"{rate / wide_rate:.2f}"
+        predicted = f"{change['speedup']:.2f}"
+        rows.append([change["what"], shlex.join(change["flags"]), predicted, speedup])
     print_table("The advice for 2 x 256", ["Change", "Flags", "Predicted", "Measured"], rows)
     vary = {"network.hidden,algorithm.epochs": [([256, 256], 8), ([256, 256], 4), ([64, 64], 8)]}
     study("CartPole-v1", vary=vary, scores=[475], recipe=False, **INLINE)
@@ -67,7 +72,7 @@ def seven_workers() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    it.__name__: it for it in (width, one_worker, seven_workers)
+    part.__name__: part for part in (width, one_worker, seven_workers)
 }
 
 if __name__ == "__main__":

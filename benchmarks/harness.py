@@ -13,24 +13,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 import yaml
 
-from benchmarks.peers import PEERS, python_of
+from benchmarks.peers import PEERS, peer_python
 from benchmarks.timed_run import WARM_UP_ROUNDS
 from podrace.core.machine import usable_cpus
 
 ROOT = Path(__file__).parents[1]
+Case = TypeVar("Case")
 
 
 class Outcome(NamedTuple):
+    """What one run of a trainer reported, and what was measured from outside."""
+
     result: dict[str, Any]
     """podrace's summary, with its `metrics` rows added, or a peer's last line."""
     process_s: float
     peak_bytes: int
-    """The most resident memory of the whole process tree, where it was watched."""
+    """The peak resident memory of the whole process tree, or 0 if memory was not watched."""
 
 
 def run_podrace(
@@ -44,7 +47,8 @@ def run_podrace(
 ) -> Outcome:
     """Train to the end, or for `steady_s` after warm-up. A `cold` run has no compile cache."""
     with tempfile.TemporaryDirectory() as folder:
-        config, run = Path(folder, "config.yaml"), keep_in or Path(folder, "run")
+        config = Path(folder, "config.yaml")
+        run = keep_in or Path(folder, "run")
         config.write_text(yaml.safe_dump(dict(settings)))
         command = [sys.executable, "-m", "podrace", "train", config, "--run-dir", run]
         if steady_s is not None:
@@ -56,8 +60,9 @@ def run_podrace(
         return Outcome(summary | {"metrics": rows}, seconds, peak)
 
 
-def run_peer(name: str, spec: Mapping[str, Any]) -> Outcome:
-    command = [python_of(name), PEERS[name].script, json.dumps({"peer": name, **spec})]
+def run_peer(name: str, job: Mapping[str, Any]) -> Outcome:
+    """Run a job with a peer. `peers.common.Job` lists the keys of `job`."""
+    command = [peer_python(name), PEERS[name].script, json.dumps({"peer": name, **job})]
     output, seconds, peak = _run(command, {}, watch_memory=False)
     return Outcome(json.loads(output.splitlines()[-1]), seconds, peak)
 
@@ -65,8 +70,10 @@ def run_peer(name: str, spec: Mapping[str, Any]) -> Outcome:
 def _run(
     command: Sequence[Any], variables: Mapping[str, str], watch_memory: bool
 ) -> tuple[str, float, int]:
+    """Run a command, and return its standard output, its seconds and its peak memory."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started, peak = time.perf_counter(), 0
+        started = time.perf_counter()
+        peak = 0
         environment = os.environ | variables
         process = psutil.Popen(
             [*map(str, command)], stdout=out, stderr=err, env=environment, cwd=ROOT
@@ -76,7 +83,8 @@ def _run(
                 tree = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in tree))
             time.sleep(0.02)
-        status, seconds = process.wait(), time.perf_counter() - started
+        status = process.wait()
+        seconds = time.perf_counter() - started
         out.seek(0)
         err.seek(0)
         if status:
@@ -86,8 +94,9 @@ def _run(
 
 
 def one_core_each(function: Callable[..., Any], runs: Sequence[Sequence[Any]]) -> list[Any]:
-    """Make the calls in threads that are each pinned to a core, as is whatever they start.
+    """Call `function` with each run's arguments, in threads that are each pinned to one core.
 
+    The processes that a thread starts share its core.
     Where threads cannot be pinned, the calls are made one at a time.
     """
     if not hasattr(os, "sched_setaffinity"):
@@ -100,18 +109,33 @@ def one_core_each(function: Callable[..., Any], runs: Sequence[Sequence[Any]]) -
 
 
 def steady_rate(metrics: Sequence[Mapping[str, float]], skip: int = WARM_UP_ROUNDS) -> float:
-    """Steps a second over whole rounds after the first `skip`, which is how peers are measured."""
-    first, last = metrics[skip - 1], metrics[-1]
+    """Return the steps a second after the first `skip` rounds. Peers are measured the same way."""
+    first = metrics[skip - 1]
+    last = metrics[-1]
     return (last["env_steps"] - first["env_steps"]) / (last["seconds"] - first["seconds"])
 
 
 def spread(values: Iterable[float], digits: int = 0) -> str:
-    """Return the median, and the range."""
+    """Format values as their median, with their range in brackets."""
     ordered = sorted(values)
     low, middle, high = (
-        f"{v:,.{digits}f}" for v in (ordered[0], statistics.median(ordered), ordered[-1])
+        f"{value:,.{digits}f}" for value in (ordered[0], statistics.median(ordered), ordered[-1])
     )
     return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def describe_setup(summary: Mapping[str, Any]) -> str:
+    """Return a run's placement, its workers, and the three largest shares of its time."""
+    layout = summary["layout"]
+    shares = [f"{kind} {share:.0%}" for kind, share in summary["time_shares"].items()]
+    return f"{layout['placement']}, {layout['workers']} workers; {', '.join(shares[:3])}"
+
+
+def select_cases(cases: Mapping[str, Case], words: Sequence[str]) -> dict[str, Case]:
+    """Return the cases whose names contain one of the words, or all if there are no words."""
+    if not words:
+        return dict(cases)
+    return {name: case for name, case in cases.items() if any(word in name for word in words)}
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

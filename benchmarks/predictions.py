@@ -9,17 +9,18 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import podrace
 from benchmarks.harness import print_machine, print_table, run_podrace, spread, steady_rate
 from benchmarks.workloads import throughput_settings
 from podrace.config.layers import assignment_layers, merge, python_layer
-from podrace.config.values import untyped
+from podrace.config.values import infer_types
 from podrace.core.seeding import RandomStreams
 
-MEASURE_S, REPEATS = 2.5, 3
-_FLAGS = {"--set": "", "--workers": "layout.workers=", "--devices": "layout.devices="}
+MEASURE_S = 2.5
+REPEATS = 3
+_ASSIGNMENT_PREFIXES = {"--set": "", "--workers": "layout.workers=", "--devices": "layout.devices="}
 INLINE = {"layout": {"workers": 0}}
 
 
@@ -27,19 +28,23 @@ def central(workers: int) -> dict[str, Any]:
     return {"layout": {"workers": workers, "inference": "central"}}
 
 
-def planted(name: str, envs: int, length: int, **kwargs: Any) -> dict[str, Any]:
+def synthetic_env(name: str, envs: int, length: int, **kwargs: Any) -> dict[str, Any]:
     env = {"id": f"benchmarks.envs:{name}", "kwargs": kwargs}
     return {"env": env, "rollout": {"envs": envs, "length": length}}
 
 
 CARTPOLE = {"env": "CartPole-v1", "recipe": False}
-_STRAGGLER = planted(
-    "Straggler", 8, 32, sleep_s=0.002, slow_seed=RandomStreams(0).seeds("env", [0])[0]
+_STRAGGLER = synthetic_env(
+    "Straggler", 8, 32, sleep_s=0.002, slow_seed=RandomStreams(0).seeds("env", range(1))[0]
 )
-_GLANCE = {"hidden": [], "shared_critic": True, "custom": "benchmarks.glance:Glance"}
+_CHEAP_NETWORK = {
+    "hidden": [],
+    "shared_critic": True,
+    "custom": "benchmarks.cheap_encoder:CheapEncoder",
+}
 CASES: dict[str, tuple[str | None, dict[str, Any]]] = {
-    "busy env": ("busy_env", planted("Costly", 8, 32, busy_s=0.002) | INLINE),
-    "sleeping env": ("waiting_env", planted("Costly", 16, 16, sleep_s=0.005) | central(2)),
+    "busy env": ("busy_env", synthetic_env("Costly", 8, 32, busy_s=0.002) | INLINE),
+    "sleeping env": ("waiting_env", synthetic_env("Costly", 16, 16, sleep_s=0.005) | central(2)),
     "straggler": ("straggler", _STRAGGLER | central(8)),
     "wide network": ("arithmetic", CARTPOLE | INLINE | {"network": {"hidden": [512, 512]}}),
     "tiny minibatches": (
@@ -48,19 +53,21 @@ CASES: dict[str, tuple[str | None, dict[str, Any]]] = {
     ),
     "large observations": (
         "large_observations",
-        planted("Frames", 32, 32) | central(1) | {"network": _GLANCE, "algorithm": {"epochs": 1}},
+        synthetic_env("Frames", 32, 32)
+        | central(1)
+        | {"network": _CHEAP_NETWORK, "algorithm": {"epochs": 1}},
     ),
     "too many workers": ("oversubscribed", CARTPOLE | central(16)),
     "shared device": (
         "shared_device",
-        planted("Costly", 4, 32, sleep_s=0.0006)
-        | {"algorithm": {"name": "benchmarks.planted:HoldsItsDevice", "epochs": 1}}
+        synthetic_env("Costly", 4, 32, sleep_s=0.0006)
+        | {"algorithm": {"name": "benchmarks.slow_learners:DeviceHoldingPPO", "epochs": 1}}
         | {"rollout": {"envs": 4, "length": 32, "groups": 1, "lag": 1}}
         | {"layout": {"workers": 0, "devices": "a0_l0"}},
     ),
     "slow transfer": (
         "transfer",
-        CARTPOLE | central(2) | {"algorithm": {"name": "benchmarks.planted:SlowLink"}},
+        CARTPOLE | central(2) | {"algorithm": {"name": "benchmarks.slow_learners:SlowTransferPPO"}},
     ),
     "small batches for inference": (
         "inference",
@@ -78,58 +85,92 @@ CASES: dict[str, tuple[str | None, dict[str, Any]]] = {
 
 
 def with_flags(settings: Mapping[str, Any], flags: Sequence[str]) -> dict[str, Any]:
-    assignments = [_FLAGS[flag] + it for flag, it in zip(flags[::2], flags[1::2], strict=True)]
-    return untyped(merge([python_layer("the case", settings), *assignment_layers(assignments)]))
+    """Return the settings as they are after the flags that `explain` advises."""
+    pairs = zip(flags[::2], flags[1::2], strict=True)
+    assignments = [_ASSIGNMENT_PREFIXES[flag] + value for flag, value in pairs]
+    return infer_types(merge([python_layer("the case", settings), *assignment_layers(assignments)]))
 
 
 def measure(settings: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
     """Return the steps a second, and the explanation."""
-    two = "devices" in settings.get("layout", {})
+    needs_two_devices = "devices" in settings.get("layout", {})
     with tempfile.TemporaryDirectory() as folder:
         outcome = run_podrace(
             {"stop": {"steps": 10**8}, **settings},
             steady_s=MEASURE_S,
             keep_in=Path(folder),
-            variables={"JAX_NUM_CPU_DEVICES": "2"} if two else None,
+            variables={"JAX_NUM_CPU_DEVICES": "2"} if needs_two_devices else None,
         )
         return steady_rate(outcome.result["metrics"]), podrace.explain(folder)
 
 
+class Trial(NamedTuple):
+    """The runs of one case, with and without the advice of its first run."""
+
+    explanations: list[dict[str, Any]]
+    advice: dict[str, Any] | None
+    speedups: list[float]
+
+
+def try_top_advice(settings: Mapping[str, Any]) -> Trial:
+    rate, explanation = measure(settings)
+    explanations = [explanation]
+    changes = [change for change in explanation["changes"] if change["effect"] != "bound"]
+    if not changes:
+        return Trial(explanations, advice=None, speedups=[])
+    advice = changes[0]
+    speedups = []
+    for repeat in range(REPEATS):
+        if repeat:
+            rate, explanation = measure(settings)
+            explanations.append(explanation)
+        advised_rate, _ = measure(with_flags(settings, advice["flags"]))
+        speedups.append(advised_rate / rate)
+    return Trial(explanations, advice, speedups)
+
+
+def describe_verdicts(trial: Trial, planted_cause: str | None) -> str:
+    causes = list(dict.fromkeys(explanation["cause"] for explanation in trial.explanations))
+    text = ", ".join(f"`{cause}`" for cause in causes)
+    if planted_cause is not None and causes != [planted_cause]:
+        text += " (a miss)"
+    return text
+
+
 def main(names: Sequence[str]) -> None:
-    rows, errors, gains, unattributed = [], [], [], []
+    rows = []
+    errors = []
+    gains = []
+    unattributed = []
     for name in names:
         cause, settings = CASES[name]
-        rate, explanation = measure(settings)
-        advice = next((it for it in explanation["changes"] if it["effect"] != "bound"), None)
-        explanations, measured = [explanation], []
-        for repeat in range(REPEATS if advice else 0):
-            if repeat:
-                rate, explanation = measure(settings)
-                explanations.append(explanation)
-            measured.append(measure(with_flags(settings, advice["flags"]))[0] / rate)
-        causes = [it["cause"] for it in explanations]
-        verdict = ", ".join(f"`{it}`" for it in dict.fromkeys(causes))
-        verdict += " (a miss)" * (cause is not None and set(causes) != {cause})
+        trial = try_top_advice(settings)
+        verdict = describe_verdicts(trial, cause)
         unattributed += [
             (shares.get("other", 0.0), name, thread)
-            for it in explanations
-            for thread, shares in it["threads"].items()
+            for explanation in trial.explanations
+            for thread, shares in explanation["threads"].items()
         ]
-        if advice is None:
+        if trial.advice is None:
             rows.append([name, verdict, "None", "", "", ""])
             continue
-        gains.append(statistics.median(measured))
-        errors.append(abs((1 - 1 / gains[-1]) / (1 - 1 / advice["speedup"]) - 1))
-        flags, predicted = f"`{shlex.join(advice['flags'])}`", f"{advice['speedup']:.2f}"
-        rows.append([name, verdict, flags, predicted, spread(measured, 2), f"{errors[-1]:.0%}"])
-        print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
+        gain = statistics.median(trial.speedups)
+        predicted = trial.advice["speedup"]
+        error = abs((1 - 1 / gain) / (1 - 1 / predicted) - 1)
+        gains.append(gain)
+        errors.append(error)
+        flags = f"`{shlex.join(trial.advice['flags'])}`"
+        row = [name, verdict, flags, f"{predicted:.2f}", spread(trial.speedups, 2), f"{error:.0%}"]
+        rows.append(row)
+        print(*row, sep=" | ", file=sys.stderr, flush=True)
     header = ["Case", "Verdict", "Top advice", "Predicted", "Measured", "Error in the time saved"]
     print_table(f"The first run's advice, tried {REPEATS} times", header, rows)
     print(
         f"\n{sum(gain >= 1.3 for gain in gains)} of {len(rows)} gain 1.3 times or more. The median "
         f"error is {statistics.median(errors):.0%}."
     )
-    print("The most unattributed time is {:.1%}: {}, {}.".format(*max(unattributed)))
+    share, name, thread = max(unattributed)
+    print(f"The most unattributed time is {share:.1%}: {name}, {thread}.")
 
 
 if __name__ == "__main__":

@@ -131,8 +131,8 @@ def run_case(name: str) -> dict[str, Any]:
 def check(recorded: dict[str, Any], names: list[str]) -> bool:
     all_same = True
     for name in names:
-        found = run_case(name)
-        changed = [key for key, value in recorded[name].items() if found[key] != value]
+        actual = run_case(name)
+        changed = [key for key, value in recorded[name].items() if actual[key] != value]
         verdict = f"CHANGED {', '.join(changed)}" if changed else "same"
         print(f"{name}: {verdict}", flush=True)
         all_same = all_same and not changed

@@ -3,13 +3,13 @@
 python -m benchmarks.self_play [example] [decisions] [pools] [tag]
 """
 
+import math
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,17 +34,25 @@ ROLES = ("player", "generator")
 MEASURE_S = 4
 
 
-def step_s(env: Any, steps: int) -> float:
-    """Time an env of dicts alone, under random play."""
-    rng, (obs, _) = np.random.default_rng(0), env.reset(seed=0)
+def time_env_step(env: Any, steps: int) -> float:
+    """Return the seconds that one step of a multi-agent env takes, with random actions."""
+    rng = np.random.default_rng(0)
+    obs, _ = env.reset(seed=0)
     spent = 0.0
     for action in rng.integers(4, size=steps):
-        actions, started = dict.fromkeys(obs, action), time.perf_counter()
+        actions = dict.fromkeys(obs, action)
+        started = time.perf_counter()
         obs, _, terminated, truncated, _ = env.step(actions)
         if any(terminated.values()) or any(truncated.values()):
             obs, _ = env.reset()
         spent += time.perf_counter() - started
     return spent / steps
+
+
+def decision_times(rows: list[dict[str, Any]], role: str) -> list[list[float]]:
+    """Return a role's µs a decision in each round: first when it learns, then when it is frozen."""
+    keys = f"roles/{role}/decision_us", f"roles/{role}/frozen_decision_us"
+    return [[row[key] for row in rows if key in row] for key in keys]
 
 
 def inline_example(**turn_steps: int) -> dict[str, Any]:
@@ -54,41 +62,44 @@ def inline_example(**turn_steps: int) -> dict[str, Any]:
 
 
 def decisions() -> None:
-    """On one thread no decision waits for another, and short turns cancel the machine's drift."""
+    """Time the decisions of learning and frozen policies.
+
+    On one thread no decision waits for another, and short turns cancel the machine's drift.
+    """
     settings = inline_example(player=8 * 4096, generator=64) | {"stop": {"steps": 100 * 4096}}
     rows = run_podrace(settings).result["metrics"][12:]
-    keys = {role: [f"roles/{role}/{it}decision_us" for it in ("", "frozen_")] for role in ROLES}
-    table = [
-        [role, *(spread([row[key] for row in rows if key in row], 1) for key in keys[role])]
-        for role in ROLES
-    ]
+    table = [[role, *(spread(times, 1) for times in decision_times(rows, role))] for role in ROLES]
     print_table("µs a decision in the example game, inline", ["Role", "Learning", "Frozen"], table)
+
+
+def role_row(run: podrace.Run, role: str, opponent: Any) -> list[str]:
+    """Return a role's speed in its own turns, its decision times, and two snapshots' returns."""
+    rows = run.metrics[2:]
+    own_rounds = [(start, end) for start, end in pairwise(rows) if start[f"roles/{role}/in_turn"]]
+    steps = sum(end["env_steps"] - start["env_steps"] for start, end in own_rounds)
+    seconds = sum(end["seconds"] - start["seconds"] for start, end in own_rounds)
+    cells = [role, f"{steps / seconds:,.0f}"]
+    cells += [f"{statistics.fmean(times):.1f}" for times in decision_times(rows, role)]
+    snapshots = sorted((run.path / "snapshots").glob(f"{role}-*"))
+    for snapshot in (snapshots[0], snapshots[-1]):
+        result = podrace.evaluate(
+            snapshot, against=opponent, episodes=16, stochastic=True, eval={"envs": 16}
+        )
+        standard_error = result.std_return / math.sqrt(16)
+        cells.append(f"{result.mean_return:.1f} ± {standard_error:.1f}")
+    return cells
 
 
 def example() -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = podrace.train(ROOT / "examples/upgrades.yaml", run_dir=folder, quiet=True)
-        rows, layout = run.metrics, run.summary["layout"]
-        table = []
-        for role, opponent in zip(ROLES, ("random", upgrades.expert), strict=True):
-            own = [(a, b) for a, b in pairwise(rows[2:]) if a[f"roles/{role}/in_turn"]]
-            steps, seconds = (sum(b[k] - a[k] for a, b in own) for k in ("env_steps", "seconds"))
-            costs = (
-                statistics.fmean(row[key] for row in rows[2:] if key in row)
-                for key in (f"roles/{role}/{it}decision_us" for it in ("", "frozen_"))
-            )
-            line = sorted(Path(folder, "snapshots").glob(f"{role}-*"))
-            settings = {"episodes": 16, "stochastic": True, "eval": {"envs": 16}}
-            returns = (
-                podrace.evaluate(snapshot, against=opponent, **settings)
-                for snapshot in (line[0], line[-1])
-            )
-            scores = (f"{it.mean_return:.1f} ± {it.std_return / 4:.1f}" for it in returns)
-            table.append([role, f"{steps / seconds:,.0f}", *(f"{c:.1f}" for c in costs), *scores])
+        layout = run.summary["layout"]
+        table = [role_row(run, "player", "random"), role_row(run, "generator", upgrades.expert)]
     header = ["Role", "Env steps a second in its turn", "µs a decision, learning", "Frozen"]
     title = "The example game, {placement} with {workers} workers".format(**layout)
     print_table(title, [*header, "First snapshot's return", "Last one's"], table)
-    print(f"\nThe env alone takes {step_s(upgrades.Upgrades(), 50_000) * 1e6:.1f} µs a step.")
+    step_us = time_env_step(upgrades.Upgrades(), 50_000) * 1e6
+    print(f"\nThe env alone takes {step_us:.1f} µs a step.")
 
     settings = inline_example(player=4096, generator=10**6)
     peaks = [
@@ -105,7 +116,7 @@ def pools(repeats: int = 3) -> None:
     """Snapshots are taken and swapped in every round, and timing starts once 200 exist."""
     rates: dict[int, list[float]] = {4: [], 200: []}
     for _ in range(repeats):
-        for size, found in rates.items():
+        for size, pool_rates in rates.items():
             settings = {
                 "env": "openspiel:tic_tac_toe",
                 "algorithm": {"epochs": 2},
@@ -116,8 +127,8 @@ def pools(repeats: int = 3) -> None:
             }
             summary = run_podrace(settings).result
             assert summary["snapshots"] == size
-            found.append(steady_rate(summary["metrics"], skip=200))
-    rows = [[size, spread(found)] for size, found in rates.items()]
+            pool_rates.append(steady_rate(summary["metrics"], skip=200))
+    rows = [[size, spread(pool_rates)] for size, pool_rates in rates.items()]
     print_table(f"Four snapshots active, median of {repeats}", ["Pool", "Steps a second"], rows)
 
 
@@ -126,16 +137,19 @@ def tag(repeats: int = 3) -> None:
 
     job = as_peer_job(TAG) | {"seconds": MEASURE_S}
 
-    def peer(layout: dict) -> float:
+    def peer(layout: dict[str, Any]) -> float:
         return run_peer("rllib", job | {"layout": layout}).result["steps_per_second"]
 
     trials = [(peer(layout), layout) for layout in PEERS["rllib"].layouts[:2]]
     rate, layout = max(trials, key=lambda trial: trial[0])
-    ours, theirs, alone = [], [rate], []
+    ours = []
+    theirs = [rate]
+    alone = []
     for _ in range(repeats):
         ours.append(steady_rate(run_podrace(TAG, steady_s=MEASURE_S).result["metrics"]))
-        alone.append(usable_cpus() / step_s(simple_tag_v4.parallel_env(), 2000))
-        theirs += [peer(layout)] if len(theirs) < repeats else []
+        alone.append(usable_cpus() / time_env_step(simple_tag_v4.parallel_env(), 2000))
+        if len(theirs) < repeats:
+            theirs.append(peer(layout))
     named = {"podrace": ours, f"RLlib, {layout['workers']} runners": theirs, "The env alone": alone}
     rows = [
         [name, spread(rates), f"{statistics.median(rates) / statistics.median(alone):.0%}"]
@@ -145,7 +159,9 @@ def tag(repeats: int = 3) -> None:
     print_table(f"simple_tag, median of {repeats}", header, rows)
 
 
-PARTS: dict[str, Callable[[], None]] = {it.__name__: it for it in (example, decisions, pools, tag)}
+PARTS: dict[str, Callable[[], None]] = {
+    part.__name__: part for part in (example, decisions, pools, tag)
+}
 
 if __name__ == "__main__":
     print_machine()

@@ -16,12 +16,13 @@ from podrace.runs import recordings
 from podrace.unity.demos import read_demo
 from tests.support import SHARED, sparse
 
-EXPLORING_STEPS, IMITATING_STEPS = 60_000, 40_000
+EXPLORING_STEPS = 60_000
+IMITATING_STEPS = 40_000
 SOLVED = 0.9
 BASIC = SHARED / "mlagents/samples/ExpertBasic.demo"
 
 
-def train(folder: Path, env: str, seed: int, steps: int, **algorithm: Any) -> Any:
+def train(folder: Path, env: str, seed: int, steps: int, **algorithm: Any) -> podrace.Run:
     return podrace.train(
         f"{sparse.__name__}:{env}",
         run_dir=tempfile.mkdtemp(dir=folder),
@@ -37,21 +38,20 @@ def train(folder: Path, env: str, seed: int, steps: int, **algorithm: Any) -> An
 
 def exploring(folder: Path, seeds: range) -> None:
     rows = []
-    for name, signal in {"none": {}, "curiosity": {"curiosity": {}}, "rnd": {"rnd": {}}}.items():
+    signals: dict[str, Any] = {"none": {}, "curiosity": {"curiosity": {}}, "rnd": {"rnd": {}}}
+    for name, signal in signals.items():
         runs = [train(folder, "Rooms", seed, EXPLORING_STEPS, **signal) for seed in seeds]
-        solved = [
-            next((f"{it['env_steps']:,}" for it in run.metrics if _solves(it)), "never")
-            for run in runs
-        ]
-        rows.append(
-            [name, spread((it.summary["mean_return"] for it in runs), 2), "; ".join(solved)]
-        )
+        returns = spread((run.summary["mean_return"] for run in runs), 2)
+        rows.append([name, returns, "; ".join(map(_steps_to_solve, runs))])
     title = f"PPO in three rooms where only the last corner pays, {EXPLORING_STEPS:,} steps"
     print_table(title, ["Signal", "Share of the last 100 episodes won", "Steps to 0.9"], rows)
 
 
-def _solves(row: dict[str, Any]) -> bool:
-    return (row.get("mean_return") or 0) >= SOLVED
+def _steps_to_solve(run: podrace.Run) -> str:
+    for row in run.metrics:
+        if (row.get("mean_return") or 0) >= SOLVED:
+            return f"{row['env_steps']:,}"
+    return "never"
 
 
 def imitating(folder: Path, seeds: range) -> None:
@@ -67,7 +67,8 @@ def imitating(folder: Path, seeds: range) -> None:
     rows = [["the expert", f"{expert.reward.sum() / expert.last.sum():.1f}"]]
     for name, method in methods.items():
         runs = (
-            train(folder, "Homing", it, IMITATING_STEPS, reward_scale=0, **method) for it in seeds
+            train(folder, "Homing", seed, IMITATING_STEPS, reward_scale=0, **method)
+            for seed in seeds
         )
         returns = (podrace.evaluate(run.path, episodes=50).mean_return for run in runs)
         rows.append([name, spread(returns, 1)])
@@ -79,17 +80,20 @@ def unity(folder: Path, seeds: range) -> None:
     if not BASIC.exists():
         print(f"\nSkipped: {BASIC} is not here.")
         return
-    expert, rows = read_demo(BASIC.read_bytes(), None), []
-    obs, chosen = expert.obs["[0]"], expert.action[:, 0].astype(int)
+    expert = read_demo(BASIC.read_bytes(), like=None)
+    obs = expert.obs["[0]"]
+    actions = expert.action[:, 0].astype(int)
+    rows = []
     for name, method in {
         "nothing": {},
         "cloning": {"cloning": {"demos": BASIC, "epochs": 30}},
     }.items():
         runs = [train(folder, "Basic", seed, 10_000, reward_scale=0, **method) for seed in seeds]
-        chances = [podrace.load(run.path).probabilities(obs) for run in runs]
-        same = spread((np.mean(it.argmax(axis=1) == chosen) for it in chances), 2)
-        likely = spread((np.choose(chosen, it.T).mean() for it in chances), 2)
-        rows.append([name, same, likely, spread((it.summary["mean_return"] for it in runs), 2)])
+        by_run = [podrace.load(run.path).probabilities(obs) for run in runs]
+        reproduced = [np.mean(probabilities.argmax(axis=1) == actions) for probabilities in by_run]
+        likelihoods = [np.choose(actions, probabilities.T).mean() for probabilities in by_run]
+        returns = [run.summary["mean_return"] for run in runs]
+        rows.append([name, spread(reproduced, 2), spread(likelihoods, 2), spread(returns, 2)])
     header = ["Learning from", "Actions reproduced", "Their mean probability", "Return"]
     print_table(f"{BASIC.name}, {len(expert)} steps, with the reward off", header, rows)
 
@@ -99,11 +103,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--only", choices=parts)
-    given = parser.parse_args()
+    options = parser.parse_args()
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
-        for name in [given.only] if given.only else parts:
-            parts[name](Path(folder), range(given.seeds))
+        for name in [options.only] if options.only else parts:
+            parts[name](Path(folder), range(options.seeds))
 
 
 if __name__ == "__main__":

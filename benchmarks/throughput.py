@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from benchmarks.harness import (
+    describe_setup,
     print_machine,
     print_table,
     run_peer,
@@ -21,14 +22,14 @@ from benchmarks.harness import (
     spread,
     steady_rate,
 )
-from benchmarks.peers import PEERS, python_of
+from benchmarks.peers import PEERS, peer_python
 from benchmarks.workloads import as_peer_job, throughput_settings
 from podrace.core.machine import usable_cpus
 
 MEASURE_S = 3
-CONTENDS = 0.7
+CONTENDER_SHARE = 0.7
 """A peer whose best trial is below this share of the fastest one's is not run again."""
-SWAPS = {"EnvPool's CartPole": "envpool:CartPole-v1", "CartPole in JAX": "jax:CartPole-v1"}
+NATIVE_ENVS = {"EnvPool's CartPole": "envpool:CartPole-v1", "CartPole in JAX": "jax:CartPole-v1"}
 
 
 def try_layouts(peer: str, job: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -40,8 +41,9 @@ def try_layouts(peer: str, job: dict[str, Any]) -> tuple[dict[str, Any], dict[st
 
 
 def ceiling(width: int) -> float:
-    """The steps a second if every core did only the env's steps and the matrix products."""
-    env, steps = gymnasium.make("CartPole-v1").unwrapped, 50_000
+    """Return the steps a second if every core did only the env's steps and the matrix products."""
+    env = gymnasium.make("CartPole-v1").unwrapped
+    steps = 50_000
     env.reset(seed=0)
     started = time.perf_counter()
     for action in np.random.default_rng(0).integers(2, size=steps):
@@ -49,7 +51,8 @@ def ceiling(width: int) -> float:
             env.reset()
     env_s = (time.perf_counter() - started) / steps
 
-    square, product = jax.numpy.ones((1024, 1024)), jax.jit(jax.numpy.matmul)
+    square = jax.numpy.ones((1024, 1024))
+    product = jax.jit(jax.numpy.matmul)
     times = []
     for _ in range(30):
         started = time.perf_counter()
@@ -61,40 +64,53 @@ def ceiling(width: int) -> float:
     return 1 / (env_s / usable_cpus() + flops / flops_per_s)
 
 
+def podrace_variants(width: int) -> dict[str, dict[str, Any]]:
+    """Return the settings of each of podrace's rows in the table."""
+    settings = throughput_settings(width)
+    envs = {"podrace": settings["env"]}
+    if width == 64:
+        envs |= {f"podrace, env swapped for {name}": env for name, env in NATIVE_ENVS.items()}
+    variants = {}
+    for name, env in envs.items():
+        variants[name] = settings | {"env": env}
+        rollout = settings["rollout"] | {"lag": 1}
+        if env in NATIVE_ENVS.values():
+            rollout["groups"] = 1  # A native vector env does best as one group, beside the learner.
+        variants[f"{name}, lag 1"] = variants[name] | {"rollout": rollout}
+    return variants
+
+
+def describe_peer(layout: dict[str, Any], result: dict[str, Any]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
+    return "; ".join([versions, *(f"{key} {value}" for key, value in layout.items())])
+
+
 def compare(width: int, peers: Sequence[str], repeats: int) -> None:
     settings = throughput_settings(width)
     job = as_peer_job(settings) | {"seconds": MEASURE_S}
-    trials = {peer: try_layouts(peer, job) for peer in peers}
-    envs = {"podrace": settings["env"]}
-    envs |= {f"podrace, env swapped for {name}": env for name, env in SWAPS.items() if width == 64}
-    ours = {}
-    for name, env in envs.items():
-        ours[name] = settings | {"env": env}
-        # A native vector env does best as one group, beside the learner.
-        groups = {"groups": 1} if env in SWAPS.values() else {}
-        rollout = settings["rollout"] | groups | {"lag": 1}
-        ours[f"{name}, lag 1"] = ours[name] | {"rollout": rollout}
-    rates: dict[str, list[float]] = {name: [] for name in (*ours, *peers)}
-    notes: dict[str, str] = {}
-    for peer, (layout, result) in trials.items():
+    variants = podrace_variants(width)
+    rates: dict[str, list[float]] = {name: [] for name in (*variants, *peers)}
+    notes = {}
+    best_layouts = {}
+    for peer in peers:
+        best_layouts[peer], result = try_layouts(peer, job)
         rates[peer].append(result["steps_per_second"])
-        versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
-        notes[peer] = "; ".join([versions, *(f"{key} {value}" for key, value in layout.items())])
-    contenders = [p for p in peers if rates[p][0] >= CONTENDS * max(rates[q][0] for q in peers)]
+        notes[peer] = describe_peer(best_layouts[peer], result)
+    best_trial = max(rates[peer][0] for peer in peers)
+    contenders = [peer for peer in peers if rates[peer][0] >= CONTENDER_SHARE * best_trial]
     for turn in range(repeats):  # Taking turns spreads the machine's drift over all of them.
-        for name, chosen in ours.items():
-            summary = run_podrace(chosen, steady_s=MEASURE_S).result
+        for name, variant in variants.items():
+            summary = run_podrace(variant, steady_s=MEASURE_S).result
             rates[name].append(steady_rate(summary["metrics"]))
-            shares = [f"{kind} {share:.0%}" for kind, share in summary["time_shares"].items()][:3]
-            notes[name] = "{placement}, {workers} workers; ".format(
-                **summary["layout"]
-            ) + ", ".join(shares)
-        for peer in contenders if turn < repeats - 1 else ():
-            result = run_peer(peer, job | {"layout": trials[peer][0]}).result
-            rates[peer].append(result["steps_per_second"])
+            notes[name] = describe_setup(summary)
+        if turn < repeats - 1:  # A peer's trial counts as its first run.
+            for peer in contenders:
+                result = run_peer(peer, job | {"layout": best_layouts[peer]}).result
+                rates[peer].append(result["steps_per_second"])
 
     medians = {name: statistics.median(values) for name, values in rates.items()}
-    fastest, limit = max(medians[peer] for peer in peers), ceiling(width)
+    fastest = max(medians[peer] for peer in peers)
+    limit = ceiling(width)
     rows = [
         [
             PEERS[name].label if name in peers else name,
@@ -113,7 +129,7 @@ def compare(width: int, peers: Sequence[str], repeats: int) -> None:
 
 def main(peers: Sequence[str] = tuple(PEERS), repeats: int = 3) -> None:
     for peer in peers:
-        python_of(peer)
+        peer_python(peer)
     for width in (64, 256):
         compare(width, peers, repeats)
 

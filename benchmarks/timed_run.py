@@ -1,5 +1,6 @@
 """Trains for some seconds after warm-up: python -m benchmarks.timed_run CONFIG RUN SECONDS"""
 
+import math
 import sys
 
 import podrace
@@ -8,12 +9,13 @@ WARM_UP_ROUNDS = 2
 
 
 def main(config: str, run_dir: str, steady_s: float) -> None:
-    warm_at = []
+    deadline_s = math.inf
 
     def stop_in_time(progress: podrace.Progress) -> None:
+        nonlocal deadline_s
         if progress.metrics["round"] == WARM_UP_ROUNDS:
-            warm_at.append(progress.metrics["seconds"])
-        elif warm_at and progress.metrics["seconds"] >= warm_at[0] + steady_s:
+            deadline_s = progress.metrics["seconds"] + steady_s
+        elif progress.metrics["seconds"] >= deadline_s:
             progress.stop()
 
     podrace.train(config, run_dir=run_dir, callback=stop_in_time)

@@ -18,11 +18,15 @@ import yaml
 import standin
 from benchmarks.harness import ROOT, print_machine, print_table, spread
 
-SEEDS, SCORE, WIDTHS = range(3), 80.0, (64, 256)
+SEEDS = range(3)
+SCORE = 80.0
+WIDTHS = 64, 256
 _LINE = re.compile(r"Step: (\d+)\. Time Elapsed: ([\d.]+) s\. (?:Mean Reward: (-?\d+\.\d+))?")
 
 
 class Summary(NamedTuple):
+    """One of the progress lines that both trainers print."""
+
     step: int
     seconds: float
     reward: float | None
@@ -40,21 +44,23 @@ def learn(
         flags = ["--env", str(standin.install(Path(folder))), "--num-envs", str(players)]
         arguments = [*command, "trainer.yaml", "--seed", str(seed), *flags]
         done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
-    found = _LINE.findall(done.stdout + done.stderr)
-    return [Summary(int(step), float(s), float(r) if r else None) for step, s, r in found]
+    return [
+        Summary(int(step), float(seconds), float(reward) if reward else None)
+        for step, seconds, reward in _LINE.findall(done.stdout + done.stderr)
+    ]
 
 
 def rate(run: list[Summary]) -> float:
-    """From the second summary, by which both have warmed up."""
+    """Return the steps a second from the second summary on, when both trainers have warmed up."""
     return (run[-1].step - run[1].step) / (run[-1].seconds - run[1].seconds)
 
 
 def steps_to_score(run: list[Summary]) -> float:
-    return next((it.step for it in run if (it.reward or 0) >= SCORE), float("inf"))
+    return next((summary.step for summary in run if (summary.reward or 0) >= SCORE), float("inf"))
 
 
 def last_reward(run: list[Summary]) -> float:
-    return statistics.fmean([it.reward for it in run if it.reward is not None][-3:])
+    return statistics.fmean([summary.reward for summary in run if summary.reward is not None][-3:])
 
 
 def main() -> None:
@@ -67,27 +73,41 @@ def main() -> None:
         "podrace-learn": [sys.executable, "-m", "podrace.cli.learn"],
     }
     print_machine()
-    trials, rows = [], []
+    rows = []
+    layout_rows = []
     for width in WIDTHS:
         runs: dict[str, list[list[Summary]]] = {name: [] for name in trainers}
         for seed in SEEDS:
             for name, command in trainers.items():
-                runs[name].append(learn(command, width, seed, 1))
-        for name, own in runs.items():
-            ratios = (rate(a) / rate(b) for a, b in zip(own, runs["mlagents-learn"], strict=True))
-            learning = spread(map(steps_to_score, own)), spread(map(last_reward, own), 1)
+                runs[name].append(learn(command, width, seed, players=1))
+        for name, trainer_runs in runs.items():
+            pairs = zip(trainer_runs, runs["mlagents-learn"], strict=True)
             rows.append(
-                [f"2 x {width}", name, spread(map(rate, own)), spread(ratios, 2), *learning]
+                [
+                    f"2 x {width}",
+                    name,
+                    spread(map(rate, trainer_runs)),
+                    spread((rate(run) / rate(baseline) for run, baseline in pairs), 2),
+                    spread(map(steps_to_score, trainer_runs)),
+                    spread(map(last_reward, trainer_runs), 1),
+                ]
             )
-            others = ((2, False), (4, False), (1, True))
-            short = [
-                learn(trainers[name], width, 0, n, threaded=t, max_steps=28_000) for n, t in others
+            short_runs = [
+                learn(
+                    trainers[name],
+                    width,
+                    seed=0,
+                    players=players,
+                    threaded=threaded,
+                    max_steps=28_000,
+                )
+                for players, threaded in ((2, False), (4, False), (1, True))
             ]
-            trials.append([f"2 x {width}", name, *(f"{rate(run):,.0f}" for run in short)])
+            layout_rows.append([f"2 x {width}", name, *(f"{rate(run):,.0f}" for run in short_runs)])
     header = ["Network", "Trainer", "Steps/s", "Ratio", f"Steps to {SCORE:g}", "Last reward"]
     print_table("One player of 12 agents", header, rows)
     header = ["Network", "Trainer", "2 players", "4 players", "1 player, threaded"]
-    print_table("Steps/s in other layouts, one short run each", header, trials)
+    print_table("Steps/s in other layouts, one short run each", header, layout_rows)
 
 
 if __name__ == "__main__":

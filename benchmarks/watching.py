@@ -1,4 +1,4 @@
-"""What the spans cost, how the collapse alarm fares, and how a long run's report opens.
+"""What the spans cost, how well the collapse alarm works, and how fast a long run's report opens.
 
 python -m benchmarks.watching [spans] [alarms] [report]
 """
@@ -18,21 +18,21 @@ from unittest import mock
 import podrace
 from benchmarks.harness import one_core_each, print_machine, print_table, run_podrace, spread
 from benchmarks.workloads import throughput_settings
-from podrace.core import spans as accounts
+from podrace.core.spans import Timer, current_timer, span
 from tests.support.browser import open_page
 
-HEALTHY = {"CartPole-v1": 1.5e5, "Acrobot-v1": 6e4, "Pendulum-v1": 1e5, "LunarLander-v3": 2e5}
+HEALTHY_STEPS = {"CartPole-v1": 1.5e5, "Acrobot-v1": 6e4, "Pendulum-v1": 1e5, "LunarLander-v3": 2e5}
 SEEDS = range(5)
 
 
 def spans() -> None:
-    """Two runs differ by more than the spans cost, so they are counted, and timed apart."""
+    """Count the spans of a round and time them alone, as two runs differ by more than they cost."""
 
     def one_round(count: int) -> None:
         for _ in range(count // 2):
-            with accounts.span("env"):
+            with span("env"):
                 pass
-        accounts.ledger().drain()
+        current_timer().drain()
 
     cases = {"W64": throughput_settings(64), "CartPole's recipe": {"env": "CartPole-v1"}}
     cases["Hopper's recipe"] = {"env": "Hopper-v5"}
@@ -45,40 +45,44 @@ def spans() -> None:
 
 
 def _count_readings(settings: dict[str, Any]) -> tuple[int, float]:
-    """Return how often a round reads the clocks, and how long one takes."""
+    """Return how often a round reads the clocks, and how many seconds a round takes."""
     totals = []
 
-    def note(progress: podrace.Progress) -> None:
+    def record_count(progress: podrace.Progress) -> None:
         totals.append(charge.call_count)
         if len(totals) == 3:
             progress.stop()
 
-    spy = mock.patch.object(
-        accounts.Ledger, "charge", autospec=True, side_effect=accounts.Ledger.charge
-    )
+    spy = mock.patch.object(Timer, "charge", autospec=True, side_effect=Timer.charge)
     with spy as charge, tempfile.TemporaryDirectory() as folder:
-        podrace.train(settings["env"], run_dir=folder, quiet=True, callback=note, **settings)
+        podrace.train(
+            settings["env"], run_dir=folder, quiet=True, callback=record_count, **settings
+        )
     times = [row["seconds"] for row in run_podrace(settings, steady_s=3).result["metrics"]]
-    return totals[2] - totals[1], statistics.median(b - a for a, b in pairwise(times[1:]))
+    return totals[2] - totals[1], statistics.median(
+        end - start for start, end in pairwise(times[1:])
+    )
 
 
 def alarms() -> None:
     def healthy(env: str, seed: int) -> list[str]:
-        settings = {"env": env, "seed": seed, "stop": {"steps": HEALTHY[env]}}
+        settings = {"env": env, "seed": seed, "stop": {"steps": HEALTHY_STEPS[env]}}
         return [alarm["kind"] for alarm in run_podrace(settings).result["alarms"]]
 
     def updates_to_catch(seed: int) -> float:
-        length, healthy_rounds = 128, 25
-        env = {"id": "benchmarks.envs:Unplugged", "kwargs": {"after": length * healthy_rounds}}
+        length = 128
+        healthy_rounds = 25
+        env = {"id": "benchmarks.envs:IgnoresActions", "kwargs": {"after": length * healthy_rounds}}
         settings = {
             "env": env,
             "seed": seed,
             "stop": {"steps": 16 * length * (healthy_rounds + 25)},
         }
-        caught = [it for it in run_podrace(settings).result["alarms"] if it["kind"] == "collapse"]
+        raised = run_podrace(settings).result["alarms"]
+        caught = [alarm for alarm in raised if alarm["kind"] == "collapse"]
         return caught[0]["env_steps"] / (16 * length) - healthy_rounds if caught else float("inf")
 
-    runs = [(env, seed) for env in HEALTHY for seed in SEEDS]
+    runs = [(env, seed) for env in HEALTHY_STEPS for seed in SEEDS]
     raised = {
         run: kinds for run, kinds in zip(runs, one_core_each(healthy, runs), strict=True) if kinds
     }

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from podrace.config.algorithms import PPOConfig
 from podrace.config.layers import python_layer, target_layer
 from podrace.config.resolve import resolve
 
 
 def throughput_settings(width: int, env: str = "CartPole-v1") -> dict[str, Any]:
-    """W64 and W256. The KL limit is off, so that every update does all its gradient steps."""
+    """Return the workload W64 or W256. With no KL limit, every update does all its steps."""
     return {
         "env": env,
         "recipe": False,
@@ -29,9 +30,10 @@ TAG = {
 
 
 def as_peer_job(settings: dict[str, Any]) -> dict[str, Any]:
-    """Translate what podrace would run, recipe included."""
+    """Return the peer's job that matches these settings and the env's recipe."""
     config = resolve([target_layer(settings["env"]), python_layer("settings", settings)]).config
     ppo = config.algorithm
+    assert isinstance(ppo, PPOConfig)
     return {
         "env": config.env.id,
         "seed": config.seed,
@@ -49,7 +51,9 @@ def as_peer_job(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def recipe_as_peer_job(env: str) -> dict[str, Any]:
+    """Return the peer's job that trains to a score with podrace's recipe for an env."""
     config = resolve([target_layer(env)]).config
+    assert isinstance(config.algorithm, PPOConfig)
     return as_peer_job({"env": env}) | {
         "steps": config.stop.steps,
         "decay_steps": config.stop.steps,
@@ -60,23 +64,28 @@ def recipe_as_peer_job(env: str) -> dict[str, Any]:
     }
 
 
-def _zoo(
-    env: str, envs: int, length: int, minibatch_size: int, epochs: int, **rest: Any
-) -> dict[str, Any]:
-    sizes = {"envs": envs, "length": length, "minibatch_size": minibatch_size, "epochs": epochs}
-    usual = {"hidden": [64, 64], "learning_rate": 3e-4, "clip_range": 0.2, "entropy_coef": 0.0}
-    return {"env": env, "steps": 10**6, **sizes, **usual, **rest}
+_ZOO_DEFAULTS = {
+    "steps": 10**6,
+    "hidden": [64, 64],
+    "learning_rate": 3e-4,
+    "clip_range": 0.2,
+    "entropy_coef": 0.0,
+}
+
+
+def _zoo_job(env: str, **settings: Any) -> dict[str, Any]:
+    return {"env": env, **_ZOO_DEFAULTS, **settings}
 
 
 ZOO = {
     job["env"]: job
     for job in [
-        _zoo(
+        _zoo_job(
             "CartPole-v1",
-            8,
-            32,
-            256,
-            20,
+            envs=8,
+            length=32,
+            minibatch_size=256,
+            epochs=20,
             learning_rate=1e-3,
             gamma=0.98,
             gae_lambda=0.8,
@@ -84,18 +93,27 @@ ZOO = {
             decay_steps=100_000,
             decay_clip=True,
         ),
-        _zoo(
+        _zoo_job(
             "Acrobot-v1",
-            16,
-            256,
-            64,
-            4,
+            envs=16,
+            length=256,
+            minibatch_size=64,
+            epochs=4,
             gamma=0.99,
             gae_lambda=0.94,
             normalize_observations=True,
             normalize_rewards=True,
         ),
-        _zoo("LunarLander-v3", 16, 1024, 64, 4, gamma=0.999, gae_lambda=0.98, entropy_coef=0.01),
+        _zoo_job(
+            "LunarLander-v3",
+            envs=16,
+            length=1024,
+            minibatch_size=64,
+            epochs=4,
+            gamma=0.999,
+            gae_lambda=0.98,
+            entropy_coef=0.01,
+        ),
     ]
 }
 """The PPO recipes of RL Baselines3 Zoo."""

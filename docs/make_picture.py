@@ -1,4 +1,4 @@
-"""Writes terminal.svg, the README's picture, from a real run. Leave the machine quiet."""
+"""Writes terminal.svg, the README's picture, from a real run. Run it on an idle machine."""
 
 import contextlib
 import io
@@ -27,8 +27,11 @@ text {{ font: {char_height}px Menlo, Consolas, "DejaVu Sans Mono", monospace }}
 """
 
 
-class Still(LiveView):
-    """Off a terminal, Rich draws only the last frame, and leaves wrapping and its last newline."""
+class LastFrameView(LiveView):
+    """The live view, adapted to a console that is not a terminal.
+
+    There Rich draws only the last frame. It does not wrap notes or print the last newline.
+    """
 
     def note(self, text: str) -> None:
         self._console.print(text, markup=False, highlight=False)
@@ -39,11 +42,14 @@ class Still(LiveView):
 
 
 def picture() -> str:
+    """Train CartPole, and return what the terminal shows at the end, as SVG."""
     console = Console(file=io.StringIO(), record=True, width=100, color_system="truecolor")
     console.print("$ podrace train CartPole-v1 --target-return 475", style="bold", highlight=False)
     layers = [target_layer("CartPole-v1"), *flag_layers(None, target_return=475)]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        start_run(layers, None, None, None, Still(console))
+        start_run(
+            layers, run_dir=None, init_from=None, callback=None, display=LastFrameView(console)
+        )
     return console.export_svg(title="", theme=MONOKAI, code_format=SVG, unique_id="p")
 
 

@@ -1,6 +1,6 @@
 """The trainers that podrace is compared with, each in a virtual environment of its own.
 
-A peer is run as `python_of(name) PEERS[name].script '<json>'`. `common.Job` lists the fields of
+A peer is run as `peer_python(name) PEERS[name].script '<json>'`. `common.Job` lists the fields of
 that JSON. The last line of the script's standard output is the result, a JSON object.
 """
 
@@ -34,7 +34,7 @@ class Peer:
 
 
 def _distinct(*layouts: dict[str, Any]) -> list[dict[str, Any]]:
-    """The layouts without the repeats that a small core count causes."""
+    """Return the layouts without the repeats that a small core count causes."""
     return [layout for index, layout in enumerate(layouts) if layout not in layouts[:index]]
 
 
@@ -92,8 +92,8 @@ PEERS = {
 }
 
 
-def python_of(name: str) -> Path:
-    """The interpreter of a peer's environment, which is installed on first use.
+def peer_python(name: str) -> Path:
+    """Return the interpreter of a peer's environment, which is installed on first use.
 
     An interrupted install, or one of other versions, is replaced.
     """
@@ -101,7 +101,9 @@ def python_of(name: str) -> Path:
     folder = _ENVIRONMENTS / name
     python = folder / "bin" / "python"
     marker = folder / "installed.txt"
-    wanted = "\n".join([*requirements, *([_PUFFERLIB] if name == "pufferlib" else [])])
+    wanted = "\n".join(requirements)
+    if name == "pufferlib":
+        wanted += f"\n{_PUFFERLIB}"
     if python.exists() and marker.exists() and marker.read_text() == wanted:
         return python
     print(f"Installing {PEERS[name].label} in {folder}", file=sys.stderr)
@@ -129,6 +131,7 @@ def _build_pufferlib(python: Path) -> None:
             "import builtins\nbuiltins.c_extension_paths = []\n"
         )
         # It builds CUDA kernels if it finds nvcc, even for a CPU build of PyTorch.
-        path = os.pathsep.join(p for p in os.get_exec_path() if not shutil.which("nvcc", path=p))
+        folders = [folder for folder in os.get_exec_path() if not shutil.which("nvcc", path=folder)]
+        path = os.pathsep.join(folders)
         env = {**os.environ, "NO_OCEAN": "1", "PYTHONPATH": scratch, "PATH": path}
         _install(python, "--no-build-isolation", _PUFFERLIB, _TORCH, env=env)

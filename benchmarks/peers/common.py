@@ -62,7 +62,7 @@ class Job:
 
 
 def read_job() -> Job:
-    """The job in the first command-line argument. Unknown keys are errors."""
+    """Return the job in the first command-line argument. Unknown keys are errors."""
     job = Job(**json.loads(sys.argv[1]))
     if (job.seconds is None) == (job.target is None or job.steps is None):
         sys.exit('Give either "seconds", or "target" and "steps".')
@@ -75,14 +75,14 @@ def read_job() -> Job:
     return job
 
 
-class Stopwatch:
+class ThroughputMeter:
     """Times whole updates, after the warm-up, for at least the job's `seconds`."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._ends: list[float] = []
 
-    def lap(self) -> None:
+    def end_update(self) -> None:
         """Note that an update has ended."""
         self._ends.append(time.perf_counter())
 
@@ -100,7 +100,7 @@ class Stopwatch:
         return self._ends[-1] - self._ends[WARM_UP_UPDATES - 1]
 
 
-class Race:
+class ScoreTracker:
     """Ends a run when a full window of raw returns averages the target, or at the job's limits."""
 
     def __init__(self, job: Job) -> None:
@@ -110,8 +110,8 @@ class Race:
         self._reached = False
         self.steps = 0
 
-    def lap(self) -> None:
-        """Updates do not matter to a race."""
+    def end_update(self) -> None:
+        """Do nothing, as only episodes count towards the score."""
 
     def end_episode(self, raw_return: float) -> None:
         self._returns.append(raw_return)
@@ -120,8 +120,8 @@ class Race:
 
     @property
     def done(self) -> bool:
-        spent = self.steps >= self._job.steps or time.perf_counter() >= self._deadline
-        return self._reached or spent
+        at_limit = self.steps >= self._job.steps or time.perf_counter() >= self._deadline
+        return self._reached or at_limit
 
     @property
     def result(self) -> dict[str, Any]:
@@ -130,15 +130,18 @@ class Race:
 
 
 @functools.cache
-def the_referee() -> Stopwatch | Race:
-    """One for the process. An env finds it here, as peers copy whatever an env's maker holds."""
+def run_monitor() -> ThroughputMeter | ScoreTracker:
+    """Return the one object in this process that decides when the run ends.
+
+    An env must fetch it from here, because peers copy whatever an env's factory holds.
+    """
     job = read_job()
-    return Race(job) if job.seconds is None else Stopwatch(job)
+    return ScoreTracker(job) if job.seconds is None else ThroughputMeter(job)
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[str]:
-    """A temporary working directory that also takes the temporary files of child processes."""
+    """Work in a temporary directory, which also takes the temporary files of child processes."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ["TMPDIR"] = tempfile.tempdir = folder
         with contextlib.chdir(folder):

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from common import Job, read_job, report, scratch_folder, the_referee
+from common import Job, read_job, report, run_monitor, scratch_folder
 from scored_env import make_env
 from torch import nn
 
@@ -110,20 +110,20 @@ def measure(job: Job) -> dict[str, Any]:
             backend["batch_size"] = job.envs // 2
     else:
         backend = {"backend": vector.Serial}
-    referee = the_referee()
+    monitor = run_monitor()
     envs = vector.make(puffer_env, env_args=[job], num_envs=job.envs, **backend)
     try:
         (inputs,) = envs.single_observation_space.shape
         policy = Policy(job, inputs, int(envs.single_action_space.n))
         trainer = QuietTrainer(settings(job), envs, policy)
         trainer.utilization.stop()
-        while not referee.done:
+        while not monitor.done:
             trainer.evaluate()
             trainer.train()
-            referee.lap()
+            monitor.end_update()
     finally:
         envs.close()
-    return referee.result
+    return monitor.result
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from common import Job, read_job, report, scratch_folder, the_referee
+from common import Job, read_job, report, run_monitor, scratch_folder
 
 LOOPBACK = "127.0.0.1"
 PETTINGZOO = "pettingzoo:"
@@ -38,7 +38,7 @@ def with_a_policy_for_each_role(config: Any, env_id: str) -> Any:
     return config.environment("game").multi_agent(policies=roles, policy_mapping_fn=role)
 
 
-def to_the_score(config: Any, job: Job) -> Any:
+def with_scored_env(config: Any, job: Job) -> Any:
     from ray.tune.registry import register_env
     from scored_env import make_env
 
@@ -93,7 +93,7 @@ def measure(job: Job, folder: str) -> dict[str, Any]:
         .debugging(seed=job.seed, log_level="ERROR", log_sys_usage=False)
     )
     if job.seconds is None:
-        config = to_the_score(config, job)
+        config = with_scored_env(config, job)
     if job.env.startswith(PETTINGZOO):
         config = with_a_policy_for_each_role(config, job.env.removeprefix(PETTINGZOO))
     # Even with the dashboard and usage reports off, Ray's API server asks the clouds' metadata
@@ -113,14 +113,14 @@ def measure(job: Job, folder: str) -> dict[str, Any]:
     try:
         algorithm = config.build_algo()
         torch.set_num_threads(job.layout["threads"])
-        referee = the_referee()
-        while not referee.done:
+        monitor = run_monitor()
+        while not monitor.done:
             algorithm.train()
-            referee.lap()
+            monitor.end_update()
         algorithm.stop()
     finally:
         ray.shutdown()
-    return referee.result
+    return monitor.result
 
 
 def main() -> None:

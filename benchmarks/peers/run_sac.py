@@ -12,20 +12,21 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 
-class Laps(BaseCallback):
+class RoundTimer(BaseCallback):
     """Notes the time and the steps whenever a round's updates have ended."""
 
     def __init__(self, warmup: int, seconds: float) -> None:
         super().__init__()
-        self.warmup, self.seconds = warmup, seconds
-        self.laps: list[tuple[float, int]] = []
+        self.warmup = warmup
+        self.seconds = seconds
+        self.round_ends: list[tuple[float, int]] = []
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps > self.warmup:
-            self.laps.append((time.perf_counter(), self.model.num_timesteps))
+            self.round_ends.append((time.perf_counter(), self.model.num_timesteps))
 
     def _on_step(self) -> bool:
-        timed = self.laps[WARM_UP_UPDATES - 1 :]
+        timed = self.round_ends[WARM_UP_UPDATES - 1 :]
         return not timed or timed[-1][0] - timed[0][0] < self.seconds
 
 
@@ -50,9 +51,10 @@ def main() -> None:
         device="cpu",
     )
     model.set_logger(Logger(folder=None, output_formats=[]))
-    laps = Laps(job["warmup"], job["seconds"])
-    model.learn(10**9, laps, log_interval=None)
-    (began, first), (ended, last) = laps.laps[WARM_UP_UPDATES - 1], laps.laps[-1]
+    timer = RoundTimer(job["warmup"], job["seconds"])
+    model.learn(10**9, timer, log_interval=None)
+    began, first = timer.round_ends[WARM_UP_UPDATES - 1]
+    ended, last = timer.round_ends[-1]
     packages = ["sbx-rl", "jax"] if job["peer"] == "sbx" else ["stable-baselines3", "torch"]
     report(packages, steps_per_second=(last - first) / (ended - began))
 

@@ -12,7 +12,7 @@ import sys
 from functools import partial
 
 import torch
-from common import Job, Race, Stopwatch, read_job, report, scratch_folder, the_referee
+from common import Job, ScoreTracker, ThroughputMeter, read_job, report, run_monitor, scratch_folder
 from sample_factory.algo.runners.runner import AlgoObserver, Runner
 from sample_factory.algo.utils.misc import ExperimentStatus
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
@@ -28,13 +28,13 @@ log.setLevel(logging.ERROR)
 
 
 class StopWhenDone(AlgoObserver):
-    def __init__(self, referee: Stopwatch | Race) -> None:
-        self.referee = referee
+    def __init__(self, monitor: ThroughputMeter | ScoreTracker) -> None:
+        self.monitor = monitor
 
     def on_training_step(self, runner: Runner, training_iteration_since_resume: int) -> None:
-        if not self.referee.done:
-            self.referee.lap()
-        if self.referee.done:
+        if not self.monitor.done:
+            self.monitor.end_update()
+        if self.monitor.done:
             runner.cfg.train_for_seconds = -1
 
 
@@ -84,7 +84,7 @@ def arguments(job: Job, folder: str) -> list[str]:
 
 def main() -> None:
     job = read_job()
-    referee = the_referee()
+    monitor = run_monitor()
     torch.set_num_threads(job.layout["threads"])
     register_env(job.env, partial(make_env, job))
     # PyTorch's shared-memory manager outlives the scratch folder and aborts if its socket is there.
@@ -96,14 +96,15 @@ def main() -> None:
         config = parse_full_cfg(parser, argv)
         if job.decay_steps:
             # The learner has this schedule, but the command line does not offer it.
-            config.lr_schedule, config.train_for_env_steps = "linear_decay", job.decay_steps
+            config.lr_schedule = "linear_decay"
+            config.train_for_env_steps = job.decay_steps
         _, runner = make_runner(config)
-        runner.register_observer(StopWhenDone(referee))
+        runner.register_observer(StopWhenDone(monitor))
         if runner.init() == ExperimentStatus.SUCCESS:
             runner.run()
-    if not referee.done:
+    if not monitor.done:
         sys.exit("Sample Factory stopped early.")
-    report(["sample-factory", "torch", "gymnasium"], **referee.result)
+    report(["sample-factory", "torch", "gymnasium"], **monitor.result)
 
 
 if __name__ == "__main__":

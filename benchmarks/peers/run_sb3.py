@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium
 import torch
-from common import Job, Race, Stopwatch, read_job, report
+from common import Job, ScoreTracker, ThroughputMeter, read_job, report
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
@@ -22,30 +22,30 @@ KL_MARGIN = 1.5
 
 
 class StopAfterSeconds(BaseCallback):
-    """An update ends where the next rollout starts."""
+    """Ends a throughput run. An update ends where the next rollout starts."""
 
-    def __init__(self, stopwatch: Stopwatch) -> None:
+    def __init__(self, meter: ThroughputMeter) -> None:
         super().__init__()
-        self.stopwatch = stopwatch
+        self.meter = meter
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps:
-            self.stopwatch.lap()
+            self.meter.end_update()
 
     def _on_step(self) -> bool:
-        return not self.stopwatch.done
+        return not self.meter.done
 
 
 class StopAtScore(BaseCallback):
-    def __init__(self, race: Race) -> None:
+    def __init__(self, tracker: ScoreTracker) -> None:
         super().__init__()
-        self.race = race
+        self.tracker = tracker
 
     def _on_step(self) -> bool:
-        self.race.steps = self.num_timesteps
+        self.tracker.steps = self.num_timesteps
         for index in self.locals["dones"].nonzero()[0]:
-            self.race.end_episode(float(self.locals["infos"][index]["episode"]["r"]))
-        return not self.race.done
+            self.tracker.end_episode(float(self.locals["infos"][index]["episode"]["r"]))
+        return not self.tracker.done
 
 
 def make_env(job: Job) -> gymnasium.Env:
@@ -80,7 +80,7 @@ def make_envs(job: Job) -> vec_env.VecEnv:
 
 
 def decaying(value: float, job: Job) -> float | Callable[[float], float]:
-    """A schedule that reaches 0 at `decay_steps`. SB3 passes the fraction of `steps` left."""
+    """Return a schedule that reaches 0 at `decay_steps`. SB3 passes the share of `steps` left."""
     if not (job.decay_steps and job.steps):
         return value
     return lambda left: value * max(0.0, 1 - (1 - left) * job.steps / job.decay_steps)
@@ -129,17 +129,20 @@ def main() -> None:
     try:
         model = make_model(job, envs)
         if job.seconds is None:
-            race = Race(job)
-            model.learn(job.steps, StopAtScore(race), log_interval=None)
-            result = race.result
+            tracker = ScoreTracker(job)
+            model.learn(job.steps, StopAtScore(tracker), log_interval=None)
+            result = tracker.result
         else:
-            stopwatch = Stopwatch(job)
-            model.learn(sys.maxsize, StopAfterSeconds(stopwatch), log_interval=None)
-            result = stopwatch.result
+            meter = ThroughputMeter(job)
+            model.learn(sys.maxsize, StopAfterSeconds(meter), log_interval=None)
+            result = meter.result
     finally:
         envs.close()
     packages = ["sbx-rl", "jax"] if job.peer == "sbx" else ["stable-baselines3", "torch"]
-    report([*packages, "gymnasium", *(["ale-py"] if job.atari else [])], **result)
+    packages.append("gymnasium")
+    if job.atari:
+        packages.append("ale-py")
+    report(packages, **result)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Learners that plant, in the trainer's process, delays that two CPU cores cannot produce."""
+"""Learners that add delays to the trainer's process which two CPU cores cannot produce."""
 
 import threading
 import time
@@ -10,31 +10,34 @@ from podrace.algorithms.setup import LearnerSetup
 from podrace.rollout.role_runner import RoleRunner
 from podrace.workers.channel import Channel
 
-UPDATE_S, MESSAGE_S = 0.1, 0.002
+UPDATE_S = 0.1
+MESSAGE_S = 0.002
 
 
-class HoldsItsDevice(PPO):
-    """An update keeps its device for UPDATE_S more, and inference waits for device 0."""
+class DeviceHoldingPPO(PPO):
+    """PPO whose update holds its device for UPDATE_S longer. Inference waits for device 0."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
         locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
-        self._held, actors, act = locks[setup.devices[0].id], locks[0], RoleRunner.act
+        self._learner_lock = locks[setup.devices[0].id]
+        inference_lock = locks[0]
+        act = RoleRunner.act
 
-        def act_in_turn(cast: RoleRunner) -> Any:
-            with actors:
-                return act(cast)
+        def act_in_turn(runner: RoleRunner) -> Any:
+            with inference_lock:
+                return act(runner)
 
         RoleRunner.act = act_in_turn
 
     def learn(self, *args: Any) -> Any:
-        with self._held:
+        with self._learner_lock:
             time.sleep(UPDATE_S)
             return super().learn(*args)
 
 
-class SlowLink(PPO):
-    """Each message to a worker takes MESSAGE_S longer."""
+class SlowTransferPPO(PPO):
+    """PPO in whose run each message to a worker takes MESSAGE_S longer."""
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)

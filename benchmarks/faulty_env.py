@@ -1,4 +1,4 @@
-"""An env that mostly sleeps, and goes wrong when a file tells it to."""
+"""An env that mostly sleeps, and fails when a file asks for a fault."""
 
 import ctypes
 import os
@@ -9,32 +9,34 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-ORDER = "order"
+REQUEST_FILE = "fault request"
 
 
-def give_order(folder: Path, fault: str) -> None:
-    """Whichever env steps next carries it out."""
+def request_fault(folder: Path, fault: str) -> None:
+    """Ask for a fault. It happens in whichever env steps next."""
     (draft := folder / "draft").write_text(fault)
-    draft.replace(folder / ORDER)
+    draft.replace(folder / REQUEST_FILE)
 
 
-class Breakable(gymnasium.Env[Any, Any]):
+class FaultyEnv(gymnasium.Env[Any, Any]):
     observation_space = gymnasium.spaces.Box(-1, 1, (4,), np.float32)
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, orders: str, sleep_s: float) -> None:
-        self._orders, self._sleep_s = Path(orders), sleep_s
+    def __init__(self, request_folder: str, sleep_s: float) -> None:
+        self._request_folder = Path(request_folder)
+        self._sleep_s = sleep_s
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._steps = 0
-        return self._look(), {}
+        return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         time.sleep(self._sleep_s)
         self._steps += 1
-        reward, obs = float(action == (self._obs[0] > 0)), self._look()
-        match self._take_order():
+        reward = float(action == (self._obs[0] > 0))
+        obs = self._observe()
+        match self._take_request():
             case "exception":
                 raise RuntimeError("the solver gave up")
             case "segfault":
@@ -49,15 +51,17 @@ class Breakable(gymnasium.Env[Any, Any]):
                 reward = np.inf
         return obs, reward, self._steps == 10, False, {}
 
-    def _look(self) -> Any:
+    def _observe(self) -> Any:
         self._obs = self.np_random.uniform(-1, 1, 4).astype(np.float32)
         return self._obs.copy()
 
-    def _take_order(self) -> str | None:
+    def _take_request(self) -> str | None:
+        """Return the requested fault, if any. The rename ensures that only one env gets it."""
+        claimed = self._request_folder / f"taken by {os.getpid()}"
         try:
-            mine = (self._orders / ORDER).replace(self._orders / f"taken by {os.getpid()}")
+            (self._request_folder / REQUEST_FILE).replace(claimed)
         except FileNotFoundError:
             return None
-        fault = mine.read_text()
-        mine.unlink()
+        fault = claimed.read_text()
+        claimed.unlink()
         return fault

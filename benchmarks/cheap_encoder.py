@@ -1,10 +1,10 @@
-"""A network that reads whole frames for almost no arithmetic, so that big batches are quick."""
+"""A network that takes full frames but does almost no arithmetic, so large batches are quick."""
 
 import equinox as eqx
 import jax
 
 
-class Glance(eqx.Module):
+class CheapEncoder(eqx.Module):
     linear: eqx.nn.Linear
 
     def __init__(self, shapes: jax.ShapeDtypeStruct, *, key: jax.Array) -> None:
