@@ -22,9 +22,10 @@ FACTORS = {
 }
 
 
-def _refuse(reason, **two):
-    levels = ([(name, level) for level in two[name].split()] for name in two)
-    return dict.fromkeys(map(frozenset, product(*levels)), reason)
+def _refuse(reason, **two_factors):
+    """Map every pair of these factors' levels, which are separated by spaces, to `reason`."""
+    items = ([(name, level) for level in levels.split()] for name, levels in two_factors.items())
+    return dict.fromkeys(map(frozenset, product(*items)), reason)
 
 
 REFUSED = {
@@ -35,20 +36,33 @@ REFUSED = {
 }
 """Each pair that cannot work, and a pattern for the reason that the user is given."""
 
-_QUICK = """
-sac     nested   self_play inline   no   no  built_in 1 cpu no  yes yes
-poca    multi    team      inline   gru  no  custom   0 cpu no  no  yes
-impala  bounded  alone     compiled no   rnd shared   1 cpu no  no  no
-"""
-QUICK = [dict(zip(FACTORS, it.split(), strict=True)) for it in _QUICK.strip().splitlines()]
-"""These run by default."""
 
-WORKING = cover(FACTORS, REFUSED, SEED, QUICK)
-"""They hold every other pair, so a refusal hides none."""
+def _row(levels):
+    return dict(zip(FACTORS, levels.split(), strict=True))
+
+
+_SAC_ROW = _row("sac nested self_play inline no no built_in 1 cpu no yes yes")
+_POCA_ROW = _row("poca multi team inline gru no custom 0 cpu no no yes")
+_IMPALA_ROW = _row("impala bounded alone compiled no rnd shared 1 cpu no no no")
+
+WORKING = cover(FACTORS, REFUSED, SEED, first_rows=[_SAC_ROW, _POCA_ROW, _IMPALA_ROW])
+"""These rows hold every pair that is not refused. None has a refused pair, which would hide the
+row's other pairs."""
+
+QUICK = [_SAC_ROW, _IMPALA_ROW]
+"""The working rows that run by default. All the others are long."""
 
 REFUSALS = [(row_around(pair, FACTORS, REFUSED, SEED), why) for pair, why in REFUSED.items()]
 
 
 def label(row):
-    named = {"yes": "{name}", "0": "lag0", "1": "lag1"}
-    return "-".join(named.get(it, it).format(name=name) for name, it in row.items() if it != "no")
+    """Return the row's test id. A factor that is "yes" gives its name, and "no" is left out."""
+    words = []
+    for name, level in row.items():
+        if level == "yes":
+            words.append(name)
+        elif name == "lag":
+            words.append(f"lag{level}")
+        elif level != "no":
+            words.append(level)
+    return "-".join(words)

@@ -18,14 +18,15 @@ def all_pairs(factors):
     return [frozenset(pair) for two in combinations(levels, 2) for pair in product(*two)]
 
 
-def cover(factors, forbidden, seed, given=()):
-    """Add to the `given` rows until they hold every pair but the `forbidden`, and none of those."""
-    rng, rows = random.Random(seed), list(given)
-    done = set(forbidden).union(*map(pairs_in, rows))
-    while missing := [pair for pair in all_pairs(factors) if pair not in done]:
-        tries = [_complete(missing[0], factors, forbidden, done, rng) for _ in range(_TRIES)]
-        rows.append(max(tries, key=lambda row: len(pairs_in(row) - done)))
-        done |= pairs_in(rows[-1])
+def cover(factors, forbidden, seed, first_rows=()):
+    """Add rows to `first_rows` until they hold every pair but the `forbidden` ones."""
+    rng = random.Random(seed)
+    rows = list(first_rows)
+    covered = set(forbidden).union(*map(pairs_in, rows))
+    while missing := [pair for pair in all_pairs(factors) if pair not in covered]:
+        tries = [_complete(missing[0], factors, forbidden, covered, rng) for _ in range(_TRIES)]
+        rows.append(max(tries, key=lambda row: len(pairs_in(row) - covered)))
+        covered |= pairs_in(rows[-1])
     return rows
 
 
@@ -34,16 +35,17 @@ def row_around(pair, factors, forbidden, seed):
     return _complete(pair, factors, forbidden, set(), random.Random(f"{seed} {sorted(pair)}"))
 
 
-def _complete(pair, factors, forbidden, done, rng):
+def _complete(pair, factors, forbidden, covered, rng):
     """Give each other factor in turn the level that makes the most new pairs."""
     for _ in range(_TRIES):
         row = dict(sorted(pair))
-        for name in rng.sample([it for it in factors if it not in row], len(factors) - 2):
+        others = [name for name in factors if name not in row]
+        for name in rng.sample(others, len(others)):
             gains = {}
             for level in rng.sample(factors[name], len(factors[name])):
-                made = {frozenset([(name, level), item]) for item in row.items()}
-                if made.isdisjoint(forbidden):
-                    gains[level] = len(made - done)
+                new_pairs = {frozenset([(name, level), item]) for item in row.items()}
+                if new_pairs.isdisjoint(forbidden):
+                    gains[level] = len(new_pairs - covered)
             if not gains:
                 break
             row[name] = max(gains, key=gains.get)

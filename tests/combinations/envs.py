@@ -4,10 +4,11 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-EPISODE, STATES = 4, 12
+STATES = 12
+EPISODE = 4
 """Every episode takes that many env steps. Odd states end it by a time limit."""
-SHORT_LIFE = 2
-"""An agent whose name ends in 1 dies after that many."""
+SHORT_EPISODE = 2
+"""An agent whose name ends in 1 dies after that many steps."""
 
 _MASKS = np.array([[1, 0, 0, 1, 1], [0, 1, 1, 0, 1], [1, 1, 0, 1, 0], [0, 0, 1, 1, 1]], np.int8)
 """For the three gears, and then the two grips."""
@@ -36,7 +37,7 @@ def _spaces(name):
     }[name]
 
 
-def parts(value, name=""):
+def leaves(value, name=""):
     """Return the leaves of a space, or of a value in one, by their dotted paths."""
     if isinstance(value, dict | Dict):
         children = sorted(value.items())
@@ -44,7 +45,10 @@ def parts(value, name=""):
         children = enumerate(value)
     else:
         return {name: value}
-    return {path: it for k, child in children for path, it in parts(child, f"{name}.{k}").items()}
+    by_path = {}
+    for key, child in children:
+        by_path |= leaves(child, f"{name}.{key}")
+    return by_path
 
 
 def _limits(space):
@@ -56,19 +60,25 @@ def _limits(space):
 
 
 class Task:
+    """The spaces, an observation for each state, and the reward."""
+
     def __init__(self, spaces):
         self.observation_space, self.action_space = _spaces(spaces)
         self.observation_space.seed(0)
         self.observations = [self.observation_space.sample() for _ in range(STATES)]
         self.masked = spaces == "nested"
-        for state, obs in enumerate(self.observations if self.masked else ()):
-            obs["action_mask"] = _MASKS[state % len(_MASKS)]
+        if self.masked:
+            for state, obs in enumerate(self.observations):
+                obs["action_mask"] = _MASKS[state % len(_MASKS)]
 
     def reward(self, state, action, xp=np):
-        """An action that is out of bounds or masked earns NaN, which ends a run."""
-        total, legal, values = 0.0, True, parts(action)
-        for name, space in parts(self.action_space).items():
-            value, (low, high) = xp.asarray(values[name]), _limits(space)
+        """Return the reward. It is NaN, which ends a run, for a masked or out-of-bounds action."""
+        total = 0.0
+        legal = True
+        values = leaves(action)
+        for name, space in leaves(self.action_space).items():
+            value = xp.asarray(values[name])
+            low, high = _limits(space)
             legal &= xp.all((low <= value) & (value <= high))
             total += xp.cos(value + state * 1.0).sum()
         if self.masked:
@@ -79,58 +89,71 @@ class Task:
     def allows(self, state, action):
         return self.action_space.contains(action) and np.isfinite(self.reward(state, action))
 
-    def pay(self, state, action):
+    def checked_reward(self, state, action):
         assert self.allows(state, action), f"{action} is not allowed in state {state}"
         return float(self.reward(state, action))
 
 
-class Alone(gymnasium.Env):
+class SingleAgent(gymnasium.Env):
     def __init__(self, spaces):
         self.task = task = Task(spaces)
         self.observation_space, self.action_space = task.observation_space, task.action_space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.time, self.state = 0, self.np_random.integers(STATES)
+        self.time = 0
+        self.state = self.np_random.integers(STATES)
         return self.task.observations[self.state], {}
 
     def step(self, action):
-        reward = self.task.pay(self.state, action)
-        self.time, self.state = self.time + 1, self.np_random.integers(STATES)
-        over, odd = self.time == EPISODE, bool(self.state % 2)
+        reward = self.task.checked_reward(self.state, action)
+        self.time += 1
+        self.state = self.np_random.integers(STATES)
+        over = self.time == EPISODE
+        odd = bool(self.state % 2)
         return self.task.observations[self.state], reward, over and not odd, over and odd, {}
 
 
-class Several:
-    """An env of dicts. What an agent earns, those whose names start otherwise lose."""
+class MultiAgent:
+    """A dict env. An agent's team is its name's first letter. Other teams lose what it earns."""
 
     def __init__(self, spaces, agents, alternate=False):
-        self.task, self.possible_agents, self.alternate = Task(spaces), list(agents), alternate
+        self.task = Task(spaces)
+        self.possible_agents = list(agents)
+        self.alternate = alternate
         self.observation_spaces = dict.fromkeys(agents, self.task.observation_space)
         self.action_spaces = dict.fromkeys(agents, self.task.action_space)
         self.rng = np.random.default_rng(0)
 
     def reset(self, *, seed=None, options=None):
         self.rng = self.rng if seed is None else np.random.default_rng(seed)
-        self.time, self.living = 0, self.possible_agents
+        self.time = 0
+        self.living = self.possible_agents
         return self._observe(), {}
 
     def step(self, actions):
-        earned = {agent: self.task.pay(self.states[agent], it) for agent, it in actions.items()}
+        earned = {
+            agent: self.task.checked_reward(self.states[agent], action)
+            for agent, action in actions.items()
+        }
         rewards = {
-            agent: sum(it if other[0] == agent[0] else -it for other, it in earned.items())
+            agent: sum(
+                amount if other[0] == agent[0] else -amount for other, amount in earned.items()
+            )
             for agent in self.living
         }
         self.time += 1
-        observations, over = self._observe(), self.time == EPISODE
+        observations = self._observe()
+        over = self.time == EPISODE
         odd = bool(self.states[self.living[0]] % 2)
-        dead = {agent: agent.endswith("1") and self.time == SHORT_LIFE for agent in self.living}
+        dead = {agent: agent.endswith("1") and self.time == SHORT_EPISODE for agent in self.living}
         self.living = [agent for agent in self.living if not dead[agent]]
-        ends = dead | {"__all__": over and not odd}, {"__all__": over and odd}
-        return observations, rewards, *ends, {}
+        terminated = dead | {"__all__": over and not odd}
+        truncated = {"__all__": over and odd}
+        return observations, rewards, terminated, truncated, {}
 
     def _observe(self):
         self.states = {agent: self.rng.integers(STATES) for agent in self.living}
         one_moves = self.alternate and self.time < EPISODE
-        asked = [self.living[self.time % 2]] if one_moves else self.living
-        return {agent: self.task.observations[self.states[agent]] for agent in asked}
+        deciding = [self.living[self.time % 2]] if one_moves else self.living
+        return {agent: self.task.observations[self.states[agent]] for agent in deciding}

@@ -8,7 +8,7 @@ import numpy as np
 from tests.combinations.envs import EPISODE, STATES, Task
 
 
-class Alone:
+class SingleAgent:
     default_params = None
 
     def __init__(self, spaces):
@@ -25,11 +25,15 @@ class Alone:
         state = jax.random.randint(key, (), 0, STATES)
         return self._observe(state), (state, 0)
 
-    def step(self, key, world, action, params):
-        reward, time = self.task.reward(world[0], action, jnp), world[1] + 1
+    def step(self, key, env_state, action, params):
+        state, time = env_state
+        reward = self.task.reward(state, action, jnp)
+        time = time + 1
         final, fresh = jax.random.randint(key, (2,), 0, STATES)
-        over, odd = time == EPISODE, final % 2 == 1
-        state, info = jnp.where(over, fresh, final), {"final_observation": self._observe(final)}
+        over = time == EPISODE
+        odd = final % 2 == 1
+        state = jnp.where(over, fresh, final)
+        info = {"final_observation": self._observe(final)}
         return self._observe(state), (state, time % EPISODE), reward, over & ~odd, over & odd, info
 
     def _observe(self, state):
@@ -40,7 +44,9 @@ class Flat(eqx.Module):
     layer: eqx.nn.Linear
 
     def __init__(self, shapes, *, key):
-        self.layer = eqx.nn.Linear(sum(it.size for it in jax.tree.leaves(shapes)), 8, key=key)
+        self.layer = eqx.nn.Linear(sum(leaf.size for leaf in jax.tree.leaves(shapes)), 8, key=key)
 
     def __call__(self, obs):
-        return jnp.tanh(self.layer(jnp.concatenate([it.ravel() for it in jax.tree.leaves(obs)])))
+        return jnp.tanh(
+            self.layer(jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(obs)]))
+        )

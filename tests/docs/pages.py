@@ -12,6 +12,8 @@ _FENCE = re.compile(r"^ *```(\w*) *(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILIN
 
 
 class Block(NamedTuple):
+    """A fenced block of code or output."""
+
     language: str
     mark: str
     """The fence's second word: `run` for a quick example, and `long` for a slow one."""
@@ -23,22 +25,22 @@ def name_of(page: Path) -> str:
 
 
 def blocks(page: Path) -> list[Block]:
-    found = _FENCE.findall(page.read_text("utf-8"))
-    return [Block(language, mark, textwrap.dedent(code)) for language, mark, code in found]
+    matches = _FENCE.findall(page.read_text("utf-8"))
+    return [Block(language, mark, textwrap.dedent(code)) for language, mark, code in matches]
 
 
 def prose(page: Path) -> str:
     return _FENCE.sub("", page.read_text("utf-8"))
 
 
-def spans(page: Path) -> list[str]:
-    """The code that stands within sentences and tables."""
+def inline_code(page: Path) -> list[str]:
+    """Return the inline code in the page's sentences and tables."""
     return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
 
 
-def undefined(names) -> list[str]:
+def undocumented(names) -> list[str]:
     """Return the metrics and summary keys that docs/runs.md does not name."""
-    named = spans(ROOT / "docs/runs.md")
-    patterns = [re.sub(r"NAME|KEY|KIND|\bN\b", ".+", re.escape(it)) for it in named]
+    documented = inline_code(ROOT / "docs/runs.md")
+    patterns = [re.sub(r"NAME|KEY|KIND|\bN\b", ".+", re.escape(name)) for name in documented]
     known = re.compile("|".join(patterns).replace("SIGNAL", "(curiosity|rnd|gail)"))
-    return sorted(it for it in names if not known.fullmatch(re.sub("^roles/[^/]+/", "", it)))
+    return sorted(name for name in names if not known.fullmatch(re.sub("^roles/[^/]+/", "", name)))

@@ -17,30 +17,37 @@ import yaml
 import podrace
 from examples.fmu.build import COMPILER
 from podrace.config.json_schema import json_schema
-from tests.docs.pages import PAGES, blocks, name_of, undefined
+from tests.docs.pages import PAGES, blocks, name_of, undocumented
 from tests.support import ROOT, finish
 
 INTERPRETERS = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}
+TEST_ONLY_VARIABLES = "JAX_NUM_CPU_DEVICES", "XLA_FLAGS", "PJRT_NPROC"
+"""tests/conftest.py sets these. The examples run without them, with XLA as users get it."""
+LONG_PAGES = {"docs/guides/split-gpus.md"}
+"""Their examples are the README's `train` and `explain` again, with other settings."""
 
 
 def cases():
     for page in PAGES:
+        name = name_of(page)
         marks = {block.mark for block in blocks(page)}
         if "run" in marks:
-            yield pytest.param(page, {"run"}, id=name_of(page))
+            test_marks = pytest.mark.long if name in LONG_PAGES else ()
+            yield pytest.param(page, {"run"}, id=name, marks=test_marks)
         if "long" in marks:
-            yield pytest.param(
-                page, {"run", "long"}, id=f"{name_of(page)}-long", marks=pytest.mark.long
-            )
+            yield pytest.param(page, {"run", "long"}, id=f"{name}-long", marks=pytest.mark.long)
+
+
+def user_environment():
+    variables = {key: value for key, value in os.environ.items() if key not in TEST_ONLY_VARIABLES}
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    return variables | {"PATH": path, "PYTHONPATH": str(ROOT / "src")}
 
 
 def output_of(block):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    variables = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "src")}
-    del variables["JAX_NUM_CPU_DEVICES"]
     process = subprocess.Popen(
         [*INTERPRETERS[block.language], block.code],
-        env=variables,
+        env=user_environment(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -72,4 +79,4 @@ def test_the_examples_run_and_print_what_the_page_shows(page, marks):
     for summary in Path().rglob("summary.json"):
         run = podrace.Run(summary.parent)
         jsonschema.validate(yaml.safe_load((run.path / "config.yaml").read_text()), json_schema())
-        assert not undefined({*run.summary, *(name for row in run.metrics for name in row)})
+        assert not undocumented({*run.summary, *(name for row in run.metrics for name in row)})

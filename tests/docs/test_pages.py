@@ -1,4 +1,4 @@
-"""Holds what the manual says against the product, without running anything."""
+"""Checks what the manual says against the product, without running its examples."""
 
 import ast
 import re
@@ -6,85 +6,107 @@ import runpy
 import shlex
 import tomllib
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_origin
 
 import jsonschema
 import pytest
 import typer
 import yaml
 
-from podrace.algorithms.a2c import A2C
-from podrace.algorithms.impala import Impala
-from podrace.algorithms.pg import PolicyGradient
-from podrace.algorithms.ppo import PPO
-from podrace.algorithms.sac.learner import SAC
-from podrace.algorithms.teams import POCA
 from podrace.cli.main import app
-from podrace.config.algorithms import BUILT_IN
+from podrace.config.algorithms import ALGORITHMS
 from podrace.config.json_schema import json_schema
-from podrace.config.layers import MLAGENTS_KEYS, assignment_layers, file_layer, target_layer
-from podrace.config.reference import is_section, settings_of
+from podrace.config.layers import assignment_layers, file_layer, target_layer
 from podrace.config.resolve import resolve
 from podrace.config.schema import Config
-from podrace.core.spans import Kind
+from podrace.config.targets import MLAGENTS_CONFIG
+from podrace.config.values import Section
+from podrace.core.references import load_reference
+from podrace.core.spans import SpanKind
 from podrace.studies.grid import cells, read_axes
 from podrace.training import rules
 from podrace.unity.mlagents import flags
-from tests.docs.pages import PAGES, blocks, name_of, prose, spans, undefined
+from tests.docs.pages import PAGES, blocks, inline_code, name_of, prose, undocumented
 from tests.support import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 VALIDATOR = jsonschema.Draft7Validator(json_schema())
 COMMANDS = typer.main.get_command(app).commands
+PROGRAMS = "podrace", "podrace-learn"
+MLAGENTS_EXAMPLE = "standin/configs/ball.yaml"
 
 
 def command_lines(page):
     """Yield the words of each command in the page's shell blocks, from the program's name on."""
     for block in blocks(page):
-        for line in block.code.replace("\\\n", " ").splitlines() if block.language == "sh" else ():
+        if block.language != "sh":
+            continue
+        for line in block.code.replace("\\\n", " ").splitlines():
             for command in line.split("&&"):
                 words = shlex.split(command, comments=True)
                 yield words[: words.index(">")] if ">" in words else words
 
 
-def check(words, *, whole=True):
-    """Parse a line as its program does, and resolve the settings that it gives."""
-    programs = [Path(word).name for word in words]
-    start = next((i for i, it in enumerate(programs) if it in ("podrace", "podrace-learn")), None)
-    if start is None or not (arguments := words[start + 1 :]) or words[0] == "pip":
+def check_command(words, *, complete=True):
+    """Parse a line as its program does, and resolve the settings that it gives.
+
+    A command within a sentence need not be `complete`: it may lack arguments, or end on a flag.
+    """
+    names = [Path(word).name for word in words]
+    start = next((index for index, name in enumerate(names) if name in PROGRAMS), None)
+    if start is None or words[0] == "pip":
         return
-    if "--help" in arguments:
+    arguments = words[start + 1 :]
+    if not arguments or "--help" in arguments:
         return
-    if is_learn := programs[start] == "podrace-learn":
-        given = {"assignments": getattr(flags.parser().parse_args(arguments), "set", ())}
+    if names[start] == "podrace-learn":
+        options = vars(flags.build_parser().parse_args(arguments))
+        check_settings(MLAGENTS_EXAMPLE, options.get("set", ()), vary=())
+        return
+    name, *arguments = arguments
+    command = COMMANDS[name]
+    if complete:
+        params = command.make_context(name, arguments).params
+        target = params.get("target") or "CartPole-v1"
+        if target.endswith(".yaml") and not target.startswith("examples/"):
+            target = "CartPole-v1"  # The page means the reader's own file.
+        check_settings(target, params.get("assignments") or (), params.get("vary") or ())
     else:
-        name, *arguments = arguments
-        command = COMMANDS[name]
-        if not whole:  # A sentence may name a command, and end on a flag.
-            known = {flag for it in command.params for flag in it.opts}
-            assert {it for it in arguments if it.startswith("--")} <= known, words
-            return
-        given = command.make_context(name, arguments).params
-    for cell in cells(read_axes(given.get("vary") or ())):
-        layers = [*assignment_layers(given.get("assignments") or ()), *cell.layers]
-        target = given.get("target") or "CartPole-v1"
-        if is_learn or any(layer.data.keys() & MLAGENTS_KEYS for layer in layers):
-            target = "standin/configs/ball.yaml"
-        elif target.endswith(".yaml") and not target.startswith("examples/"):
-            target = "CartPole-v1"  # The reader's own file.
-        resolve([target_layer(target), *layers])
+        known = {flag for param in command.params for flag in param.opts}
+        assert {word for word in arguments if word.startswith("--")} <= known, words
+
+
+def check_settings(target, assignments, vary):
+    for cell in cells(read_axes(vary)):
+        layers = [*assignment_layers(assignments), *cell.layers]
+        is_mlagents = any(layer.data.keys() & MLAGENTS_CONFIG.keys for layer in layers)
+        resolve([target_layer(MLAGENTS_EXAMPLE if is_mlagents else target), *layers])
+
+
+def keys_by_section():
+    """Return the settings of each section. Those of `algorithm` are every algorithm's."""
+    keys = {}
+    for name, field in Config.model_fields.items():
+        # `ghosts` is the only optional section.
+        kind = get_args(field.annotation)[0] if name == "ghosts" else field.annotation
+        if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
+            keys[name] = set(kind.model_fields)
+    keys["algorithm"] = {
+        key for algorithm in ALGORITHMS.values() for key in algorithm.settings.model_fields
+    }
+    return keys
 
 
 @each_page
 def test_every_command_line_parses_and_its_settings_exist(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for words in command_lines(page):
-        check(words)
-    for span in spans(page):
+        check_command(words)
+    for span in inline_code(page):
         if re.fullmatch(r"--set [a-z_.]+=\S+", span) and not span.endswith("=N"):
-            check(["podrace", "train", "CartPole-v1", *shlex.split(span)])
+            check_command(["podrace", "train", "CartPole-v1", *shlex.split(span)])
         elif "podrace " in span:
-            check(shlex.split(span), whole=False)
+            check_command(shlex.split(span), complete=False)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +122,7 @@ def test_every_command_line_parses_and_its_settings_exist(page, monkeypatch):
 def test_a_wrong_command_line_would_be_noticed(line, fault, monkeypatch):
     monkeypatch.chdir(ROOT)
     with pytest.raises(Exception, match=fault):
-        check(shlex.split(line))
+        check_command(shlex.split(line))
 
 
 @each_page
@@ -117,18 +139,15 @@ def test_every_block_is_valid_in_its_language(page):
 
 
 def test_every_setting_that_a_sentence_names_exists():
-    keys = {"algorithm": {key for it in BUILT_IN.values() for key in it.model_fields}}
-    for it in settings_of(Config):
-        if it.key not in keys and is_section(model := it.kind.types[0]):
-            keys[it.key] = set(model.model_fields)
-    others = {"env.step", "env.action_masks", "metrics.jsonl", "faults.log"}
+    keys = keys_by_section()
+    not_settings = {"env.step", "env.action_masks", "metrics.jsonl", "faults.log"}
     named = {
-        found.groups()
+        match.groups()
         for page in PAGES
-        for span in spans(page)
-        if (found := re.match(r"(\w+)\.(\w+)", span))
-        and found[1] in keys
-        and found[0] not in others
+        for span in inline_code(page)
+        if (match := re.match(r"(\w+)\.(\w+)", span))
+        and match[1] in keys
+        and match[0] not in not_settings
     }
     assert len(named) > 30
     assert not [(section, key) for section, key in named if key not in keys[section]]
@@ -137,21 +156,22 @@ def test_every_setting_that_a_sentence_names_exists():
 def test_the_readme_names_every_extra_and_no_page_names_another():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = set(project["optional-dependencies"])
-    assert extras - {"test", "bench", "lint"} <= set(spans(ROOT / "README.md"))
+    assert extras - {"test", "bench", "lint"} <= set(inline_code(ROOT / "README.md"))
     for page in PAGES:
         text = page.read_text("utf-8")
         listed = re.findall(r"pip install .*?\[([\w,]+)]|`(\w+)`\s\[?extra\b", text)
-        assert {name for it in listed for name in "".join(it).split(",")} <= extras, page
+        assert {name for groups in listed for name in "".join(groups).split(",")} <= extras, page
 
 
-def test_every_metric_is_defined():
+def test_every_metric_is_documented():
     """test_examples.py adds whatever the examples' runs really logged."""
-    learners = A2C, Impala, PolicyGradient, PPO, POCA, SAC
+    learners = [load_reference(algorithm.learner) for algorithm in ALGORITHMS.values()]
     names = [f"learn/{name}" for learner in learners for name in learner.metric_names()]
-    names += [*rules._RUN, *rules._ROLE, *rules._GAME, *rules._GHOSTS]
-    names += [f"eval/{name}" for name in (*rules._EVAL, *rules._CONTEST)]
-    assert undefined([*names, "learn/nonsense"]) == ["learn/nonsense"]
-    assert set(get_args(Kind)) <= set(spans(ROOT / "docs/speed.md"))
+    names += [*rules.RUN_STATISTICS, *rules.ROLE_STATISTICS]
+    names += [*rules.GAME_STATISTICS, *rules.GHOST_STATISTICS]
+    names += [f"eval/{name}" for name in (*rules.EVAL_STATISTICS, *rules.CONTEST_STATISTICS)]
+    assert undocumented([*names, "learn/nonsense"]) == ["learn/nonsense"]
+    assert set(get_args(SpanKind)) <= set(inline_code(ROOT / "docs/speed.md"))
 
 
 def test_the_generated_files_are_fresh():
@@ -168,7 +188,7 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
             assert anchor in [
-                re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
 
 

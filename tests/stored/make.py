@@ -1,4 +1,4 @@
-"""Makes the stored runs of today's format version, and records what their policies answer.
+"""Makes the stored runs of the current format version, and records their policies' outputs.
 
     python -m tests.stored.make
 
@@ -20,7 +20,8 @@ import podrace
 from podrace.runs.files import FORMAT_VERSION
 
 HERE = Path(__file__).parent
-EXPECTED, RECORDING = "expected.json", "play.safetensors"
+EXPECTED = "expected.json"
+RECORDING = "play.safetensors"
 
 RUNS = {
     "cartpole": {
@@ -53,7 +54,7 @@ RUNS = {
         "stop": {"steps": 1024},
     },
 }
-_ALL = {
+_COMMON_SETTINGS = {
     "recipe": False,
     "network": {"hidden": [16]},
     "layout": {"workers": 0, "devices": "cpu"},
@@ -66,42 +67,48 @@ def inputs_for(target):
     if target.startswith("openspiel:"):
         import pyspiel
 
-        game, states = pyspiel.load_game(target.removeprefix("openspiel:")), []
+        game = pyspiel.load_game(target.removeprefix("openspiel:"))
+        states = []
         for history in ([0, 1], [2, 0], [1, 2, 0], [2, 1, 1], [1, 0, 1], [0, 2, 0, 1]):
             states.append(game.new_initial_state())
             for move in history:
                 states[-1].apply_action(move)
-        masks = [it.legal_actions_mask() for it in states]
-        return {"obs": [it.information_state_tensor() for it in states], "mask": masks}
+        masks = [state.legal_actions_mask() for state in states]
+        return {"obs": [state.information_state_tensor() for state in states], "mask": masks}
     shape = gymnasium.make(target).observation_space.shape
     return {"obs": np.random.default_rng(0).normal(0, 0.2, (6, *shape)).tolist(), "mask": None}
 
 
-def answers(policy, obs, mask):
-    """A policy with memory has seen each observation once before."""
-    obs, found = np.float32(obs), {}
-    given = {"mask": mask and np.array(mask, bool), "state": None}
+def policy_outputs(policy, obs, mask):
+    """Return the policy's outputs by name. A recurrent one first sees each observation once."""
+    obs = np.float32(obs)
+    mask = None if mask is None else np.array(mask, bool)
+    outputs = {}
     if policy.recurrent:
-        given["state"] = found["state"] = policy.act(obs, state=policy.initial_state(len(obs)))[1]
-        found["action"], found["next_state"] = policy.act(obs, **given)
+        _, state = policy.act(obs, state=policy.initial_state(len(obs)))
+        outputs["state"] = state
+        outputs["action"], outputs["next_state"] = policy.act(obs, mask=mask, state=state)
     else:
-        found["action"] = policy.act(obs, **given)
+        state = None
+        outputs["action"] = policy.act(obs, mask=mask)
     if policy.spec.choices:
-        found["probabilities"] = policy.probabilities(obs, **given)
+        outputs["probabilities"] = policy.probabilities(obs, mask=mask, state=state)
     with contextlib.suppress(podrace.InputError):  # A snapshot has no critic.
-        found["value"] = policy.value(obs, **given)
-    return {name: values.tolist() for name, values in found.items()}
+        outputs["value"] = policy.value(obs, mask=mask, state=state)
+    return {name: values.tolist() for name, values in outputs.items()}
 
 
 def describe(run, inputs):
-    files = sorted(it for it in run.path.glob("*/*.safetensors") if it.stem != "replay")
+    """Return the run's entry in expected.json."""
+    files = sorted(file for file in run.path.glob("*/*.safetensors") if file.stem != "replay")
     return {
         "inputs": inputs,
         "rounds": len(run.metrics),
         "episodes": len(run.episodes),
-        "latest": answers(podrace.load(run), **inputs),
+        "latest": policy_outputs(podrace.load(run), **inputs),
         "files": {
-            it.relative_to(run.path).as_posix(): answers(podrace.load(it), **inputs) for it in files
+            file.relative_to(run.path).as_posix(): policy_outputs(podrace.load(file), **inputs)
+            for file in files
         },
     }
 
@@ -110,14 +117,14 @@ def main():
     folder = HERE.resolve() / f"v{FORMAT_VERSION}"
     if folder.exists():
         sys.exit(f"{folder} exists. If that version was never released, delete it first.")
-    # Relative paths keep this machine's out of the files.
+    # Relative paths keep this machine's folder names out of the files.
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         expected = {}
         for name, settings in RUNS.items():
-            run = podrace.train(run_dir=name, quiet=True, **_ALL | settings)
+            run = podrace.train(run_dir=name, quiet=True, **_COMMON_SETTINGS | settings)
             expected[name] = describe(run, inputs_for(settings["target"]))
-        played = podrace.evaluate("memory", episodes=2, record=RECORDING)
-        expected = {"runs": expected, "recorded_steps": int(sum(played.lengths))}
+        evaluation = podrace.evaluate("memory", episodes=2, record=RECORDING)
+        expected = {"runs": expected, "recorded_steps": int(sum(evaluation.lengths))}
         Path(EXPECTED).write_text(json.dumps(expected, separators=(",", ":")) + "\n", newline="\n")
         shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns(".lock"))
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from tests.stored.make import EXPECTED, HERE
 
-VERSIONS = {it.parent.name: json.loads(it.read_bytes()) for it in HERE.glob(f"v*/{EXPECTED}")}
+VERSIONS = {file.parent.name: json.loads(file.read_bytes()) for file in HERE.glob(f"v*/{EXPECTED}")}
 
 
 def copy_of(name):
-    """`name` is like v1/cartpole. Nothing ever opens the original."""
+    """Copy a stored run, such as v1/cartpole, so that no test can change the original."""
     return Path(shutil.copytree(HERE / name, name))
 
 
 def contents(folder):
-    files = (it for it in sorted(folder.rglob("*")) if it.is_file() and it.name != ".lock")
-    return {it.relative_to(folder).as_posix(): it.read_bytes() for it in files}
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and file.name != ".lock")
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}

@@ -1,4 +1,4 @@
-"""Runs that earlier versions stored must open, go on and export. Never remake them to pass."""
+"""Runs that earlier versions stored must open, resume and export. Never remake them to pass."""
 
 import html
 import json
@@ -10,24 +10,41 @@ import pytest
 import podrace
 from podrace.runs import checkpoints, recordings
 from podrace.runs.files import FORMAT_VERSION
-from tests.stored.make import HERE, RECORDING, answers
+from tests.stored.make import HERE, RECORDING, policy_outputs
 from tests.stored.support import VERSIONS, contents, copy_of
 from tests.support import exports
 
-RECORDED = {f"{v}/{name}": it for v in sorted(VERSIONS) for name, it in VERSIONS[v]["runs"].items()}
+RECORDED = {
+    f"{version}/{name}": recorded
+    for version in sorted(VERSIONS)
+    for name, recorded in VERSIONS[version]["runs"].items()
+}
 every_run = pytest.mark.parametrize("name", RECORDED)
-cheap_runs = pytest.mark.parametrize(
-    "name", [pytest.param(it, marks=[pytest.mark.long] * it.endswith("memory")) for it in RECORDED]
+REWRITTEN_BY_RESUME = (
+    "config.yaml",
+    "summary.json",
+    "league.json",
+    "checkpoints/replay",
+    "checkpoints/best",
 )
 
 
-def assert_alike(actual, expected):
+def runs_with_long(*long_runs):
+    """Parametrize a test over every stored run, and mark the named ones as long."""
+    cases = [
+        pytest.param(name, marks=pytest.mark.long) if name.endswith(long_runs) else name
+        for name in RECORDED
+    ]
+    return pytest.mark.parametrize("name", cases)
+
+
+def assert_outputs_close(actual, expected):
     assert actual.keys() >= expected.keys()
     for key, values in expected.items():
         np.testing.assert_allclose(actual[key], values, 1e-4, 1e-5, err_msg=key)
 
 
-def lines(path):
+def read_jsonl(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
@@ -36,12 +53,13 @@ def test_this_version_has_stored_runs():
 
 
 @every_run
-def test_its_results_are_read_whole(name):
-    run, recorded = podrace.Run(copy_of(name)), RECORDED[name]
+def test_all_of_a_runs_results_are_read(name):
+    run = podrace.Run(copy_of(name))
+    recorded = RECORDED[name]
 
     assert run.summary.items() >= json.loads((run.path / "summary.json").read_bytes()).items()
-    assert run.metrics == lines(run.path / "metrics.jsonl")
-    assert run.episodes == lines(run.path / "episodes.jsonl")
+    assert run.metrics == read_jsonl(run.path / "metrics.jsonl")
+    assert run.episodes == read_jsonl(run.path / "episodes.jsonl")
     assert (len(run.metrics), len(run.episodes)) == (recorded["rounds"], recorded["episodes"])
     assert run.metrics[-1]["env_steps"] == run.summary["env_steps"]
     latest, _ = checkpoints.CheckpointManager(run.path).get("latest")
@@ -50,45 +68,57 @@ def test_its_results_are_read_whole(name):
 
 def test_a_league_has_its_snapshots_and_ratings():
     run = podrace.Run(copy_of("v1/kuhn"))
-    snapshots = sorted(it.stem for it in (run.path / "snapshots").iterdir())
+    snapshots = sorted(file.stem for file in (run.path / "snapshots").iterdir())
 
     assert run.league.items() >= json.loads((run.path / "league.json").read_bytes()).items()
     assert len(snapshots) > 2 and run.league["pool"] == snapshots
-    assert [it["contestant"] for it in run.league["ratings"]][: len(snapshots)] == snapshots
+    assert [row["contestant"] for row in run.league["ratings"]][: len(snapshots)] == snapshots
     assert run.league["ratings"][-1]["rating"] == run.summary["rating"]
 
 
-@cheap_runs
-def test_its_policy_answers_as_it_did(name):
-    folder, recorded = copy_of(name), RECORDED[name]
+@runs_with_long("memory")
+def test_the_latest_policy_gives_the_recorded_outputs(name):
+    folder = copy_of(name)
+    recorded = RECORDED[name]
 
-    assert_alike(answers(podrace.load(folder), **recorded["inputs"]), recorded["latest"])
+    assert_outputs_close(
+        policy_outputs(podrace.load(folder), **recorded["inputs"]), recorded["latest"]
+    )
 
 
 @pytest.mark.long
 @every_run
-def test_so_does_every_checkpoint_and_snapshot(name):
-    folder, recorded = copy_of(name), RECORDED[name]
+def test_every_checkpoint_and_snapshot_gives_the_recorded_outputs(name):
+    folder = copy_of(name)
+    recorded = RECORDED[name]
 
     for file, expected in recorded["files"].items():
-        assert_alike(answers(podrace.load(folder / file), **recorded["inputs"]), expected)
+        assert_outputs_close(
+            policy_outputs(podrace.load(folder / file), **recorded["inputs"]), expected
+        )
 
 
 @every_run
-def test_every_checkpoint_and_snapshot_exports_what_it_answered(name):
-    folder, recorded = copy_of(name), RECORDED[name]
+def test_every_checkpoint_and_snapshot_exports_a_model_with_the_recorded_outputs(name):
+    folder = copy_of(name)
+    recorded = RECORDED[name]
     obs, mask = recorded["inputs"]["obs"], recorded["inputs"]["mask"]
 
     for file, expected in {"": recorded["latest"], **recorded["files"]}.items():
         (model,) = podrace.export_onnx(folder / file, "policy.onnx").values()
-        feeds = {"obs": np.float32(obs)} | ({"action_mask": np.bool(mask)} if mask else {})
-        feeds |= {"state": np.float32(expected["state"])} if "state" in expected else {}
+        feeds = {"obs": np.float32(obs)}
+        if mask:
+            feeds["action_mask"] = np.bool(mask)
+        if "state" in expected:
+            feeds["state"] = np.float32(expected["state"])
         outputs = exports.run(exports.session(model.read_bytes()), feeds)
-        assert_alike(outputs, {k: v for k, v in expected.items() if k in ("action", "next_state")})
+        assert_outputs_close(
+            outputs, {k: v for k, v in expected.items() if k in ("action", "next_state")}
+        )
 
 
-@cheap_runs
-def test_it_is_evaluated_explained_and_reported_and_stays_as_it_was(name):
+@runs_with_long("memory", "pendulum")
+def test_a_run_is_evaluated_explained_and_reported_without_being_changed(name):
     folder = copy_of(name)
     rival = folder / "snapshots/player-0000.safetensors" if name.endswith("kuhn") else None
 
@@ -107,13 +137,14 @@ def test_it_is_evaluated_explained_and_reported_and_stays_as_it_was(name):
     assert contents(folder) == contents(HERE / name)
 
 
-@cheap_runs
+@runs_with_long("memory")
 @pytest.mark.filterwarnings("error:.*(is damaged|not a whole podrace)")
-def test_it_goes_on_from_where_it_stopped(name):
-    """At so low a rate, the actor must stay where it was."""
-    run, stored = podrace.Run(copy_of(name)), contents(HERE / name)
+def test_a_run_resumes_from_where_it_stopped(name):
+    """The learning rate is so low that the actor's weights must stay near the stored ones."""
+    run = podrace.Run(copy_of(name))
     summary, metrics, league = run.summary, run.metrics, run.league
-    steps, each_round = summary["env_steps"], metrics[0]["env_steps"]
+    steps = summary["env_steps"]
+    each_round = metrics[0]["env_steps"]
 
     podrace.resume(
         run,
@@ -131,33 +162,39 @@ def test_it_goes_on_from_where_it_stopped(name):
     if "learn/replay_size" in first:
         assert first["learn/replay_size"] >= metrics[-1]["learn/replay_size"] + each_round
 
-    (before,), (after,) = (
-        checkpoints.CheckpointManager(run.path).get(it)[0].roles.values()
-        for it in (steps, "latest")
-    )
-    actor = {k: v for k, v in before.state.weights.items() if k.startswith("acting.actor.")}
-    assert actor and all(np.allclose(after.state.weights[k], v, 0, 1e-4) for k, v in actor.items())
-    counts = {k: v for k, v in before.state.training.items() if v.dtype.kind == "i" and v.any()}
-    assert counts and all(after.state.training[k] > v for k, v in counts.items())
-
-    now = contents(run.path)
-    rewritten = (
-        "config.yaml",
-        "summary.json",
-        "league.json",
-        "checkpoints/replay",
-        "checkpoints/best",
-    )
-    history = {file: it for file, it in stored.items() if not file.startswith(rewritten)}
-    assert {file: now[file][: len(it)] for file, it in history.items()} == history
+    check_learner_state_carried_over(run, steps)
+    check_files_only_grew(run, contents(HERE / name))
     if league:
         assert run.league["pool"][:-1] == league["pool"]
-        played = {tuple(it["contestants"]): it["matches"] for it in run.league["payoffs"]}
-        assert all(played[tuple(it["contestants"])] >= it["matches"] for it in league["payoffs"])
+        matches = {tuple(row["contestants"]): row["matches"] for row in run.league["payoffs"]}
+        assert all(
+            matches[tuple(row["contestants"])] >= row["matches"] for row in league["payoffs"]
+        )
+
+
+def learner_state(run, checkpoint_name):
+    checkpoint, _ = checkpoints.CheckpointManager(run.path).get(checkpoint_name)
+    (role,) = checkpoint.roles.values()
+    return role.state
+
+
+def check_learner_state_carried_over(run, stored_steps):
+    before, after = learner_state(run, stored_steps), learner_state(run, "latest")
+    actor = {k: v for k, v in before.weights.items() if k.startswith("acting.actor.")}
+    assert actor
+    assert all(np.allclose(after.weights[k], v, rtol=0, atol=1e-4) for k, v in actor.items())
+    counts = {k: v for k, v in before.training.items() if v.dtype.kind == "i" and v.any()}
+    assert counts and all(after.training[k] > v for k, v in counts.items())
+
+
+def check_files_only_grew(run, stored):
+    now = contents(run.path)
+    kept = {file: data for file, data in stored.items() if not file.startswith(REWRITTEN_BY_RESUME)}
+    assert {file: now[file][: len(data)] for file, data in kept.items()} == kept
 
 
 @pytest.mark.parametrize("version", sorted(VERSIONS))
-def test_a_recording_is_read_whole(version):
+def test_all_of_a_recording_is_read(version):
     (demos,) = recordings.read(HERE / version / RECORDING).values()
 
     assert len(demos.action) == VERSIONS[version]["recorded_steps"]

@@ -15,7 +15,8 @@ from podrace.runs.files import FORMAT_VERSION
 from tests.stored.make import EXPECTED, HERE, RECORDING
 from tests.stored.support import VERSIONS, contents, copy_of
 
-NOW, LATER = f"v{FORMAT_VERSION}", FORMAT_VERSION + 1
+CURRENT = f"v{FORMAT_VERSION}"
+LATER = FORMAT_VERSION + 1
 REFUSAL = f"has format version {LATER}, and this podrace reads .* Upgrade podrace"
 UNVERSIONED = "*.jsonl", "events.out.tfevents.*", EXPECTED
 """The summary's version covers the logs, and events carry TensorBoard's own."""
@@ -35,9 +36,9 @@ USES = {
 }
 
 
-def versioned(folder):
-    files = (it for it in sorted(folder.rglob("*")) if it.is_file())
-    return [it for it in files if not any(fnmatch(it.name, name) for name in UNVERSIONED)]
+def versioned_files(folder):
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
+    return [file for file in files if not any(fnmatch(file.name, name) for name in UNVERSIONED)]
 
 
 def header_of(file):
@@ -47,8 +48,8 @@ def header_of(file):
         return json.loads(opened.metadata()["podrace"])
 
 
-def postdate(file):
-    """A later version may hold anything, so nothing but its number is kept."""
+def write_later_version(file):
+    """Replace the file with one from a later podrace, which may hold any other keys."""
     text = json.dumps({"format_version": LATER, "novelty": 1})
     if file.suffix == ".safetensors":
         safetensors.numpy.save_file({}, file, {"podrace": text})
@@ -58,9 +59,9 @@ def postdate(file):
 
 @pytest.mark.parametrize("version", sorted(VERSIONS))
 def test_every_file_carries_its_version(version):
-    found = {header_of(file)["format_version"] for file in versioned(HERE / version)}
+    versions = {header_of(file)["format_version"] for file in versioned_files(HERE / version)}
 
-    assert found == {int(version.removeprefix("v"))}
+    assert versions == {int(version.removeprefix("v"))}
 
 
 @pytest.mark.parametrize("version", sorted(VERSIONS))
@@ -75,10 +76,10 @@ def test_no_file_names_a_path_or_a_host(version):
 
 @pytest.mark.parametrize("use", USES)
 def test_a_later_run_is_refused_and_left_alone(use):
-    run = copy_of(f"{NOW}/kuhn")
-    for file in versioned(run):
+    run = copy_of(f"{CURRENT}/kuhn")
+    for file in versioned_files(run):
         if file.suffix != ".yaml":  # A config has a version of its own, which may stay.
-            postdate(file)
+            write_later_version(file)
     before = contents(run)
 
     with pytest.raises(podrace.InputError, match=REFUSAL):
@@ -88,16 +89,16 @@ def test_a_later_run_is_refused_and_left_alone(use):
 
 
 def test_a_later_config_is_refused():
-    config = copy_of(f"{NOW}/kuhn") / "config.yaml"
-    postdate(config)
+    config = copy_of(f"{CURRENT}/kuhn") / "config.yaml"
+    write_later_version(config)
 
     with pytest.raises(podrace.InputError, match=rf"config\.yaml.*{REFUSAL}\.$"):
         podrace.train(config)
 
 
 def test_a_later_checkpoint_is_not_passed_over_as_if_damaged():
-    run = copy_of(f"{NOW}/cartpole")
-    postdate(max(run.glob("checkpoints/step-*")))
+    run = copy_of(f"{CURRENT}/cartpole")
+    write_later_version(max(run.glob("checkpoints/step-*")))
     before = contents(run)
 
     with pytest.raises(podrace.InputError, match=REFUSAL):
@@ -107,9 +108,9 @@ def test_a_later_checkpoint_is_not_passed_over_as_if_damaged():
 
 
 def test_a_later_snapshot_replay_or_recording_is_refused():
-    folder = copy_of(NOW)
+    folder = copy_of(CURRENT)
     for file in folder.rglob("*.safetensors"):
-        postdate(file)
+        write_later_version(file)
 
     with pytest.raises(podrace.InputError, match=REFUSAL):
         podrace.load(folder / "kuhn/snapshots/player-0000.safetensors")
