@@ -9,13 +9,14 @@ from standin.model import RUNNING, Actions, Behavior, Records
 
 
 def read_actions(step: Any, reports: list[Records], check_masks: bool) -> dict[Behavior, Actions]:
-    asking: dict[Behavior, list[Records]] = {}
+    """Return the actions in a `StepInput`. There must be one for each decision in `reports`."""
+    decisions: dict[Behavior, list[Records]] = {}
     for records in reports:
         if records.ending == RUNNING:
-            asking.setdefault(records.behavior, []).append(records)
+            decisions.setdefault(records.behavior, []).append(records)
     sent = {entry.key: entry.value.actions for entry in step.behaviors}
     actions = {}
-    for behavior, blocks in asking.items():
+    for behavior, blocks in decisions.items():
         rows = sent.pop(behavior.name, ())
         expected = sum(len(records.ids) for records in blocks)
         if len(rows) != expected:
@@ -31,7 +32,8 @@ def read_actions(step: Any, reports: list[Records], check_masks: bool) -> dict[B
 
 def _unpack(behavior: Behavior, rows: Any) -> Actions:
     expected = behavior.continuous, len(behavior.branches)
-    all_continuous, all_discrete = [], []
+    all_continuous: list[float] = []
+    all_discrete: list[int] = []
     for row in rows:
         continuous, discrete = row.continuous[:], row.discrete[:]
         if (len(continuous), len(discrete)) != expected:
@@ -55,9 +57,9 @@ def _unpack(behavior: Behavior, rows: Any) -> Actions:
 def _check_masks(behavior: Behavior, blocks: list[Records], discrete: np.ndarray) -> None:
     forbidden = np.concatenate([records.forbidden for records in blocks])
     offsets = np.cumsum((0, *behavior.branches[:-1]))
-    broken = forbidden[np.arange(len(discrete))[:, None], discrete + offsets]
-    if broken.any():
-        row, branch = np.argwhere(broken)[0]
+    masked = forbidden[np.arange(len(discrete))[:, None], discrete + offsets]
+    if masked.any():
+        row, branch = np.argwhere(masked)[0]
         agent_id = np.concatenate([records.ids for records in blocks])[row]
         raise ProtocolError(
             f"{behavior.name} agent {agent_id} got masked choice {discrete[row, branch]} "

@@ -1,4 +1,4 @@
-"""The life of the process: arguments, Unity's log file, and the exit status."""
+"""The player's entry point: its arguments, Unity's log file and the exit status."""
 
 import os
 import signal
@@ -14,11 +14,11 @@ from standin.journal import Journal
 from standin.options import parse
 
 
-def main(argv: Sequence[str], baked: dict[str, Any]) -> int:
-    """Play until the trainer stops. `argv` overrides the `baked` options."""
+def main(argv: Sequence[str], presets: dict[str, Any]) -> int:
+    """Play until the trainer stops, and return the exit status. `argv` overrides `presets`."""
     _log_to_file(argv)
     try:
-        options = parse(argv, baked)
+        options = parse(argv, presets)
     except ValueError as error:
         print(f"Bad option: {error}", file=sys.stderr)
         return 2

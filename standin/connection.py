@@ -1,4 +1,4 @@
-"""The one blocking gRPC call that Unity makes, to this machine only."""
+"""The player's gRPC client. Like Unity, it makes one kind of blocking call, to localhost."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from standin.errors import ProtocolError, Stop
 from standin.messages import CLOSING, OK, Message
 
-_SETTINGS = (
+_CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     ("grpc.max_receive_message_length", -1),
@@ -18,16 +18,18 @@ _SETTINGS = (
 
 
 class Connection:
+    """A channel to the trainer. Its calls raise `Stop` when the trainer closes or is gone."""
+
     def __init__(self, port: int, wait_s: float) -> None:
-        self._channel = grpc.insecure_channel(f"localhost:{port}", _SETTINGS)
+        self._channel = grpc.insecure_channel(f"localhost:{port}", _CHANNEL_OPTIONS)
         self._call = self._channel.unary_unary(
             "/communicator_objects.UnityToExternalProto/Exchange"
         )
         self._port = port
         self._wait_s = wait_s
 
-    def greet(self, request: bytes) -> Any:
-        """Make the first call, which waits a while for a trainer to listen."""
+    def first_exchange(self, request: bytes) -> Any:
+        """Like `exchange`, but wait up to `wait_s` for a trainer to start listening."""
         try:
             reply = self._call(request)
         except grpc.RpcError:
@@ -36,17 +38,17 @@ class Connection:
                 reply = self._call(request)
             except (grpc.RpcError, grpc.FutureTimeoutError):
                 raise Stop(f"no trainer answered on port {self._port}", 4) from None
-        return _read(reply)
+        return _parse_reply(reply)
 
     def exchange(self, request: bytes) -> Any:
         """Send a serialised message and return the input in the trainer's reply."""
         try:
-            return _read(self._call(request))
+            return _parse_reply(self._call(request))
         except grpc.RpcError as error:
             raise Stop(f"connection dropped ({error.code().name})") from None
 
 
-def _read(reply: bytes) -> Any:
+def _parse_reply(reply: bytes) -> Any:
     try:
         message = Message.FromString(reply)
     except DecodeError:

@@ -2,7 +2,7 @@
 
 
 class Stop(Exception):
-    """The conversation is over, and the process exits with `status`."""
+    """Ends play. The process then exits with `status`."""
 
     def __init__(self, reason: str, status: int = 0) -> None:
         super().__init__(reason)

@@ -19,8 +19,8 @@ def install(folder: Path, name: str = "Player", **options: Any) -> Path:
     """Write `<folder>/<name>.x86_64`, which plays with these `Options`, and return its path."""
     Options(**options)
     root = Path(__file__).resolve().parents[1]
-    baked = json.dumps(options, default=os.fspath)
-    command = shlex.join([sys.executable, "-P", "-c", _PROGRAM, str(root), baked])
+    presets = json.dumps(options, default=os.fspath)
+    command = shlex.join([sys.executable, "-P", "-c", _PROGRAM, str(root), presets])
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}.x86_64"
     path.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")

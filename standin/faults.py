@@ -1,4 +1,4 @@
-"""Things that go wrong on purpose."""
+"""Fault injection: the player crashes, hangs or sends a damaged message on purpose."""
 
 import math
 import os
@@ -18,21 +18,24 @@ _HANG_S = 3600
 _UNKNOWN_CHANNEL = bytes(range(16))
 
 
-class Fault:
-    """Strikes once: before connecting if it is `silent`, else in place of message `fault_at`."""
+class FaultInjector:
+    """Triggers the `fault` option once.
+
+    A `silent` fault happens before connecting. Any other replaces message number `fault_at`.
+    """
 
     def __init__(self, options: Options, journal: Journal) -> None:
         self._options = options
         self._journal = journal
 
     def before_connecting(self) -> None:
-        if self._options.fault == "silent" and self._strikes():
+        if self._options.fault == "silent" and self._try_trigger():
             _hang()
 
     def apply(self, request: bytes, step: int) -> bytes:
-        """Return what to send instead of `request`, if the process is to send anything."""
+        """Return the bytes to send for this step. Some faults end or hang the process instead."""
         kind = self._options.fault
-        if kind in (None, "silent") or step != self._options.fault_at or not self._strikes():
+        if kind in (None, "silent") or step != self._options.fault_at or not self._try_trigger():
             return request
         match kind:
             case "crash":
@@ -49,7 +52,8 @@ class Fault:
         self._damage(message.output.step)
         return message.SerializeToString()
 
-    def _strikes(self) -> bool:
+    def _try_trigger(self) -> bool:
+        """Record the fault and return True, unless the `fault_once` file already exists."""
         if self._options.fault_once is not None:
             try:
                 Path(self._options.fault_once).touch(exist_ok=False)
@@ -66,19 +70,20 @@ class Fault:
             case "truncated_side_channel":
                 step.side_channel += STATS + struct.pack("<i", 100) + bytes(10)
             case "nan":
-                self._victim(step, png=False).float_data.data[0] = math.nan
+                self._find_observation(step, png=False).float_data.data[0] = math.nan
             case "wrong_size":
-                observation = self._victim(step, png=False)
+                observation = self._find_observation(step, png=False)
                 data = observation.float_data.data
                 data.extend([0.0] * (len(data) // observation.shape[0]))
                 observation.shape[0] += 1
             case "corrupt_png":
-                observation = self._victim(step, png=True)
+                observation = self._find_observation(step, png=True)
                 data = observation.compressed_data
+                # Zero the pixel data. Keep the headers before it and the IEND chunk after it.
                 observation.compressed_data = data[:41] + bytes(len(data) - 53) + data[-12:]
 
-    def _victim(self, step: Any, png: bool) -> Any:
-        """An observation of the last record that has one of the right kind."""
+    def _find_observation(self, step: Any, png: bool) -> Any:
+        """Return a PNG or a float observation, from the last record of a behavior that has one."""
         for entry in step.behaviors:
             for record in reversed(entry.value.records):
                 for observation in record.observations:

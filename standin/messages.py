@@ -16,16 +16,17 @@ CAPABILITIES = (
     "multiAgentGroups",
 )
 
-# Only numbers and types reach the wire: there a map is a list of entries and an enum an int32.
+# Each field is "number name type". Only numbers and types are sent, so the names are our own.
+# On the wire, a map is a list of entries and an enum is an int32.
 _SCHEMA = {
     "Message": "1 header Header, 2 output Output, 3 input Input",
     "Header": "1 status int32, 2 message string",
-    "Output": "1 step StepOutput, 2 introduction Introduction",
-    "Input": "1 step StepInput, 2 welcome Welcome",
-    "Introduction": "1 name string, 2 communication_version string, 3 log_path string, "
-    "5 brains Brain[], 7 package_version string, 8 capabilities Capabilities",
-    "Welcome": "1 seed int32, 2 communication_version string, 3 package_version string, "
-    "4 capabilities Capabilities, 5 num_areas int32",
+    "Output": "1 step StepOutput, 2 initialization InitializationOutput",
+    "Input": "1 step StepInput, 2 initialization InitializationInput",
+    "InitializationOutput": "1 name string, 2 communication_version string, "
+    "3 log_path string, 5 brains Brain[], 7 package_version string, 8 capabilities Capabilities",
+    "InitializationInput": "1 seed int32, 2 communication_version string, "
+    "3 package_version string, 4 capabilities Capabilities, 5 num_areas int32",
     "Capabilities": ", ".join(f"{n} {name} bool" for n, name in enumerate(CAPABILITIES, 1)),
     "Brain": "3 old_sizes int32[], 6 old_space_type int32, 7 name string, 8 is_training bool, "
     "9 action_spec ActionSpec",
@@ -47,7 +48,7 @@ _SCHEMA = {
 }
 
 
-def _define() -> descriptor_pool.DescriptorPool:
+def _build_pool() -> descriptor_pool.DescriptorPool:
     kinds = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="standin", package="standin", syntax="proto3")
     for message_name, declarations in _SCHEMA.items():
@@ -66,7 +67,7 @@ def _define() -> descriptor_pool.DescriptorPool:
     return pool
 
 
-_POOL = _define()
+_POOL = _build_pool()
 
 
 def _message_class(name: str) -> Any:
@@ -74,5 +75,5 @@ def _message_class(name: str) -> Any:
 
 
 Message = _message_class("Message")
-Introduction = _message_class("Introduction")
+InitializationOutput = _message_class("InitializationOutput")
 Observation = _message_class("Observation")

@@ -1,4 +1,4 @@
-"""What a game tells the player, and what it gets back."""
+"""The interface between the player and a game: sensors, behaviors, records and actions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ RUNNING, TERMINAL, INTERRUPTED = 0, 1, 2
 
 
 @dataclass(frozen=True, eq=False)
-class Floats:
+class FloatSensor:
     """A vector sensor, or with a shape of (rows, features) an entity set."""
 
     name: str
@@ -19,7 +19,7 @@ class Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Camera:
+class CameraSensor:
     """An image sensor. Games observe an index into `pictures`, so each is encoded only once."""
 
     name: str
@@ -31,14 +31,16 @@ class Camera:
 
 @dataclass(frozen=True, eq=False)
 class Behavior:
+    """The sensors and actions that some agents share."""
+
     name: str  # With its team suffix
-    sensors: tuple[Floats | Camera, ...]
+    sensors: tuple[FloatSensor | CameraSensor, ...]
     continuous: int = 0
     branches: tuple[int, ...] = ()
 
 
 class Records(NamedTuple):
-    """Some agents' reports, one to a row. None stands for zeros."""
+    """One row for each of several agents of a behavior. A field that is None means zeros."""
 
     behavior: Behavior
     ids: np.ndarray
@@ -58,10 +60,12 @@ class Actions(NamedTuple):
 
 
 class Game(Protocol):
+    """A simulated scene. To add one, write a module in `games/` and list it in `options.GAMES`."""
+
     def reset(self) -> list[Records]:
         """Restart every agent, without terminal records."""
         ...
 
     def step(self, actions: dict[Behavior, Actions]) -> list[Records]:
-        """Advance one tick. `actions` has the behaviors that asked for a decision in the last."""
+        """Advance one tick. `actions` answers the decisions that the previous tick asked for."""
         ...

@@ -24,7 +24,7 @@ FAULTS = (
 
 @dataclass(frozen=True)
 class Options:
-    """README.md describes each. None leaves the choice to the game."""
+    """The player's options, which README.md describes. None leaves the choice to the game."""
 
     game: str = "ball"
     behavior: str | Sequence[str] = ()
@@ -77,15 +77,15 @@ class Options:
         return int(self.package_version.split(".")[0]) >= 3
 
     def names(self, *defaults: str) -> list[str]:
-        """A game's behavior names, the leading ones replaced by those in `behavior`."""
-        given = self.behavior.split(",") if isinstance(self.behavior, str) else self.behavior
-        return [*given, *defaults[len(given) :]][: len(defaults)]
+        """Return a game's behavior names. Those in `behavior` replace the first `defaults`."""
+        overrides = self.behavior.split(",") if isinstance(self.behavior, str) else self.behavior
+        return [*overrides, *defaults[len(overrides) :]][: len(defaults)]
 
 
-def parse(argv: Sequence[str], baked: dict[str, Any]) -> Options:
-    """Apply `--name value` arguments over `baked`. Like Unity, ignore all that are unknown."""
+def parse(argv: Sequence[str], presets: dict[str, Any]) -> Options:
+    """Apply `--name value` arguments over `presets`. Like Unity, ignore all that are unknown."""
     defaults = {field.name: field.default for field in fields(Options)}
-    values = dict(baked)
+    values = dict(presets)
     for argument, following in zip(argv, [*argv[1:], ""], strict=False):
         flag, equals, text = argument.partition("=")
         name = flag[2:].replace("-", "_")

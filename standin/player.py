@@ -1,4 +1,4 @@
-"""Unity's side of the conversation."""
+"""The player's main loop: Unity's side of the ML-Agents protocol."""
 
 import time
 from typing import NoReturn
@@ -8,33 +8,35 @@ from standin.actions import read_actions
 from standin.connection import Connection
 from standin.encoding import Encoder
 from standin.errors import ProtocolError, Stop
-from standin.faults import Fault
+from standin.faults import FaultInjector
 from standin.journal import Journal
 from standin.messages import CAPABILITIES, CLOSING, OK, QUIT, RESET, STEP, Message
-from standin.model import Actions, Behavior, Game, Records
+from standin.model import INTERRUPTED, RUNNING, TERMINAL, Actions, Behavior, Game, Records
 from standin.options import Options
 from standin.side_channels import AVERAGE, HISTOGRAM, MOST_RECENT, SUM, SideChannels
 from standin.world import World
 
 _HEADER_ONLY = Message(header={"status": OK}).SerializeToString()
-_GOODBYE = Message(header={"status": CLOSING}).SerializeToString()
-_COUNT_OF_ENDING = ("decisions", "terminals", "interruptions")
+_CLOSING_MESSAGE = Message(header={"status": CLOSING}).SerializeToString()
+_COUNTER_NAMES = {RUNNING: "decisions", TERMINAL: "terminals", INTERRUPTED: "interruptions"}
 
 
 class Player:
+    """Runs one game for one trainer. `counts` holds the totals for the journal's last line."""
+
     def __init__(self, options: Options, journal: Journal) -> None:
-        self.counts = dict.fromkeys(("steps", "resets", "actions", *_COUNT_OF_ENDING), 0)
+        self.counts = dict.fromkeys(("steps", "resets", "actions", *_COUNTER_NAMES.values()), 0)
         self._options = options
         self._journal = journal
         self._channels = SideChannels(journal)
-        self._fault = Fault(options, journal)
+        self._fault = FaultInjector(options, journal)
 
     def play(self) -> NoReturn:
-        """Converse until `Stop` or `ProtocolError` is raised."""
+        """Exchange messages with the trainer until `Stop` or `ProtocolError` is raised."""
         options = self._options
         self._fault.before_connecting()
         connection = Connection(options.mlagents_port, options.connect_wait_s)
-        game, encoder = self._shake_hands(connection)
+        game, encoder = self._handshake(connection)
         reply = connection.exchange(_HEADER_ONLY)
         reports: list[Records] = []
         while True:
@@ -54,46 +56,46 @@ class Player:
                 reports = self._advance(
                     game, read_actions(reply.step, reports, options.check_masks)
                 )
-            request = self._report(encoder, reports)
+            request = self._next_request(encoder, reports)
             reply = connection.exchange(request)
-            if request == _GOODBYE:
+            if request == _CLOSING_MESSAGE:
                 raise Stop("fault: quit")
 
-    def _shake_hands(self, connection: Connection) -> tuple[Game, Encoder]:
+    def _handshake(self, connection: Connection) -> tuple[Game, Encoder]:
         options = self._options
-        introduction = {
+        player_info = {
             "name": "AcademySingleton",
             "communication_version": options.communication_version,
             "package_version": options.package_version,
             "capabilities": dict.fromkeys(CAPABILITIES, True),
         }
-        request = Message(header={"status": OK}, output={"introduction": introduction})
-        reply = connection.greet(request.SerializeToString())
-        if not reply.HasField("welcome"):
+        request = Message(header={"status": OK}, output={"initialization": player_info})
+        reply = connection.first_exchange(request.SerializeToString())
+        if not reply.HasField("initialization"):
             raise ProtocolError("the first reply has no rl_initialization_input")
-        welcome = reply.welcome
-        capabilities = [name for name in CAPABILITIES if getattr(welcome.capabilities, name)]
+        trainer_info = reply.initialization
+        capabilities = [name for name in CAPABILITIES if getattr(trainer_info.capabilities, name)]
         self._journal.write(
             "handshake",
-            seed=welcome.seed,
-            num_areas=welcome.num_areas,
-            communication_version=welcome.communication_version,
-            package_version=welcome.package_version,
+            seed=trainer_info.seed,
+            num_areas=trainer_info.num_areas,
+            communication_version=trainer_info.communication_version,
+            package_version=trainer_info.package_version,
             capabilities=capabilities,
         )
-        world = World(options, welcome.seed, welcome.num_areas, self._channels)
+        world = World(options, trainer_info.seed, trainer_info.num_areas, self._channels)
         return games.make(world), Encoder(options, capabilities)
 
     def _advance(self, game: Game, actions: dict[Behavior, Actions]) -> list[Records]:
         """Tick until some agent has something to report: Unity sends no empty messages."""
         self.counts["actions"] += sum(len(rows.discrete) for rows in actions.values())
         while True:
-            self._spend_time()
+            self._simulate_tick_cost()
             if reports := game.step(actions):
                 return reports
             actions = {}
 
-    def _spend_time(self) -> None:
+    def _simulate_tick_cost(self) -> None:
         if self._options.step_cost_ms:
             until = time.thread_time() + self._options.step_cost_ms / 1000
             while time.thread_time() < until:
@@ -102,14 +104,14 @@ class Player:
             time_scale = min(max(self._channels.time_scale, 0.01), 100)  # Unity's upper limit
             time.sleep(self._options.physics_ms / 1000 / time_scale)
 
-    def _report(self, encoder: Encoder, reports: list[Records]) -> bytes:
+    def _next_request(self, encoder: Encoder, reports: list[Records]) -> bytes:
         step = self.counts["steps"]
         if self._options.stats_every and step % self._options.stats_every == 0:
             self._record_stats(step)
         request = self._fault.apply(encoder.message(reports, self._channels.drain()), step)
         self.counts["steps"] += 1
         for records in reports:
-            self.counts[_COUNT_OF_ENDING[records.ending]] += len(records.ids)
+            self.counts[_COUNTER_NAMES[records.ending]] += len(records.ids)
         return request
 
     def _record_stats(self, step: int) -> None:

@@ -7,8 +7,12 @@ import numpy as np
 
 
 def compress(picture: np.ndarray, stack: int) -> tuple[bytes, list[int]]:
-    """The files for a uint8 [C, H, W] picture, and the mapping that only stacked sensors send."""
-    planes, mapping = [], []
+    """Return the PNG files of a uint8 [C, H, W] picture, and its channel mapping.
+
+    Only stacked sensors send a mapping. For the others it is empty.
+    """
+    planes = []
+    mapping = []
     for index, frame in enumerate(np.split(picture, stack)):
         if len(frame) == 1:
             # Three different planes with the right mean: reading just one gives a wrong image.
@@ -19,11 +23,11 @@ def compress(picture: np.ndarray, stack: int) -> tuple[bytes, list[int]]:
             padding = -len(frame) % 3
             planes += [*frame, *[np.zeros_like(frame[0])] * padding]
             mapping += [*range(index * len(frame), (index + 1) * len(frame)), *[-1] * padding]
-    files = (_file(np.stack(planes[i : i + 3], axis=-1)) for i in range(0, len(planes), 3))
+    files = (_encode_png(np.stack(planes[i : i + 3], axis=-1)) for i in range(0, len(planes), 3))
     return b"".join(files), mapping if stack > 1 else []
 
 
-def _file(rgb: np.ndarray) -> bytes:
+def _encode_png(rgb: np.ndarray) -> bytes:
     height, width, _ = rgb.shape
     rows = rgb.reshape(height, -1)
     differences = rows - np.pad(rows, ((0, 0), (3, 0)))[:, :-3]

@@ -1,4 +1,4 @@
-"""Engine settings and environment parameters in, statistics out."""
+"""Side channels: receive engine settings and environment parameters, and send statistics."""
 
 import random
 import struct
@@ -23,23 +23,27 @@ _ENGINE_SETTINGS = {
 
 
 class _Reader:
+    """Reads little-endian values from the front of a byte string."""
+
     def __init__(self, data: bytes) -> None:
-        self.rest = data
+        self.remaining = data
 
     def take(self, size: int) -> bytes:
-        if not 0 <= size <= len(self.rest):
+        if not 0 <= size <= len(self.remaining):
             raise ProtocolError("a side-channel frame is cut short")
-        taken, self.rest = self.rest[:size], self.rest[size:]
+        taken, self.remaining = self.remaining[:size], self.remaining[size:]
         return taken
 
     def number(self, code: str) -> Any:
         return struct.unpack(f"<{code}", self.take(4))[0]
 
-    def sized(self) -> bytes:
+    def length_prefixed(self) -> bytes:
         return self.take(self.number("i"))
 
 
 class SideChannels:
+    """The latest settings and parameters from the trainer, and the statistics not yet sent."""
+
     def __init__(self, journal: Journal) -> None:
         self.time_scale = 1.0
         self.parameters: dict[str, dict[str, Any]] = {}
@@ -49,8 +53,9 @@ class SideChannels:
 
     def receive(self, data: bytes) -> None:
         frames = _Reader(data)
-        while frames.rest:
-            channel, payload = frames.take(16), _Reader(frames.sized())
+        while frames.remaining:
+            channel = frames.take(16)
+            payload = _Reader(frames.length_prefixed())
             if channel == ENGINE:
                 self._set_engine(payload)
             elif channel == PARAMETERS:
@@ -59,7 +64,7 @@ class SideChannels:
                 self._journal.write("unknown_channel", channel=str(UUID(bytes_le=channel)))
 
     def sample(self, name: str, default: float = 0.0) -> float:
-        """A fresh draw of a parameter, or `default` if the trainer has not sent it."""
+        """Return a new draw of a parameter, or `default` if the trainer has not sent it."""
         match self.parameters.get(name):
             case {"value": value}:
                 return value
@@ -80,7 +85,7 @@ class SideChannels:
         self._outgoing.append(STATS + struct.pack("<i", len(payload)) + payload)
 
     def drain(self) -> bytes:
-        """The frames recorded since the last call."""
+        """Return and forget the frames recorded since the last call."""
         frames, self._outgoing = self._outgoing, []
         return b"".join(frames)
 
@@ -94,7 +99,8 @@ class SideChannels:
         self._journal.write("engine", **settings)
 
     def _set_parameter(self, payload: _Reader) -> None:
-        name, kind = payload.sized().decode("ascii", "replace"), payload.number("i")
+        name = payload.length_prefixed().decode("ascii", "replace")
+        kind = payload.number("i")
         if kind == 0:
             parameter = {"sampler": "constant", "value": payload.number("f")}
         elif kind == 1:

@@ -1,4 +1,4 @@
-"""What all games draw on: options, chance, ids and the side channels."""
+"""The context that the player gives to a game."""
 
 import numpy as np
 
@@ -7,6 +7,8 @@ from standin.side_channels import SideChannels
 
 
 class World:
+    """The options, the random generator, the side channels, and a source of unique ids."""
+
     def __init__(self, options: Options, seed: int, num_areas: int, channels: SideChannels) -> None:
         self.options = options
         self.seed = seed
@@ -17,9 +19,11 @@ class World:
         self._next_group_id = 1
 
     def areas(self, default: int = 1) -> int:
+        """Return the number of training areas, multiplied by the handshake's `num_areas`."""
         return (self.options.areas or default) * self._num_areas
 
     def agents(self, default: int) -> int:
+        """Return the number of agents in all areas. `default` is the number in one."""
         return (self.options.agents or default) * self.areas()
 
     def new_ids(self, count: int) -> np.ndarray:

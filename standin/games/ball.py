@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from standin.model import INTERRUPTED, TERMINAL, Actions, Behavior, Floats, Records
+from standin.model import INTERRUPTED, TERMINAL, Actions, Behavior, FloatSensor, Records
 from standin.world import World
 
 _TILT_RATE = 0.7
@@ -12,13 +12,16 @@ _DOME = 0.015  # The platform is slightly convex, so doing nothing loses the bal
 
 
 class Ball:
-    """+0.1 a step, -1 for a fall. A larger `mass` answers more slowly; `scale` leaves less room."""
+    """Like Unity's 3DBall: the reward is +0.1 for each step and -1 for a fall.
+
+    A larger `mass` makes the ball react more slowly. A larger `scale` leaves it less room.
+    """
 
     def __init__(self, world: World) -> None:
         (name,) = world.options.names("3DBall")
         count = world.agents(12)
         self._world = world
-        self._behavior = Behavior(f"{name}?team=0", (Floats("VectorSensor_size8", (8,)),), 2)
+        self._behavior = Behavior(f"{name}?team=0", (FloatSensor("VectorSensor_size8", (8,)),), 2)
         self._limit = world.options.episode_steps or 1000
         self._ids = world.new_ids(count)
         self._tilt, self._position, self._velocity = np.zeros((3, count, 2))
@@ -30,8 +33,8 @@ class Ball:
         return [Records(self._behavior, self._ids, [self._observe()])]
 
     def step(self, actions: dict[Behavior, Actions]) -> list[Records]:
-        wanted = np.minimum(np.maximum(actions[self._behavior].continuous, -1.0), 1.0)
-        self._tilt += _TILT_RATE * (wanted - self._tilt)
+        target_tilt = np.minimum(np.maximum(actions[self._behavior].continuous, -1.0), 1.0)
+        self._tilt += _TILT_RATE * (target_tilt - self._tilt)
         self._velocity *= _DAMPING
         self._velocity += self._push * self._tilt + _DOME * self._position
         self._position += self._velocity
@@ -51,7 +54,7 @@ class Ball:
         return [*reports, Records(self._behavior, self._ids, [self._observe()], reward)]
 
     def _observe(self) -> np.ndarray:
-        """Tilt, position and velocity on two axes, then the ball's height and its rate."""
+        """Return tilt, position and velocity on two axes, then the ball's height and its rate."""
         observation = np.empty((len(self._ids), 8), np.float32)
         observation[:, 0:2] = self._tilt
         observation[:, 2:4] = self._position

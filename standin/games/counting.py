@@ -1,9 +1,9 @@
-"""Agents out of step with each other, whose observations say exactly where they belong.
+"""Agents that decide at different times, and whose observations identify each transition.
 
 An observation has the `FIELDS` below, all exact in float32:
 
 - `seed` (modulo 2**24) and `pid` name the player, and tell a restarted one from the first.
-- `serial` names the agent for good, whatever its id. All players use the same ids.
+- `serial` names the agent permanently, even when its id changes. All players use the same ids.
 - `episode` counts that agent's episodes. A RESET abandons one and starts the next.
 - `step` is the number of actions the agent has received in the episode.
 - `continuous` and `discrete` are the last of them, as received; zeros at step 0.
@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from standin.model import INTERRUPTED, RUNNING, TERMINAL, Actions, Behavior, Floats, Records
+from standin.model import INTERRUPTED, RUNNING, TERMINAL, Actions, Behavior, FloatSensor, Records
 from standin.world import World
 
 FIELDS = ("seed", "pid", "serial", "episode", "step", "continuous", "discrete", "ending")
@@ -29,7 +29,7 @@ FIRST_REWARD = 1000.0  # On records at step 0, which belong to no action
 
 
 def reward_of(observation: np.ndarray) -> np.ndarray:
-    """The reward that comes with an observation, or with each of a batch."""
+    """Return the reward that comes with an observation, or with each of a batch."""
     _, _, serial, episode, step, _, discrete, _ = np.moveaxis(observation, -1, 0)
     earned = step + discrete / 8 + serial % 16 / 128 + episode % 16 / 2048
     return np.where(step == 0, FIRST_REWARD, earned)
@@ -54,39 +54,41 @@ class _Agent:
     episode: int = -1
     step: int = 0
     action: tuple[float, int] = (0.0, 0)
-    due: int = 0
+    due: int = 0  # The tick of its next record
 
 
 class Counting:
+    """A game for finding lost, repeated or misplaced transitions. It has nothing to learn."""
+
     def __init__(self, world: World) -> None:
         (name,) = world.options.names("Counting")
-        sensor = Floats(f"VectorSensor_size{len(FIELDS)}", (len(FIELDS),))
+        sensor = FloatSensor(f"VectorSensor_size{len(FIELDS)}", (len(FIELDS),))
         self._world = world
         self._behavior = Behavior(f"{name}?team=0", (sensor,), 1, (CHOICES,))
         self._player = world.seed % 2**24, os.getpid()
         self._agents = [_Agent(serial, self._new_id()) for serial in range(world.agents(6))]
-        self._asked: list[_Agent] = []
+        self._deciding: list[_Agent] = []
         self._tick = 0
 
     def reset(self) -> list[Records]:
         self._tick = 0
-        self._asked = []
+        self._deciding = []
         for agent in self._agents:
-            self._begin(agent, wait=0)
+            self._begin_episode(agent, wait=0)
         return self._report()
 
     def step(self, actions: dict[Behavior, Actions]) -> list[Records]:
-        for row, agent in enumerate(self._asked):
+        for row, agent in enumerate(self._deciding):
             continuous, discrete = actions[self._behavior]
             agent.action = continuous[row, 0], discrete[row, 0]
             agent.step += 1
             agent.due = self._tick + 1 + agent.serial % 3
-        self._asked = []
+        self._deciding = []
         self._tick += 1
         return self._report()
 
     def _report(self) -> list[Records]:
-        """Due agents in random order. Every fifth tick puts decisions off, leaving only ends."""
+        """Report the due agents in random order. Every fifth tick reports only episode ends."""
         reports = []
         for index in self._world.rng.permutation(len(self._agents)):
             agent = self._agents[index]
@@ -95,24 +97,27 @@ class Counting:
                 self._after_episode(agent)
             if agent.due <= self._tick and self._tick % 5 != 4:
                 reports.append(self._record(agent, RUNNING))
-                self._asked.append(agent)
+                self._deciding.append(agent)
         return reports
 
     def _after_episode(self, agent: _Agent) -> None:
-        """Restart at once or later under the same id, or be disabled and return with another."""
-        turn = (agent.serial + agent.episode) % 4
-        lone = 0 in (agent.step, length_of(agent.serial, agent.episode + 1))
-        if lone or turn == 3:
+        """Restart the agent: at once, after a wait, or after a longer wait and with a new id."""
+        variant = (agent.serial + agent.episode) % 4
+        next_to_empty_episode = 0 in (agent.step, length_of(agent.serial, agent.episode + 1))
+        if next_to_empty_episode or variant == 3:
             agent.id = self._new_id()
-            self._begin(agent, wait=3)
+            self._begin_episode(agent, wait=3)
         else:
-            self._begin(agent, wait=2 if turn == 2 else 0)
+            self._begin_episode(agent, wait=2 if variant == 2 else 0)
 
-    def _begin(self, agent: _Agent, wait: int) -> None:
+    def _begin_episode(self, agent: _Agent, wait: int) -> None:
         agent.episode += 1
-        agent.step, agent.action, agent.due = 0, (0.0, 0), self._tick + wait
+        agent.step = 0
+        agent.action = (0.0, 0)
+        agent.due = self._tick + wait
 
     def _new_id(self) -> int:
+        """Return a unique id. Ids are scattered, so that a trainer cannot rely on their order."""
         return (int(self._world.new_ids(1)[0]) + 1) * 1_327_217_885 % (2**31 - 1)
 
     def _record(self, agent: _Agent, ending: int) -> Records:
@@ -121,5 +126,10 @@ class Counting:
         forbidden = np.arange(CHOICES)[None] == forbidden_at(agent.serial, agent.step)
         ids = np.array([agent.id])
         return Records(
-            self._behavior, ids, [observation], reward_of(observation), ending, forbidden
+            self._behavior,
+            ids,
+            [observation],
+            reward=reward_of(observation),
+            ending=ending,
+            forbidden=forbidden,
         )

@@ -1,9 +1,9 @@
-"""Name the shown choice in each of three branches, while random other choices are masked."""
+"""Pick the observed choice in each of three branches, while random other choices are masked."""
 
 import numpy as np
 
 from standin.games.quiz import Quiz
-from standin.model import Actions, Behavior, Floats
+from standin.model import Actions, Behavior, FloatSensor
 from standin.world import World
 
 BRANCHES = (3, 5, 2)
@@ -12,18 +12,18 @@ _CHOICES = sum(BRANCHES)
 
 
 class Masked(Quiz):
-    """Observes the answers one-hot, then the number that a `hybrid` agent should also repeat.
+    """An agent observes the right choices one-hot, then a number to repeat if it is `hybrid`.
 
     The masks are not observed, so only a trainer that applies them can obey them.
     """
 
     def __init__(self, world: World) -> None:
         (name,) = world.options.names("Masked")
-        sensor = Floats(f"VectorSensor_size{_CHOICES + 1}", (_CHOICES + 1,))
+        sensor = FloatSensor(f"VectorSensor_size{_CHOICES + 1}", (_CHOICES + 1,))
         behavior = Behavior(f"{name}?team=0", (sensor,), int(world.options.hybrid), BRANCHES)
         super().__init__(world, behavior, world.agents(8))
 
-    def ask(self) -> tuple[list[np.ndarray], np.ndarray]:
+    def draw_questions(self) -> tuple[list[np.ndarray], np.ndarray]:
         self._answers = (self.rng.random((self.count, len(BRANCHES))) * BRANCHES).astype(int)
         self._target = self.rng.uniform(-0.8, 0.8, self.count)
         observation = np.zeros((self.count, _CHOICES + 1), np.float32)
@@ -32,7 +32,7 @@ class Masked(Quiz):
         forbidden = (self.rng.random((self.count, _CHOICES)) < 0.3) & (observation[:, :-1] == 0)
         return [observation], forbidden
 
-    def mark(self, actions: Actions) -> np.ndarray:
+    def score_answers(self, actions: Actions) -> np.ndarray:
         score = (actions.discrete == self._answers).mean(axis=1)
         if not self.behavior.continuous:
             return score

@@ -1,4 +1,4 @@
-"""The frame of the games that ask a fresh question at every step."""
+"""The base class of the games that ask a new question at every step."""
 
 from abc import ABC, abstractmethod
 
@@ -9,7 +9,7 @@ from standin.world import World
 
 
 class Quiz(ABC):
-    """Agents in lockstep and episodes of a fixed length, in which perfect play returns 1."""
+    """A game in which all agents step together. Episodes have a fixed length and return up to 1."""
 
     def __init__(self, world: World, behavior: Behavior, count: int) -> None:
         self.behavior = behavior
@@ -20,11 +20,11 @@ class Quiz(ABC):
         self._age = 0
 
     @abstractmethod
-    def ask(self) -> tuple[list[np.ndarray], np.ndarray | None]:
-        """Draw new questions: the observations and the forbidden choices."""
+    def draw_questions(self) -> tuple[list[np.ndarray], np.ndarray | None]:
+        """Draw new questions, and return the observations and the forbidden choices."""
 
     @abstractmethod
-    def mark(self, actions: Actions) -> np.ndarray:
+    def score_answers(self, actions: Actions) -> np.ndarray:
         """Score the answers to the last questions, from 0 to 1."""
 
     def reset(self) -> list[Records]:
@@ -32,12 +32,12 @@ class Quiz(ABC):
         return [self._question(None)]
 
     def step(self, actions: dict[Behavior, Actions]) -> list[Records]:
-        records = self._question(self.mark(actions[self.behavior]) / self._length)
+        records = self._question(self.score_answers(actions[self.behavior]) / self._length)
         self._age += 1
         if self._age < self._length:
             return [records]
         return [records._replace(ending=TERMINAL), *self.reset()]
 
     def _question(self, reward: np.ndarray | None) -> Records:
-        observations, forbidden = self.ask()
+        observations, forbidden = self.draw_questions()
         return Records(self.behavior, self._ids, observations, reward, forbidden=forbidden)

@@ -8,7 +8,7 @@ import numpy as np
 
 from standin.games.camera import picture
 from standin.games.quiz import Quiz
-from standin.model import TERMINAL, Actions, Behavior, Camera, Floats, Records
+from standin.model import TERMINAL, Actions, Behavior, CameraSensor, FloatSensor, Records
 from standin.world import World
 
 
@@ -37,42 +37,46 @@ def _sensor(
     entities: Sequence[int] | None = None,
     png: bool = True,
     goal: bool = False,
-) -> Floats | Camera:
+) -> FloatSensor | CameraSensor:
     if sum(kind is not None for kind in (vector, image, entities)) != 1:
         raise ValueError("an observation needs exactly one of vector, image and entities")
     if image is not None:
         pictures = np.stack([picture(state, *image) for state in (0, 4 * image[0] - 1)])
-        return Camera(name, pictures, png, goal=goal)
-    return Floats(name, (vector,) if entities is None else tuple(entities), goal)
+        return CameraSensor(name, pictures, png, goal=goal)
+    return FloatSensor(name, (vector,) if entities is None else tuple(entities), goal)
 
 
 class _Team(Quiz):
+    """The agents of one behavior in one team."""
+
     def __init__(self, world: World, shape: Shape, name: str) -> None:
-        sensors = tuple(_sensor(f"Sensor{i:02}", **o) for i, o in enumerate(shape.observations))
+        sensors = tuple(
+            _sensor(f"Sensor{index:02}", **entry) for index, entry in enumerate(shape.observations)
+        )
         behavior = Behavior(name, sensors, shape.continuous, tuple(shape.branches))
         super().__init__(world, behavior, shape.agents * world.areas())
         self.first_step = shape.first_step
-        self.score = 0.0
+        self.mean_score = 0.0
         self.group = self.group_ids = None
         if shape.group_size:
             self.group = np.arange(self.count) // shape.group_size
             self.group_ids = world.new_group_ids(int(self.group[-1]) + 1)[self.group]
 
-    def ask(self) -> tuple[list[np.ndarray], None]:
+    def draw_questions(self) -> tuple[list[np.ndarray], None]:
         self._bit = self.rng.integers(2, size=self.count)
-        return [self._show(sensor) for sensor in self.behavior.sensors], None
+        return [self._observe(sensor) for sensor in self.behavior.sensors], None
 
-    def mark(self, actions: Actions) -> np.ndarray:
+    def score_answers(self, actions: Actions) -> np.ndarray:
         bit = self._bit[:, None]
         near = np.maximum(1 - np.abs(actions.continuous - (bit - 0.5)), 0)
-        right = actions.discrete == np.minimum(bit, np.array(self.behavior.branches, int) - 1)
-        marks = np.hstack([near, right]).mean(axis=1)
-        self.score = marks.mean()
-        return marks
+        correct = actions.discrete == np.minimum(bit, np.array(self.behavior.branches, int) - 1)
+        scores = np.hstack([near, correct]).mean(axis=1)
+        self.mean_score = scores.mean()
+        return scores
 
-    def _show(self, sensor: Floats | Camera) -> np.ndarray:
-        """The bit is the sign of the first feature, and of every fourth after it, amid noise."""
-        if isinstance(sensor, Camera):
+    def _observe(self, sensor: FloatSensor | CameraSensor) -> np.ndarray:
+        """Every fourth feature, from the first, has the bit as its sign. The others are noise."""
+        if isinstance(sensor, CameraSensor):
             return self._bit
         values = self.rng.random((self.count, *sensor.shape), np.float32) * 0.2 - 0.1
         values[..., ::4] = (2 * self._bit - 1).reshape(-1, *[1] * len(sensor.shape))
@@ -83,7 +87,7 @@ class _Team(Quiz):
 
 
 class Shaped:
-    """A group is also rewarded with its members' mean.
+    """A quiz for each behavior and team. A group's reward is the mean of its members' rewards.
 
     With several teams, the one whose last answers were best gets +1 at the end of an episode and
     the others -1: as group reward if they are in groups.
@@ -113,7 +117,7 @@ class Shaped:
         ]
         scores: dict[int, float] = {}
         for number, team in present:
-            scores[number] = max(team.score, scores.get(number, 0.0))
+            scores[number] = max(team.mean_score, scores.get(number, 0.0))
         reports = []
         for (number, team), blocks in zip(present, played, strict=True):
             rivals = [score for other, score in scores.items() if other != number]

@@ -1,8 +1,8 @@
-"""A tug of war, two against one or two against two. Each agent pulls by naming its own cue."""
+"""A tug of war, two against one or two against two. Each agent pulls by repeating its own cue."""
 
 import numpy as np
 
-from standin.model import INTERRUPTED, RUNNING, TERMINAL, Actions, Behavior, Floats, Records
+from standin.model import INTERRUPTED, RUNNING, TERMINAL, Actions, Behavior, FloatSensor, Records
 from standin.world import World
 
 _CUES = 3
@@ -14,7 +14,7 @@ class _Side:
     """One team in all areas. Arrays are [areas, members]."""
 
     def __init__(self, world: World, name: str, team: int, areas: int, members: int) -> None:
-        sensor = Floats(f"VectorSensor_size{_CUES + 2}", (_CUES + 2,))
+        sensor = FloatSensor(f"VectorSensor_size{_CUES + 2}", (_CUES + 2,))
         self.behavior = Behavior(f"{name}?team={team}", (sensor,), branches=(_CUES,))
         self.direction = 1 - 2 * team
         self.ids = world.new_ids(areas * members).reshape(areas, members)
@@ -25,9 +25,9 @@ class _Side:
 
 
 class Teams:
-    """A goal gives the groups +1 and -1; a match that lasts too long is interrupted.
+    """A goal gives one group +1 and the other -1. A match that lasts too long is interrupted.
 
-    A right answer also earns `hint`. After a wrong one, the first member of a pair may be
+    A correct answer also earns `hint`. After a wrong one, the first member of a pair may be
     disabled until the next match, to which it returns with a new id.
     """
 
@@ -35,9 +35,11 @@ class Teams:
         options = world.options
         areas = world.areas(8)
         if options.symmetric:
-            names, sizes = options.names("SoccerTwos") * 2, (2, 2)
+            names = options.names("SoccerTwos") * 2
+            sizes = (2, 2)
         else:
-            names, sizes = options.names("Striker", "Goalie"), (2, 1)
+            names = options.names("Striker", "Goalie")
+            sizes = (2, 1)
         self._world = world
         self._sides = [_Side(world, names[team], team, areas, sizes[team]) for team in (0, 1)]
         self._limit = options.episode_steps or 25
@@ -46,7 +48,7 @@ class Teams:
 
     def reset(self) -> list[Records]:
         self._restart(np.ones(len(self._ball), bool))
-        return self._ask()
+        return self._request_decisions()
 
     def step(self, actions: dict[Behavior, Actions]) -> list[Records]:
         self._age += 1
@@ -63,22 +65,22 @@ class Teams:
             side.alive &= ~dies
         if over.any():
             self._restart(over)
-        return reports + self._ask()
+        return reports + self._request_decisions()
 
     def _pull(self, side: _Side, actions: Actions) -> np.ndarray:
-        """Move the ball, and return who dies."""
+        """Move the ball, and return a mask of the agents that die."""
         world = self._world
-        right = np.zeros_like(side.alive)
-        right[side.alive] = actions.discrete[:, 0] == side.cue[side.alive]
-        side.reward = world.options.hint * right
-        self._ball += side.direction * right.mean(axis=1)
+        correct = np.zeros_like(side.alive)
+        correct[side.alive] = actions.discrete[:, 0] == side.cue[side.alive]
+        side.reward = world.options.hint * correct
+        self._ball += side.direction * correct.mean(axis=1)
         if self._age[0] == 1:
             name = side.behavior.name.replace("?team=", " ")
-            world.channels.record(f"Skill/{name}", right.sum() / side.alive.sum())
-        dies = np.zeros_like(right)
-        if right.shape[1] > 1:
-            unlucky = world.rng.random(len(right)) < world.options.death_rate
-            dies[:, 0] = side.alive[:, 0] & ~right[:, 0] & unlucky
+            world.channels.record(f"Skill/{name}", correct.sum() / side.alive.sum())
+        dies = np.zeros_like(correct)
+        if correct.shape[1] > 1:
+            unlucky = world.rng.random(len(correct)) < world.options.death_rate
+            dies[:, 0] = side.alive[:, 0] & ~correct[:, 0] & unlucky
         return dies
 
     def _restart(self, areas: np.ndarray) -> None:
@@ -90,7 +92,7 @@ class Teams:
             side.alive[areas] = True
             side.reward[areas] = 0.0
 
-    def _ask(self) -> list[Records]:
+    def _request_decisions(self) -> list[Records]:
         reports = []
         for side in self._sides:
             side.cue = self._world.rng.integers(_CUES, size=side.cue.shape)
@@ -98,21 +100,21 @@ class Teams:
         return reports
 
     def _report(
-        self, side: _Side, who: np.ndarray, ending: int, result: np.ndarray | None = None
+        self, side: _Side, selected: np.ndarray, ending: int, result: np.ndarray | None = None
     ) -> list[Records]:
         """An agent observes its cue, its team's lead and the share of the time used."""
-        areas, _ = who.nonzero()
+        areas, _ = selected.nonzero()
         if not len(areas):
             return []
         observation = np.empty((len(areas), _CUES + 2), np.float32)
-        observation[:, :_CUES] = _ONE_HOT[side.cue[who]]
+        observation[:, :_CUES] = _ONE_HOT[side.cue[selected]]
         observation[:, -2] = self._ball[areas] * (side.direction / _GOAL)
         observation[:, -1] = self._age[areas] / self._limit
         records = Records(
             side.behavior,
-            side.ids[who],
+            side.ids[selected],
             [observation],
-            side.reward[who],
+            side.reward[selected],
             ending,
             group_ids=side.group_ids[areas],
             group_reward=None if result is None else result[areas],
