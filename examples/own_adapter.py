@@ -15,10 +15,12 @@ class Boats:
     """Stands for your simulator. It overwrites its arrays, and never starts an episode itself."""
 
     def __init__(self, count: int) -> None:
-        self.position, self.seconds = np.zeros((count, 2), np.float32), np.zeros(count, int)
+        self.position = np.zeros((count, 2), np.float32)
+        self.seconds = np.zeros(count, int)
 
     def place(self, boat: int, position: np.ndarray) -> None:
-        self.position[boat], self.seconds[boat] = position, 0
+        self.position[boat] = position
+        self.seconds[boat] = 0
 
     def advance(self, thrust: np.ndarray) -> None:
         self.position += 0.1 * thrust
@@ -35,7 +37,8 @@ class Adapter:
         self.num_envs = num_envs
         self.roles = {SOLE_ROLE: role_spec(Box(-6, 6, (2,)), Box(-1, 1, (2,)))}
         self._boats = Boats(num_envs)
-        self._env, self._slot = np.arange(num_envs), np.zeros(num_envs, int)
+        self._env = np.arange(num_envs)
+        self._slot = np.zeros(num_envs, int)  # Each env has one agent, in slot 0.
 
     def reset(self, seeds: Sequence[int]) -> Step:
         self._rngs = [np.random.default_rng(seed) for seed in seeds]
@@ -52,7 +55,7 @@ class Adapter:
             self._slot[over],
             obs={"": self._boats.position[over]},
             reward=-distance[over],
-            terminated=docked[over],  # Running out of time is not an end of the task.
+            terminated=docked[over],  # Running out of time truncates the episode instead.
             info={"is_success": docked[over].astype(float)},
         )
         deciding = self._begin(self._env[over], np.where(over, 0.0, -distance))

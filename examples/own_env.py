@@ -28,13 +28,9 @@ class Reach(gymnasium.Env):
         self.offset = np.clip(self.offset + action, -2, 2)
         self.steps += 1
         distance = float(np.linalg.norm(self.offset))
-        return (
-            self.offset,
-            -distance,
-            distance < 0.1,
-            self.steps == 50,
-            {"is_success": distance < 0.1},
-        )
+        terminated = distance < 0.1
+        truncated = self.steps == 50
+        return self.offset, -distance, terminated, truncated, {"is_success": terminated}
 
 
 def main() -> None:

@@ -18,9 +18,9 @@ class Gated(eqx.Module):
     gate: eqx.nn.Linear
 
     def __init__(self, shapes: jax.ShapeDtypeStruct, *, key: jax.Array, width: int = 64) -> None:
-        first, second = jax.random.split(key)
-        self.content = eqx.nn.MLP(shapes.size, width, width, 1, jnp.tanh, jnp.tanh, key=first)
-        self.gate = eqx.nn.Linear(shapes.size, width, key=second)
+        content_key, gate_key = jax.random.split(key)
+        self.content = eqx.nn.MLP(shapes.size, width, width, 1, jnp.tanh, jnp.tanh, key=content_key)
+        self.gate = eqx.nn.Linear(shapes.size, width, key=gate_key)
 
     def __call__(self, obs: jax.Array) -> jax.Array:
         return self.content(obs.ravel()) * jax.nn.sigmoid(self.gate(obs.ravel()))

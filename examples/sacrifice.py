@@ -11,13 +11,17 @@ import numpy as np
 from gymnasium import spaces
 
 WAIT, WALK, DIE = range(3)
-DISTANCE, TIME_LIMIT = 2, 6
+DISTANCE = 2
+TIME_LIMIT = 6
 
 
 class Sacrifice:
+    """An agent observes whether it can open the door, its progress, the door and the time."""
+
     def __init__(self) -> None:
         self.possible_agents = ["agent_0", "agent_1", "agent_2"]
-        self.observation_space, self.action_space = spaces.Box(0, 1, (4,)), spaces.Discrete(3)
+        self.observation_space = spaces.Box(0, 1, (4,))
+        self.action_space = spaces.Discrete(3)
         self._rng = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None) -> tuple[dict, dict]:
@@ -25,7 +29,8 @@ class Sacrifice:
             self._rng = np.random.default_rng(seed)
         self._keeper = self.possible_agents[self._rng.integers(3)]
         self._walked = dict.fromkeys(self.possible_agents, 0)
-        self._open, self._steps = False, 0
+        self._open = False
+        self._steps = 0
         return self._observe(), {}
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
@@ -37,11 +42,13 @@ class Sacrifice:
         self._open |= self._keeper in dead
         for agent in dead:
             del self._walked[agent]
-        out = max(self._walked.values(), default=0) >= DISTANCE
-        over = out or not self._walked or self._steps == TIME_LIMIT
+        escaped = max(self._walked.values(), default=0) >= DISTANCE
+        over = escaped or not self._walked or self._steps == TIME_LIMIT
         rewards = dict.fromkeys(dead, -0.5)
-        ending = {"is_success": out, "group_reward": 2.0 * out} if over else {}
-        infos = dict.fromkeys(self._walked, ending) or dict.fromkeys(dead, ending)
+        final_info = (
+            {"is_success": escaped, "group_reward": 2.0 if escaped else 0.0} if over else {}
+        )
+        infos = dict.fromkeys(self._walked, final_info) or dict.fromkeys(dead, final_info)
         terminated = dict.fromkeys(dead, True) | {"__all__": over}
         return obs | self._observe(), rewards, terminated, {"__all__": False}, infos
 

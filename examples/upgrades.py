@@ -1,4 +1,4 @@
-"""A game of two unlike sides: podrace train examples/upgrades.yaml
+"""A game of two different sides: podrace train examples/upgrades.yaml
 
 A player fights one monster at each step. Every 500 steps a generator upgrades one kind of monster,
 which then comes more often, hurts more and carries more loot. So an upgrade can pay both sides, and
@@ -10,11 +10,17 @@ import random
 import numpy as np
 from gymnasium import spaces
 
-KINDS, WAVE, WAVES = 4, 500, 4
-"""Each kind of monster has one weapon that suits it: the next in order."""
+KINDS = 4
+"""The number of kinds of monster, and of weapon. Weapon `k + 1` suits monster `k`."""
+WAVE = 500
+"""The steps between two upgrades."""
+WAVES = 4
+"""The upgrades in an episode."""
 
 
 class Upgrades:
+    """The player chooses a weapon, and the generator chooses a kind of monster to upgrade."""
+
     def __init__(self) -> None:
         self.possible_agents = ["player", "generator"]
         self.observation_spaces = {
@@ -28,13 +34,15 @@ class Upgrades:
         if seed is not None:
             self._rng.seed(seed)
         self._skills = [self._rng.uniform(0.4, 1.0) for _ in range(KINDS)]
-        self._levels, self._steps = [1] * KINDS, 0
+        self._levels = [1] * KINDS
+        self._steps = 0
         return self._observe(), {}
 
     def step(self, actions: dict) -> tuple[dict, dict, dict, dict, dict]:
         if "generator" in actions:
             self._levels[actions["generator"]] += 1
-        weapon, stake = int(actions["player"]), self._levels[self._monster] / 100
+        weapon = int(actions["player"])
+        stake = self._levels[self._monster] / 100
         chance = self._skills[weapon] * (1.0 if weapon == (self._monster + 1) % KINDS else 0.3)
         slain = self._rng.random() < chance
         rewards = {"player": stake} if slain else {"player": -stake / 2, "generator": stake}
@@ -45,9 +53,12 @@ class Upgrades:
     def _observe(self) -> dict:
         """An agent decides when it is given an observation."""
         (self._monster,) = self._rng.choices(range(KINDS), self._levels)
-        seen = np.array([0] * KINDS + self._skills + self._levels, np.float32)
-        seen[self._monster] = 1
-        return {"player": seen} | ({} if self._steps % WAVE else {"generator": seen[KINDS:]})
+        obs = np.array([0] * KINDS + self._skills + self._levels, np.float32)
+        obs[self._monster] = 1
+        observations = {"player": obs}
+        if self._steps % WAVE == 0:
+            observations["generator"] = obs[KINDS:]
+        return observations
 
 
 def expert(obs: np.ndarray) -> int:
