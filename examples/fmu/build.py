@@ -26,6 +26,8 @@ _FMI3_TYPES = {"Real": "Float64", "Integer": "Int32", "Boolean": "Boolean"}
 
 
 class Variable(NamedTuple):
+    """A variable of the model, as modelDescription.xml declares it."""
+
     name: str
     causality: str
     start: float | None = None
@@ -36,6 +38,8 @@ class Variable(NamedTuple):
 
 
 class Model(NamedTuple):
+    """A C source file and its variables. fmi.c says which functions the file must define."""
+
     source: Path
     solver_step: float
     stop_time: float
@@ -60,40 +64,49 @@ PENDULUM = Model(
 
 
 def build(path: Path, model: Model = PENDULUM, fmi: int = 2, **flags: bool) -> Path:
-    """`flags` are attributes of the description's CoSimulation element."""
+    """Write the FMU to `path`. `flags` are attributes of the description's CoSimulation element."""
     if COMPILER is None:
         raise SystemExit("There is no C compiler. Install gcc, or name one in CC.")
     flags = {"canHandleVariableCommunicationStepSize": True} | flags
-    headers, wrapper = Path(fmpy.__file__).parent / "c-code", HERE / "fmi.c"
+    fixed_step = not flags["canHandleVariableCommunicationStepSize"]
     platform = fmpy.platform if fmi == 2 else fmpy.platform_tuple
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path, "w") as archive:
-        library = Path(folder, model.source.stem + fmpy.sharedLibraryExtension)
-        fixed_step = not flags["canHandleVariableCommunicationStepSize"]
-        Path(folder, "variables.h").write_text(_header(model, fmi, fixed_step))
-        # An FMU must export every function of the standard, even those that only refuse.
-        standard = (headers / f"fmi{fmi}Functions.h").read_text()
-        missing = set(re.findall(r"TYPE\s+(fmi\w+);", standard))
-        missing -= set(re.findall(r"\w+", wrapper.read_text() + model.source.read_text()))
-        stubs = Path(folder, "stubs.c")
-        stubs.write_text("".join(f"int {name}(void) {{ return 3; }}\n" for name in sorted(missing)))
-        options = f"-DFMI={fmi}", f'-DMODEL="{model.source.resolve()}"', "-I", headers, "-I", folder
-        command = COMPILER, "-O1", "-shared", "-fPIC", *options, wrapper, stubs, "-lm"
-        subprocess.run([*command, "-o", library], check=True)
+        library = _compile(model, fmi, fixed_step, Path(folder))
         archive.write(library, f"binaries/{platform}/{library.name}")
         archive.writestr("modelDescription.xml", _description(model, fmi, flags))
     return path
 
 
-def _placed(model: Model) -> list[tuple[int, Variable]]:
-    places = itertools.accumulate((it.size for it in model.variables), initial=0)
-    return list(zip(places, model.variables, strict=False))
+def _compile(model: Model, fmi: int, fixed_step: bool, folder: Path) -> Path:
+    """Compile the model into a shared library in `folder`, and return the library's path."""
+    headers = Path(fmpy.__file__).parent / "c-code"
+    wrapper = HERE / "fmi.c"
+    (folder / "variables.h").write_text(_header(model, fmi, fixed_step))
+    # An FMU must export every function of the standard, even those that only return an error.
+    standard = (headers / f"fmi{fmi}Functions.h").read_text()
+    missing = set(re.findall(r"TYPE\s+(fmi\w+);", standard))
+    missing -= set(re.findall(r"\w+", wrapper.read_text() + model.source.read_text()))
+    stubs = folder / "stubs.c"
+    stubs.write_text("".join(f"int {name}(void) {{ return 3; }}\n" for name in sorted(missing)))
+    library = folder / (model.source.stem + fmpy.sharedLibraryExtension)
+    options = f"-DFMI={fmi}", f'-DMODEL="{model.source.resolve()}"', "-I", headers, "-I", folder
+    command = [COMPILER, "-O1", "-shared", "-fPIC", *options, wrapper, stubs, "-lm", "-o", library]
+    subprocess.run(command, check=True)
+    return library
+
+
+def _with_offsets(model: Model) -> list[tuple[int, Variable]]:
+    """Pair each variable with its offset in the model's array, which is its value reference."""
+    offsets = itertools.accumulate((variable.size for variable in model.variables), initial=0)
+    return list(zip(offsets, model.variables, strict=False))
 
 
 def _header(model: Model, fmi: int, fixed_step: bool) -> str:
-    cells = [it for it in model.variables for _ in range(it.size)]
-    names = ", ".join(f"{it.name} = {place}" for place, it in _placed(model))
-    starts = ", ".join("NAN" if it.start is None else str(it.start) for it in cells)
-    sizes = ", ".join(str(it.size if fmi == 3 else 1) for it in cells)
+    """Return variables.h, which fmi.c includes."""
+    cells = [variable for variable in model.variables for _ in range(variable.size)]
+    names = ", ".join(f"{variable.name} = {offset}" for offset, variable in _with_offsets(model))
+    starts = ", ".join("NAN" if cell.start is None else str(cell.start) for cell in cells)
+    sizes = ", ".join(str(cell.size if fmi == 3 else 1) for cell in cells)
     return (
         f"enum {{ {names}, COUNT = {len(cells)}, FIXED_STEP = {fixed_step:d} }};\n"
         f"static const double START[] = {{ {starts} }}, SOLVER_STEP = {model.solver_step};\n"
@@ -102,42 +115,80 @@ def _header(model: Model, fmi: int, fixed_step: bool) -> str:
 
 
 def _description(model: Model, fmi: int, flags: dict[str, bool]) -> bytes:
-    name, step = model.source.stem, str(model.solver_step)
+    """Return modelDescription.xml."""
+    name = model.source.stem
+    step = str(model.solver_step)
     root = Element("fmiModelDescription", fmiVersion=f"{fmi}.0", modelName=name)
     root.set("guid" if fmi == 2 else "instantiationToken", name)
-    declared = {flag: str(value).lower() for flag, value in flags.items()}
-    declared |= {"fixedInternalStepSize": step} if fmi == 3 else {}
-    SubElement(root, "CoSimulation", declared, modelIdentifier=name)
+    capabilities = {flag: str(value).lower() for flag, value in flags.items()}
+    if fmi == 3:
+        capabilities["fixedInternalStepSize"] = step
+    SubElement(root, "CoSimulation", capabilities, modelIdentifier=name)
     SubElement(root, "DefaultExperiment", stopTime=str(model.stop_time), stepSize=step)
-    listed, structure = SubElement(root, "ModelVariables"), SubElement(root, "ModelStructure")
-    outputs = []
-    for place, it in _placed(model):
-        changing = "continuous" if it.type == "Real" else "discrete"
-        common = {"causality": it.causality}
-        common["variability"] = "fixed" if it.causality == "parameter" else changing
-        typed = dict(zip(("min", "max"), map(str, it.bounds or ()), strict=False))
-        if it.start is not None:
-            start = str(bool(it.start)).lower() if it.type == "Boolean" else str(it.start)
-            typed["start"] = " ".join([start] * (it.size if fmi == 3 else 1))
-        for cell in range(it.size if fmi == 2 else 1):
-            common["name"] = f"{it.name}[{cell + 1}]" if fmi == 2 and it.size > 1 else it.name
-            common["valueReference"] = str(place + cell)
-            if fmi == 2:
-                SubElement(SubElement(listed, "ScalarVariable", common), it.type, typed)
-            else:
-                element = SubElement(listed, _FMI3_TYPES[it.type], common | typed)
-                element.extend([Element("Dimension", start=str(it.size))] * (it.size > 1))
-            outputs += [place + cell] * (it.causality == "output")
     if fmi == 2:
-        for section in ("Outputs", "InitialUnknowns"):
-            unknowns = [Element("Unknown", index=str(place + 1)) for place in outputs]
-            SubElement(structure, section).extend(unknowns)
+        _add_fmi2_variables(root, model)
     else:
-        clock = {"name": "time", "causality": "independent", "variability": "continuous"}
-        SubElement(listed, "Float64", clock, valueReference=str(2**16))
-        for tag, place in itertools.product(("Output", "InitialUnknown"), outputs):
-            SubElement(structure, tag, valueReference=str(place))
+        _add_fmi3_variables(root, model)
     return tostring(root, "utf-8", xml_declaration=True)
+
+
+def _add_fmi2_variables(root: Element, model: Model) -> None:
+    """FMI 2 has no arrays, so each cell of one is a variable of its own."""
+    variables = SubElement(root, "ModelVariables")
+    outputs = []
+    for offset, variable in _with_offsets(model):
+        for cell in range(variable.size):
+            name = f"{variable.name}[{cell + 1}]" if variable.size > 1 else variable.name
+            attributes = _attributes(variable, name, reference=offset + cell)
+            scalar = SubElement(variables, "ScalarVariable", attributes)
+            SubElement(scalar, variable.type, _bounds_and_start(variable, cells=1))
+            if variable.causality == "output":
+                outputs.append(offset + cell)
+    structure = SubElement(root, "ModelStructure")
+    for section in ("Outputs", "InitialUnknowns"):
+        unknowns = [Element("Unknown", index=str(offset + 1)) for offset in outputs]
+        SubElement(structure, section).extend(unknowns)
+
+
+def _add_fmi3_variables(root: Element, model: Model) -> None:
+    variables = SubElement(root, "ModelVariables")
+    outputs = []
+    for offset, variable in _with_offsets(model):
+        attributes = _attributes(variable, variable.name, reference=offset)
+        attributes |= _bounds_and_start(variable, cells=variable.size)
+        element = SubElement(variables, _FMI3_TYPES[variable.type], attributes)
+        if variable.size > 1:
+            SubElement(element, "Dimension", start=str(variable.size))
+        if variable.causality == "output":
+            outputs.append(offset)
+    clock = {"name": "time", "causality": "independent", "variability": "continuous"}
+    SubElement(variables, "Float64", clock, valueReference=str(2**16))
+    structure = SubElement(root, "ModelStructure")
+    for tag, offset in itertools.product(("Output", "InitialUnknown"), outputs):
+        SubElement(structure, tag, valueReference=str(offset))
+
+
+def _attributes(variable: Variable, name: str, reference: int) -> dict[str, str]:
+    if variable.causality == "parameter":
+        variability = "fixed"
+    else:
+        variability = "continuous" if variable.type == "Real" else "discrete"
+    return {
+        "causality": variable.causality,
+        "variability": variability,
+        "name": name,
+        "valueReference": str(reference),
+    }
+
+
+def _bounds_and_start(variable: Variable, cells: int) -> dict[str, str]:
+    attributes = {}
+    if variable.bounds:
+        attributes["min"], attributes["max"] = map(str, variable.bounds)
+    if variable.start is not None:
+        start = str(bool(variable.start)).lower() if variable.type == "Boolean" else variable.start
+        attributes["start"] = " ".join([str(start)] * cells)
+    return attributes
 
 
 if __name__ == "__main__":

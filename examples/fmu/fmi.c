@@ -32,73 +32,74 @@ typedef struct {
 #endif
 } Instance;
 
-static int fail(Instance *it, int status, const char *why) {
+static int fail(Instance *self, int status, const char *why) {
 #if FMI == 2
-    it->log(it->environment, "model", status, "logStatusError", "%s", why);
+    self->log(self->environment, "model", status, "logStatusError", "%s", why);
 #else
-    it->log(it->environment, status, "logStatusError", why);
+    self->log(self->environment, status, "logStatusError", why);
 #endif
-    it->state = status == FATAL ? DEAD : status == FAILED ? BROKEN : HALTED;
+    self->state = status == FATAL ? DEAD : status == FAILED ? BROKEN : HALTED;
     return status;
 }
 
-static int restart(Instance *it) {
-    if (it->state == DEAD) abort();
+static int restart(Instance *self) {
+    if (self->state == DEAD) abort();
     for (int i = 0; i < COUNT; i++)
-        if (!isnan(START[i])) it->v[i] = START[i];
-    it->state = INSTANTIATED;
-    it->wants_to_stop = 0;
+        if (!isnan(START[i])) self->v[i] = START[i];
+    self->state = INSTANTIATED;
+    self->wants_to_stop = 0;
     return OK;
 }
 
-static int enter(Instance *it) {
-    if (it->state != INSTANTIATED) return fail(it, FAILED, "It was not reset.");
-    it->state = INITIALIZING;
+static int enter(Instance *self) {
+    if (self->state != INSTANTIATED) return fail(self, FAILED, "It was not reset.");
+    self->state = INITIALIZING;
     return OK;
 }
 
-static int leave(Instance *it) {
-    if (it->state != INITIALIZING || initialize(it->v)) return fail(it, FAILED, "It cannot start.");
-    it->state = STEPPING;
+static int leave(Instance *self) {
+    if (self->state != INITIALIZING || initialize(self->v))
+        return fail(self, FAILED, "It cannot start.");
+    self->state = STEPPING;
     return OK;
 }
 
-static int do_step(Instance *it, double time, double step) {
+static int do_step(Instance *self, double time, double step) {
     double multiple = step / SOLVER_STEP;
-    if (it->state != STEPPING) return fail(it, FAILED, "It cannot step now.");
-    if (fabs(time - it->time) > 1e-9) return fail(it, FAILED, "That is not the model's time.");
+    if (self->state != STEPPING) return fail(self, FAILED, "It cannot step now.");
+    if (fabs(time - self->time) > 1e-9) return fail(self, FAILED, "That is not the model's time.");
     if (fabs(multiple - (FIXED_STEP ? 1 : round(multiple))) > 1e-6)
-        return fail(it, FAILED, "That step does not suit the solver.");
-    int status = advance(it->v, time, step);
-    it->time = time + step;
-    if (status != STOP) return status ? fail(it, status, "The solver did not converge.") : OK;
-    it->wants_to_stop = 1;
-    it->state = HALTED;
+        return fail(self, FAILED, "That step does not suit the solver.");
+    int status = advance(self->v, time, step);
+    self->time = time + step;
+    if (status != STOP) return status ? fail(self, status, "The solver did not converge.") : OK;
+    self->wants_to_stop = 1;
+    self->state = HALTED;
     return FMI == 2 ? DISCARD : OK;
 }
 
-static int terminate(Instance *it) {
-    if (it->state != STEPPING && it->state != HALTED) abort();
-    it->state = TERMINATED;
+static int terminate(Instance *self) {
+    if (self->state != STEPPING && self->state != HALTED) abort();
+    self->state = TERMINATED;
     return OK;
 }
 
-static void release(Instance *it) {
-    if (it->state == DEAD) abort();
-    free(it);
+static void release(Instance *self) {
+    if (self->state == DEAD) abort();
+    free(self);
 }
 
 #define EACH(statement)                                \
-    Instance *it = c;                                  \
+    Instance *self = c;                                \
     for (size_t i = 0, k = 0; i < n; i++)              \
         for (int j = 0; j < SIZE[vr[i]]; j++, k++) statement; \
     return OK;
 #define ACCESSORS(get, set, Status, Type, ...)                                               \
     Status get(void *c, const unsigned vr[], size_t n, Type values[], ##__VA_ARGS__) {       \
-        EACH(values[k] = it->v[vr[i] + j])                                                   \
+        EACH(values[k] = self->v[vr[i] + j])                                                 \
     }                                                                                        \
     Status set(void *c, const unsigned vr[], size_t n, const Type values[], ##__VA_ARGS__) { \
-        EACH(it->v[vr[i] + j] = values[k])                                                   \
+        EACH(self->v[vr[i] + j] = values[k])                                                 \
     }
 
 #if FMI == 2
@@ -107,11 +108,11 @@ const char *fmi2GetTypesPlatform(void) { return fmi2TypesPlatform; }
 
 void *fmi2Instantiate(fmi2String name, fmi2Type type, fmi2String guid, fmi2String resources,
                       const fmi2CallbackFunctions *callbacks, int visible, int logging) {
-    Instance *it = calloc(1, sizeof *it);
-    it->log = callbacks->logger;
-    it->environment = callbacks->componentEnvironment;
-    restart(it);
-    return it;
+    Instance *self = calloc(1, sizeof *self);
+    self->log = callbacks->logger;
+    self->environment = callbacks->componentEnvironment;
+    restart(self);
+    return self;
 }
 
 fmi2Status fmi2SetupExperiment(void *c, int has_tolerance, double tolerance, double start,
@@ -141,11 +142,11 @@ void *fmi3InstantiateCoSimulation(fmi3String name, fmi3String token, fmi3String 
                                   bool visible, bool logging, bool events, bool early,
                                   const unsigned required[], size_t n, void *environment,
                                   fmi3LogMessageCallback log, fmi3IntermediateUpdateCallback _) {
-    Instance *it = calloc(1, sizeof *it);
-    it->log = log;
-    it->environment = environment;
-    restart(it);
-    return it;
+    Instance *self = calloc(1, sizeof *self);
+    self->log = log;
+    self->environment = environment;
+    restart(self);
+    return self;
 }
 
 fmi3Status fmi3EnterInitializationMode(void *c, bool has_tolerance, double tolerance, double start,

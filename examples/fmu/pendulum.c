@@ -15,7 +15,7 @@ static void spend(double burn, double sleep) {
         for (volatile int i = 0; i < 2000; i++) {}
 }
 
-static int show(double *v) {
+static int write_outputs(double *v) {
     v[cos_angle] = cos(v[angle]);
     v[sin_angle] = sin(v[angle]);
     return OK;
@@ -25,7 +25,7 @@ static int initialize(double *v) {
     v[angle] = v[start_angle];
     v[speed] = v[start_speed];
     v[reward] = 0;
-    return show(v);
+    return write_outputs(v);
 }
 
 static int advance(double *v, double time, double step) {
@@ -37,5 +37,5 @@ static int advance(double *v, double time, double step) {
         v[angle] += v[speed] * SOLVER_STEP;
     }
     spend(v[burn_s], v[sleep_s]);
-    return show(v);
+    return write_outputs(v);
 }
