@@ -15,8 +15,8 @@ from podrace.core.spaces import Arrays
 from podrace.runs.files import FORMAT_VERSION, check_version, write_atomically
 
 
-class Damaged(InputError):
-    """A file is cut short or altered."""
+class DamagedFileError(InputError):
+    """The error for a file that was cut short or altered."""
 
 
 def _checksum(header: str, arrays: Arrays) -> str:
@@ -24,6 +24,7 @@ def _checksum(header: str, arrays: Arrays) -> str:
 
 
 def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
+    """Write the file atomically. The format version is added to `header`."""
     arrays = {name: np.asarray(values, order="C") for name, values in arrays.items()}
     text = json.dumps({"format_version": FORMAT_VERSION, **header})
     metadata = {"podrace": text, "sha256": _checksum(text, arrays)}
@@ -31,20 +32,26 @@ def write_arrays(path: Path, header: dict[str, Any], arrays: Arrays) -> None:
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
+    """Return the header and arrays of a file, which must be of this `kind` and undamaged."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["podrace"])
     except (safetensors.SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
-        raise Damaged(f"{path} is not a whole podrace {kind} ({error}).") from None
+        raise DamagedFileError(f"{path} is not a whole podrace {kind} ({error}).") from None
     check_version(header, path)
     if metadata.get("sha256") != _checksum(metadata["podrace"], arrays):
-        raise Damaged(f"{path} is damaged: its contents do not match its checksum.")
-    if (found := header.get("kind", "checkpoint")) != kind:
-        raise InputError(f"{path} is a {found}, not a {kind}.")
+        raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum.")
+    if (stored_kind := header.get("kind", "checkpoint")) != kind:
+        raise InputError(f"{path} is a {stored_kind}, not a {kind}.")
     return header, arrays
 
 
-def under(prefix: str, arrays: Arrays) -> Arrays:
-    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+def arrays_under(prefix: str, arrays: Arrays) -> Arrays:
+    """Return the arrays whose names start with `prefix`, and remove it from their names."""
+    return {
+        name.removeprefix(prefix): values
+        for name, values in arrays.items()
+        if name.startswith(prefix)
+    }

@@ -1,4 +1,8 @@
-"""Checkpoints: one safetensors file each, with the rest as JSON in its header. None runs code."""
+"""Checkpoints, and the set of them that a run keeps.
+
+Each is one safetensors file, with what is not an array as JSON in its header. Reading one runs no
+code.
+"""
 
 import contextlib
 import re
@@ -10,26 +14,28 @@ from typing import Any, Literal, NamedTuple
 from podrace.core.errors import InputError, suggest
 from podrace.core.learner import LearnerState, digest
 from podrace.core.spaces import RoleSpec
-from podrace.runs.arrays import Damaged as Damaged
-from podrace.runs.arrays import read_arrays, under, write_arrays
-from podrace.runs.files import patiently, write_atomically, writing
+from podrace.runs.arrays import DamagedFileError, arrays_under, read_arrays, write_arrays
+from podrace.runs.files import retry_while_locked, write_atomically, writing
 
 Kind = Literal["step", "best", "rule", "good"]
 """Why a checkpoint is kept: it is recent, it scored best, a rule asked, or an alarm names it."""
 
 FOLDER = "checkpoints"
-_NAME = re.compile(r"(step|best|rule|good)-(\d+)\.safetensors")
+_FILE_NAME = re.compile(r"(?P<kind>step|best|rule|good)-(?P<env_steps>\d+)\.safetensors")
 
 
 class SavedRole(NamedTuple):
+    """One role's part of a checkpoint."""
+
     spec: RoleSpec
     state: LearnerState
     network: dict[str, Any]
+    """Its network settings, as JSON data."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Enough to act, with nothing else at hand, and with the run's config, to resume."""
+    """A run's state at one step. It is enough to act; to resume also needs the run's config."""
 
     env_steps: int
     roles: dict[str, SavedRole]
@@ -41,7 +47,7 @@ class Checkpoint:
         return digest({name: role.state.weights for name, role in self.roles.items()})
 
     def role(self, name: str | None) -> str:
-        """Check a role's name, or supply it where there is only one."""
+        """Return `name` if it is one of the roles. None stands for the only role."""
         if name is None and len(self.roles) == 1:
             return next(iter(self.roles))
         if name is None or name not in self.roles:
@@ -56,8 +62,8 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
     arrays = {
         f"{index}/{part}/{name}": values
         for index, role in enumerate(checkpoint.roles.values())
-        for part, named in role.state._asdict().items()
-        for name, values in named.items()
+        for part, part_arrays in role.state._asdict().items()
+        for name, values in part_arrays.items()
     }
     roles = {
         name: role.spec.to_json() | {"network": role.network}
@@ -71,32 +77,41 @@ def read(path: Path) -> Checkpoint:
     header, arrays = read_arrays(path, "checkpoint")
     roles = {
         name: SavedRole(
-            RoleSpec.from_json(role),
-            LearnerState(under(f"{i}/weights/", arrays), under(f"{i}/training/", arrays)),
-            role["network"],
+            spec=RoleSpec.from_json(role),
+            state=LearnerState(
+                weights=arrays_under(f"{index}/weights/", arrays),
+                training=arrays_under(f"{index}/training/", arrays),
+            ),
+            network=role["network"],
         )
-        for i, (name, role) in enumerate(header["roles"].items())
+        for index, (name, role) in enumerate(header["roles"].items())
     }
     return Checkpoint(header["env_steps"], roles, header["progress"])
 
 
-class Entry(NamedTuple):
+class CheckpointFile(NamedTuple):
+    """A checkpoint file, as its name describes it."""
+
     env_steps: int
     kind: str
     path: Path
 
 
 class CheckpointManager:
-    """The checkpoints of one run."""
+    """The checkpoint files of one run."""
 
     def __init__(self, run: Path) -> None:
-        self._run, self._folder = run, run / FOLDER
+        self._run = run
+        self._folder = run / FOLDER
 
-    def entries(self, kind: Kind | None = None) -> list[Entry]:
-        """Return them oldest first. At equal steps, the "step" one comes last."""
-        matches = ((_NAME.fullmatch(path.name), path) for path in self._folder.glob("*"))
-        found = sorted(Entry(int(match[2]), match[1], path) for match, path in matches if match)
-        return [entry for entry in found if kind in (None, entry.kind)]
+    def entries(self, kind: Kind | None = None) -> list[CheckpointFile]:
+        """List the checkpoints, oldest first. At equal steps, the "step" one comes last."""
+        entries = []
+        for path in self._folder.glob("*"):
+            match = _FILE_NAME.fullmatch(path.name)
+            if match and kind in (None, match["kind"]):
+                entries.append(CheckpointFile(int(match["env_steps"]), match["kind"], path))
+        return sorted(entries)
 
     def add(self, kind: Kind, checkpoint: Checkpoint, keep: int) -> Path:
         """Write a checkpoint, and only then drop all but the newest `keep` of its kind."""
@@ -106,19 +121,26 @@ class CheckpointManager:
         write(path, checkpoint)
         others = [entry for entry in self.entries(kind) if entry.path != path]
         for entry in others[: max(0, len(others) - keep + 1)]:
-            with contextlib.suppress(OSError):  # Windows keeps an open one, until the next time.
+            # Windows cannot delete a file that is open. The next save tries again.
+            with contextlib.suppress(OSError):
                 entry.path.unlink()
         return path
 
     def set_aside_after(self, resumed: Path) -> None:
-        """Rename those that `get` passed over, or they would push whole ones off the shelf."""
+        """Rename the checkpoints after `resumed`, which `get` skipped because they are damaged.
+
+        Otherwise they would count towards `keep`, and undamaged ones would be deleted.
+        """
         paths = [entry.path for entry in self.entries()]
         for path in paths[paths.index(resumed) + 1 :]:
             with writing(path):
-                patiently(path.replace, path.with_name(f"{path.name}.damaged"))
+                retry_while_locked(path.replace, path.with_name(f"{path.name}.damaged"))
 
     def keep_last_before(self, env_steps: int) -> Path | None:
-        """Set aside for good the best checkpoint that is no later, or else the newest."""
+        """Make a permanent copy of a checkpoint from `env_steps` or before, and return its path.
+
+        It is the "best" one if that is early enough, and else the newest.
+        """
         early = [entry for entry in self.entries() if entry.env_steps <= env_steps]
         if not early:
             return None
@@ -128,25 +150,32 @@ class CheckpointManager:
         return path
 
     def get(self, which: str | int) -> tuple[Checkpoint, Path]:
-        """Read "latest", "best" or a step. A damaged one gives way to the next, with a warning."""
-        entries = self.entries("best" if which == "best" else None)
-        if not entries:
-            raise InputError(f"{self._run} has no {'best ' * (which == 'best')}checkpoint yet.")
-        if which not in ("latest", "best"):
-            steps = sorted({entry.env_steps for entry in entries})
-            entries = [
-                entry
-                for entry in entries
-                if str(entry.env_steps) == str(which).lstrip("0").rjust(1, "0")
-            ]
-            if not entries:
-                raise InputError(
-                    f"{self._run} has no checkpoint {which!r}. Choose latest, best or one of the "
-                    f"steps {', '.join(map(str, steps))}."
-                )
-        for entry in reversed(entries[1:]):
+        """Read "latest", "best" or a step. If that is damaged, warn and try the one before it."""
+        oldest, *newer = self._matching(which)
+        for entry in reversed(newer):
             try:
                 return read(entry.path), entry.path
-            except Damaged as error:
+            except DamagedFileError as error:
                 warnings.warn(f"{error} Trying the one before it.", stacklevel=2)
-        return read(entries[0].path), entries[0].path
+        return read(oldest.path), oldest.path
+
+    def _matching(self, which: str | int) -> list[CheckpointFile]:
+        """Return the entries that `which` may mean, oldest first. There is at least one."""
+        entries = self.entries("best" if which == "best" else None)
+        if not entries:
+            missing = "best checkpoint" if which == "best" else "checkpoint"
+            raise InputError(f"{self._run} has no {missing} yet.")
+        if which in ("latest", "best"):
+            return entries
+        step = str(which).lstrip("0") or "0"  # It may be copied from a file's name.
+        at_step = [entry for entry in entries if str(entry.env_steps) == step]
+        if not at_step:
+            steps = sorted({entry.env_steps for entry in entries})
+            raise InputError(
+                f"{self._run} has no checkpoint {which!r}. Choose latest, best or one of the "
+                f"steps {', '.join(map(str, steps))}."
+            )
+        return at_step
+
+
+Damaged = DamagedFileError  # SHIM

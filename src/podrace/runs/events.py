@@ -1,4 +1,4 @@
-"""TensorBoard's event files."""
+"""Writes TensorBoard's event files."""
 
 import os
 import time
@@ -8,26 +8,32 @@ from typing import Any
 
 import numpy as np
 
+from podrace.core.spaces import Array
+
 PATTERN = "events.out.tfevents.*"
 _BUCKETS = 30
 
 
 class EventFile:
+    """A new event file, for a run that starts or resumes at `step`.
+
+    It tells TensorBoard to drop what earlier files in the folder hold beyond that step.
+    """
+
     def __init__(self, folder: Path, step: int) -> None:
-        """TensorBoard drops what an earlier life of the run wrote past `step`."""
         from tensorboardX.proto import event_pb2
         from tensorboardX.record_writer import RecordWriter
 
-        self._event = event_pb2.Event
+        self._make_event = event_pb2.Event
         name = PATTERN.replace("*", f"{int(time.time())}.{os.getpid()}.{step}")
         self._writer = RecordWriter(os.fspath(folder.resolve() / name))
-        self._write(self._event(file_version="brain.Event:2"))
+        self._write(self._make_event(file_version="brain.Event:2"))
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
-        self._write(self._event(step=step + 1, session_log=restart))
+        self._write(self._make_event(step=step + 1, session_log=restart))
 
     def write(self, step: int, values: Mapping[str, float | str | Sequence[float]]) -> None:
-        """A number is a scalar, a text is Markdown, and a list is a histogram."""
-        event = self._event(step=step)
+        """Write one event. A number is a scalar, a text is Markdown, and a list is a histogram."""
+        event = self._make_event(step=step)
         for tag, value in values.items():
             entry = event.summary.value.add(tag=tag)
             if isinstance(value, str):
@@ -49,10 +55,13 @@ class EventFile:
         self._writer.flush()
 
 
-def _fill_histogram(histogram: Any, values: Any) -> None:
+def _fill_histogram(histogram: Any, values: Array) -> None:
     low, high = values.min(), values.max()
     limits = np.unique(np.linspace(low, high, _BUCKETS + 1)[1:])
-    histogram.min, histogram.max, histogram.num = low, high, len(values)
-    histogram.sum, histogram.sum_squares = values.sum(), values @ values
+    histogram.min = low
+    histogram.max = high
+    histogram.num = len(values)
+    histogram.sum = values.sum()
+    histogram.sum_squares = values @ values
     histogram.bucket_limit.extend(limits)
     histogram.bucket.extend(np.bincount(limits.searchsorted(values), minlength=len(limits)))

@@ -1,4 +1,4 @@
-"""Writing that a crash cannot leave half done, and versions of stored formats."""
+"""Writes files so that a crash cannot leave them half done, and checks their format version."""
 
 import json
 import math
@@ -8,28 +8,34 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from podrace.core.errors import InputError, PodraceError
 
 FORMAT_VERSION = 1
-"""Of the summary, the logs and the checkpoints."""
+"""The format version of the summary, the logs and the checkpoints."""
 
-PARTIAL = ".partial"
-_PATIENCE_S = 10.0 if sys.platform == "win32" else 0.0
+PARTIAL_SUFFIX = ".partial"
+_LOCKED_TIMEOUT_S = 10.0 if sys.platform == "win32" else 0.0
+
+_Result = TypeVar("_Result")
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into a PodraceError that names `path`."""
     try:
         yield
     except OSError as error:
         raise PodraceError(f"{path} could not be written to: {error.strerror}.") from None
 
 
-def patiently(operation: Callable[..., Any], *args: Any) -> Any:
-    """Windows refuses a file for as long as a reader, a virus scanner or a rename has it open."""
-    deadline = time.monotonic() + _PATIENCE_S
+def retry_while_locked(operation: Callable[..., _Result], *args: Any) -> _Result:
+    """Call `operation(*args)`. On Windows, try again for some time if permission is denied.
+
+    Windows refuses a file for as long as a reader, a virus scanner or a rename has it open.
+    """
+    deadline = time.monotonic() + _LOCKED_TIMEOUT_S
     while True:
         try:
             return operation(*args)
@@ -46,26 +52,35 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a file to write. Either the old one or all of that is left, even if the power fails."""
-    partial = path.with_name(path.name + PARTIAL)
+    """Yield a temporary file to write, and then move it to `path`.
+
+    Even if the power fails, `path` holds either the old contents or all of the new ones.
+    """
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         with writing(path):
             yield partial
-            with patiently(partial.open, "r+b") as file:
-                _sync(file.fileno())
-            patiently(partial.replace, path)
+            with retry_while_locked(partial.open, "r+b") as file:
+                _sync_file(file.fileno())
+            retry_while_locked(partial.replace, path)
     finally:
         with suppress(OSError):
             partial.unlink()
-    with suppress(OSError):  # Windows opens no folder, and many a network drive syncs none.
-        folder = os.open(path.parent, os.O_RDONLY)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    with suppress(
+        OSError
+    ):  # Windows cannot open a folder, and many network drives cannot sync one.
+        descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(descriptor)
         finally:
-            os.close(folder)
+            os.close(descriptor)
 
 
-def _sync(descriptor: int) -> None:
+def _sync_file(descriptor: int) -> None:
     os.fsync(descriptor)
     if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
         import fcntl
@@ -77,12 +92,14 @@ def _sync(descriptor: int) -> None:
 def json_line(row: Mapping[str, Any]) -> str:
     """Return strict JSON, in which a number that is not finite is null."""
     finite = {
-        k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in row.items()
     }
     return json.dumps(finite, separators=(",", ":")) + "\n"
 
 
 def check_version(stored: Mapping[str, Any], path: Path) -> None:
+    """Refuse the data from `path` if it is not in the format that this podrace reads."""
     version = stored.get("format_version")
     if version != FORMAT_VERSION:
         raise InputError(
@@ -92,12 +109,17 @@ def check_version(stored: Mapping[str, Any], path: Path) -> None:
 
 
 def write_output(path: Path, text: str, *, replaces: str) -> None:
+    """Write a file that the user named. See `check_output` for `replaces`."""
     check_output(path, replaces=replaces)
     write_atomically(path, text.encode(errors="backslashreplace"))
 
 
 def check_output(path: Path, *, replaces: str) -> None:
-    """Make ready to write where the user said. A file there must have `replaces` near its start."""
+    """Check that a file that the user named can be written, and create its folder.
+
+    An existing file may be overwritten only if it is empty or has the text `replaces` near its
+    start.
+    """
     try:
         if path.exists() and path.stat().st_size:
             with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""A run folder, to read and to claim for writing."""
+"""A run's folder: reading it, creating it, and locking it for one writer."""
 
 import json
 import os
@@ -14,12 +14,21 @@ import filelock
 
 from podrace.core.errors import InputError
 from podrace.runs import logs
-from podrace.runs.files import FORMAT_VERSION, PARTIAL, check_version, patiently, write_atomically
+from podrace.runs.files import (
+    FORMAT_VERSION,
+    PARTIAL_SUFFIX,
+    check_version,
+    retry_while_locked,
+    write_atomically,
+)
 
-CONFIG, SUMMARY, LEAGUE, REPORT = "config.yaml", "summary.json", "league.json", "report.html"
+CONFIG = "config.yaml"
+SUMMARY = "summary.json"
+LEAGUE = "league.json"
+REPORT = "report.html"
 _LOCK = ".lock"
-_NOT_CONTENTS = _LOCK, ".DS_Store", "desktop.ini", "Thumbs.db"
-"""Finder and Explorer leave these in a folder that looks empty."""
+_IGNORED_FILES = _LOCK, ".DS_Store", "desktop.ini", "Thumbs.db"
+"""A folder that holds only these counts as empty. Finder and Explorer leave the last three."""
 
 
 class Run:
@@ -49,14 +58,14 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """One row for each round."""
-        return self._rows(logs.METRICS)
+        return self._read_log(logs.METRICS)
 
     @property
     def episodes(self) -> list[dict[str, Any]]:
-        return self._rows(logs.EPISODES)
+        return self._read_log(logs.EPISODES)
 
-    def _rows(self, name: str) -> list[dict[str, Any]]:
-        """The summary's version covers the logs, but they can be read if it is lost or damaged."""
+    def _read_log(self, name: str) -> list[dict[str, Any]]:
+        """Read a log. Its format version is in the summary, but a lost summary is no error."""
         try:
             version = json.loads((self.path / SUMMARY).read_bytes())["format_version"]
         except (OSError, ValueError, LookupError, TypeError):
@@ -66,8 +75,9 @@ class Run:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that `write_json` wrote, and check its format version."""
     try:
-        stored = json.loads(patiently(path.read_bytes))
+        stored = json.loads(retry_while_locked(path.read_bytes))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}.") from None
     check_version(stored if isinstance(stored, dict) else {}, path)
@@ -75,22 +85,25 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, data: Mapping[str, Any]) -> None:
+    """Write strict JSON atomically, and add the format version."""
     text = json.dumps({"format_version": FORMAT_VERSION, **data}, indent=2, allow_nan=False)
     write_atomically(path, (text + "\n").encode())
 
 
 def refuse_if_used(path: Path) -> None:
+    """Raise InputError unless `path` is new or an empty folder."""
     if (path / CONFIG).exists() and (path / SUMMARY).exists():
         raise InputError(
             f"{path} already holds a run. Continue it with `podrace resume`, or choose another "
             "--run-dir."
         )
-    empty = path.is_dir() and all(it.name in _NOT_CONTENTS for it in path.iterdir())
+    empty = path.is_dir() and all(file.name in _IGNORED_FILES for file in path.iterdir())
     if path.exists() and not empty:
         raise InputError(f"{path} exists and is not an empty folder. Choose another --run-dir.")
 
 
 def slug(name: str) -> str:
+    """Return a form of `name` that is safe in a file's name."""
     return re.sub(r"[^\w.+-]+", "-", name).strip("-.")[-60:] or "run"
 
 
@@ -102,12 +115,13 @@ def create(path: Path | None, name: str) -> Path:
             return path
         stem = f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
         candidates = (Path("runs", stem + (f"-{n}" if n > 1 else "")) for n in count(1))
-        return next(filter(_made, candidates))
+        return next(filter(_try_mkdir, candidates))
     except OSError as error:
         raise InputError(f"{error.filename} cannot be created: {error.strerror}.") from None
 
 
-def _made(path: Path) -> bool:
+def _try_mkdir(path: Path) -> bool:
+    """Create a folder. Return False if it exists, as when another run took the name first."""
     path.parent.mkdir(exist_ok=True)
     try:
         path.mkdir()
@@ -118,7 +132,7 @@ def _made(path: Path) -> bool:
 
 @contextmanager
 def claimed(path: Path) -> Iterator[None]:
-    """Be the folder's only writer. The system drops the claim if this process dies."""
+    """Lock a folder, so that this process is its only writer. The lock ends with the process."""
     lock = filelock.FileLock(path / _LOCK, timeout=0)
     try:
         lock.acquire()
@@ -127,11 +141,17 @@ def claimed(path: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
     try:
-        for leftover in (*path.glob(f"*{PARTIAL}"), *path.glob(f"*/*.safetensors{PARTIAL}")):
-            if leftover.stem in (CONFIG, SUMMARY, LEAGUE, REPORT) or leftover.parent != path:
-                leftover.unlink()
-        for leftover in path.glob("checkpoints/.tmp*"):  # Of safetensors, as it wrote a replay.
-            leftover.unlink()
+        _remove_partial_files(path)
         yield
     finally:
         lock.release()
+
+
+def _remove_partial_files(path: Path) -> None:
+    """Delete what a killed process was writing. The user's own files are left alone."""
+    for name in (CONFIG, SUMMARY, LEAGUE, REPORT):
+        (path / f"{name}{PARTIAL_SUFFIX}").unlink(missing_ok=True)
+    # safetensors writes a replay to a .tmp file first.
+    for pattern in (f"*/*.safetensors{PARTIAL_SUFFIX}", "checkpoints/.tmp*"):
+        for leftover in list(path.glob(pattern)):
+            leftover.unlink()

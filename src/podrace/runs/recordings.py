@@ -5,19 +5,19 @@ from pathlib import Path
 
 from podrace.core.demonstrations import COLUMNS, Demonstrations
 from podrace.core.spaces import Arrays, RoleSpec
-from podrace.runs.arrays import read_arrays, under, write_arrays
+from podrace.runs.arrays import arrays_under, read_arrays, write_arrays
 from podrace.runs.files import check_output
 
 _KIND = "recording"
 
 
 def is_recording(start: bytes) -> bool:
-    """Whether a file that starts so is in the safetensors format."""
+    """Return whether the first bytes of a file are those of the safetensors format."""
     return start[4:9] == b"\0\0\0\0{"
 
 
 def refuse_to_replace(path: Path) -> None:
-    """Only an earlier recording may be written over."""
+    """Raise InputError if `path` cannot be written, or holds anything but an earlier recording."""
     check_output(path, replaces=rf"\"kind\": \"{_KIND}\"")
 
 
@@ -34,9 +34,9 @@ def read(path: Path) -> dict[str, Demonstrations]:
     header, arrays = read_arrays(path, _KIND)
     return {
         role: Demonstrations(
-            RoleSpec.from_json(spec),
-            under(f"{index}/obs/", arrays),
-            *(arrays[f"{index}/{name}"] for name in COLUMNS),
+            spec=RoleSpec.from_json(spec),
+            obs=arrays_under(f"{index}/obs/", arrays),
+            **{name: arrays[f"{index}/{name}"] for name in COLUMNS},
         )
         for index, (role, spec) in enumerate(header["roles"].items())
     }

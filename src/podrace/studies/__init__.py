@@ -1,1 +1,1 @@
-"""`scale` and `tune`, which start many runs and compare them."""
+"""The work behind `scale` and `tune`, which start many runs and compare them."""

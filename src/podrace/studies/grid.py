@@ -8,11 +8,17 @@ from podrace.config import yaml_reader
 from podrace.config.layers import Layer, setting_layer
 from podrace.core.errors import InputError
 
-_SHORT = {"workers": "layout.workers", "devices": "layout.devices", "envs": "rollout.envs"}
-_OWN = {"seed": "--seeds", "stop.mean_return": "--scores", "stop.window": "--window"}
+_ALIASES = {"workers": "layout.workers", "devices": "layout.devices", "envs": "rollout.envs"}
+_RESERVED = {"seed": "--seeds", "stop.mean_return": "--scores", "stop.window": "--window"}
+"""The settings that the study itself sets, and the flag to use for each."""
+
+_Point = list[tuple[str, Any]]
+"""One position on an axis: the name and value of each setting that the axis moves."""
 
 
 class Cell(NamedTuple):
+    """One combination of values in the grid."""
+
     label: str
     layers: list[Layer]
 
@@ -29,23 +35,22 @@ def read_axes(texts: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def cells(axes: Mapping[str, Sequence[Any]]) -> list[Cell]:
-    """A key like `workers,envs` moves several settings together, and its values are lists."""
-    steps = [_steps(key, values) for key, values in axes.items()]
-    names = [name for axis in steps for name, _ in axis[0]]
+    """Return every combination of the axes' values.
+
+    A key like `workers,envs` moves several settings together, and each of its values is a list.
+    """
+    points_by_axis = [_axis_points(key, values) for key, values in axes.items()]
+    names = [name for points in points_by_axis for name, _ in points[0]]
     for name in names:
-        if name in _OWN or names.count(name) > 1:
-            fix = f"Use {_OWN[name]}" if name in _OWN else "It is named twice"
-            raise InputError(f"{name} cannot be varied. {fix}.")
-    found = []
-    for combination in itertools.product(*steps):
-        settings = [(f"{k}={_shown(v)}", k, v) for step in combination for k, v in step]
-        label = " ".join(text for text, _, _ in settings) or "as given"
-        found.append(Cell(label, [setting_layer(f"--vary {t}", k, v) for t, k, v in settings]))
-    return found
+        if name in _RESERVED:
+            raise InputError(f"{name} cannot be varied. Use {_RESERVED[name]}.")
+        if names.count(name) > 1:
+            raise InputError(f"{name} cannot be varied. It is named twice.")
+    return [_make_cell(points) for points in itertools.product(*points_by_axis)]
 
 
-def _steps(key: str, values: Any) -> list[list[tuple[str, Any]]]:
-    names = [_SHORT.get(name.strip(), name.strip()) for name in key.split(",")]
+def _axis_points(key: str, values: Any) -> list[_Point]:
+    names = [_ALIASES.get(name.strip(), name.strip()) for name in key.split(",")]
     if not all(part for name in names for part in name.split(".")):
         raise InputError(f"--vary {key}: that is not the name of a setting.")
     if not isinstance(values, list | tuple | range) or not values:
@@ -53,12 +58,23 @@ def _steps(key: str, values: Any) -> list[list[tuple[str, Any]]]:
     rows: Any = [[value] for value in values] if len(names) == 1 else values
     if not all(isinstance(row, list | tuple) and len(row) == len(names) for row in rows):
         raise InputError(f"--vary {key}: each value must be a list of {len(names)}, in brackets.")
-    if len(set(map(_shown, rows))) < len(rows):
+    if len(set(map(_format_value, rows))) < len(rows):
         raise InputError(f"--vary {key}: a value is given twice.")
     return [list(zip(names, row, strict=True)) for row in rows]
 
 
-def _shown(value: Any) -> str:
+def _make_cell(points: Sequence[_Point]) -> Cell:
+    assignments = []
+    layers = []
+    for name, value in itertools.chain.from_iterable(points):
+        assignment = f"{name}={_format_value(value)}"
+        assignments.append(assignment)
+        layers.append(setting_layer(f"--vary {assignment}", name, value))
+    return Cell(" ".join(assignments) or "as given", layers)
+
+
+def _format_value(value: Any) -> str:
+    """Write a value for a label. A user's function or class is written as its name."""
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_shown, value))}]"
+        return f"[{','.join(map(_format_value, value))}]"
     return "null" if value is None else getattr(value, "__name__", str(value))

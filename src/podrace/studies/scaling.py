@@ -7,43 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from podrace.config.layers import Layer, python_layer, setting_layer, target_layer
+from podrace.config.layers import Layer, python_layer, setting_layer
 from podrace.config.resolve import resolve
 from podrace.config.schema import Config
 from podrace.config.values import Range
 from podrace.config.yaml_writer import NOT_STORED, to_yaml
-from podrace.core.errors import InputError
-from podrace.core.references import end_an_import
+from podrace.core.errors import InputError, PodraceError
+from podrace.core.references import stop_script_import
 from podrace.runs import folder, logs
 from podrace.runs.studies import SCALE
 from podrace.studies import grid, statistics
-from podrace.studies.goal import RETURN, Arrival, Goal, read_number
-from podrace.studies.trial import Trial, pack
-from podrace.training.display import PlainLines, Silent
-
-PathLike = str | os.PathLike[str]
+from podrace.studies.goal import MEAN_RETURN, Goal, TimeToScore
+from podrace.studies.options import read_number, read_scores
+from podrace.studies.trial import TrialProcess, pickle_settings
 
 _NO_REPORT = python_layer("the study", {"metrics": {"report": False}})
-
-
-def scale(
-    target: Any,
-    *,
-    vary: Mapping[str, Sequence[Any]] | None = None,
-    scores: Sequence[float] | None = None,
-    statistic: str = RETURN,
-    seeds: int = 5,
-    run_dir: PathLike | None = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> dict[str, Any]:
-    """Train every combination of `vary`, such as `{"rollout.envs": [16, 64]}`, on several seeds.
-
-    Returns what is in the folder's scale.json, and its `path`. A second call resumes the first.
-    """
-    layers = [target_layer(target), python_layer("scale()", settings)]
-    note = (Silent() if quiet else PlainLines()).note
-    return run_grid(layers, vary or {}, scores, statistic, seeds, run_dir, note)
 
 
 def run_grid(
@@ -51,131 +29,164 @@ def run_grid(
     axes: Mapping[str, Sequence[Any]],
     scores: Sequence[Any] | None,
     statistic: str,
-    seeds: Any,
-    run_dir: PathLike | None,
+    seeds: int | str,
+    run_dir: str | os.PathLike[str] | None,
     note: Callable[[str], None],
 ) -> dict[str, Any]:
-    end_an_import()
+    """Train each cell of the grid on each seed. Return the contents of scale.json, and its `path`.
+
+    `note` is called with each line of progress.
+    """
+    stop_script_import()
     config = resolve(layers).config
-    goals = [Goal(statistic, it, config.stop.window) for it in _read_scores(scores, config)]
-    seeds = read_number(seeds, "--seeds", Range(1, 10_000, whole=True))
+    scores = read_scores(scores, default=config.stop.mean_return)
+    goals = [Goal(statistic, score, config.stop.window) for score in scores]
+    num_seeds = read_number(seeds, "--seeds", Range(1, 10_000, whole=True))
     cells = [
-        it._replace(layers=[*layers, *it.layers, goals[-1].layer()]) for it in grid.cells(axes)
+        grid.Cell(cell.label, [*layers, *cell.layers, goals[-1].stop_layer()])
+        for cell in grid.cells(axes)
     ]
     for cell in cells:
-        resolve(cell.layers)
+        resolve(cell.layers)  # Refuse a bad setting before anything runs.
 
     name = folder.slug(config.title)
     path = Path("runs", f"scale-{name}") if run_dir is None else Path(run_dir).expanduser()
     if not (path / SCALE).exists():
         folder.refuse_if_used(path)
     with folder.claimed(folder.create(path, name)):
-        study = _Study(path, cells, goals)
-        note(f"Running {len(cells) * seeds} runs in {path}. The same command goes on if it stops.")
+        study = _GridStudy(path, cells, goals)
+        num_runs = len(cells) * num_seeds
+        note(f"Running {num_runs} runs in {path}. The same command goes on if it stops.")
         # Seeds are the outer loop, so that a machine whose speed drifts favours no cell.
-        for seed in range(config.seed, config.seed + seeds):
-            for index in range(len(cells)):
-                note(study.add(index, seed))
+        for seed in range(config.seed, config.seed + num_seeds):
+            for cell_index in range(len(cells)):
+                note(study.add_run(cell_index, seed))
         return study.write() | {"path": path}
 
 
-def _read_scores(scores: Sequence[Any] | None, config: Config) -> list[float]:
-    if scores is None and config.stop.mean_return is not None:
-        return [config.stop.mean_return]
-    if not isinstance(scores, list | tuple) or not scores:
-        raise InputError("List the mean returns to reach, as in --scores 200,475.")
-    return sorted({read_number(score, "Each of --scores", Range()) for score in scores})
+class _GridStudy:
+    """The runs of a grid so far, and the scale.json that describes them."""
 
-
-class _Study:
     def __init__(self, path: Path, cells: list[grid.Cell], goals: list[Goal]) -> None:
-        self._path, self._cells, self._goals = path, cells, goals
-        self._runs: list[list[dict[str, Any]]] = [[] for _ in cells]
-        self._arrivals: list[list[list[Arrival]]] = [[] for _ in cells]
+        self._path = path
+        self._cells = cells
+        self._goals = goals
+        self._entries: list[list[dict[str, Any]]] = [[] for _ in cells]
+        """For each cell, what scale.json says about each of its runs."""
+        self._times: list[list[list[TimeToScore]]] = [[] for _ in cells]
+        """Indexed by cell, run and goal."""
         if not (path / SCALE).exists():
             self.write()
 
-    def add(self, index: int, seed: int) -> str:
-        """Make the run unless the folder has it, and return a line about it."""
-        label, layers = self._cells[index]
-        layers = [*layers, setting_layer("--seeds", "seed", seed)]
-        digest = _digest(label, resolve(layers).config, self._goals[0])
-        name = f"{folder.slug(label)}-seed{seed}-{digest}"
-        run, failure = self._path / name, None
-        if not (kept := self._answers(run)):
-            shutil.rmtree(run, ignore_errors=True)
-            with Trial([_NO_REPORT, *layers], run) as trial:
-                trial.wait()
-                failure = trial.failure()
-            if isinstance(failure, InputError):
-                raise InputError(f"{label}: {failure}")
-        arrivals = self._arrivals_of(run)
-        self._arrivals[index].append(arrivals)
-        entry = {"path": name, "seed": seed, "status": "failed" if failure else "finished"}
-        for unit, values in zip(Arrival._fields, zip(*arrivals, strict=True), strict=True):
-            entry[unit] = [*map(statistics.finite, values)]
-        self._runs[index].append(entry)
-        if not kept:
+    def add_run(self, cell_index: int, seed: int) -> str:
+        """Train a cell on one seed, unless the folder has that run. Return a line about it."""
+        cell = self._cells[cell_index]
+        layers = [*cell.layers, setting_layer("--seeds", "seed", seed)]
+        digest = _settings_digest(cell.label, resolve(layers).config, self._goals[0])
+        run = self._path / f"{folder.slug(cell.label)}-seed{seed}-{digest}"
+        reused = self._is_reusable(run)
+        failure = None if reused else _train(layers, run)
+        if isinstance(failure, InputError):
+            raise InputError(f"{cell.label}: {failure}")
+
+        times = self._read_times(run)
+        self._times[cell_index].append(times)
+        self._entries[cell_index].append(
+            {
+                "path": run.name,
+                "seed": seed,
+                "status": "failed" if failure else "finished",
+                "seconds": [statistics.finite_or_none(time.seconds) for time in times],
+                "env_steps": [statistics.finite_or_none(time.env_steps) for time in times],
+            }
+        )
+        if not reused:
             self.write()
-        seconds, steps = arrivals[-1]
-        news = f"{seconds:,.1f} s, {steps:,} steps" if statistics.finite(seconds) else "never"
-        news = f"failed. {failure}" if failure else news + " (kept from before)" * kept
-        return f"{label}, seed {seed}: {news}"
+        return f"{cell.label}, seed {seed}: {_describe(times[-1], failure, reused=reused)}"
 
     def write(self) -> dict[str, Any]:
+        """Write scale.json, and return its contents."""
         cells = [
-            {"label": cell.label, "runs": runs, "scores": self._results(index)}
-            for index, (cell, runs) in enumerate(zip(self._cells, self._runs, strict=True))
+            {
+                "label": cell.label,
+                "runs": self._entries[index],
+                "scores": [self._summarize(index, goal) for goal in range(len(self._goals))],
+            }
+            for index, cell in enumerate(self._cells)
         ]
-        statistic, _, window = self._goals[0]
-        scores = [goal.score for goal in self._goals]
-        study = {"statistic": statistic, "scores": scores, "window": window, "cells": cells}
+        study = {
+            "statistic": self._goals[0].statistic,
+            "scores": [goal.score for goal in self._goals],
+            "window": self._goals[0].window,
+            "cells": cells,
+        }
         folder.write_json(self._path / SCALE, study)
         return study
 
-    def _arrivals_of(self, run: Path) -> list[Arrival]:
+    def _read_times(self, run: Path) -> list[TimeToScore]:
         metrics = logs.read_rows(run / logs.METRICS)
-        return [goal.arrival(metrics) for goal in self._goals]
+        return [goal.time_to_score(metrics) for goal in self._goals]
 
-    def _answers(self, run: Path) -> bool:
-        """One that was cut short starts again, as a resume would change its time and episodes."""
+    def _is_reusable(self, run: Path) -> bool:
+        """Return whether an earlier call finished this run, and did not stop it at a lower score.
+
+        An unfinished run starts again, because a resume would change its time and its episodes.
+        """
         summary = folder.read_json(run / folder.SUMMARY) if (run / folder.SUMMARY).exists() else {}
         if summary.get("status") != "finished":
             return False
-        at_a_score = summary["stop_reason"].startswith(f"{self._goals[0].statistic} >=")
-        return not at_a_score or self._arrivals_of(run)[-1] != Arrival()
+        stopped_at_score = summary["stop_reason"].startswith(f"{self._goals[0].statistic} >=")
+        return not stopped_at_score or self._read_times(run)[-1] != TimeToScore()
 
-    def _results(self, index: int) -> list[dict[str, Any]]:
-        def columns(cell: int, score: int) -> list[tuple[float, ...]]:
-            return list(zip(*(run[score] for run in self._arrivals[cell]), strict=True))
-
-        results: list[dict[str, Any]] = []
-        for score in range(len(self._goals)):
-            if not self._arrivals[index]:
-                results.append({"reached": 0})
-                continue
-            seconds, steps = own = columns(index, score)
-            results.append(
-                {
-                    "reached": sum(statistics.finite(it) is not None for it in seconds),
-                    "seconds": statistics.estimate(seconds),
-                    "env_steps": statistics.estimate(steps),
-                    "versus_first": _versus(columns(0, score), own) if index else None,
-                }
-            )
-        return results
+    def _summarize(self, cell_index: int, goal_index: int) -> dict[str, Any]:
+        """Return how long a cell's runs took to one score, and how the first cell compares."""
+        times = [run[goal_index] for run in self._times[cell_index]]
+        if not times:
+            return {"reached": 0}
+        baseline = [run[goal_index] for run in self._times[0]]
+        return {
+            "reached": sum(statistics.finite_or_none(time.seconds) is not None for time in times),
+            "seconds": statistics.estimate([time.seconds for time in times]),
+            "env_steps": statistics.estimate([time.env_steps for time in times]),
+            "versus_first": _compare(baseline, times) if cell_index else None,
+        }
 
 
-def _versus(first: list[tuple[float, ...]], own: list[tuple[float, ...]]) -> dict[str, Any]:
-    time, samples = map(statistics.compare, first, own)
-    throughput = time["speedup"] and time["speedup"] / samples["speedup"]
-    return time | {"throughput": throughput, "sample_efficiency": samples["speedup"]}
+def _train(layers: Sequence[Layer], run: Path) -> PodraceError | None:
+    """Train from the start, in place of whatever is in `run`. Return the error if it fails."""
+    shutil.rmtree(run, ignore_errors=True)
+    with TrialProcess([_NO_REPORT, *layers], run) as trial:
+        trial.wait()
+        return trial.failure()
 
 
-def _digest(label: str, config: Config, goal: Goal) -> str:
-    """Of all the settings but the score to stop at. Two lambdas look alike in YAML."""
-    score = {RETURN: None} if goal.statistic == RETURN else {"when": (goal.statistic,)}
-    config = config.model_copy(update={"stop": config.stop.model_copy(update=score)})
+def _describe(time: TimeToScore, failure: PodraceError | None, *, reused: bool) -> str:
+    if failure:
+        return f"failed. {failure}"
+    reached = statistics.finite_or_none(time.seconds)
+    text = f"{time.seconds:,.1f} s, {time.env_steps:,} steps" if reached else "never"
+    return f"{text} (kept from before)" if reused else text
+
+
+def _compare(baseline: Sequence[TimeToScore], times: Sequence[TimeToScore]) -> dict[str, Any]:
+    """Return the speedup in seconds, and its two factors: throughput and sample efficiency."""
+    in_seconds = statistics.compare(
+        [time.seconds for time in baseline], [time.seconds for time in times]
+    )
+    in_steps = statistics.compare(
+        [time.env_steps for time in baseline], [time.env_steps for time in times]
+    )
+    throughput = in_seconds["speedup"] and in_seconds["speedup"] / in_steps["speedup"]
+    return in_seconds | {"throughput": throughput, "sample_efficiency": in_steps["speedup"]}
+
+
+def _settings_digest(label: str, config: Config, goal: Goal) -> str:
+    """Hash all the settings except the score to stop at.
+
+    Two lambdas look the same in YAML, so settings that hold one are also hashed as a pickle.
+    """
+    no_score = {MEAN_RETURN: None} if goal.statistic == MEAN_RETURN else {"when": (goal.statistic,)}
+    config = config.model_copy(update={"stop": config.stop.model_copy(update=no_score)})
     text = label + to_yaml(config)
-    unnamed = pack(config.model_dump()) if NOT_STORED in text else b""
-    return hashlib.sha256(text.encode(errors="backslashreplace") + unnamed).hexdigest()[:8]
+    pickled = pickle_settings(config.model_dump()) if NOT_STORED in text else b""
+    return hashlib.sha256(text.encode(errors="backslashreplace") + pickled).hexdigest()[:8]

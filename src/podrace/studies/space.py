@@ -1,4 +1,8 @@
-"""The settings that `tune` searches. Each is a number of doublings away from where it starts."""
+"""The settings that `tune` searches.
+
+A point in the space says how many times each setting is doubled from its starting value. A negative
+number halves it.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -6,7 +10,7 @@ from typing import Any
 from podrace.config.schema import Config
 from podrace.config.values import Schedule
 
-_REACH = {
+_RANGES = {
     "algorithm.learning_rate": (-2, 3),
     "algorithm.gamma": (-1, 3),
     "algorithm.gae_lambda": (-1, 2),
@@ -21,46 +25,83 @@ _REACH = {
     "network.hidden": (-1, 1),
     "layout.workers": (-1, 0),
 }
-"""Discounts double their distance from 1. Lag 0 goes to 1, and `auto` workers to 0."""
+"""The fewest and the most doublings of each setting.
 
-_BOLDER = {"algorithm.learning_rate": 1, "algorithm.entropy_coef": -4}
-_BOLDER |= {"algorithm.updates_per_transition": -1, "algorithm.target_rate": 2}
-_NEARER = {"algorithm.gamma": 1, "algorithm.gae_lambda": 1}
+For a discount, what doubles is its distance from 1. Lag 0 goes to 1, and `auto` workers go to 0.
+"""
+
+_FASTER_LEARNING = {
+    "algorithm.learning_rate": 1,
+    "algorithm.entropy_coef": -4,
+    "algorithm.updates_per_transition": -1,
+    "algorithm.target_rate": 2,
+}
+_SHORTER_HORIZON = {"algorithm.gamma": 1, "algorithm.gae_lambda": 1}
 _GUESSES = (
-    _BOLDER | {"rollout.envs": 2, "rollout.length": -2, "algorithm.minibatch_size": 1},
-    _BOLDER | _NEARER | {"rollout.envs": 2, "rollout.length": -3, "rollout.lag": 1},
-    _BOLDER | _NEARER | {"rollout.length": -2, "algorithm.epochs": -1, "layout.workers": -1},
+    _FASTER_LEARNING | {"rollout.envs": 2, "rollout.length": -2, "algorithm.minibatch_size": 1},
+    _FASTER_LEARNING
+    | _SHORTER_HORIZON
+    | {"rollout.envs": 2, "rollout.length": -3, "rollout.lag": 1},
+    _FASTER_LEARNING
+    | _SHORTER_HORIZON
+    | {"rollout.length": -2, "algorithm.epochs": -1, "layout.workers": -1},
 )
-"""Tried first: the same batch from more envs, half of it while learning, and a small one."""
+"""The points that are tried first.
+
+They are the same batch from more envs; half of that batch, collected while the learner updates;
+and a small batch.
+"""
 
 
-class Space:
-    """`envs` is what `rollout.envs` came to. `held` says whether the user has pinned a setting."""
+class SearchSpace:
+    """The settings that a config has, of those that can be searched.
 
-    def __init__(self, config: Config, envs: int | None, held: Callable[[str], bool]) -> None:
-        starts = {name: _value(config, name) for name in _REACH} | {"rollout.envs": envs}
-        self._starts = {k: v for k, v in starts.items() if v is not None and not held(k)}
-        self.reach = {name: _REACH[name] for name in self._starts}
+    `num_envs` is the number that `rollout.envs` was resolved to. `is_held` says whether the user
+    has fixed a setting.
+    """
+
+    def __init__(
+        self, config: Config, num_envs: int | None, is_held: Callable[[str], bool]
+    ) -> None:
+        values = _starting_values(config, num_envs)
+        self._starts = {
+            name: values[name]
+            for name in _RANGES
+            if values.get(name) is not None and not is_held(name)
+        }
+        self.reach = {name: _RANGES[name] for name in self._starts}
+        """The fewest and the most doublings of each setting that is searched."""
 
     def guesses(self) -> Iterator[dict[str, int]]:
+        """Yield the points to try first."""
         return ({name: guess.get(name, 0) for name in self.reach} for guess in _GUESSES)
 
     def changes(self, doublings: Mapping[str, int]) -> dict[str, Any]:
-        moved = {k: _moved(k, self._starts[k], 2.0**n) for k, n in doublings.items() if n}
-        return {name: value for name, value in moved.items() if value != self._starts[name]}
+        """Return the settings in which a point differs from the starting config."""
+        scaled = {
+            name: _scale(name, self._starts[name], 2.0**exponent)
+            for name, exponent in doublings.items()
+            if exponent
+        }
+        return {name: value for name, value in scaled.items() if value != self._starts[name]}
 
 
-def _value(config: Config, name: str) -> Any:
-    section, key = name.split(".")
-    value = getattr(getattr(config, section), key, None)
-    return None if key == "workers" and value != "auto" else value
+def _starting_values(config: Config, num_envs: int | None) -> dict[str, Any]:
+    """Return settings by their dotted names. A number of workers that was chosen is left out."""
+    sections = {"algorithm": config.algorithm, "rollout": config.rollout, "network": config.network}
+    values = {
+        f"{name}.{key}": value for name, section in sections.items() for key, value in section
+    }
+    values["rollout.envs"] = num_envs
+    if config.layout.workers == "auto":
+        values["layout.workers"] = "auto"
+    return values
 
 
-def _moved(name: str, start: Any, factor: float) -> Any:
+def _scale(name: str, start: Any, factor: float) -> Any:
+    """Multiply a setting by `factor`, in the way that suits its type and its limits."""
     if isinstance(start, Schedule):
-        first, last = (float(f"{value * factor:.3g}") for value in (start.start, start.end))
-        shape = start.model_dump(exclude_defaults=True) | {"start": first}
-        return first if first == last else shape | ({"end": last} if last else {})
+        return _scale_schedule(start, factor)
     if isinstance(start, tuple):
         return [max(1, round(width * factor)) for width in start]
     if name.endswith(("gamma", "gae_lambda")):
@@ -68,3 +109,18 @@ def _moved(name: str, start: Any, factor: float) -> Any:
     if isinstance(start, float):
         return min(start * factor, 1.0) if name.endswith("target_rate") else start * factor
     return 0 if name == "layout.workers" else max(1, round(start * factor))
+
+
+def _scale_schedule(schedule: Schedule, factor: float) -> float | dict[str, Any]:
+    """Return the scaled schedule as a config file would give it, to three significant digits."""
+    start = float(f"{schedule.start * factor:.3g}")
+    end = float(f"{schedule.end * factor:.3g}")
+    if start == end:
+        return start
+    scaled = schedule.model_dump(exclude_defaults=True) | {"start": start}
+    if end:
+        scaled["end"] = end
+    return scaled
+
+
+Space = SearchSpace  # SHIM

@@ -1,7 +1,7 @@
-"""One run of a study, in a process of its own, so that each pays the same to start and compile.
+"""One run of a study, in its own process, so that every run pays the same to start and compile.
 
-The process gets its settings on standard input, and stops when that closes. So it cannot outlive
-the study, however that ends.
+The process reads its settings from standard input, and stops when that closes. So it cannot outlive
+the study, however the study ends.
 """
 
 import contextlib
@@ -24,59 +24,65 @@ from podrace.core.process import collect_garbage_rarely
 from podrace.runs import logs
 
 _GRACE_S = 30.0
-_BAD_INPUT = 2
-_TRAIN = "from podrace.studies.trial import train_as_told; train_as_told()"
+_INPUT_ERROR_STATUS = 2
+_MAIN_SCRIPT = "from podrace.studies.trial import main; main()"
 
 
-def pack(settings: Any) -> bytes:
+def pickle_settings(settings: Any) -> bytes:
+    """Pickle settings, which may hold the user's lambdas and classes."""
     try:
         return cloudpickle.dumps(settings)
     except Exception as error:
         raise InputError(f"The settings cannot be sent to another process: {error}") from None
 
 
-class Trial(contextlib.ExitStack):
+class TrialProcess(contextlib.ExitStack):
+    """A training process. It starts at once, and is stopped when the `with` block ends."""
+
     def __init__(self, layers: Sequence[Layer], path: Path) -> None:
         super().__init__()
         self._path = path
-        orders = pickle.dumps((sys.path, pack((layers, path))))
-        self._errors = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # The settings are pickled apart, because the process needs sys.path to unpickle them.
+        payload = pickle.dumps((sys.path, pickle_settings((layers, path))))
+        self._stderr = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _TRAIN],
+            [sys.executable, "-c", _MAIN_SCRIPT],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            stderr=self._errors,
+            stderr=self._stderr,
             env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
             start_new_session=True,
         )
         self.callback(self._stop)
         assert self._process.stdin is not None
-        self._input = self._process.stdin
-        with contextlib.suppress(OSError):
-            self._input.write(orders)
-            self._input.flush()
+        self._stdin = self._process.stdin
+        with contextlib.suppress(OSError):  # If it has already died, `failure` says why.
+            self._stdin.write(payload)
+            self._stdin.flush()
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
         return logs.read_rows(self._path / logs.METRICS)
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Return whether it has ended."""
+        """Wait for at most `seconds`, and return whether the process has ended."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         return self._process.returncode is not None
 
     def failure(self) -> PodraceError | None:
+        """Return the error that the process ended with, if it did."""
         status = self._process.returncode
         if not status:
             return None
-        self._errors.seek(0)
-        said = self._errors.read()[-4000:].decode(errors="replace").strip()
-        return (InputError if status == _BAD_INPUT else PodraceError)(said or f"Exit {status}.")
+        self._stderr.seek(0)
+        message = self._stderr.read()[-4000:].decode(errors="replace").strip()
+        error_type = InputError if status == _INPUT_ERROR_STATUS else PodraceError
+        return error_type(message or f"Exit {status}.")
 
     def _stop(self) -> None:
         with contextlib.suppress(OSError):
-            self._input.close()
+            self._stdin.close()
         try:
             self.wait(_GRACE_S)
         finally:
@@ -84,7 +90,8 @@ class Trial(contextlib.ExitStack):
             self._process.wait()
 
 
-def train_as_told() -> None:
+def main() -> None:
+    """Train with the settings on standard input. This runs in the trial's process."""
     collect_garbage_rarely()
     from podrace.training.display import Silent
     from podrace.training.launch import start_run
@@ -93,11 +100,11 @@ def train_as_told() -> None:
         os.read(sys.stdin.fileno(), 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    sys.path[:], orders = pickle.load(sys.stdin.buffer)
+    sys.path[:], payload = pickle.load(sys.stdin.buffer)
     threading.Thread(target=stop_when_input_closes, daemon=True).start()
-    layers, path = pickle.loads(orders)
+    layers, path = pickle.loads(payload)
     try:
-        start_run(layers, path, None, None, Silent())
+        start_run(layers, path, init_from=None, callback=None, display=Silent())
     except PodraceError as error:
         print(error, file=sys.stderr)
-        sys.exit(_BAD_INPUT if isinstance(error, InputError) else 1)
+        sys.exit(_INPUT_ERROR_STATUS if isinstance(error, InputError) else 1)

@@ -1,0 +1,127 @@
+"""Opens stored runs, and checks that their weights fit the env and settings at hand."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from podrace.config.layers import Layer, file_layer, merge
+from podrace.config.resolve import ResolvedConfig, translate_formats
+from podrace.config.schema import NetworkConfig
+from podrace.config.yaml_writer import NOT_STORED, find_not_stored
+from podrace.core.errors import InputError
+from podrace.core.references import reference_to
+from podrace.core.spaces import RoleSpec
+from podrace.core.steps import SOLE_ROLE
+from podrace.runs import checkpoints
+from podrace.runs.checkpoints import Checkpoint, CheckpointManager, SavedRole
+from podrace.runs.folder import CONFIG, Run
+
+_MAY_DIFFER = ("initial_std", "sequence_length", "custom")
+"""The network settings that may differ from a checkpoint's.
+
+A custom network's code may have moved, so only the shapes of its weights must match.
+"""
+_FOREIGN_SUFFIXES = (".pt", ".pth", ".onnx", ".nn")
+
+
+def open_checkpoint(path: str | os.PathLike[str], which: str | int) -> tuple[Checkpoint, Path]:
+    """Read a checkpoint file, or the checkpoint `which` of a run folder. Also return its path."""
+    path = Path(path).expanduser()
+    has_checkpoints = (path / checkpoints.FOLDER).is_dir()
+    is_foreign_run = not has_checkpoints and any(path.glob("*/checkpoint.pt"))
+    if is_foreign_run or path.suffix.lower() in _FOREIGN_SUFFIXES:
+        raise InputError(
+            f"{path} is from another trainer, or is an exported model. podrace starts only from "
+            "its own runs and .safetensors checkpoints, as loading a .pt file can run code. Train "
+            "once with podrace, and start from that."
+        )
+    if path.is_file():
+        return checkpoints.read(path), path
+    run_folder = path if has_checkpoints else Run(path).path  # Run refuses what is not a run.
+    return CheckpointManager(run_folder).get(which)
+
+
+def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:
+    """Return a run's stored config, followed by `changes`.
+
+    If they name another env, it keeps the stored wrappers and time limit, but not the arguments.
+    """
+    stored = file_layer(run.path / CONFIG)
+    env = stored.data.get("env", {})
+    env_id = merge(changes).get("env", {}).get("id", env.get("id"))
+    name = reference_to(env_id) or env_id
+    if env.get("kwargs") and env.get("id") not in (name, NOT_STORED):
+        warnings.warn(
+            f"The stored env's arguments, {env['kwargs']}, are not passed to {name}.", stacklevel=2
+        )
+        stored = replace(stored, data=stored.data | {"env": env | {"kwargs": {}}})
+    return [stored, *changes]
+
+
+def network_layer(checkpoint: Checkpoint, file: Path, user_layers: Sequence[Layer]) -> Layer:
+    """Return the network settings that a checkpoint's weights need.
+
+    `custom` is left out, because only a user may name code to run. So is whatever another trainer's
+    config in `user_layers` sets, because a role's settings here would override it.
+    """
+    left_out = {"custom", *_translated_network_keys(user_layers)}
+    networks = {
+        role: {key: value for key, value in saved.network.items() if key not in left_out}
+        for role, saved in checkpoint.roles.items()
+        if role not in checkpoint.progress.get("fixed", ())
+    }
+    if list(networks) == [SOLE_ROLE]:
+        return Layer(str(file), {"network": networks[SOLE_ROLE]}, inherited=True)
+    roles = {
+        role: {"network": {key: value for key, value in network.items() if key not in _MAY_DIFFER}}
+        for role, network in networks.items()
+    }
+    return Layer(str(file), {"roles": roles}, inherited=True)
+
+
+def _translated_network_keys(layers: Sequence[Layer]) -> set[str]:
+    """Return the network settings in `layers`, if they include another trainer's config."""
+    translated = translate_formats(layers)
+    if translated is layers:
+        return set()
+    network = merge(translated).get("network")
+    return set(network) if isinstance(network, dict) else set()
+
+
+def check_fit(
+    resolved: ResolvedConfig, checkpoint: Checkpoint, roles: Mapping[str, RoleSpec]
+) -> None:
+    """Raise InputError unless a checkpoint's weights fit the config and the env's `roles`."""
+    config = resolved.config
+    restored = {
+        role: saved
+        for role, saved in checkpoint.roles.items()
+        if not config.role(role).fixed and (role in roles or role in config.roles)
+    }
+    for role, saved in restored.items():
+        _check_network(resolved, role, saved)
+    if roles and not roles.keys() & checkpoint.roles.keys():
+        raise InputError(
+            f"The env's roles are {', '.join(roles)}, but the saved weights are for "
+            f"{', '.join(checkpoint.roles)}."
+        )
+    for role in roles.keys() & restored.keys():
+        if difference := roles[role].difference(checkpoint.roles[role].spec):
+            of_role = f" of {role!r}" if len(roles) > 1 else ""
+            raise InputError(f"The env does not fit the saved weights{of_role}: {difference}.")
+
+
+def _check_network(resolved: ResolvedConfig, role: str, saved: SavedRole) -> None:
+    section = f"roles.{role}.network" if resolved.config.role(role).network else "network"
+    network = resolved.config.network_of(role)
+    needed = dict(NetworkConfig.model_validate(saved.network))
+    for name, value in network:
+        if name not in _MAY_DIFFER and value != needed[name]:
+            raise resolved.error(
+                f"{section}.{name}",
+                f"the saved weights need {section}.{name} to be {saved.network[name]}.",
+            )
+    if setting := find_not_stored(network.model_dump(), section):
+        raise InputError(f"This run's {setting} could not be stored. Give {section}.custom again.")
