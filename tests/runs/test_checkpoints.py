@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -8,6 +9,15 @@ import pytest
 import podrace
 from podrace.runs.checkpoints import CheckpointManager
 from tests.support import finish, python, train
+from tests.support.replay import train_replay
+
+
+@pytest.fixture(scope="module")
+def run_saved_every_round(tmp_path_factory):
+    checkpoint = {"every_minutes": 1e-9, "best": "user/none"}
+    return train_replay(
+        "CartPole-v1", run_dir=tmp_path_factory.mktemp("run"), checkpoint=checkpoint
+    )
 
 
 def steps(run, kind):
@@ -41,31 +51,27 @@ def test_the_last_few_the_best_and_those_that_rules_ask_for_are_kept():
         hashes[which] = CheckpointManager(run.path).get(which)[0].weights_sha256
     assert hashes["best"] == hashes[512] != hashes[768] != hashes["latest"] == hashes["1024"]
     stopped = train("CartPole-v1", stop={"steps": 1024, "when": "round >= 4"})
+    assert steps(stopped, "step") == [512], "by default a short run is saved only at its end"
     assert hashes["best"] == stopped.summary["weights_sha256"]
     with pytest.raises(podrace.InputError, match="steps 512, 640, 768, 896, 1024"):
         podrace.load(run.path, checkpoint=100)
 
 
-def test_checkpoints_by_minutes():
-    assert steps(train("CartPole-v1", checkpoint={"every_minutes": 1e-9}), "step") == [
-        256,
-        384,
-        512,
-    ]
-    assert steps(train("CartPole-v1"), "step") == [512]
+def test_checkpoints_can_be_saved_by_the_minute(run_saved_every_round):
+    assert steps(run_saved_every_round, "step") == [256, 384, 512]
 
 
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda b: b[:-9],
-        lambda b: b"",
-        lambda b: b[:-9] + b"\x55" * 9,
-        lambda b: b.replace(b"tanh", b"relu"),
+        pytest.param(lambda data: data[:-9], id="cut short"),
+        pytest.param(lambda data: b"", id="empty"),
+        pytest.param(lambda data: data[:-9] + b"\x55" * 9, id="altered array"),
+        pytest.param(lambda data: data.replace(b"tanh", b"relu"), id="altered header"),
     ],
 )
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage):
-    run = train("CartPole-v1", checkpoint={"every_steps": 128, "best": "user/none"})
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, run_saved_every_round):
+    run = podrace.Run(shutil.copytree(run_saved_every_round.path, "run"))
     newest = CheckpointManager(run.path).entries()[-1].path
     newest.write_bytes(damage(newest.read_bytes()))
 
@@ -78,7 +84,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage):
 def test_a_newer_format_is_refused_not_misread(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("podrace.runs.arrays.FORMAT_VERSION", 2)
-        run = train("CartPole-v1")
+        run = train_replay("CartPole-v1")
     with pytest.raises(podrace.InputError, match="format version 2"):
         podrace.load(run.path)
 
@@ -92,26 +98,32 @@ def test_a_full_disk_loses_no_checkpoint(monkeypatch):
             patch.setattr(os, "fsync", full)
 
     with monkeypatch.context() as patch, pytest.raises(podrace.PodraceError, match="No space left"):
-        train(
-            "CartPole-v1", "run", callback=fill_the_disk, checkpoint={"every_steps": 128, "keep": 1}
-        )
+        checkpoint = {"every_steps": 128, "keep": 1}
+        train_replay("CartPole-v1", run_dir="run", callback=fill_the_disk, checkpoint=checkpoint)
 
     assert CheckpointManager(Path("run")).get("latest")[0].env_steps == 256
     assert not list(Path("run").rglob("*.partial"))
 
 
 @pytest.mark.parametrize(
-    ("function", "survivor"), [("os.fsync", 256), ("os.replace", 256), ("os.unlink", 384)]
+    ("function", "resumed_step"),
+    [
+        pytest.param("os.fsync", 256, marks=pytest.mark.long),
+        ("os.replace", 256),
+        pytest.param("os.unlink", 384, marks=pytest.mark.long),
+    ],
 )
-def test_a_trainer_killed_while_saving_resumes_from_a_whole_checkpoint(function, survivor, capsys):
+def test_a_trainer_killed_while_saving_resumes_from_a_complete_checkpoint(
+    function, resumed_step, capsys
+):
     script = f"""
 import os, signal
-from tests.support import train
-def arm(progress):
+from tests.support.replay import train_replay
+def kill_at_the_third_save(progress):
     if progress.env_steps == 384:
         {function} = lambda *args, **options: os.kill(os.getpid(), signal.SIGKILL)
 checkpoint = {{"every_steps": 128, "keep": 1, "best": "user/none"}}
-train("CartPole-v1", "run", callback=arm, checkpoint=checkpoint)
+train_replay("CartPole-v1", run_dir="run", callback=kill_at_the_third_save, checkpoint=checkpoint)
 """
     assert finish(python("-c", script)).returncode == -signal.SIGKILL
     with Path("run/metrics.jsonl").open("a") as file:
@@ -119,7 +131,7 @@ train("CartPole-v1", "run", callback=arm, checkpoint=checkpoint)
 
     run = podrace.resume("run")
 
-    assert f"step-{survivor:012d}" in capsys.readouterr().out
+    assert f"step-{resumed_step:012d}" in capsys.readouterr().out
     assert [row["env_steps"] for row in run.metrics] == [128, 256, 384, 512]
     assert [row["episode"] for row in run.episodes] == list(range(run.summary["episodes"]))
     assert not list(Path("run").rglob("*.partial"))

@@ -7,12 +7,25 @@ from tensorboardX.proto.event_pb2 import Event
 
 import podrace
 from tests.support import env_with, train
+from tests.support.replay import train_replay
 
 
-def test_the_folder_holds_what_is_promised():
+def read_events(run):
+    """Parse a run's TensorBoard file. Each record is a length, a CRC, an event and another CRC."""
+    data = next(run.path.glob("events.out.tfevents.*")).read_bytes()
+    events = []
+    while data:
+        (size,) = struct.unpack_from("<Q", data)
+        events.append(Event.FromString(data[12 : 12 + size]))
+        data = data[16 + size :]
+    return events
+
+
+def test_the_summary_the_logs_and_tensorboard_agree():
     run = train("CartPole-v1", stop={"window": 5})
 
-    summary, last = run.summary, run.metrics[-1]
+    summary = run.summary
+    last = run.metrics[-1]
     expected = {
         "format_version": 1,
         "status": "finished",
@@ -32,11 +45,7 @@ def test_the_folder_holds_what_is_promised():
     names = "entropy kl clip_fraction explained_variance policy_loss value_loss grad_norm"
     assert {f"learn/{name}" for name in names.split()} <= last.keys()
 
-    data, events = next(run.path.glob("events.out.tfevents.*")).read_bytes(), []
-    while data:
-        (size,) = struct.unpack_from("<Q", data)
-        events.append(Event.FromString(data[12 : 12 + size]))
-        data = data[16 + size :]
+    events = read_events(run)
     values = {value.tag: value.simple_value for value in events[-1].summary.value}
     assert (events[-1].step, values["mean_return"]) == (512, pytest.approx(last["mean_return"]))
 
@@ -53,13 +62,13 @@ def test_the_saved_config_is_a_target_that_repeats_the_run():
 
 
 def test_episodes_are_thinned_visibly_and_statistics_are_not():
-    run = train(env_with("Corridor", length=1), metrics={"max_episodes_per_round": 32})
+    run = train_replay(env_with("Corridor", length=1), metrics={"max_episodes_per_round": 32})
     assert [row["episode"] for row in run.episodes] == list(range(0, 512, 4))
     assert run.summary["episodes"] == 512
 
 
 def test_no_run_or_other_file_is_overwritten():
-    run = train("CartPole-v1", "run")
+    run = train_replay("CartPole-v1", run_dir="run")
     before = {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()}
     Path("mine").mkdir()
     Path("mine/config.yaml").write_text("precious")
@@ -78,15 +87,17 @@ def test_no_run_or_other_file_is_overwritten():
 
 
 def test_a_run_has_one_writer():
-    def intrude(progress):
+    def try_to_resume(progress):
         with pytest.raises(podrace.InputError, match="Another process"):
             podrace.resume(progress.path)
         progress.stop()
 
-    assert train("CartPole-v1", callback=intrude).summary["stop_reason"] == "the callback"
+    assert (
+        train_replay("CartPole-v1", callback=try_to_resume).summary["stop_reason"] == "the callback"
+    )
 
 
-def test_users_text_stays_text():
+def test_special_characters_are_safe_in_a_run_name_and_an_info_key():
     key = 'a "quoted" \\ key'
 
     def make():
@@ -98,6 +109,6 @@ def test_users_text_stays_text():
 
         return Tagged(gymnasium.make("CartPole-v1"))
 
-    run = train(make, name="../../s3: [x] $(y)", metrics={"info_keys": [key]})
+    run = train_replay(make, name="../../s3: [x] $(y)", metrics={"info_keys": [key]})
     assert run.path.parent == Path("runs")
     assert json.loads((run.path / "episodes.jsonl").read_text().splitlines()[0])[f"info/{key}"] == 2

@@ -68,7 +68,7 @@ def test_a_disk_and_a_shared_memory_store_that_are_really_full():
     assert lines[-2:] == ["[128, 256, 384, 512]", "200000000"]
 
 
-def test_a_damaged_newest_checkpoint_is_set_aside_and_pushes_out_no_whole_one():
+def test_a_damaged_newest_checkpoint_is_set_aside_and_displaces_no_good_one():
     run = train_replay("CartPole-v1", checkpoint=EVERY_ROUND, stop={"steps": 640})
     *_, older, newest = CheckpointManager(run.path).entries()
     newest.path.write_bytes(b"\0" * 100)
@@ -87,7 +87,7 @@ def test_a_damaged_newest_checkpoint_is_set_aside_and_pushes_out_no_whole_one():
 
 
 def test_a_second_process_is_refused_and_touches_nothing():
-    def intrude(progress):
+    def try_to_resume(progress):
         if progress.env_steps == 384:
             (progress.path / "checkpoints/step-1.safetensors.partial").touch()
             before = {path: path.read_bytes() for path in progress.path.rglob("*.*")}
@@ -95,5 +95,5 @@ def test_a_second_process_is_refused_and_touches_nothing():
             assert (second.returncode, "Another process" in second.stderr) == (2, True)
             assert {path: path.read_bytes() for path in progress.path.rglob("*.*")} == before
 
-    run = train_replay("CartPole-v1", checkpoint=EVERY_ROUND, callback=intrude)
+    run = train_replay("CartPole-v1", checkpoint=EVERY_ROUND, callback=try_to_resume)
     assert [entry.env_steps for entry in CheckpointManager(run.path).entries()] == [384, 512]

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import re
@@ -6,51 +7,82 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 import podrace
+from podrace.cli.main import app
 from podrace.config.layers import target_layer
 from podrace.config.resolve import resolve
 from podrace.core.seeding import RandomStreams
+from podrace.studies import scaling
 from podrace.studies.goal import Goal
 from podrace.studies.grid import cells, read_axes
-from podrace.studies.scaling import _digest
-from tests.support import alive, command, env_with, finish, python, settings, wait_until
+from podrace.training.display import Silent
+from podrace.training.launch import start_run
+from tests.support import alive, env_with, finish, python, settings, wait_until
 from tests.support.envs import Faulty
 from tests.support.games import game_with
+from tests.support.replay import NAME as RECORDING_LEARNER
 
 
-def test_a_grid_that_is_killed_goes_on_and_counts_the_runs_that_never_get_there():
+def run_command(*arguments):
+    """Run `podrace` in this process, and return what it printed."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+class InProcessTrial(contextlib.ExitStack):
+    """A stand-in for a trial's process, which would import JAX and compile all over again."""
+
+    def __init__(self, layers, path):
+        super().__init__()
+        start_run(layers, path, init_from=None, callback=None, display=Silent())
+
+    def wait(self):
+        return True
+
+    def failure(self):
+        return None
+
+
+@pytest.mark.parametrize("in_process", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_a_killed_grid_resumes_and_counts_runs_that_never_reach_the_score(in_process, monkeypatch):
     config = settings(env=env_with("Matching"), algorithm={"gamma": 0}, stop={"steps": 2048})
     Path("job.yaml").write_text(yaml.safe_dump(config))
     flags = ["scale", "job.yaml", "--vary", "algorithm.learning_rate=1e-2,0", "--seeds", 1]
     flags += ["--scores", "7, 3", "--window", 20, "--run-dir", "my study"]
     first = python("-m", "podrace", *flags)
     wait_until(lambda: len(list(Path("my study").glob("*/config.yaml"))) == 2)
-    family = psutil.Process(first.pid).children(recursive=True)
+    children = psutil.Process(first.pid).children(recursive=True)
     first.kill()
     finish(first)
-    wait_until(lambda: not any(map(alive, family)))
+    wait_until(lambda: not any(map(alive, children)))
 
-    text = command(*flags).stdout
+    if in_process:
+        monkeypatch.setattr(scaling, "TrialProcess", InProcessTrial)
+    text = run_command(*flags)
     assert text.count("kept from before") == 1
     assert re.search(r"learning_rate=0 +0 of 1 +never +never", text)
     assert re.search(r"learning_rate=0 +1 of 1 .* 256 .*too few seeds to tell +[\d.]+ x 1.00", text)
 
-    study = json.loads(command(*flags, "--json").stdout)
-    learning, still = study["cells"]
+    study = json.loads(run_command(*flags, "--json"))
+    learning, frozen = study["cells"]
     run = podrace.Run(Path("my study", learning["runs"][0]["path"]))
     returns = [episode["return"] for episode in run.episodes]
     ends = [i for i in range(32, len(returns) + 1, 16) if sum(returns[i - 20 : i]) >= 7 * 20]
     assert learning["scores"][1]["env_steps"]["median"] == ends[0] * 8
-    assert still["scores"][1]["seconds"] == {"median": None, "interval": [None, None]}
+    assert frozen["scores"][1]["seconds"] == {"median": None, "interval": [None, None]}
     assert "learning_rate=0</td><td>0 of 1" in podrace.write_report("my study").read_text()
 
 
 def test_a_lambda_can_be_studied_and_a_run_that_fails_is_counted():
-    (victim,) = RandomStreams(0).seeds("env", range(1))
-    options = settings(stop={"steps": 10**5}, faults={"max_restarts": 0})
+    (failing_seed,) = RandomStreams(0).seeds("env", range(1))
+    options = settings(
+        stop={"steps": 10**5}, faults={"max_restarts": 0}, algorithm={"name": RECORDING_LEARNER}
+    )
     study = podrace.scale(
-        lambda: Faulty("raise", 40, victim), scores=[1e6], seeds=1, quiet=True, **options
+        lambda: Faulty("raise", 40, failing_seed), scores=[1e6], seeds=1, quiet=True, **options
     )
     (cell,) = study["cells"]
     assert (cell["runs"][0]["status"], cell["scores"][0]["reached"]) == ("failed", 0)
@@ -62,13 +94,26 @@ def test_a_score_needs_a_full_window():
         {"mean_return": mean, "episodes": 4 * i, "seconds": i, "env_steps": 10 * i}
         for i, mean in enumerate([None, 9, 9, 1, 5])
     ]
-    assert Goal("mean_return", 5, window=10).arrival(rows) == (4, 40)
+    assert Goal("mean_return", 5, window=10).time_to_score(rows) == (4, 40)
     evaluated = [row | {"eval/mean_return": row["mean_return"]} for row in rows]
-    assert Goal("eval/mean_return", 5, window=10).arrival(evaluated) == (1, 10)
+    assert Goal("eval/mean_return", 5, window=10).time_to_score(evaluated) == (1, 10)
 
 
+@pytest.mark.parametrize("statistic", ["roles/mouse/mean_return", "roles/mouse/info/mean_speed"])
+def test_a_roles_score_waits_for_that_roles_window_and_stops_the_run(statistic):
+    rows = [
+        {statistic: 9, "episodes": 99, "roles/mouse/episodes": 4 * i, "seconds": i, "env_steps": i}
+        for i in range(5)
+    ]
+    goal = Goal(statistic, 5, window=10)
+    assert goal.time_to_score(rows) == (3, 3)
+    assert goal.stop_layer().data == {"stop": {"mean_return": None, "when": [f"{statistic} >= 5"]}}
+
+
+@pytest.mark.long
 def test_one_of_several_roles_can_be_scored():
-    env, statistic = game_with("Duel", names=["cat", "mouse"]), "roles/mouse/mean_return"
+    env = game_with("Duel", names=["cat", "mouse"])
+    statistic = "roles/mouse/mean_return"
     options = settings(stop={"steps": 10**5, "window": 50})
     study = podrace.scale(env, scores=[0], statistic=statistic, seeds=1, quiet=True, **options)
     (entry,) = study["cells"][0]["runs"]
@@ -80,7 +125,7 @@ def test_one_of_several_roles_can_be_scored():
 def test_two_lambdas_do_not_share_their_runs():
     def name(size):
         config = resolve([target_layer(lambda: Faulty(at=size))]).config
-        return _digest("", config, Goal("mean_return", 1, 1))
+        return scaling._settings_digest("", config, Goal("mean_return", 1, 1))
 
     assert name(1) == name(1) != name(2)
 
@@ -95,7 +140,7 @@ def test_values_may_be_lists_and_settings_may_move_together():
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "message"),
     [
         ({"vary": {"rollout.lenght": [1]}}, "Did you mean 'length'"),
         ({"vary": {"workers": [0, -1]}}, "layout.workers must be"),
@@ -110,8 +155,8 @@ def test_values_may_be_lists_and_settings_may_move_together():
         ({"run_dir": "."}, "not an empty folder"),
     ],
 )
-def test_bad_input_is_refused_before_anything_runs(options, words):
+def test_bad_input_is_refused_before_anything_runs(options, message):
     Path("mine.txt").touch()
-    with pytest.raises(podrace.InputError, match=words):
+    with pytest.raises(podrace.InputError, match=message):
         podrace.scale("CartPole-v1", **{"scores": [100]} | options)
     assert os.listdir() == ["mine.txt"]  # noqa: PTH208

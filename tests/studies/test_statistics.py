@@ -9,13 +9,13 @@ from podrace.studies.statistics import FASTER, NOISE, SLOWER, TOO_FEW, compare, 
 NEVER = math.inf
 
 
-def test_the_interval_is_scipys():
+def test_the_interval_matches_scipys_bootstrap():
     values = np.random.default_rng(0).lognormal(size=41)
-    theirs = stats.bootstrap([values], np.median, method="percentile", rng=1).confidence_interval
-    assert estimate(values)["interval"] == pytest.approx(list(theirs), rel=0.05)
+    expected = stats.bootstrap([values], np.median, method="percentile", rng=1).confidence_interval
+    assert estimate(values)["interval"] == pytest.approx(list(expected), rel=0.05)
 
 
-def test_runs_that_never_get_there_count():
+def test_runs_that_never_reach_the_score_count_as_infinitely_slow():
     assert estimate([1, 2, 3, NEVER, NEVER]) == {"median": 3, "interval": [1, None]}
     assert estimate([1, 2, NEVER, NEVER, NEVER])["median"] is None
     lucky, steady = [1, NEVER, NEVER, NEVER, NEVER, NEVER], [9, 10, 10, 11, 12, 12]
@@ -24,13 +24,15 @@ def test_runs_that_never_get_there_count():
     assert compare(lucky, lucky)["verdict"] == "neither gets there"
 
 
-@pytest.mark.parametrize("seeds", [4, 5, 10])
+@pytest.mark.parametrize(
+    "seeds", [4, pytest.param(5, marks=pytest.mark.long), pytest.param(10, marks=pytest.mark.long)]
+)
 def test_equals_are_rarely_told_apart_and_a_real_gap_usually_is(seeds):
     pairs = np.random.default_rng(seeds).lognormal(0, 0.2, (150, 2, seeds))
     assert np.mean([compare(a, b)["verdict"] == NOISE for a, b in pairs]) >= 0.92
     assert np.mean([compare(a, b / 2)["verdict"] == FASTER for a, b in pairs]) >= 0.85
 
 
-def test_three_seeds_settle_nothing():
+def test_three_seeds_are_too_few_for_a_verdict():
     result = compare([9, 10, 11], [1, 2, 3])
     assert (result["speedup"], result["verdict"]) == (5, TOO_FEW)
