@@ -1,35 +1,65 @@
+import json
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import podrace
 from podrace.core.seeding import RandomStreams
+from podrace.core.spaces import RoleSpec
 from podrace.core.transitions import Episodes
-from podrace.diagnosis.return_alarms import Collapse
-from tests.support import env_with, train
+from podrace.diagnosis.alarms import NoEpisodesDetector, RoleMonitor
+from podrace.diagnosis.return_alarms import CollapseDetector
+from podrace.envs.gym_spaces import convert_space
+from tests.support import env_with, long, settings, train
 from tests.support.envs import Bandit
 
 ROUND = 128
+BIT = spaces.Discrete(2)
+SPEC = RoleSpec(convert_space(BIT, "observation"), convert_space(BIT, "action"))
 
 
-def matching(rounds, algorithm=(), changes=(), **kwargs):
+def train_matching(rounds, algorithm=(), changes=(), **kwargs):
     algorithm = {"learning_rate": 0.01, "gamma": 0.0} | dict(algorithm)
-    settings = {"algorithm": algorithm, "stop": {"steps": ROUND * rounds, "window": 16}}
-    return train(env_with("Matching", **kwargs), "run", **settings | dict(changes))
+    sections = {"algorithm": algorithm, "stop": {"steps": ROUND * rounds, "window": 16}}
+    return train(env_with("Matching", **kwargs), "run", **sections | dict(changes))
 
 
 def alarms(run):
     return {alarm["kind"]: alarm for alarm in run.summary["alarms"]}
 
 
-def test_a_run_that_learns_raises_none_until_it_is_certain():
-    run = matching(60)
+def one_episode_per_env(returns):
+    envs = np.arange(len(returns))
+    zeros = np.zeros_like(envs)
+    returns = np.asarray(returns, float)
+    return Episodes(env=envs, slot=zeros, tick=zeros, total_reward=returns, length=envs, info={})
+
+
+def alarm_kinds(monitor, rounds, returns, **metrics):
+    """Give the monitor some identical rounds, whose rewards and actions vary."""
+    raised = []
+    for env_steps in range(0, rounds * ROUND, ROUND):
+        monitor.add_transitions(ROUND, rewards=np.array([0.0, 1.0]), actions=np.array([[0], [1]]))
+        raised += monitor.add_episodes(one_episode_per_env(returns), env_steps)
+        raised += monitor.learned(metrics, env_steps)
+    return {alarm.kind for alarm in raised}
+
+
+def make_monitor(worker_envs=(), has_learning_opponents=False, saved=None):
+    return RoleMonitor(SPEC, 8, worker_envs, has_learning_opponents, saved)
+
+
+def test_a_run_that_learns_raises_no_alarm_but_low_entropy():
+    run = train_matching(60)
     assert run.summary["mean_return"] > 7.5
     assert alarms(run).keys() <= {"entropy_gone"}
 
 
 def test_a_collapse_is_named_soon_with_a_checkpoint_that_still_plays_well():
-    run = matching(60, breaks_at=16 * 25, changes={"checkpoint": {"every_steps": ROUND, "keep": 1}})
+    run = train_matching(
+        60, breaks_at=16 * 25, changes={"checkpoint": {"every_steps": ROUND, "keep": 1}}
+    )
     alarm = alarms(run)["collapse"]
     assert 25 < alarm["env_steps"] / ROUND <= 45
     assert "learning_rate" in alarm["cause"]
@@ -43,7 +73,7 @@ def test_a_collapse_is_named_soon_with_a_checkpoint_that_still_plays_well():
 
 def test_an_alarm_can_stop_the_run_or_be_off():
     with pytest.raises(podrace.PodraceError, match="The collapse alarm stopped the run"):
-        matching(60, breaks_at=16 * 25, changes={"alarms": {"collapse": "stop"}})
+        train_matching(60, breaks_at=16 * 25, changes={"alarms": {"collapse": "stop"}})
     run = podrace.Run("run")
     assert run.summary["status"] == "failed"
     assert run.summary["env_steps"] == alarms(run)["collapse"]["env_steps"]
@@ -54,15 +84,19 @@ def test_an_alarm_can_stop_the_run_or_be_off():
 
 def test_a_reset_that_does_not_reset_is_suspected_by_train_and_by_check(capsys):
     env = env_with("Matching", resets=False, length=16)
-    run = podrace.train(env, stop={"steps": 2048}, layout={"workers": 0}, metrics={"report": False})
+    run = podrace.train(env, **settings(stop={"steps": 1024}))
     assert "Suspect the reset" in alarms(run)["suspect_reset"]["message"]
     assert "Warning: An env's first episode returns about" in capsys.readouterr().out
-    assert "Suspect the reset" in " ".join(podrace.check(env, steps=100).problems)
-    assert podrace.check(env_with("Matching", length=16), steps=100).ok
+    options = {"steps": 100, "layout": {"workers": 0}}
+    assert "Suspect the reset" in " ".join(podrace.check(env, **options).problems)
+    assert podrace.check(env_with("Matching", length=16), **options).ok
 
 
-def test_a_reward_that_never_changes():
-    assert "Every reward has been 0 " in alarms(matching(22, pay=0.0))["constant_reward"]["message"]
+def test_a_reward_that_never_changes_is_reported():
+    assert (
+        "Every reward has been 0 "
+        in alarms(train_matching(22, pay=0.0))["constant_reward"]["message"]
+    )
 
 
 def test_a_rate_far_too_high_spikes_and_then_freezes_the_policy():
@@ -74,55 +108,94 @@ def test_a_rate_far_too_high_spikes_and_then_freezes_the_policy():
     assert alarms(run).keys() == {"kl_spike", "entropy_gone", "constant_actions"}
 
 
-@pytest.mark.parametrize(("lag", "stale"), [(1, False), (12, True)])
-def test_stale_weights(lag, stale):
-    run = matching(30, {"learning_rate": 1e-3}, {"rollout": {"lag": lag}})
+@pytest.mark.parametrize(("lag", "stale"), [long(1, False), (12, True)])
+def test_a_long_lag_is_reported_as_stale_weights(lag, stale):
+    run = train_matching(30, {"learning_rate": 1e-3}, {"rollout": {"lag": lag}})
     assert ("stale_weights" in alarms(run)) == stale
 
 
-def test_no_episode_ends():
-    rollout = {"envs": 1, "groups": 1, "length": 128}
-    run = matching(41, length=None, changes={"rollout": rollout})
+@pytest.mark.parametrize(
+    ("lag", "drift", "expected"),
+    [(1, 0.01, set()), (1, 0.3, {"stale_weights"}), (9, 0.01, {"stale_weights"})],
+)
+def test_a_short_lag_is_stale_only_if_the_policy_drifts(lag, drift, expected):
+    assert alarm_kinds(make_monitor(), 6, [1] * 8, lag=lag, behaviour_kl=drift) == expected
+
+
+def test_an_env_whose_episodes_never_end_is_reported(monkeypatch):
+    monkeypatch.setattr("podrace.diagnosis.alarms._MIN_STEPS_WITHOUT_EPISODE", 40)
+    run = train_matching(3, length=None)
     assert "max_episode_steps" in alarms(run)["no_episodes"]["cause"]
 
 
-@pytest.mark.parametrize("odd", [True, False])
-def test_one_workers_returns_stand_apart(odd):
+def test_episodes_are_missed_after_5000_steps_or_ten_times_the_longest_gap():
+    detector = NoEpisodesDetector(envs=2, env_steps=0)
+    assert detector.add(False, 2 * 5000) is None
+    assert detector.add(False, 2 * 5001).kind == "no_episodes"
+    assert detector.add(True, 2 * 6000) is None
+    assert detector.add(False, 2 * 66_000) is None
+    assert detector.add(False, 2 * 66_001).since == 2 * 6000
+
+
+@pytest.mark.parametrize("odd", [True, long(False)])
+def test_a_worker_whose_returns_stand_apart_is_named(odd):
     seeds = RandomStreams(0).seeds("env", range(4, 8)) if odd else []
     layout = {"workers": 2, "inference": "central"}
-    found = alarms(matching(12, odd_seeds=list(seeds), changes={"layout": layout}))
-    assert ("odd_worker" in found) == odd
-    assert not odd or "Worker 1, with envs 4 to 7" in found["odd_worker"]["message"]
+    raised = alarms(train_matching(12, odd_seeds=list(seeds), changes={"layout": layout}))
+    assert ("odd_worker" in raised) == odd
+    assert not odd or "Worker 1, with envs 4 to 7" in raised["odd_worker"]["message"]
 
 
-def collapses(means, spread, rng):
-    watch, envs = Collapse(8), np.arange(8)
+@pytest.mark.parametrize(
+    ("second_return", "has_learning_opponents", "expected"),
+    [(5, False, set()), (1, False, {"odd_worker"}), (1, True, set())],
+)
+def test_workers_may_differ_only_against_learning_opponents(
+    second_return, has_learning_opponents, expected
+):
+    monitor = make_monitor([range(4), range(4, 8)], has_learning_opponents)
+    assert alarm_kinds(monitor, 8, [5] * 4 + [second_return] * 4) == expected
+
+
+def test_the_peak_return_survives_a_resume_but_not_a_change_of_task():
+    monitor = make_monitor()
+    assert not alarm_kinds(monitor, 4, [1] * 8) | alarm_kinds(monitor, 4, [9] * 8)
+    resumed = make_monitor(saved=json.loads(json.dumps(monitor.to_json())))
+    assert alarm_kinds(resumed, 15, [1] * 8) == {"collapse"}
+    monitor.forget()
+    assert not alarm_kinds(monitor, 15, [1] * 8)
+
+
+def first_collapse(means, spread, rng):
+    detector = CollapseDetector(8)
     for update, mean in enumerate(means):
-        episodes = Episodes(envs, 0 * envs, 0 * envs, rng.normal(mean, spread, 8), envs, {})
-        if watch.add(episodes, update, update):
+        episodes = one_episode_per_env(rng.normal(mean, spread, 8))
+        if detector.add(episodes, update, update):
             return update
     return None
 
 
 @pytest.mark.parametrize("offset", [0, -1000, 1000])
 def test_noise_and_brief_dips_are_no_collapse_wherever_zero_is(offset):
-    rng, rise = np.random.default_rng(0), np.linspace(0, 100, 50)
+    rng = np.random.default_rng(0)
+    rise = np.linspace(0, 100, 50)
     healthy = [np.zeros(300), [*rise, *[100] * 250], [*rise, *[0] * 6, *[100] * 50]]
     for means in healthy:
         for spread in (1, 10, 100):
-            assert collapses(np.add(means, offset), spread, rng) is None
-    assert 50 < collapses(np.add([*rise, *[0] * 30], offset), 10, rng) <= 70
+            assert first_collapse(np.add(means, offset), spread, rng) is None
+    assert 50 < first_collapse(np.add([*rise, *[0] * 30], offset), 10, rng) <= 70
 
 
 @pytest.mark.parametrize(("success", "collapsed"), [(0.05, False), (0.6, True)])
-def test_a_task_that_is_only_won_or_lost(success, collapsed):
-    rng, watch, envs = np.random.default_rng(0), Collapse(9), np.arange(8)  # One env is stuck.
+def test_a_task_that_is_won_or_lost_collapses_only_if_it_was_often_won(success, collapsed):
+    rng = np.random.default_rng(0)
+    detector = CollapseDetector(9)  # One env is stuck.
     chances = [*np.linspace(0, success, 50), *[success] * 200, *[0] * 20]
     returns = [(rng.random(8) < chance).astype(float) for chance in chances]
     raised = [
         update
-        for update, its in enumerate(returns)
-        if watch.add(Episodes(envs, 0 * envs, 0 * envs, its, envs, {}), update, update)
+        for update, round_returns in enumerate(returns)
+        if detector.add(one_episode_per_env(round_returns), update, update)
     ]
     assert bool(raised) == collapsed
     assert min(raised, default=250) >= 250
@@ -134,8 +207,8 @@ def test_rewards_that_are_still_to_come_are_not_constant():
 
 
 @pytest.mark.parametrize(("later", "cause"), [(0.0, "still pays"), (1.0, "gone too far")])
-def test_a_fall_to_exactly_nothing_points_first_at_the_env(later, cause):
-    watch, envs = Collapse(16), np.arange(16)
+def test_a_fall_to_exactly_zero_points_first_at_the_env(later, cause):
+    detector = CollapseDetector(16)
     for update, level in enumerate([2.0] * 3 + [9.0] * 3 + [later] * 12):
-        alarm = watch.add(Episodes(envs, envs, envs, np.full(16, level), envs, {}), update, update)
+        alarm = detector.add(one_episode_per_env([level] * 16), update, update)
     assert cause in alarm.cause

@@ -2,49 +2,83 @@
 
 import json
 from itertools import pairwise
+from pathlib import Path
 
 import gymnasium
 import pytest
 
 import podrace
+from podrace.cli import analysis
 from podrace.config.layers import assignment_layers, python_layer
 from podrace.config.resolve import resolve
+from podrace.core.errors import InputError
 from podrace.core.spaces import RoleSpec
 from podrace.core.spans import Spans, by_thread
-from podrace.diagnosis.cost import Layout, Machine, Workload
+from podrace.diagnosis.cost_model import Layout, Machine, Workload
 from podrace.diagnosis.explanation import NOTHING_HELPS, explain
-from podrace.diagnosis.facts import NATIVE_TWINS, DeviceUse, RunFacts, from_settings
+from podrace.diagnosis.facts import NATIVE_VERSIONS, DeviceUse, RunFacts, facts_from_config
 from podrace.diagnosis.profile import Profile
 from podrace.envs.gym_spaces import convert_space
-from tests.support import command, env_with, train
+from podrace.nets.sizes import network_size
+from tests.support import env_with, train
 from tests.support.envs import box
 from tests.support.games import game_with
 
-ENVS, LENGTH = 8, 32
+ENVS = 8
+LENGTH = 32
 SPEC = RoleSpec(
     convert_space(box(4), "observation"), convert_space(gymnasium.spaces.Discrete(2), "action")
 )
 
 
 def thread(name, idle=(), queued=0.0, **wall):
-    cpu = {k: 0.0 if k in idle or k.startswith("wait") else s for k, s in wall.items()}
-    return Spans(name, wall, cpu, [], queued, sum(cpu.values()))
+    """Return spans that use the CPU all the time, except in waits and in the `idle` kinds."""
+    cpu = {kind: 0.0 if kind in idle or kind.startswith("wait") else wall[kind] for kind in wall}
+    return Spans(name, wall, cpu, raw=[], queued=queued, process_cpu=sum(cpu.values()))
+
+
+def settings_layer(rollout=(), **settings):
+    rollout = {"envs": ENVS, "length": LENGTH, "groups": 2} | dict(rollout)
+    return python_layer("test", {"env": "mine:env", "rollout": rollout} | settings)
+
+
+def make_facts(config, layout=("inline", 0), cpus=4, devices=1, size=16):
+    work = Workload(
+        instances=ENVS,
+        groups=config.rollout.groups,
+        envs=ENVS,
+        length=LENGTH,
+        rounds=100,
+        lag=config.rollout.lag,
+        step_cpu_s=0,
+        step_wait_s=0,
+        inference_flops=1e4,
+        learning_flops=1e5,
+        worker_bytes=10**7,
+        observation_bytes=size,
+    )
+    return RunFacts(
+        work=work,
+        machine=Machine(cpus, spare_bytes=1e10),
+        layout=Layout(*layout),
+        placements=["inline", "central", "local"],
+        devices=DeviceUse(
+            actors_on_cpu=True, learners_on_cpu=True, learners=1, shared=True, available=devices
+        ),
+        first_round=1,
+        first_step=0,
+        **facts_from_config(config, {"a": SPEC}, {}, network_size),
+    )
 
 
 def explained(*threads, layout=("inline", 0), cpus=4, first=None, devices=1, size=16, **settings):
-    rollout = {"envs": ENVS, "length": LENGTH, "groups": 2} | settings.pop("rollout", {})
-    layer = python_layer("test", {"env": "mine:env", "rollout": rollout, **settings})
+    """Explain 20 rounds with these spans, and check that each change's settings are valid."""
+    layer = settings_layer(**settings)
     config = resolve([layer]).config
-    groups, lag = config.rollout.groups, config.rollout.lag
-    work = Workload(ENVS, groups, ENVS, LENGTH, 100, lag, 0, 0, 1e4, 1e5, 10**7, size)
-    use, known = DeviceUse(True, True, 1, True, devices), from_settings(config, {"a": SPEC}, {})
-    placements = ["inline", "central", "local"]
-    profile = Profile(
-        RunFacts(work, Machine(cpus, 1e10), Layout(*layout), placements, use, 1, 0, **known)
-    )
+    profile = Profile(make_facts(config, layout, cpus, devices, size))
     for number in range(1, 21):
-        own = first if first and number == 1 else threads
-        profile.add(by_thread(own), {"env_steps": number * ENVS * LENGTH})
+        spans = first if first and number == 1 else threads
+        profile.add(by_thread(spans), {"env_steps": number * ENVS * LENGTH})
     result = explain(profile, [])
     for change in result["changes"]:
         flags = [value for flag, value in pairwise(change["flags"]) if flag == "--set"]
@@ -53,7 +87,22 @@ def explained(*threads, layout=("inline", 0), cpus=4, first=None, devices=1, siz
 
 
 def change_with(result, flag):
-    return next(it for it in result["changes"] if flag in " ".join(it["flags"]))
+    return next(change for change in result["changes"] if flag in " ".join(change["flags"]))
+
+
+@pytest.mark.parametrize("env", ["mine:env", "unity:"])
+def test_a_simulators_facts_are_stored_under_its_own_key(env):
+    facts = make_facts(resolve([settings_layer(env=env)]).config)
+    stored = json.loads(json.dumps(facts.to_json()))
+    assert list(stored)[-2:] == ["native_env", "unity"]
+    assert stored["unity"]["editor"] if env == "unity:" else stored["unity"] is None
+    assert RunFacts.from_json(stored) == facts
+
+
+def test_a_simulators_advisor_words_the_verdict_and_adds_advice():
+    result = explained(thread("main", ("env",), env=2.56, learn=0.01), env="unity:")
+    assert result["verdict"].startswith("The Unity players limit the run")
+    assert change_with(result, "env.kwargs.num_areas=4")["effect"] == "bound"
 
 
 def test_a_busy_env_gets_as_many_workers_as_cores_and_a_waiting_one_gets_more():
@@ -67,16 +116,18 @@ def test_a_busy_env_gets_as_many_workers_as_cores_and_a_waiting_one_gets_more():
         best = result["changes"][0]
         assert (best["flags"][:2], best["effect"]) == (["--workers", str(workers)], "moves_work")
         assert 0.8 * workers < best["speedup"] <= workers
-    assert "16 cores" in [it["what"] for it in busy["changes"] if it["effect"] == "bound"]
+    assert "16 cores" in [
+        change["what"] for change in busy["changes"] if change["effect"] == "bound"
+    ]
 
 
 def test_on_one_core_nothing_helps_a_busy_env():
     result = explained(thread("main", env=2.56, inference=0.005, learn=0.01), cpus=1)
     assert result["verdict"].endswith(NOTHING_HELPS)
-    assert {it["effect"] for it in result["changes"]} == {"bound"}
+    assert {change["effect"] for change in result["changes"]} == {"bound"}
 
 
-def test_a_wide_network_is_told_from_small_minibatches():
+def test_a_wide_network_is_distinguished_from_small_minibatches():
     main = thread("main", env=0.05, inference=0.05, learn=0.9)
     wide = explained(main, network={"hidden": [512, 512]})
     small = explained(main, algorithm={"minibatch_size": 4})
@@ -85,7 +136,7 @@ def test_a_wide_network_is_told_from_small_minibatches():
     assert small["changes"][0]["flags"] == ["--set", "algorithm.minibatch_size=256"]
     assert "alters learning" in wide["verdict"]
     assert change_with(wide, "epochs=4")["speedup"] == pytest.approx(1 / 0.55, rel=0.05)
-    gpu = next(it for it in wide["changes"] if "GPU" in it["what"])
+    gpu = next(change for change in wide["changes"] if "GPU" in change["what"])
     assert (gpu["effect"], gpu["speedup"]) == ("bound", pytest.approx(10))
 
 
@@ -95,7 +146,7 @@ def test_equal_acting_and_learning_could_overlap():
     assert 1.7 < change_with(result, "rollout.lag=1")["speedup"] <= 2
 
 
-def test_a_straggler():
+def test_a_straggler_is_named_and_first_ready_is_advised():
     workers = (
         thread(f"worker {i}", ("env",), env=s, inference=0.005, wait_weights=1.01 - s)
         for i, s in enumerate((0.25, 1.0))
@@ -106,7 +157,7 @@ def test_a_straggler():
     assert change_with(result, "first_ready")["speedup"] == pytest.approx(2.5, rel=0.1)
 
 
-def test_too_many_workers():
+def test_workers_that_queue_for_cores_are_too_many():
     main = thread("main", wait_actors=0.2, learn=0.01)
     actors = [
         thread(f"actor {i}", ("env",), env=0.02, transfer=0.1, inference=0.005) for i in range(2)
@@ -118,7 +169,12 @@ def test_too_many_workers():
     result = explained(main, *actors, *workers, layout=("central", 8), cpus=2)
     assert result["cause"] == "oversubscribed"
     assert (
-        next(int(it["flags"][1]) for it in result["changes"] if it["effect"] == "moves_work") <= 2
+        next(
+            int(change["flags"][1])
+            for change in result["changes"]
+            if change["effect"] == "moves_work"
+        )
+        <= 2
     )
 
 
@@ -131,7 +187,7 @@ def test_slow_transfers_are_not_blamed_on_the_env(size, cause):
     assert (result["cause"], result["bottleneck"]) == (cause, "transfer")
 
 
-def test_an_actor_that_waits_for_the_learners_device():
+def test_a_runner_that_waits_for_the_learners_device_is_given_its_own():
     main = thread("main", ("learn",), learn=0.5, wait_actors=0.5)
     alone, starved = (
         thread("actor 0", ("env", "inference"), env=0.49, inference=s) for s in (0.01, 0.51)
@@ -158,29 +214,29 @@ def test_a_users_own_recompiling_is_seen():
     assert "JAX keeps compiling" in " ".join([result["verdict"], *result["findings"]])
 
 
-def test_the_command_on_a_real_run_with_its_trace():
+def test_the_command_explains_a_real_run_and_writes_its_trace(capsys):
     layout = {"workers": 2, "inference": "central"}
     run = train(env_with("Sleepy"), "run", layout=layout, stop={"steps": 1024})
-    result = json.loads(command("explain", "run", "--json").stdout)
+    analysis.explain(run.path, as_json=True)
+    result = json.loads(capsys.readouterr().out)
     assert result["bottleneck"] == run.summary["bottleneck"]
     assert result["time_s"] == pytest.approx(run.summary["time_s"], abs=1e-3)
     assert {"main", "actor 1", "worker 1"} <= result["threads"].keys()
 
-    text = command("explain", "run", "--trace", "trace.json").stdout
-    assert text.startswith(result["verdict"])
-    with open("trace.json") as file:  # noqa: PTH123
-        events = json.load(file)["traceEvents"]
-    names = {it["tid"]: it["args"]["name"] for it in events if it["ph"] == "M"}
-    for tid, name in names.items():
-        spans = [it for it in events if it["ph"] == "X" and it["tid"] == tid]
-        assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(spans))
-        steps = [it for it in spans if it["name"] == "env" and it["args"]["round"] == 4]
+    analysis.explain(run.path, trace=Path("trace.json"))
+    assert capsys.readouterr().out.startswith(result["verdict"])
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    names = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    for thread_id, name in names.items():
+        spans = [event for event in events if event["ph"] == "X" and event["tid"] == thread_id]
+        assert all(span["ts"] + span["dur"] <= later["ts"] for span, later in pairwise(spans))
+        steps = [span for span in spans if span["name"] == "env" and span["args"]["round"] == 4]
         if name.startswith("worker"):
             assert len(steps) == 16
-            assert min(it["dur"] for it in steps) >= 4 * 3000
+            assert min(step["dur"] for step in steps) >= 4 * 3000
 
-    refused = command("explain", "run", "--trace", "run/config.yaml")
-    assert (refused.returncode, "holds something else" in refused.stderr) == (2, True)
+    with pytest.raises(InputError, match="holds something else"):
+        analysis.explain(run.path, trace=run.path / "config.yaml")
 
 
 def test_each_role_has_a_time_for_learning_and_frozen_decisions():
@@ -190,21 +246,21 @@ def test_each_role_has_a_time_for_learning_and_frozen_decisions():
     )
     roles = podrace.explain(run)["roles"]
     assert list(roles) == ["cat", "mouse"]
-    assert all(it["learning_us"] > 0 and it["frozen_us"] > 0 for it in roles.values())
+    assert all(role["learning_us"] > 0 and role["frozen_us"] > 0 for role in roles.values())
 
 
-def test_every_native_twin_exists():
+def test_every_native_version_exists():
     import envpool
 
-    from podrace.envs.jax_envs.registry import _OWN
+    from podrace.envs.jax_envs.registry import BUILT_IN_ENVS
 
-    known = {"envpool": envpool.list_all_envs(), "jax": _OWN}
-    assert all(env in known[kind] and gymnasium.spec(env) for env, kind in NATIVE_TWINS.items())
+    known = {"envpool": envpool.list_all_envs(), "jax": BUILT_IN_ENVS}
+    assert all(env in known[kind] and gymnasium.spec(env) for env, kind in NATIVE_VERSIONS.items())
 
 
 def test_sac_is_suggested_where_a_slow_env_dominates_and_has_advice_of_its_own():
     def suggestions(*threads, **settings):
-        return [it for it in explained(*threads, **settings)["findings"] if "SAC" in it]
+        return [text for text in explained(*threads, **settings)["findings"] if "SAC" in text]
 
     slow = thread("main", env=2.0, learn=0.01)
     assert "updates_per_transition=1 " in suggestions(slow)[0]
@@ -214,12 +270,12 @@ def test_sac_is_suggested_where_a_slow_env_dominates_and_has_advice_of_its_own()
 
     learning = explained(thread("main", env=0.01, learn=2.0), algorithm="sac")
     assert change_with(learning, "updates_per_transition=0.5")["speedup"] == pytest.approx(2, 0.05)
-    assert not any("minibatch" in str(it["flags"]) for it in learning["changes"])
-    assert not any("gradient noise" in it for it in learning["findings"])
+    assert not any("minibatch" in str(change["flags"]) for change in learning["changes"])
+    assert not any("gradient noise" in text for text in learning["findings"])
 
 
 @pytest.mark.parametrize(("acting_s", "limit"), [(0.2, "learner"), (1.0, "inference")])
-def test_under_lag_learning_is_let_off_only_if_the_actors_work_for_longer(acting_s, limit):
+def test_under_lag_learning_is_the_limit_unless_the_rollout_takes_longer(acting_s, limit):
     main = thread("main", learn=0.6, wait_actors=0.2, log=0.2)
     actor = thread("actor 0", inference=acting_s, wait_weights=1 - acting_s)
     assert explained(main, actor, rollout={"lag": 1})["bottleneck"] == limit

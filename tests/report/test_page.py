@@ -9,7 +9,7 @@ from tests.support import env_with, train
 from tests.support.browser import CHROMIUM, open_page
 from tests.support.games import game_with
 
-NASTY = "<a href='x'>&amp;</script><!--<img src=x onerror=console.log(1)>"
+NAME_WITH_HTML = "<a href='x'>&amp;</script><!--<img src=x onerror=console.log(1)>"
 
 
 class Page(HTMLParser):
@@ -17,7 +17,10 @@ class Page(HTMLParser):
 
     def __init__(self, source):
         super().__init__()
-        self.tags, self.texts, self.charts, self._inside = [], [], {}, (None, {})
+        self.tags = []
+        self.texts = []
+        self.charts = {}
+        self._inside = None, {}
         before, _, rest = source.partition("<script>")  # plotly.js would take seconds to parse.
         self.feed(before + rest.partition("</script>")[2])
 
@@ -62,7 +65,7 @@ def test_seeds_of_one_config_make_a_band():
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 def test_chromium_draws_every_chart_and_names_stay_text():
-    env = game_with("Duel", names=[NASTY, "mouse"])
+    env = game_with("Duel", names=[NAME_WITH_HTML, "mouse"])
     self_play = {"turn_steps": 256, "snapshot_every": 128}
     run = train(env, "<b>run", self_play=self_play, stop={"steps": 2048})
     flags = "--window-size=400,800", "--virtual-time-budget=10000"
@@ -71,8 +74,8 @@ def test_chromium_draws_every_chart_and_names_stay_text():
     assert console == []
     assert page.count("js-plotly-plot") == len(page.charts) == 7
     assert page.count("errorbar") == len(run.league["ratings"]) > 0
-    assert f"<b>run: {NASTY}" in page.texts, "the legend has the name as it was given"
-    assert NASTY in page.texts, "and so has the table of roles"
+    assert f"<b>run: {NAME_WITH_HTML}" in page.texts, "the legend has the name as it was given"
+    assert NAME_WITH_HTML in page.texts, "and so has the table of roles"
     assert not {"img", "b"} & {tag for tag, _ in page.tags}
     assert "x" not in [
         value for _, attributes in page.tags for key, value in attributes.items() if "href" in key

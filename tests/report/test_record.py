@@ -9,17 +9,18 @@ from pathlib import Path
 import pytest
 
 import podrace
-from tests.support import command, finish, python, train
+from podrace.core.errors import InputError
+from tests.support import finish, long, python, train
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    return train("CartPole-v1", tmp_path_factory.mktemp("whole"), stop={"steps": 1280}).path
+def finished_run(tmp_path_factory):
+    return train("CartPole-v1", tmp_path_factory.mktemp("finished_run"), stop={"steps": 1280}).path
 
 
 @pytest.fixture
-def run(whole):
-    return Path(shutil.copytree(whole, "run"))
+def run(finished_run):
+    return Path(shutil.copytree(finished_run, "run"))
 
 
 def keep_lines(run, count):
@@ -38,7 +39,7 @@ def test_a_short_run_says_what_it_cannot_know(run, rounds, words):
     assert words in podrace.write_report(run).read_text()
 
 
-def test_a_killed_run_is_explained_from_its_whole_lines(run):
+def test_a_killed_run_is_explained_from_its_complete_lines(run):
     summary = json.loads((run / "summary.json").read_text())
     (run / "summary.json").write_text(json.dumps(summary | {"status": "running"}))
     before = podrace.explain(run)
@@ -50,11 +51,12 @@ def test_a_killed_run_is_explained_from_its_whole_lines(run):
     assert "spans.jsonl has a half-written line. The 19 bytes" in after["unknown"][1]
 
 
-def test_logs_cut_anywhere_still_give_a_verdict_and_a_page(run, whole):
+@pytest.mark.parametrize("cuts", [4, long(15)])
+def test_logs_cut_anywhere_still_give_a_verdict_and_a_page(run, finished_run, cuts):
     rng = random.Random(0)
-    for _ in range(15):
+    for _ in range(cuts):
         for name in ("metrics.jsonl", "spans.jsonl"):
-            data = (whole / name).read_bytes()
+            data = (finished_run / name).read_bytes()
             (run / name).write_bytes(data[: rng.randrange(len(data))])
         verdict = html.escape(podrace.explain(run)["verdict"][:20])
         assert verdict in podrace.write_report(run).read_text()
@@ -71,12 +73,16 @@ def test_a_resumed_run_is_explained_since_its_resume(run):
 
 def test_a_report_replaces_only_a_report(run):
     Path("notes.html").write_text("mine")
-    for arguments in (["run", "--out", "notes.html"], ["run", "--out", "run"], ["nowhere"]):
-        refused = command("report", *arguments)
-        assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    for path, out in ((run, "notes.html"), (run, "run"), ("nowhere", None)):
+        with pytest.raises(InputError) as refusal:
+            podrace.write_report(path, out=out)
+        assert "\n" not in str(refusal.value)
     assert Path("notes.html").read_text() == "mine"
 
 
-def test_reading_a_run_loads_no_jax(run):
-    code = "import podrace, sys; podrace.write_report('run'); assert 'jax' not in sys.modules"
-    assert finish(python("-c", code)).returncode == 0
+def test_the_report_command_loads_no_jax(run):
+    result = finish(python("-X", "importtime", "-m", "podrace", "report", "run"))
+    assert result.returncode == 0
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "podrace.report.page" in imported
+    assert "jax" not in imported

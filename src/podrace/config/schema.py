@@ -11,7 +11,6 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from podrace.config import targets
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.cluster import ClusterText
 from podrace.config.devices import DeviceText
@@ -99,10 +98,6 @@ class EnvConfig(Call):
     is the env's own limit."""
     atari_preprocessing: bool = True
     """Apply the [usual preprocessing](envs.md) to Atari games."""
-
-    @property
-    def is_unity(self) -> bool:  # SHIM
-        return targets.UNITY.matches(self.id)
 
 
 class NetworkConfig(TorsoConfig):

@@ -1,4 +1,4 @@
-"""Watches a run for the signs that it is not learning, or is learning wrongly."""
+"""Watches a run for signs that it is not learning, or is learning wrongly."""
 
 import math
 import statistics
@@ -10,180 +10,263 @@ import numpy as np
 
 from podrace.core.actions import ActionDecoder
 from podrace.core.spaces import Array, RoleSpec
-from podrace.core.transitions import Episodes, Transitions
-from podrace.diagnosis.return_alarms import Alarm, Collapse, OddWorker, SuspectReset
+from podrace.core.transitions import Episodes
+from podrace.diagnosis.return_alarms import (
+    Alarm,
+    BrokenResetDetector,
+    CollapseDetector,
+    OddWorkerDetector,
+)
 
-_QUIET_STEPS = 5000
-_REPLAYED_UPDATE = 2048
-"""A learner with a replay updates all the time, so this many transitions count as one update."""
-_STALEST_UPDATES = 8
+_MIN_STEPS_WITHOUT_EPISODE = 5000
+_TRANSITIONS_PER_REPLAY_UPDATE = 2048
+"""A replay learner updates all the time, so this many transitions count as one update."""
+_MAX_LAG_UPDATES = 8
 """The decoupled objective is known to hold up to about here (arXiv:2110.00641)."""
-_NARROW_NORMAL = 0.5 * math.log(2 * math.pi * math.e * 0.01**2)
-"""The entropy at a deviation of 0.01."""
+_NARROW_NORMAL_ENTROPY = 0.5 * math.log(2 * math.pi * math.e * 0.01**2)
+"""The entropy of a normal distribution whose standard deviation is 0.01."""
 
 
 class _Streak:
-    """Counts the updates for which something has held."""
+    """Counts the consecutive updates in which a condition has held."""
 
     def __init__(self, needed: int) -> None:
-        self._needed, self.length, self.since = needed, 0, 0
+        self._needed = needed
+        self.length = 0
+        self.since = 0
+        """The last env step at which the condition did not hold."""
 
     def add(self, holds: bool, env_steps: int) -> bool:
-        self.length, self.since = (self.length + 1, self.since) if holds else (0, env_steps)
+        """Count an update, and return whether the streak is long enough for an alarm."""
+        if holds:
+            self.length += 1
+        else:
+            self.length = 0
+            self.since = env_steps
         return self.length >= self._needed
 
 
-class _Sameness:
-    """Notices whether rows ever differ."""
+class _ConstantTracker:
+    """Notices whether the rows that it is given ever differ."""
 
     def __init__(self) -> None:
         self.value: Array | None = None
         self._varied = False
 
     def add(self, rows: Array) -> None:
-        self.value = rows[0].copy() if self.value is None else self.value
+        if self.value is None:
+            self.value = rows[0].copy()
         self._varied = self._varied or bool((rows != self.value).any())
 
-    def constant(self) -> bool:
-        """Return whether all rows have been the same since this was last false."""
-        varied, self._varied = self._varied, False
-        self.value = None if varied else self.value
-        return not varied
+    def check(self) -> bool:
+        """Return whether all rows have been equal. If they have not, start again."""
+        if not self._varied:
+            return True
+        self._varied = False
+        self.value = None
+        return False
 
 
-class RoleWatch:
-    """Against `rivals` that learn too, a falling return is no fault."""
+class RoleMonitor:
+    """Raises the alarms about one role's experience and updates.
+
+    Args:
+        worker_envs: The env indices of each worker.
+        has_learning_opponents: If so, a falling or uneven return is not a fault.
+        saved: What `to_json` returned before a resume, or None.
+        replays: Whether the role learns from a replay buffer.
+    """
 
     def __init__(
         self,
         spec: RoleSpec,
         envs: int,
-        workers: Sequence[range],
-        rivals: bool,
+        worker_envs: Sequence[range],
+        has_learning_opponents: bool,
         saved: Any,
         *,
         replays: bool = False,
     ) -> None:
-        self._replays, self._unjudged = replays, 0
-        self._decode, self._collapse = ActionDecoder(spec), Collapse(envs, saved)
-        self._of_episodes: list[Collapse | SuspectReset | OddWorker] = [SuspectReset(envs)]
-        self._of_episodes += [] if rivals else [self._collapse]
-        self._of_episodes += [OddWorker(workers)] if len(workers) > 1 and not rivals else []
-        most = sum(map(math.log, spec.choices))
-        self._no_entropy = 0.01 * most + spec.continuous * _NARROW_NORMAL
-        self._rewards, self._returns, self._actions = _Sameness(), _Sameness(), _Sameness()
-        self._rivals, self._rewarded, self._best = rivals, False, -math.inf
-        self._flat, self._fixed, self._certain, self._stale = map(_Streak, (20, 10, 10, 5))
-        self._kls: deque[float] = deque(maxlen=20)
-        self._updates = self._rounds = self._last_step = self._flat_episodes = 0
-        self._first_update: float | None = None
-        self._envs, self._enough_episodes = envs, 3 * envs
+        self._envs = envs
+        self._has_learning_opponents = has_learning_opponents
+        self._replays = replays
+        self._rounds = 0
+        self._updates = 0
+        self._transitions_since_update = 0
 
-    def played(
-        self, transitions: Transitions | None, episodes: Episodes | None, env_steps: int
-    ) -> Iterator[Alarm]:
-        """`env_steps` are those learned from by the weights that played."""
-        if transitions:
-            self._rounds += 1
-            self._unjudged += len(transitions)
-            self._rewards.add(transitions.reward)
-            some = self._decode(transitions.action[:: 1 + len(transitions) // 256])
-            self._actions.add(np.hstack([it.reshape(len(it), -1) for it in some.values()]))
-        if episodes:
-            self._returns.add(episodes.total_reward)
-            self._flat_episodes += len(episodes)
-            self._best = max(self._best, float(episodes.total_reward.max()))
-            found = (watch.add(episodes, env_steps, self._updates) for watch in self._of_episodes)
-            yield from filter(None, found)
+        self._broken_reset: BrokenResetDetector | None = BrokenResetDetector(envs)
+        self._collapse = CollapseDetector(envs, saved)
+        self._odd_worker = OddWorkerDetector(worker_envs) if len(worker_envs) > 1 else None
+
+        self._rewards = _ConstantTracker()
+        self._returns = _ConstantTracker()
+        self._reward_has_varied = False
+        self._best_return = -math.inf
+        self._episodes_with_constant_reward = 0
+        self._constant_reward = _Streak(20)
+
+        self._decode_actions = ActionDecoder(spec)
+        self._actions = _ConstantTracker()
+        self._constant_actions = _Streak(10)
+
+        max_discrete_entropy = sum(map(math.log, spec.choices))
+        self._min_entropy = 0.01 * max_discrete_entropy + spec.continuous * _NARROW_NORMAL_ENTROPY
+        self._low_entropy = _Streak(10)
+
+        self._recent_kls: deque[float] = deque(maxlen=20)
+        self._last_update_step = 0
+
+        self._first_update: float | None = None
+        self._stale_data = _Streak(5)
+
+    def add_transitions(self, count: int, rewards: Array, actions: Array) -> None:
+        """Count a round's transitions, given their lowest and highest reward and some actions."""
+        self._rounds += 1
+        self._transitions_since_update += count
+        self._rewards.add(rewards)
+        parts = self._decode_actions(actions).values()
+        self._actions.add(np.hstack([part.reshape(len(part), -1) for part in parts]))
+
+    def add_episodes(self, episodes: Episodes, env_steps: int) -> Iterator[Alarm]:
+        """Check a round's episodes. `env_steps` is how far the weights that played had trained."""
+        self._returns.add(episodes.total_reward)
+        self._episodes_with_constant_reward += len(episodes)
+        self._best_return = max(self._best_return, float(episodes.total_reward.max()))
+        if self._broken_reset and (alarm := self._broken_reset.add(episodes)):
+            yield alarm
+        if self._has_learning_opponents:
+            return
+        if alarm := self._collapse.add(episodes, env_steps, self._updates):
+            yield alarm
+        if self._odd_worker and (alarm := self._odd_worker.add(episodes)):
+            yield alarm
 
     def learned(self, metrics: Mapping[str, float], env_steps: int) -> Iterator[Alarm]:
-        if self._replays and self._unjudged < _REPLAYED_UPDATE:
+        """Check an update's metrics, and the experience since the previous update."""
+        if self._replays and self._transitions_since_update < _TRANSITIONS_PER_REPLAY_UPDATE:
             return
-        self._updates, self._unjudged = self._updates + 1, 0
-        yield from self._constants(env_steps)
-        entropy, kl = metrics.get("entropy", math.inf), metrics.get("kl", 0.0)
-        if self._certain.add(entropy < self._no_entropy, env_steps):
+        self._updates += 1
+        self._transitions_since_update = 0
+        yield from self._check_rewards(env_steps)
+        yield from self._check_actions(env_steps)
+        yield from self._check_entropy(metrics.get("entropy", math.inf), env_steps)
+        yield from self._check_kl(metrics.get("kl", 0.0), env_steps)
+        yield from self._check_lag(metrics, env_steps)
+
+    def forget(self) -> None:
+        """Forget the earlier returns, because the task has changed."""
+        self._broken_reset = None
+        self._collapse = CollapseDetector(self._envs)
+        self._best_return = -math.inf
+
+    def to_json(self) -> Any:
+        return self._collapse.to_json()
+
+    def _check_rewards(self, env_steps: int) -> Iterator[Alarm]:
+        """Look for a reward that never changes.
+
+        Equal rewards still teach if the episodes' lengths differ, so the returns must be equal
+        too. A return that stays at its best after it has varied means that the task is solved.
+        """
+        rewards_are_constant = self._rewards.check()
+        returns_are_constant = self._returns.check()
+        is_constant = rewards_are_constant and returns_are_constant
+        if not is_constant:
+            self._reward_has_varied = True
+            self._episodes_with_constant_reward = 0
+        constant_return = self._returns.value
+        may_be_solved = self._reward_has_varied and (
+            self._has_learning_opponents
+            or constant_return is None
+            or constant_return >= self._best_return
+        )
+        streak = self._constant_reward
+        has_lasted = streak.add(is_constant and not may_be_solved, env_steps)
+        if not has_lasted or self._episodes_with_constant_reward < 3 * self._envs:
+            return
+        if self._reward_has_varied:
+            cause = (
+                "It used to vary. If the actions still do, look for state that survives a reset."
+            )
+        else:
+            cause = "There is nothing to learn from: the reward is not connected, or never found."
+        observation = f"Every reward has been {self._rewards.value:g} for {streak.length} updates."
+        yield Alarm("constant_reward", observation, cause, streak.since)
+
+    def _check_actions(self, env_steps: int) -> Iterator[Alarm]:
+        streak = self._constant_actions
+        if streak.add(self._actions.check(), env_steps):
+            yield Alarm(
+                "constant_actions",
+                f"The policy has taken one and the same action for {streak.length} updates.",
+                "Unless that one is always best, check the observations and the reward's scale.",
+                streak.since,
+            )
+
+    def _check_entropy(self, entropy: float, env_steps: int) -> Iterator[Alarm]:
+        if self._low_entropy.add(entropy < self._min_entropy, env_steps):
             setting = "discrete_entropy or continuous_entropy" if self._replays else "entropy_coef"
             yield Alarm(
                 "entropy_gone",
                 f"The policy has stopped exploring: its entropy is {entropy:.2g}.",
                 f"Unless the task is solved, raise algorithm.{setting}.",
-                self._certain.since,
+                self._low_entropy.since,
             )
-        usual = statistics.median(self._kls or [0.0])
-        if kl > min(2.0, max(0.5, 10 * usual)):
+
+    def _check_kl(self, kl: float, env_steps: int) -> Iterator[Alarm]:
+        usual_kl = statistics.median(self._recent_kls or [0.0])
+        if kl > min(2.0, max(0.5, 10 * usual_kl)):
             yield Alarm(
                 "kl_spike",
                 f"One update moved the policy by a KL of {kl:.2g}.",
                 "Look for an outlying reward or observation, or lower algorithm.learning_rate.",
-                self._last_step,
+                self._last_update_step,
             )
-        self._kls.append(kl)
-        self._last_step = env_steps
+        self._recent_kls.append(kl)
+        self._last_update_step = env_steps
 
-        # Lag is in rounds, and a role may update several times in one, or once in many.
-        count = metrics.get("updates", self._updates)
-        self._first_update = self._first_update or count
-        lag = metrics.get("lag", 0.0) * (count - self._first_update + 1) / max(self._rounds, 1)
+    def _check_lag(self, metrics: Mapping[str, float], env_steps: int) -> Iterator[Alarm]:
+        # The metric counts rounds, but a role may update several times in one, or once in many.
+        latest_update = metrics.get("updates", self._updates)
+        self._first_update = self._first_update or latest_update
+        updates = latest_update - self._first_update + 1
+        lag = metrics.get("lag", 0.0) * updates / max(self._rounds, 1)
         drift = metrics.get("behaviour_kl", 0.0)
-        if self._stale.add(lag > _STALEST_UPDATES or (lag >= 0.9 and drift > 0.2), env_steps):
+        if self._stale_data.add(lag > _MAX_LAG_UPDATES or (lag >= 0.9 and drift > 0.2), env_steps):
             yield Alarm(
                 "stale_weights",
                 f"The data is {lag:.1f} updates old, and a KL of {drift:.2g} from the policy.",
                 "Lower rollout.lag or rollout.max_lag, or algorithm.learning_rate.",
-                self._stale.since,
-            )
-
-    def forget(self) -> None:
-        self._collapse = Collapse(self._envs, None)
-        watches = (it for it in self._of_episodes if not isinstance(it, SuspectReset))
-        self._of_episodes = [self._collapse if isinstance(it, Collapse) else it for it in watches]
-        self._best = -math.inf
-
-    def to_json(self) -> Any:
-        return self._collapse.to_json()
-
-    def _constants(self, env_steps: int) -> Iterator[Alarm]:
-        """Equal rewards still teach through an episode's length, and a solved task has its best."""
-        same = self._rewards.constant() & self._returns.constant()
-        self._rewarded |= not same
-        value = self._returns.value
-        settled = self._rewarded and (self._rivals or value is None or value >= self._best)
-        self._flat_episodes *= same
-        flat = self._flat.add(same and not settled, env_steps)
-        if flat and self._flat_episodes >= self._enough_episodes:
-            yield Alarm(
-                "constant_reward",
-                f"Every reward has been {self._rewards.value:g} for {self._flat.length} updates.",
-                "It used to vary. If the actions still do, look for state that survives a reset."
-                if self._rewarded
-                else "There is nothing to learn from: the reward is not connected, or never found.",
-                self._flat.since,
-            )
-        if self._fixed.add(self._actions.constant(), env_steps):
-            yield Alarm(
-                "constant_actions",
-                f"The policy has taken one and the same action for {self._fixed.length} updates.",
-                "Unless that one is always best, check the observations and the reward's scale.",
-                self._fixed.since,
+                self._stale_data.since,
             )
 
 
-class EpisodeWatch:
-    """No episode of any role ends for far longer than ever before."""
+class NoEpisodesDetector:
+    """Notices when no episode of any role has ended for far longer than ever before."""
 
     def __init__(self, envs: int, env_steps: int) -> None:
-        self._envs, self._last, self._longest, self._ended = envs, env_steps, 0, False
+        self._envs = envs
+        self._last_end_step = env_steps
+        self._longest_gap = 0
+        self._any_ended = False
 
     def add(self, ended: bool, env_steps: int) -> Alarm | None:
-        quiet = (env_steps - self._last) // self._envs
+        """Count a round, in which an episode has `ended` or not."""
+        gap = (env_steps - self._last_end_step) // self._envs
         if ended:
-            self._last, self._longest, self._ended = env_steps, max(self._longest, quiet), True
-        if ended or quiet <= max(_QUIET_STEPS, 10 * self._longest):
+            self._last_end_step = env_steps
+            self._longest_gap = max(self._longest_gap, gap)
+            self._any_ended = True
+            return None
+        if gap <= max(_MIN_STEPS_WITHOUT_EPISODE, 10 * self._longest_gap):
             return None
         return Alarm(
             "no_episodes",
-            f"No episode has finished in {quiet:,} steps of each env.",
+            f"No episode has finished in {gap:,} steps of each env.",
             "The env may be stuck, or have no time limit: set env.max_episode_steps.",
-            self._last * self._ended,
+            self._last_end_step if self._any_ended else 0,
         )
+
+
+RoleWatch = RoleMonitor  # SHIM
+EpisodeWatch = NoEpisodesDetector  # SHIM

@@ -1,128 +1,155 @@
-"""Where a run's time went and what to do about it, as a pure function of its profile."""
+"""Says where a run's time went and what to do about it, as a pure function of its profile."""
 
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from podrace.diagnosis import causes, shares
-from podrace.diagnosis.advice import WORTHWHILE, Change, advise
-from podrace.diagnosis.measured import Measured
-from podrace.diagnosis.profile import Profile
-from podrace.diagnosis.samples import suggest_sac
+from podrace.diagnosis.advice import MIN_SPEEDUP, Change, advise, suggest_sac
+from podrace.diagnosis.bottlenecks import find_bottlenecks
+from podrace.diagnosis.measured_run import MeasuredRun
+from podrace.diagnosis.profile import Profile, as_shares
 
-_FEW_ROUNDS, _FEW_SECONDS = 5, 1.0
-NOTHING_HELPS = f"No setting would gain {WORTHWHILE - 1:.0%} on this machine."
-EFFECTS = {
-    "moves_work": "Changes that only move work",
-    "alters_learning": "Changes that alter learning, so check the score with podrace scale",
-    "bound": "Bounds, which no real gain can pass",
-}
+_MIN_RELIABLE_ROUNDS = 5
+_MIN_RELIABLE_SECONDS = 1.0
+NOTHING_HELPS = f"No setting would gain {MIN_SPEEDUP - 1:.0%} on this machine."
 
 
 def headline(profile: Profile) -> tuple[str, str]:
-    """Return the main cause, and one line for it and the best change."""
-    run = Measured(profile)
-    main = causes.find(run)[0]
-    return main.cause, f"{main.text} {_best(advise(run))}"
+    """Return the main cause, and one line that describes it and the best change."""
+    run = MeasuredRun(profile)
+    main = find_bottlenecks(run)[0]
+    return main.cause, f"{main.text} {_describe_best_change(advise(run))}"
 
 
 def explain(profile: Profile | None, unknown: Sequence[str]) -> dict[str, Any]:
-    """docs/explain.md describes the result. `unknown` says what the files could not tell."""
-    nothing: dict[str, Any] = dict.fromkeys(("cause", "bottleneck", "layout", "steps_per_second"))
-    nothing |= {name: {} for name in ("time_s", "time_shares", "threads", "roles")}
-    nothing |= {"findings": [], "changes": [], "unknown": list(unknown)}
+    """Return the explanation that docs/explain.md describes.
+
+    `unknown` are sentences about what could not be read from the run's files.
+    """
+    explanation: dict[str, Any] = {
+        "verdict": "No round was recorded, so there is no verdict.",
+        "cause": None,
+        "bottleneck": None,
+        "layout": None,
+        "steps_per_second": None,
+        "time_s": {},
+        "time_shares": {},
+        "threads": {},
+        "roles": {},
+        "findings": [],
+        "changes": [],
+        "unknown": list(unknown),
+    }
     if profile is None or not profile.rounds:
-        return {"verdict": "No round was recorded, so there is no verdict.", **nothing}
-    sums = profile.sums
-    known: dict[str, Any] = nothing | {
+        return explanation
+
+    totals = profile.totals
+    explanation |= {
+        "verdict": "The run has not got past its warm-up, so there is no verdict.",
         "layout": str(profile.facts.layout),
         "time_s": dict(profile.spent.most_common()),
-        "threads": {name: shares.as_shares(it.wall) for name, it in sums.threads.items()},  # type: ignore[arg-type]
+        "threads": {name: as_shares(spans.wall) for name, spans in totals.threads.items()},
     }
     if not profile.warm:
-        return {"verdict": "The run has not got past its warm-up, so there is no verdict.", **known}
-    if sums.rounds < _FEW_ROUNDS or sums.seconds < _FEW_SECONDS:
-        known["unknown"].append(
-            f"After warm-up there are only {sums.rounds} rounds, in {sums.seconds:.2g} s, so "
+        return explanation
+
+    if totals.rounds < _MIN_RELIABLE_ROUNDS or totals.seconds < _MIN_RELIABLE_SECONDS:
+        explanation["unknown"].append(
+            f"After warm-up there are only {totals.rounds} rounds, in {totals.seconds:.2g} s, so "
             "these figures are rough."
         )
-    run = Measured(profile)
-    (main, *others), changes = causes.find(run), advise(run)
-    return {
-        "verdict": f"{main.text} {_best(changes)}",
-        **known,
+    run = MeasuredRun(profile)
+    main, *others = find_bottlenecks(run)
+    changes = advise(run)
+    return explanation | {
+        "verdict": f"{main.text} {_describe_best_change(changes)}",
         "cause": main.cause,
         "bottleneck": profile.bottleneck,
-        "steps_per_second": sums.env_steps / sums.seconds,
+        "steps_per_second": totals.env_steps / totals.seconds,
         "time_shares": profile.time_shares,
-        "roles": _decisions(run),
+        "roles": _decision_times(profile),
         "findings": [
-            *(it.text for it in others),
+            *(finding.text for finding in others),
             *suggest_sac(run),
-            *_start_up(profile),
-            *_batches(profile),
+            *_note_slow_startup(profile),
+            *_judge_batch_sizes(profile),
         ],
-        "changes": [it._asdict() for it in changes],
+        "changes": [change._asdict() for change in changes],
     }
 
 
-def _best(changes: Sequence[Change]) -> str:
-    _, flags, speedup, effect = next((it for it in changes if it.flags), ("", [], 1.0, "bound"))
-    if effect == "bound":
-        return (
-            f"{shlex.join(flags)} could be up to {speedup:.1f} times as fast."
-            if flags
-            else NOTHING_HELPS
-        )
-    caveat = ", but alters learning" * (effect == "alters_learning")
-    return f"{shlex.join(flags)} should be {speedup:.1f} times as fast{caveat}."
+def _describe_best_change(changes: Sequence[Change]) -> str:
+    best = next((change for change in changes if change.flags), None)
+    if best is None:
+        return NOTHING_HELPS
+    flags = shlex.join(best.flags)
+    if best.effect == "bound":
+        return f"{flags} could be up to {best.speedup:.1f} times as fast."
+    caveat = ", but alters learning" if best.effect == "alters_learning" else ""
+    return f"{flags} should be {best.speedup:.1f} times as fast{caveat}."
 
 
-def _decisions(run: Measured) -> dict[str, dict[str, float | None]]:
-    sums = run.profile.sums
-    names = [it.removeprefix("roles/") for it in sums.counts if it.startswith("roles/")]
-    if roles := dict.fromkeys(name.rpartition("/")[0] for name in names):
+def _decision_times(profile: Profile) -> dict[str, dict[str, float | None]]:
+    """Return each role's inference time for one decision, by its learning and frozen policies."""
+    totals = profile.totals
+    roles = dict.fromkeys(
+        metric.removeprefix("roles/").rpartition("/")[0]
+        for metric in totals.metric_counts
+        if metric.startswith("roles/")
+    )
+    if roles:
         return {
             role: {
-                "learning_us": sums.mean(f"roles/{role}/decision_us"),
-                "frozen_us": sums.mean(f"roles/{role}/frozen_decision_us"),
+                "learning_us": totals.mean(f"roles/{role}/decision_us"),
+                "frozen_us": totals.mean(f"roles/{role}/frozen_decision_us"),
             }
             for role in roles
         }
-    spent = sum(it.wall.get("inference", 0.0) for it in run.profile.actors(sums.threads))
-    own = {"learning_us": 1e6 * spent / sums.env_steps if spent else None, "frozen_us": None}
-    return dict.fromkeys(run.facts.roles, own)
+    inference_s = sum(spans.wall.get("inference", 0.0) for spans in profile.runners(totals.threads))
+    learning_us = 1e6 * inference_s / totals.env_steps if inference_s else None
+    return {role: {"learning_us": learning_us, "frozen_us": None} for role in profile.facts.roles}
 
 
-def _start_up(profile: Profile) -> Iterator[str]:
-    whole = profile.spent.total()
-    starting = profile.spent["start"] + profile.spent["compile"] - profile.sums.clock["compile"]
-    if starting > 0.25 * whole:
+def _note_slow_startup(profile: Profile) -> Iterator[str]:
+    total_s = profile.spent.total()
+    recompiling_s = profile.totals.wall_s["compile"]
+    startup_s = profile.spent["start"] + profile.spent["compile"] - recompiling_s
+    if startup_s > 0.25 * total_s:
         yield (
-            f"Starting and compiling took {starting:.1f} of the {whole:.1f} s. The shares and "
+            f"Starting and compiling took {startup_s:.1f} of the {total_s:.1f} s. The shares and "
             "gains are for the rest."
         )
 
 
-def _batches(profile: Profile) -> Iterator[str]:
-    """Updates to a score go as 1 + noise / batch, and samples as 1 + batch / noise."""
+def _judge_batch_sizes(profile: Profile) -> Iterator[str]:
+    """Say whether a larger batch would help each on-policy role.
+
+    The updates needed for a score are proportional to 1 + noise / batch, and the samples to
+    1 + batch / noise, where `noise` is the gradient noise scale.
+    """
     for role, work in profile.facts.roles.items():
         if work.updates_per_transition:
             continue
-        batch, noise = work.batch_size, profile.of_role(role, "learn/noise_scale")
-        whose = f" of {role}" * (len(profile.facts.roles) > 1)
+        batch = work.batch_size
+        noise = profile.role_metric(role, "learn/noise_scale")
+        of_role = f" of {role}" if len(profile.facts.roles) > 1 else ""
         if not noise:
             yield (
-                f"The gradient noise{whose} was not measured, so whether a larger batch would "
+                f"The gradient noise{of_role} was not measured, so whether a larger batch would "
                 "help is unknown. A longer run tells, as does --set metrics.noise_scale_every=1."
             )
             continue
-        samples = (noise + 2 * batch) / (noise + batch)
-        verdict = "would help" if samples < 4 / 3 else "would gain little"
-        verdict = "would be wasted" if samples > 5 / 3 else verdict
+        sample_ratio = (noise + 2 * batch) / (noise + batch)
+        if sample_ratio < 4 / 3:
+            verdict = "would help"
+        elif sample_ratio > 5 / 3:
+            verdict = "would be wasted"
+        else:
+            verdict = "would gain little"
+        rounded_noise = float(f"{noise:.2g}")
         yield (
-            f"A larger batch {verdict}: the gradient noise scale{whose} is about "
-            f"{float(f'{noise:.2g}'):,.0f} transitions, and the batch is {batch:,}. Twice the "
-            f"batch should need {samples:.2f} times the samples, in {samples / 2:.2f} times the "
+            f"A larger batch {verdict}: the gradient noise scale{of_role} is about "
+            f"{rounded_noise:,.0f} transitions, and the batch is {batch:,}. Twice the batch should "
+            f"need {sample_ratio:.2f} times the samples, in {sample_ratio / 2:.2f} times the "
             "updates."
         )

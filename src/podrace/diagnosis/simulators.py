@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from podrace.config.schema import Config
-from podrace.diagnosis.measured import Measured
+from podrace.diagnosis.measured_run import MeasuredRun
 
 
 class Suggestion(NamedTuple):
@@ -27,8 +27,13 @@ class SimulatorAdvisor(ABC):
     def collect_facts(config: Config) -> dict[str, Any]:
         """Return what the advice needs to know about the config, as JSON to store with the run."""
 
+    @staticmethod
+    def validate_facts(stored: Any) -> dict[str, Any]:
+        """Return facts that were read from a run. Raise ValueError or TypeError if damaged."""
+        return dict(stored)
+
     @abstractmethod
-    def __init__(self, run: Measured, facts: Mapping[str, Any]) -> None:
+    def __init__(self, run: MeasuredRun, facts: Mapping[str, Any]) -> None:
         """`facts` are those that `collect_facts` returned."""
 
     @property
@@ -50,3 +55,11 @@ class SimulatorAdvisor(ABC):
     def sac_settings(self, updates_per_transition: float) -> str | None:
         """Say how to switch to SAC, if this run's user would not do so with podrace's flags."""
         return None
+
+
+def advisor_of(run: MeasuredRun) -> SimulatorAdvisor | None:
+    """Return the advisor of the run's simulator, if it has one."""
+    simulator = run.facts.simulator
+    if simulator is None or simulator.kind.advisor is None:
+        return None
+    return simulator.kind.advisor.load()(run, simulator.values)

@@ -2,12 +2,13 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from podrace.core.errors import InputError
-from podrace.diagnosis.trace import trace_events
-from podrace.report.page import MARK, render
+from podrace.core.spans import SpansByThread
+from podrace.report.page import GENERATOR_TAG, render_page
 from podrace.report.record import RunRecord
 from podrace.runs import studies
 from podrace.runs.files import write_output
@@ -17,32 +18,62 @@ PathLike = str | os.PathLike[str]
 
 
 def explain(path: PathLike, *, trace: PathLike | None = None) -> dict[str, Any]:
-    """Say where a run's time went, and what would speed it up. It may still be going.
-
-    `trace` is a file to write the sampled spans to, for Perfetto.
-    """
+    """Implement `podrace.explain`."""
     record = RunRecord(Run(path))
     if trace is not None:
-        text = json.dumps(trace_events(record.sampled))
+        text = json.dumps(_chrome_trace(record.sampled_rounds))
         write_output(Path(trace).expanduser(), text, replaces='{"traceEvents"')
     return record.explanation
 
 
 def write_report(*paths: PathLike, out: PathLike | None = None) -> Path:
-    """Write one HTML file for some runs, or folders made by `scale`, and return its path.
-
-    By default it is report.html: in the folder if there is one, and else in the current one.
-    """
+    """Implement `podrace.write_report`."""
     if not paths:
         raise InputError("Name at least one run.")
-    folders = [*dict.fromkeys(Path(path).expanduser() for path in paths)]
-    runs, tables = [], []
+    folders = list(dict.fromkeys(Path(path).expanduser() for path in paths))
+    runs: list[Run] = []
+    scaling_studies = []
     for folder in folders:
-        study = studies.read_scale(folder)
-        tables += [study] if study else []
-        runs += studies.runs_of(folder, study) if study else [Run(folder)]
-    usual = (folders[0] if len(folders) == 1 else Path()) / REPORT
-    file = usual if out is None else Path(out).expanduser()
-    page = render([RunRecord(run) for run in runs], tables)
-    write_output(file, page, replaces=MARK)
+        if study := studies.read_scale(folder):
+            scaling_studies.append(study)
+            runs += studies.runs_of(folder, study)
+        else:
+            runs.append(Run(folder))
+    default_file = (folders[0] if len(folders) == 1 else Path()) / REPORT
+    file = default_file if out is None else Path(out).expanduser()
+    page = render_page([RunRecord(run) for run in runs], scaling_studies)
+    write_output(file, page, replaces=GENERATOR_TAG)
     return file
+
+
+def _chrome_trace(rounds: Mapping[int, SpansByThread]) -> dict[str, Any]:
+    """Return the rounds' raw spans in Chrome's trace format, which Perfetto opens."""
+    sampled = [
+        (number, spans)
+        for number, threads in rounds.items()
+        for spans in threads.values()
+        if spans.raw
+    ]
+    origin = min((start for _, spans in sampled for _, start, _ in spans.raw), default=0.0)
+    names = dict.fromkeys(spans.thread for _, spans in sampled)
+    thread_ids = {name: index for index, name in enumerate(names, start=1)}
+    events: list[dict[str, Any]] = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": thread_id, "args": {"name": name}}
+        for name, thread_id in thread_ids.items()
+    ]
+    for number, spans in sampled:
+        for kind, start, end in spans.raw:
+            start_us = round((start - origin) * 1e6)
+            end_us = round((end - origin) * 1e6)
+            events.append(
+                {
+                    "ph": "X",
+                    "name": kind,
+                    "pid": 1,
+                    "tid": thread_ids[spans.thread],
+                    "ts": start_us,
+                    "dur": end_us - start_us,
+                    "args": {"round": number},
+                }
+            )
+    return {"traceEvents": events, "displayTimeUnit": "ms"}

@@ -5,115 +5,142 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
-from podrace.core.spans import Threads
+from podrace.core.spaces import Array
+from podrace.core.spans import SpansByThread
 from podrace.report import curves
 from podrace.report.curves import Band, Group
 from podrace.report.record import RunRecord
 
-_LINES = "#2a6fdb", "#e07b00", "#1a9c6b", "#c2408f", "#7a5bd6", "#b39500", "#0e9aa7", "#8a6a55"
-_KINDS = {"env": "#2a6fdb", "inference": "#1a9c6b", "record": "#7cc9a8", "learn": "#e07b00"}
-_KINDS |= {"transfer": "#c2408f", "compile": "#7a5bd6", "start": "#b5a5e8", "evaluate": "#b39500"}
-_WAITING, _REST = "#d5d9e0", "#7d8590"
-_AXES = {"seconds": "Seconds", "env_steps": "Env steps"}
-_MOST_THREADS, _MOST_CONTESTANTS = 12, 40
+_PALETTE = "#2a6fdb", "#e07b00", "#1a9c6b", "#c2408f", "#7a5bd6", "#b39500", "#0e9aa7", "#8a6a55"
+_KIND_COLOURS = {
+    "env": "#2a6fdb",
+    "inference": "#1a9c6b",
+    "record": "#7cc9a8",
+    "learn": "#e07b00",
+    "transfer": "#c2408f",
+    "compile": "#7a5bd6",
+    "start": "#b5a5e8",
+    "evaluate": "#b39500",
+}
+_WAIT_COLOUR = "#d5d9e0"
+_OTHER_COLOUR = "#7d8590"
+_AXIS_TITLES = {"seconds": "Seconds", "env_steps": "Env steps"}
+_MAX_THREADS = 12
+_MAX_CONTESTANTS = 40
 
 
 class Figure(NamedTuple):
+    """One chart."""
+
     title: str
     data: list[dict[str, Any]]
-    """Empty if there is nothing to draw."""
+    """Plotly's traces. It is empty if there is nothing to draw."""
     layout: dict[str, Any]
 
 
-def returns(groups: Sequence[Group], against: str) -> Figure:
-    bands = [band for group in groups for band in curves.return_bands(group, against)]
-    title = f"Return against {'time' if against == 'seconds' else 'samples'}"
-    return Figure(title, _band_traces(bands), _axes(_AXES[against], "Mean return"))
+def returns(groups: Sequence[Group], x_metric: str) -> Figure:
+    bands = [band for group in groups for band in curves.return_bands(group, x_metric)]
+    title = f"Return against {'time' if x_metric == 'seconds' else 'samples'}"
+    return Figure(title, _band_traces(bands), _axes(_AXIS_TITLES[x_metric], "Mean return"))
 
 
 def lag(record: RunRecord) -> Figure:
-    names = {"learn/lag": "mean", "learn/max_lag": "greatest"}
-    bands = [it for name in names for it in curves.bands([record], name, "env_steps", names[name])]
+    labels = {"learn/lag": "mean", "learn/max_lag": "greatest"}
+    bands = curves.metric_bands([record], labels, "env_steps")
+    highest = max([1.0, *(float(band.high.max()) for band in bands)])
     layout = _axes("Env steps", "Versions old")
-    layout["yaxis"]["range"] = [-0.1, 0.1 + max([1.0, *(float(it.high.max()) for it in bands)])]
+    layout["yaxis"]["range"] = [-0.1, 0.1 + highest]
     return Figure("Lag of the data that was learned from", _band_traces(bands), layout)
 
 
-def shares(record: RunRecord) -> Figure:
+def time_shares(record: RunRecord) -> Figure:
     explanation = record.explanation
-    threads = list(explanation["threads"].items())[:_MOST_THREADS]
+    threads = list(explanation["threads"].items())[:_MAX_THREADS]
     rows = {"wall clock": explanation["time_shares"], **dict(threads)}
-    data = [
-        _bars(kind, list(rows), [round(100 * own.get(kind, 0.0), 1) for own in rows.values()])
-        for kind in dict.fromkeys(k for own in rows.values() for k in own if own[k] >= 0.005)
-    ]
-    return Figure("Time shares", data, _rows("Per cent", "stack"))
+    visible_kinds = dict.fromkeys(
+        kind for shares in rows.values() for kind, share in shares.items() if share >= 0.005
+    )
+    data = []
+    for kind in visible_kinds:
+        percentages = [round(100 * shares.get(kind, 0.0), 1) for shares in rows.values()]
+        data.append(_bar_trace(kind, list(rows), percentages))
+    return Figure("Time shares", data, _bar_layout("Per cent", "stack"))
 
 
-def timeline(sampled: Mapping[int, Threads]) -> Figure:
-    """Of the last sampled round that had a real update."""
-    learning = {number: it["main"].wall.get("learn", 0.0) for number, it in sampled.items()}
-    number = max(learning, key=lambda n: (learning[n] > max(learning.values()) / 10, n), default=0)
-    threads = list(sampled.get(number, {}).values())[:_MOST_THREADS]
-    origin = min((start for it in threads for _, start, _ in it.raw), default=0.0)
-    by_kind: dict[str, list[tuple[str, float, float]]] = {}
+def timeline(sampled_rounds: Mapping[int, SpansByThread]) -> Figure:
+    """Draw the spans of the last sampled round that had a real update."""
+    number = _last_round_with_update(sampled_rounds)
+    threads = list(sampled_rounds.get(number, {}).values())[:_MAX_THREADS]
+    origin = min((start for spans in threads for _, start, _ in spans.raw), default=0.0)
+    bars_by_kind: dict[str, list[tuple[str, float, float]]] = {}
     for spans in threads:
         for kind, start, end in spans.raw:
-            bar = spans.thread, round(1e3 * (end - start), 3), round(1e3 * (start - origin), 3)
-            by_kind.setdefault(kind, []).append(bar)
+            length_ms = round(1e3 * (end - start), 3)
+            start_ms = round(1e3 * (start - origin), 3)
+            bars_by_kind.setdefault(kind, []).append((spans.thread, length_ms, start_ms))
     data = []
-    for label, bars in by_kind.items():
+    for label, bars in bars_by_kind.items():
         names, lengths, starts = zip(*bars, strict=True)
-        data.append(_bars(label, names, lengths) | {"base": starts})
+        data.append(_bar_trace(label, names, lengths) | {"base": starts})
     title = f"Timeline of round {number:,}. A gap is acting past the sampled spans"
-    return Figure(title, data, _rows("Milliseconds", "overlay"))
+    return Figure(title, data, _bar_layout("Milliseconds", "overlay"))
 
 
 def ratings(league: Mapping[str, Any]) -> Figure:
-    rated = league["ratings"]
+    entries = league["ratings"]
     trace = {
-        "x": [_text(it["contestant"]) for it in rated],
-        "y": [round(it["rating"], 1) for it in rated],
-        "error_y": {"array": [round(it["interval"][1] - it["rating"], 1) for it in rated]},
+        "x": [_escape(entry["contestant"]) for entry in entries],
+        "y": [round(entry["rating"], 1) for entry in entries],
+        "error_y": {
+            "array": [round(entry["interval"][1] - entry["rating"], 1) for entry in entries]
+        },
         "mode": "markers",
         "showlegend": False,
-        "marker": {"color": _LINES[0]},
+        "marker": {"color": _PALETTE[0]},
     }
     layout = _axes("", "Elo")
     layout["xaxis"]["type"] = "category"
-    return Figure("Ratings, with their intervals", [trace] * bool(rated), layout)
+    return Figure("Ratings, with their intervals", [trace] if entries else [], layout)
 
 
 def win_rates(league: Mapping[str, Any]) -> Figure:
-    """Of the newest contestants of the first two teams that met."""
-    cells = [it for it in league["payoffs"] if it["teams"] == league["payoffs"][0]["teams"]]
-    scores = {
-        tuple(it["contestants"]): round((it["wins"][0] + it["draws"] / 2) / it["matches"], 3)
-        for it in cells
-    }
-    rows, columns = (
-        sorted({pair[seat] for pair in scores})[-_MOST_CONTESTANTS:] for seat in (0, 1)
-    )
+    """Draw the scores between the newest contestants of the first two teams that met."""
+    payoffs = league["payoffs"]
+    cells = [cell for cell in payoffs if cell["teams"] == payoffs[0]["teams"]]
+    scores = {}
+    for cell in cells:
+        points = cell["wins"][0] + cell["draws"] / 2
+        scores[tuple(cell["contestants"])] = round(points / cell["matches"], 3)
+    rows = sorted({row for row, _ in scores})[-_MAX_CONTESTANTS:]
+    columns = sorted({column for _, column in scores})[-_MAX_CONTESTANTS:]
     trace = {
         "type": "heatmap",
-        "x": [*map(_text, columns)],
-        "y": [*map(_text, rows)],
+        "x": [_escape(column) for column in columns],
+        "y": [_escape(row) for row in rows],
         "z": [[scores.get((row, column)) for column in columns] for row in rows],
         "zmin": 0,
         "zmax": 1,
-        "colorscale": [[0, _LINES[1]], [0.5, "#e8e8e8"], [1, _LINES[0]]],
+        "colorscale": [[0, _PALETTE[1]], [0.5, "#e8e8e8"], [1, _PALETTE[0]]],
         "hoverongaps": False,
         "colorbar": {"thickness": 10},
     }
-    first, second = map(_text, cells[0]["teams"]) if cells else ("", "")
-    layout = _axes(f"As {second}", f"As {first}")
+    row_team, column_team = map(_escape, cells[0]["teams"]) if cells else ("", "")
+    layout = _axes(f"As {column_team}", f"As {row_team}")
     for axis in layout.values():
         axis |= {"type": "category", "showgrid": False}
-    return Figure("The row's score against the column", [trace] * bool(cells), layout)
+    return Figure("The row's score against the column", [trace] if cells else [], layout)
 
 
-def _text(name: str) -> str:
-    """Plotly reads some HTML tags in its labels."""
+def _last_round_with_update(rounds: Mapping[int, SpansByThread]) -> int:
+    """A round counts if it learned for over a tenth of the longest time. If none does, all do."""
+    learn_s = {number: threads["main"].wall.get("learn", 0.0) for number, threads in rounds.items()}
+    threshold_s = max(learn_s.values(), default=0.0) / 10
+    with_update = [number for number, seconds in learn_s.items() if seconds > threshold_s]
+    return max(with_update or list(rounds), default=0)
+
+
+def _escape(name: str) -> str:
+    """Escape a label, because Plotly interprets some HTML tags in it."""
     return html.escape(name, quote=False)
 
 
@@ -121,14 +148,14 @@ def _axes(x: str, y: str) -> dict[str, Any]:
     return {"xaxis": {"title": {"text": x}}, "yaxis": {"title": {"text": y}}}
 
 
-def _rows(unit: str, mode: str) -> dict[str, Any]:
+def _bar_layout(unit: str, mode: str) -> dict[str, Any]:
     layout = _axes(unit, "")
     layout["yaxis"]["autorange"] = "reversed"
     return layout | {"barmode": mode}
 
 
-def _bars(kind: str, rows: Sequence[str], lengths: Sequence[float]) -> dict[str, Any]:
-    colour = _KINDS.get(kind, _WAITING if kind.startswith("wait") else _REST)
+def _bar_trace(kind: str, rows: Sequence[str], lengths: Sequence[float]) -> dict[str, Any]:
+    colour = _KIND_COLOURS.get(kind, _WAIT_COLOUR if kind.startswith("wait") else _OTHER_COLOUR)
     marker = {"color": colour, "line": {"width": 0}}
     return {
         "type": "bar",
@@ -141,13 +168,22 @@ def _bars(kind: str, rows: Sequence[str], lengths: Sequence[float]) -> dict[str,
 
 
 def _band_traces(bands: Iterable[Band]) -> list[dict[str, Any]]:
+    """Return a line for each band's median, over a shaded area if it has a range."""
     traces = []
-    for index, (band, colour) in enumerate(zip(bands, cycle(_LINES))):
-        x, low, median, high = ([float(f"{v:.6g}") for v in values] for values in band[1:])
-        common = {"x": x, "mode": "lines" if len(x) > 1 else "markers", "legendgroup": str(index)}
+    for index, (band, colour) in enumerate(zip(bands, cycle(_PALETTE))):
+        mode = "lines" if len(band.x) > 1 else "markers"
+        common = {"x": _rounded(band.x), "mode": mode, "legendgroup": str(index)}
+        low = _rounded(band.low)
+        high = _rounded(band.high)
         if low != high:
             edge = common | {"line": {"width": 0}, "showlegend": False, "hoverinfo": "skip"}
-            traces += [edge | {"y": low}, edge | {"y": high, "fill": "tonexty"}]
-            traces[-1]["fillcolor"] = f"{colour}30"
-        traces.append(common | {"y": median, "name": _text(band.label), "line": {"color": colour}})
+            traces.append(edge | {"y": low})
+            traces.append(edge | {"y": high, "fill": "tonexty", "fillcolor": f"{colour}30"})
+        median = {"y": _rounded(band.median), "name": _escape(band.label)}
+        traces.append(common | median | {"line": {"color": colour}})
     return traces
+
+
+def _rounded(values: Array) -> list[float]:
+    """Keep six significant digits, so that the page stays small."""
+    return [float(f"{value:.6g}") for value in values]

@@ -1,18 +1,18 @@
-"""All that a run's folder can tell, and a list of what it cannot."""
+"""Reads a run's folder for `explain` and the report, even if it is unfinished or damaged."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from podrace.config import yaml_reader
 from podrace.core.errors import InputError
-from podrace.core.spans import Threads
+from podrace.core.spans import SpansByThread
 from podrace.diagnosis.explanation import explain
 from podrace.diagnosis.facts import RunFacts
 from podrace.diagnosis.profile import Profile
 from podrace.runs import logs
 from podrace.runs.folder import CONFIG, SUMMARY, Run
 
-_UNFINISHED = {
+_UNFINISHED_NOTES = {
     "running": "The run is still going, or was killed.",
     "interrupted": "The run was interrupted.",
     "failed": "The run failed.",
@@ -20,70 +20,85 @@ _UNFINISHED = {
 
 
 class RunRecord:
+    """A run's logs and their explanation, which also lists whatever could not be read."""
+
     def __init__(self, run: Run) -> None:
-        self.path, self._run = run.path, run
+        self.path = run.path
+        self._run = run
         self._unknown: list[str] = []
-        self.summary = self._summary()
+        self.summary = self._read_summary()
         self.metrics = [
             {name: value for name, value in row.items() if value is not None}
-            for row in self._rows(logs.METRICS)
+            for row in self._read_rows(logs.METRICS)
         ]
-        self.sampled: dict[int, Threads] = {}
-        """The rounds that have raw spans."""
-        self.league = self._league()
-        alarms = {"alarms": self.summary.get("alarms", [])}
-        self.explanation = explain(self._profile(), self._unknown) | alarms
+        self.league = self._read_league()
+        self.sampled_rounds: dict[int, SpansByThread] = {}
+        """The rounds that have raw spans, by their numbers."""
+        profile = self._read_profile()
+        self.explanation = explain(profile, self._unknown)
+        self.explanation["alarms"] = self.summary.get("alarms", [])
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
 
     @property
     def settings(self) -> dict[str, str]:
-        """As text, by their dotted names."""
+        """The run's settings as text, by their dotted names."""
         return dict(_flatten(yaml_reader.read_file(self.path / CONFIG).data, ""))
 
-    def _summary(self) -> dict[str, Any]:
+    def _read_summary(self) -> dict[str, Any]:
         if not (self.path / SUMMARY).exists():
             self._unknown.append(f"There is no {SUMMARY}, so the layout and machine are unknown.")
             return {}
         summary = self._run.summary
-        if ending := _UNFINISHED.get(summary.get("status", "")):
-            self._unknown.append(f"{ending} This covers the rounds that it has logged.")
+        if note := _UNFINISHED_NOTES.get(summary.get("status", "")):
+            self._unknown.append(f"{note} This covers the rounds that it has logged.")
         return summary
 
-    def _league(self) -> dict[str, Any] | None:
+    def _read_league(self) -> dict[str, Any] | None:
         try:
             return self._run.league
         except InputError as error:
             self._unknown.append(f"The ratings are left out. {error}")
             return None
 
-    def _rows(self, name: str) -> list[dict[str, Any]]:
-        rows, unread = logs.read_with_remainder(self.path / name)
-        if unread:
+    def _read_rows(self, name: str) -> list[dict[str, Any]]:
+        rows, unread_bytes = logs.read_with_remainder(self.path / name)
+        if unread_bytes:
             self._unknown.append(
-                f"{name} has a half-written line. The {unread:,} bytes from there on are left out."
+                f"{name} has a half-written line. The {unread_bytes:,} bytes from there on are "
+                "left out."
             )
         return rows
 
-    def _profile(self) -> Profile | None:
+    def _read_profile(self) -> Profile | None:
         if not self.summary:
             return None
-        metrics = {row.get("round"): row for row in self.metrics}
         try:
             profile = Profile(RunFacts.from_json(self.summary["workload"]))
-            first = profile.facts.first_round
-            for row in self._rows(logs.SPANS):
-                if row["round"] >= first:
-                    threads = logs.threads_of(row)
-                    profile.add(threads, metrics.get(row["round"], {"env_steps": row["env_steps"]}))
-                    if threads["main"].raw:
-                        self.sampled[row["round"]] = threads
+            self._add_rounds(profile)
         except (KeyError, TypeError, ValueError):
             self._unknown.append(f"{SUMMARY} or {logs.SPANS} is damaged, so the time is unknown.")
             return None
-        if first > 1:
+        first_round = profile.facts.first_round
+        if first_round > 1:
             self._unknown.append(
-                f"The run was resumed. Its time is explained from round {first:,}."
+                f"The run was resumed. Its time is explained from round {first_round:,}."
             )
         return profile
+
+    def _add_rounds(self, profile: Profile) -> None:
+        """Add the rounds since the last resume to the profile, and keep those with raw spans."""
+        metrics_by_round = {row.get("round"): row for row in self.metrics}
+        for row in self._read_rows(logs.SPANS):
+            number = row["round"]
+            if number < profile.facts.first_round:
+                continue
+            threads = logs.threads_of(row)
+            profile.add(threads, metrics_by_round.get(number, {"env_steps": row["env_steps"]}))
+            if threads["main"].raw:
+                self.sampled_rounds[number] = threads
 
 
 def _flatten(value: Any, name: str) -> Iterator[tuple[str, str]]:

@@ -4,57 +4,79 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from podrace.diagnosis.causes import format_seconds
-from podrace.diagnosis.explanation import EFFECTS
+from podrace.diagnosis.bottlenecks import format_seconds
 
-FLAGS = "Flags"
-_MOST_PAYOFFS = 200
+FLAGS_HEADING = "Flags"
+_EFFECT_TITLES = {
+    "moves_work": "Changes that only move work",
+    "alters_learning": "Changes that alter learning, so check the score with podrace scale",
+    "bound": "Bounds, which no real gain can pass",
+}
+_MAX_PAYOFF_ROWS = 200
 
 
 class Table(NamedTuple):
+    """A table whose cells are formatted already."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
 def changes(explanation: Mapping[str, Any]) -> Iterator[Table]:
-    ranked = list(enumerate(explanation["changes"], 1))
-    for effect, title in EFFECTS.items():
-        rank, gain = ("", "At most") if effect == "bound" else ("Rank", "Speed-up")
+    """Yield the advice, in one table for each kind of effect. Bounds are not ranked."""
+    for effect, title in _EFFECT_TITLES.items():
+        is_bound = effect == "bound"
         rows = [
-            [str(place) * bool(rank), f"{it['speedup']:.2f}", it["what"], shlex.join(it["flags"])]
-            for place, it in ranked
-            if it["effect"] == effect
+            [
+                "" if is_bound else str(rank),
+                f"{change['speedup']:.2f}",
+                change["what"],
+                shlex.join(change["flags"]),
+            ]
+            for rank, change in enumerate(explanation["changes"], start=1)
+            if change["effect"] == effect
         ]
         if rows:
-            yield Table(title, [rank, gain, "Change", FLAGS], rows)
+            header = ["", "At most"] if is_bound else ["Rank", "Speed-up"]
+            yield Table(title, [*header, "Change", FLAGS_HEADING], rows)
 
 
-def times(explanation: Mapping[str, Any]) -> Iterator[Table]:
+def times(explanation: Mapping[str, Any]) -> list[Table]:
+    """Return the tables of where the time went, without the empty ones."""
+    tables = _wall_time(explanation), _thread_shares(explanation), _decision_times(explanation)
+    return [table for table in tables if table.rows]
+
+
+def _wall_time(explanation: Mapping[str, Any]) -> Table:
     shares = explanation["time_shares"]
     rows = [
         [kind, f"{seconds:,.2f}", f"{shares.get(kind, 0):.1%}" if shares else "unknown"]
         for kind, seconds in explanation["time_s"].items()
         if seconds >= 0.005
     ]
-    if rows:
-        yield Table("Where the wall clock went", ["Kind", "Seconds", "Share after warm-up"], rows)
+    return Table("Where the wall clock went", ["Kind", "Seconds", "Share after warm-up"], rows)
+
+
+def _thread_shares(explanation: Mapping[str, Any]) -> Table:
     rows = [
-        [name, ", ".join(f"{kind} {it:.0%}" for kind, it in own.items() if it >= 0.01)]
-        for name, own in explanation["threads"].items()
+        [name, ", ".join(f"{kind} {share:.0%}" for kind, share in shares.items() if share >= 0.01)]
+        for name, shares in explanation["threads"].items()
     ]
-    if rows:
-        yield Table("What each thread did", ["Thread", "Shares of its time"], rows)
+    return Table("What each thread did", ["Thread", "Shares of its time"], rows)
+
+
+def _decision_times(explanation: Mapping[str, Any]) -> Table:
     rows = [
-        [role, *(format_seconds(us / 1e6) if us else "-" for us in costs.values())]
+        [role, *(format_seconds(time_us / 1e6) if time_us else "-" for time_us in costs.values())]
         for role, costs in explanation["roles"].items()
         if any(costs.values())
     ]
-    if rows:
-        yield Table("Inference for one decision", ["Role", "Learning", "Frozen"], rows)
+    return Table("Inference for one decision", ["Role", "Learning", "Frozen"], rows)
 
 
 def scale(study: Mapping[str, Any]) -> Iterator[Table]:
+    """Yield a table for each score that `podrace scale` has timed."""
     header = ["Settings", "Reached", "Seconds", "Env steps", "Speed-up", "Throughput x samples"]
     for index, score in enumerate(study["scores"]):
         rows = [_scale_row(cell, cell["scores"][index]) for cell in study["cells"]]
@@ -63,43 +85,50 @@ def scale(study: Mapping[str, Any]) -> Iterator[Table]:
 
 
 def _scale_row(cell: Mapping[str, Any], result: Mapping[str, Any]) -> list[str]:
-    failed = sum(run["status"] == "failed" for run in cell["runs"])
-    reached = f"{result['reached']} of {len(cell['runs'])}" + f", {failed} failed" * bool(failed)
     if not cell["runs"]:
         return [cell["label"], "not run yet", "", "", "", ""]
-    gain = split = ""
+    reached = f"{result['reached']} of {len(cell['runs'])}"
+    if failed := sum(run["status"] == "failed" for run in cell["runs"]):
+        reached += f", {failed} failed"
+    speedup = factors = ""
     if versus := result["versus_first"]:
-        gain = versus["verdict"]
+        speedup = versus["verdict"]
         if versus["speedup"]:
             interval = " to ".join(_number(end, ".2f", "any") for end in versus["interval"])
-            gain = f"{versus['speedup']:.2f} ({interval}), {gain}"
-            split = f"{versus['throughput']:.2f} x {versus['sample_efficiency']:.2f}"
-    estimates = _estimate(result["seconds"], ",.1f"), _estimate(result["env_steps"], ",.0f")
-    return [cell["label"], reached, *estimates, gain, split]
+            speedup = f"{versus['speedup']:.2f} ({interval}), {versus['verdict']}"
+            factors = f"{versus['throughput']:.2f} x {versus['sample_efficiency']:.2f}"
+    seconds = _estimate(result["seconds"], ",.1f")
+    env_steps = _estimate(result["env_steps"], ",.0f")
+    return [cell["label"], reached, seconds, env_steps, speedup, factors]
 
 
-def _estimate(estimate: Mapping[str, Any], style: str) -> str:
+def _estimate(estimate: Mapping[str, Any], format_spec: str) -> str:
     median, low, high = (
-        _number(value, style, "never") for value in (estimate["median"], *estimate["interval"])
+        _number(value, format_spec, "never")
+        for value in (estimate["median"], *estimate["interval"])
     )
     return median if low == high else f"{median} ({low} to {high})"
 
 
-def _number(value: float | None, style: str, missing: str) -> str:
-    return missing if value is None else format(value, style)
+def _number(value: float | None, format_spec: str, missing: str) -> str:
+    return missing if value is None else format(value, format_spec)
 
 
 def payoffs(league: Mapping[str, Any]) -> Table:
+    """Return the results of each pair of contestants, with the newest pair first."""
     cells = league["payoffs"]
-    rows = [
-        [
-            *(f"{who} as {team}" for who, team in zip(it["contestants"], it["teams"], strict=True)),
-            f"{it['wins'][0]:,} / {it['draws']:,} / {it['wins'][1]:,}",
-            *(f"{value:,.4g}" for value in it["mean_returns"]),
-        ]
-        for it in cells[: -_MOST_PAYOFFS - 1 : -1]
+    rows = [_payoff_row(cell) for cell in reversed(cells[-_MAX_PAYOFF_ROWS:])]
+    title = "Payoffs"
+    if len(rows) < len(cells):
+        title += f": the last {len(rows)} of {len(cells):,}"
+    header = ["First", "Second", "Won / drawn / lost", "First's return", "Second's"]
+    return Table(title, header, rows)
+
+
+def _payoff_row(cell: Mapping[str, Any]) -> list[str]:
+    sides = zip(cell["contestants"], cell["teams"], strict=True)
+    return [
+        *(f"{contestant} as {team}" for contestant, team in sides),
+        f"{cell['wins'][0]:,} / {cell['draws']:,} / {cell['wins'][1]:,}",
+        *(f"{value:,.4g}" for value in cell["mean_returns"]),
     ]
-    title = "Payoffs" + f": the last {len(rows)} of {len(cells):,}" * (len(rows) < len(cells))
-    return Table(
-        title, ["First", "Second", "Won / drawn / lost", "First's return", "Second's"], rows
-    )

@@ -9,24 +9,13 @@ from podrace.config.algorithms import traits_of
 from podrace.config.schema import Config
 from podrace.config.values import Rule
 from podrace.core.errors import PodraceError
-from podrace.core.spaces import Array, RoleSpec
+from podrace.core.spaces import RoleSpec
 from podrace.diagnosis.alarms import EpisodeWatch, RoleWatch
 from podrace.diagnosis.return_alarms import Alarm
 from podrace.planning.plan import Plan
 from podrace.rollout.job import RolloutJob, split_evenly
-from podrace.training.round_runner import ExperienceSummary, RoundResult
+from podrace.training.round_runner import RoundResult
 from podrace.training.rules import best_statistic
-
-
-class _AsTransitions:  # SHIM: goes when RoleWatch takes a summary.
-    def __init__(self, experience: ExperienceSummary) -> None:
-        self._experience, self.reward, self.action = experience, experience.reward_range, self
-
-    def __len__(self) -> int:
-        return self._experience.transitions
-
-    def __getitem__(self, rows: slice) -> Array:
-        return self._experience.action_sample
 
 
 class Alarms:
@@ -67,18 +56,13 @@ class Alarms:
             if role not in self._role_watches and role not in self._plan.fixed_players:
                 self._role_watches[role] = self._make_watch(role, spec)
         for role, watch in self._role_watches.items():
-            # SHIM. With a RoleWatch that takes a summary, these four lines become:
-            # if experience := result.experience.get(role):
-            #     watch.add_transitions(
-            #         experience.transitions, experience.reward_range, experience.action_sample
-            #     )
-            # if episodes := result.episodes.get(role):
-            #     alarms = watch.add_episodes(episodes, env_steps_before)
-            #     self._pending += [(role, alarm) for alarm in alarms]
-            experience = result.experience.get(role)
-            transitions: Any = experience and _AsTransitions(experience)
-            alarms = watch.played(transitions, result.episodes.get(role), env_steps_before)
-            self._pending += [(role, alarm) for alarm in alarms]
+            if experience := result.experience.get(role):
+                watch.add_transitions(
+                    experience.transitions, experience.reward_range, experience.action_sample
+                )
+            if episodes := result.episodes.get(role):
+                alarms = watch.add_episodes(episodes, env_steps_before)
+                self._pending += [(role, alarm) for alarm in alarms]
         env_steps = env_steps_before + result.env_steps
         if alarm := self._episode_watch.add(bool(result.episodes), env_steps):
             self._pending.append((None, alarm))

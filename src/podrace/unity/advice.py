@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from podrace.config.schema import Config
 from podrace.config.targets import UNITY
 from podrace.core.steps import PLAYERS_CPU
-from podrace.diagnosis.measured import Measured
+from podrace.diagnosis.measured_run import MeasuredRun
 from podrace.diagnosis.simulators import SimulatorAdvisor, Suggestion
 from podrace.unity.options import UnityOptions
 
@@ -61,11 +61,11 @@ class UnityAdvisor(SimulatorAdvisor):
         )
         return facts._asdict()
 
-    def __init__(self, run: Measured, facts: Mapping[str, Any]) -> None:
+    def __init__(self, run: MeasuredRun, facts: Mapping[str, Any]) -> None:
         self._run = run
         self._facts = UnityFacts(**facts)
         self._shares = run.profile.time_shares
-        self._wait = waiting(run)
+        self._wait = _split_wait(run)
 
     def mostly_idle(self) -> bool:
         return self._wait.idle > self._wait.total / 2
@@ -157,22 +157,12 @@ class UnityAdvisor(SimulatorAdvisor):
         return ["--set", f"{setting}={value:g}"]
 
 
-def waiting(run: Measured) -> WaitShares:
+def _split_wait(run: MeasuredRun) -> WaitShares:
     """Split the time that the trainer spends in env steps without working itself."""
-    costs, sums, work = run.costs, run.profile.sums, run.facts.work
+    costs, totals, work = run.costs, run.profile.totals, run.facts.work
     trainer_share = min(1.0, costs.step_cpu_s / (costs.step_s or 1.0))
     total = run.profile.time_shares.get("env", 0.0) * (1 - trainer_share)
-    players_cpu = sums.metrics.get(f"env/{PLAYERS_CPU}", 0.0) / sums.seconds
+    players_cpu = totals.metrics.get(f"env/{PLAYERS_CPU}", 0.0) / totals.seconds
     working = players_cpu / min(work.envs, run.facts.machine.cpus)
     idle = total - working - _ROUND_TRIP_S * work.length / run.round_s
     return WaitShares(total, players_cpu, idle=max(0.0, idle) if players_cpu else 0.0)
-
-
-def suggestions(run: Measured, unity: Any) -> Iterator[Suggestion]:  # SHIM
-    return UnityAdvisor(run, unity._asdict()).suggestions()
-
-
-def reworded(flags: list[str], unity: Any) -> list[str]:  # SHIM
-    advisor = UnityAdvisor.__new__(UnityAdvisor)
-    advisor._facts = unity
-    return advisor.reword_flags(flags)

@@ -4,10 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from podrace.config import targets
 from podrace.config.values import NonNegative, OneOrMore, Positive, Range, Section
-
-UNITY = targets.UNITY.prefix  # SHIM
 
 Port = Annotated[int, Range(1, 65_535, whole=True)]
 Whole = Annotated[int, Range(0, 2**31 - 1, whole=True)]
