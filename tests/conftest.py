@@ -4,7 +4,6 @@ import sys
 import tempfile
 import threading
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 from packaging.version import Version
@@ -53,9 +52,10 @@ def _no_compile_outlives_its_test():
             thread.join()
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    lines = Path(__file__).with_name("long.txt").read_text().splitlines()[1:]
-    for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(tuple(lines)):
-            item.add_marker(pytest.mark.long)
+@pytest.fixture
+def optimised_compiles(monkeypatch):
+    """Undo `pytest_configure` for the programs that podrace means to optimise."""
+    from podrace.nets import compiled
+
+    defaults = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+    monkeypatch.setattr(compiled, "_OPTIMISED", compiled._OPTIMISED | defaults)

@@ -103,6 +103,7 @@ def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
 @pytest.mark.parametrize(
     "activation", ["tanh", *(pytest.param(name, marks=long) for name in ("relu", "silu", "elu"))]
 )
+@pytest.mark.usefixtures("optimised_compiles")
 def test_a_quick_compile_and_an_optimised_one_agree(activation):
     network, data = {"hidden": [128, 128], "activation": activation}, one_step_episodes()
     quick, optimised = (learner(network, budget) for budget in (ROWS, LONG_RUN))

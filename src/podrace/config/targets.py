@@ -130,13 +130,13 @@ FMU = TargetKind(
 PETTINGZOO = TargetKind(
     name="PettingZoo",
     prefix="pettingzoo:",
-    factory=EntryPoint("podrace.envs.games.factories:PettingZooFactory"),
+    factory=EntryPoint("podrace.envs.factories.games:PettingZooFactory"),
     recipe_name=_pettingzoo_recipe_name,
 )
 OPENSPIEL = TargetKind(
     name="OpenSpiel",
     prefix="openspiel:",
-    factory=EntryPoint("podrace.envs.games.factories:OpenSpielFactory"),
+    factory=EntryPoint("podrace.envs.factories.games:OpenSpielFactory"),
 )
 ENVPOOL = TargetKind(
     name="EnvPool",
