@@ -20,7 +20,7 @@ from benchmarks.harness import print_machine, print_table, run_podrace, steady_r
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import format_bytes
 from podrace.core.transitions import Round
-from podrace.diagnosis.causes import format_seconds
+from podrace.diagnosis.bottlenecks import format_seconds
 from podrace.distributed.ray_cluster.actor_pool import ActorHandle, RayActorPool
 from podrace.distributed.ray_cluster.connection import Cluster, connect_to_cluster
 from podrace.distributed.ray_cluster.local_node import LocalNode

@@ -25,8 +25,8 @@ import numpy as np
 
 import podrace
 from benchmarks.harness import print_machine, print_table, spread, steady_rate
+from podrace.algorithms.base import LearnerSetup
 from podrace.algorithms.ppo import PPO
-from podrace.algorithms.setup import LearnerSetup
 
 ENVS = 16
 LENGTH = 32

@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from podrace.algorithms.base import LearnerSetup
 from podrace.algorithms.ppo import PPO
-from podrace.algorithms.setup import LearnerSetup
 from podrace.rollout.role_runner import RoleRunner
 from podrace.workers.channel import Channel
 

@@ -11,7 +11,7 @@ import typer
 import podrace
 from podrace.cli import main
 from podrace.extend import algorithms, envs
-from podrace.unity.mlagents.flags import parser
+from podrace.unity.mlagents.flags import build_parser
 
 LISTED = Path(__file__).with_name("public.txt")
 
@@ -55,7 +55,7 @@ def surface():
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
     yield from flags("podrace", typer.main.get_command(main.app))
-    yield from (f"podrace-learn {flag}" for flag in parser()._option_string_actions)
+    yield from (f"podrace-learn {flag}" for flag in build_parser()._option_string_actions)
 
 
 def add_new_lines(path):

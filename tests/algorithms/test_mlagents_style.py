@@ -12,7 +12,7 @@ from podrace.algorithms.batching import trace_ends
 from podrace.algorithms.ppo import PPO
 from podrace.core.learner import Clock
 from podrace.core.spaces import Leaf, RoleSpec, Space
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
 from tests.support import SHARED

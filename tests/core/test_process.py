@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from podrace.workers.containment import contained
+from podrace.workers.containment import contain_side_effects
 
 
 def test_a_run_may_open_more_files_than_macos_allows_and_puts_the_limit_back():
@@ -15,7 +15,7 @@ def test_a_run_may_open_more_files_than_macos_allows_and_puts_the_limit_back():
         pytest.skip("the hard limit leaves no room")
     resource.setrlimit(resource.RLIMIT_NOFILE, low)
     try:
-        with contained(), ExitStack() as stack:
+        with contain_side_effects(), ExitStack() as stack:
             for _ in range(300):
                 stack.enter_context(Path(__file__).open())
         assert resource.getrlimit(resource.RLIMIT_NOFILE) == low

@@ -1,7 +1,7 @@
 import pytest
 
 from podrace.core import spans
-from podrace.diagnosis.shares import bottleneck, wall_clock
+from podrace.diagnosis.profile import attribute_wall_time, slowest_stage
 
 
 def test_each_moment_is_charged_once_to_the_innermost_span(monkeypatch):
@@ -29,8 +29,8 @@ def test_waiting_is_attributed_to_the_busiest_actor():
 
     actors = [thread(env=1, wait_weights=9), thread(env=6, inference=2, wait_weights=2)]
 
-    waited_less = wall_clock(thread(wait_actors=4, learn=3), actors, first=False)
-    waited_more = wall_clock(thread(wait_actors=9, learn=3), actors, first=False)
+    waited_less = attribute_wall_time(thread(wait_actors=4, learn=3), actors, first=False)
+    waited_more = attribute_wall_time(thread(wait_actors=9, learn=3), actors, first=False)
 
     assert waited_less == {"learn": 3, "env": 3, "inference": 1}
     assert waited_more == {"learn": 3, "env": 6, "inference": 2, "transfer": 1}
@@ -48,4 +48,4 @@ def test_waiting_is_attributed_to_the_busiest_actor():
     ],
 )
 def test_bottleneck(seconds, overlapped, expected):
-    assert bottleneck(seconds, overlapped=overlapped) == expected
+    assert slowest_stage(seconds, overlapped=overlapped) == expected

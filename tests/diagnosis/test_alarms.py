@@ -10,7 +10,7 @@ from podrace.core.spaces import RoleSpec
 from podrace.core.transitions import Episodes
 from podrace.diagnosis.alarms import NoEpisodesDetector, RoleMonitor
 from podrace.diagnosis.return_alarms import CollapseDetector
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from tests.support import env_with, long, settings, train
 from tests.support.envs import Bandit
 

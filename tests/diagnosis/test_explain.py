@@ -18,7 +18,7 @@ from podrace.diagnosis.cost_model import Layout, Machine, Workload
 from podrace.diagnosis.explanation import NOTHING_HELPS, explain
 from podrace.diagnosis.facts import NATIVE_VERSIONS, DeviceUse, RunFacts, facts_from_config
 from podrace.diagnosis.profile import Profile
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.nets.sizes import network_size
 from tests.support import env_with, train
 from tests.support.envs import box
@@ -97,6 +97,13 @@ def test_a_simulators_facts_are_stored_under_its_own_key(env):
     assert list(stored)[-2:] == ["native_env", "unity"]
     assert stored["unity"]["editor"] if env == "unity:" else stored["unity"] is None
     assert RunFacts.from_json(stored) == facts
+
+
+@pytest.mark.parametrize("damage", [{"time_scale": "fast"}, {"behaviors": None}])
+def test_damaged_facts_of_a_simulator_are_refused(damage):
+    stored = make_facts(resolve([settings_layer(env="unity:")]).config).to_json()
+    with pytest.raises(ValueError, match=next(iter(damage))):
+        RunFacts.from_json(stored | {"unity": stored["unity"] | damage})
 
 
 def test_a_simulators_advisor_words_the_verdict_and_adds_advice():

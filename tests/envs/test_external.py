@@ -28,7 +28,7 @@ from podrace.envs.external.envs import ExternalEnvs, RestartRule
 from podrace.envs.external.factory import ExternalFactory
 from podrace.envs.external.ports import free_address
 from podrace.envs.external.process import LaunchSettings, SimulatorProcess
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.envs.source import EnvSource
 from tests.support import command_lines
 

@@ -14,8 +14,8 @@ from podrace.config.resolve import resolve
 from podrace.core import machine
 from podrace.core.steps import SOLE_ROLE
 from podrace.runs import replays
-from podrace.runs.stored import open_checkpoint
-from podrace.studies.space import Space
+from podrace.runs.loading import open_checkpoint
+from podrace.studies.space import SearchSpace
 from tests.learning.tasks import Cue, Hybrid
 from tests.support import ROOT, env_with, train
 from tests.support.envs import Bandit, box
@@ -259,7 +259,9 @@ def test_an_ml_agents_file_keeps_its_meaning():
 
 
 def test_tune_searches_sacs_own_settings():
-    space = Space(configured(algorithm={"name": "sac", "target_rate": 0.5}), 4, lambda _: False)
+    space = SearchSpace(
+        configured(algorithm={"name": "sac", "target_rate": 0.5}), 4, lambda _: False
+    )
     changes = space.changes(next(space.guesses()))
     assert changes["algorithm.updates_per_transition"] == 0.5
     assert changes["algorithm.target_rate"] == 1 and "algorithm.epochs" not in space.reach

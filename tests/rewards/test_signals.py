@@ -19,7 +19,7 @@ from podrace.core.demonstrations import Demonstrations
 from podrace.core.errors import NonFiniteError
 from podrace.core.learner import Clock, digest
 from podrace.core.spaces import RoleSpec
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.nets.compiled import Compiled
 from podrace.nets.model import ModelSpec
 from podrace.rewards.base import Steps

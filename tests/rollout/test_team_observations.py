@@ -11,7 +11,7 @@ from podrace.core.learner import PolicyVersion
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Deciding, Report
 from podrace.core.teammates import SELF, TeammateSpec, TeamView
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.envs.source import EnvSource
 from podrace.rollout.env_runner import EnvRunner
 from podrace.rollout.policy_cache import PolicyCache

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Deciding, Ended, Report, Step
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from tests.support.envs import Jitter, box
 
 CHOICES = 16

@@ -7,7 +7,7 @@ import onnxruntime
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import LearnerState
 from podrace.core.spaces import Leaf, RoleSpec, Space
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.export.model import to_onnx
 from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy

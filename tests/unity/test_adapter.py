@@ -11,10 +11,10 @@ import pytest
 
 import podrace
 from podrace.core.learner import PolicyVersion
-from podrace.core.lessons import Lesson, Sampler
 from podrace.core.seeding import RandomStreams
+from podrace.core.steps import Lesson, Sampler
 from podrace.core.transitions import Episodes, Transitions
-from podrace.envs.probe import play_randomly
+from podrace.envs.random_play import play_randomly
 from podrace.rollout.env_runner import EnvRunner
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.role_settings import RoleSettings

@@ -14,7 +14,7 @@ from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
 from podrace.core.spaces import MASK, Leaf, RoleSpec, Space
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 from podrace.planning.demonstrations import DemoLibrary
 from podrace.unity.demos import read_demo
 from podrace.unity.messages import Brain, DemoHeader, DemoPair

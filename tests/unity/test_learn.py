@@ -14,8 +14,8 @@ import yaml
 import podrace
 from podrace.config.algorithms import POCAConfig
 from podrace.core.errors import EnvStopped
+from podrace.core.steps import GROUP_REWARD
 from podrace.core.transitions import Episodes
-from podrace.envs.curriculum import GROUP_REWARD
 from podrace.extend.envs import role_spec
 from podrace.training.hooks import RoundReport
 from podrace.unity.mlagents.results import ResultsWriter

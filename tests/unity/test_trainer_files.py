@@ -9,7 +9,7 @@ import podrace
 from podrace.config.layers import assignment_layers, file_layer
 from podrace.config.resolve import resolve
 from podrace.config.yaml_writer import to_yaml
-from podrace.core.lessons import Sampler
+from podrace.core.steps import Sampler
 from tests.support import SHARED
 
 FILE = """\

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from podrace.core.errors import as_argument
+from podrace.core.errors import shell_quote
 from podrace.report import tables
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def describe_explanation(explanation: Mapping[str, Any], trace: Path | None) -> 
 
 
 def describe_scale(study: Mapping[str, Any]) -> str:
-    path = as_argument(study["path"])
+    path = shell_quote(study["path"])
     closing = f"Speed-ups are over the first row. For the curves: podrace report {path}"
     return "\n" + "\n\n".join([*map(_format_table, tables.scale(study)), closing])
 

@@ -262,7 +262,6 @@ ALGORITHMS = {
     "pg": Algorithm(PGConfig, "podrace.algorithms.pg:PolicyGradient"),
     "sac": Algorithm(SACConfig, "podrace.algorithms.sac.learner:SAC"),
 }
-BUILT_IN = {name: algorithm.settings for name, algorithm in ALGORITHMS.items()}  # SHIM
 
 
 def traits_of(settings: AlgorithmConfig) -> Traits:

@@ -6,12 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from podrace.config import targets, yaml_reader
+from podrace.config import yaml_reader
 from podrace.config.normalize import normalize_settings
 from podrace.config.yaml_reader import KeyPath
 from podrace.core.errors import InputError
-
-MLAGENTS_KEYS = targets.MLAGENTS_CONFIG.keys  # SHIM
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, model_serializer, model_validator
 
 from podrace.config.values import NonNegative, Range, Real, Section
-from podrace.core.lessons import Sampler
+from podrace.core.steps import Sampler
 
 
 class SamplerConfig(Section):

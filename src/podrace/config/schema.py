@@ -461,7 +461,3 @@ class Config(Section):
 
     def network_of(self, role: str) -> NetworkConfig:
         return self.role(role).network or self.network
-
-
-ENDLESS = UNLIMITED_STEPS  # SHIM
-MLAGENTS_REACH = MLAGENTS_ACTION_SCALE  # SHIM

@@ -265,6 +265,3 @@ class Rule(NamedTuple):
 
 
 RuleText = Annotated[str, BeforeValidator(lambda text: str(Rule.parse(str(text))))]
-
-Plain = PlainScalar  # SHIM
-untyped = infer_types  # SHIM

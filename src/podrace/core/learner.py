@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from podrace.core.lessons import Lesson
 from podrace.core.matchups import EVERYONE_LEARNS, Matchups
 from podrace.core.spaces import Array, Arrays, RoleSpec
+from podrace.core.steps import Lesson
 from podrace.core.transitions import Round, Transitions
 
 

@@ -39,8 +39,6 @@ PlayersByRole = Mapping[str, Player]
 RoleTeam = tuple[str, int]
 """A role and a team, which together name the agents of that role on that team."""
 
-Seat = RoleTeam  # SHIM
-
 
 class Matchups(NamedTuple):
     """The matchups on offer in a round. A match draws one as it begins, and keeps it to its end."""

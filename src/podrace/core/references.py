@@ -150,7 +150,3 @@ def _load_file(path: Path) -> ModuleType:
     finally:
         _files_being_imported.pop()
     return module
-
-
-load_place = import_location  # SHIM
-end_an_import = stop_script_import  # SHIM

@@ -75,6 +75,3 @@ class RestartBudget:
         if first.rpartition("\n")[2] != last.rpartition("\n")[2]:
             message += f"\n\nThe first failure: {first}"
         return message
-
-
-is_curable = is_restartable  # SHIM

@@ -26,7 +26,6 @@ MEMORY = "memory"
 KeyPath = tuple[str | int, ...]
 LeafKind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
 BoxForm = Literal["plain", "image", "entities"]
-Form = BoxForm  # SHIM
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,7 +27,6 @@ SpanKind = Literal[
     "wait_actions",
     "other",
 ]
-Kind = SpanKind  # SHIM
 
 _MAX_RAW_SPANS = 256
 """A timer keeps this many raw spans from the start of a round, then as many of the rare kinds."""
@@ -85,7 +84,6 @@ class Spans(NamedTuple):
 
 SpansByThread = Mapping[str, Spans]
 """The names are "main", "actor N" for a thread of the same process, and "worker N"."""
-Threads = SpansByThread  # SHIM
 
 
 def by_thread(all_spans: Iterable[Spans]) -> dict[str, Spans]:
@@ -224,6 +222,3 @@ class inclusive_span(span):
     def __exit__(self, *exception: object) -> None:
         _current.timer = self._timer
         super().__exit__()
-
-
-whole_span = inclusive_span  # SHIM

@@ -13,7 +13,6 @@ GROUP_REWARD = "group_reward"
 """The `info` key for the part of a reward, or of a return, that a whole team shares."""
 SIMULATOR_CPU_S = "podrace/players_cpu_s"
 """The statistic in which an adapter reports the CPU time of its simulators' own processes."""
-PLAYERS_CPU = SIMULATOR_CPU_S  # SHIM
 
 
 class Deciding(NamedTuple):

@@ -266,7 +266,3 @@ class NoEpisodesDetector:
             "The env may be stuck, or have no time limit: set env.max_episode_steps.",
             self._last_end_step if self._any_ended else 0,
         )
-
-
-RoleWatch = RoleMonitor  # SHIM
-EpisodeWatch = NoEpisodesDetector  # SHIM

@@ -4,7 +4,6 @@ The facts are stored as `workload` in summary.json, so explaining a run imports 
 The records' field names are the stored keys.
 """
 
-import importlib  # SHIM
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -140,11 +139,6 @@ def facts_from_config(
         "native_env": _native_version(config.env),
         "simulator": _simulator_facts(config),
     }
-
-
-def from_settings(config: Any, specs: Any, crowds: Any) -> dict[str, Any]:  # SHIM
-    network_size = importlib.import_module("podrace.nets.sizes").network_size
-    return facts_from_config(config, specs, crowds, network_size)
 
 
 def _role_workload(

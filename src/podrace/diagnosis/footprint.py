@@ -1,12 +1,10 @@
 """Estimates the arithmetic and the memory that a run will need, before anything is allocated."""
 
-import importlib  # SHIM
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from podrace.config.algorithms import traits_of
 from podrace.config.schema import Config, NetworkConfig
-from podrace.config.traits import replayed_passes  # noqa: F401
 from podrace.core.spaces import RoleSpec
 
 _BOOKKEEPING_BYTES = 200
@@ -97,7 +95,3 @@ def estimate_footprint(
 def _replay_row_bytes(network: NetworkConfig, spec: RoleSpec) -> int:
     """Count an observation, its recurrent state and action, a reward, a link and two flags."""
     return spec.observation_bytes + 4 * (network.state_size + spec.action_dims) + 10
-
-
-def network_size(network: NetworkConfig, spec: RoleSpec, seen: int) -> NetworkSize:  # SHIM
-    return importlib.import_module("podrace.nets.sizes").network_size(network, spec, seen)

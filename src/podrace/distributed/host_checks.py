@@ -11,7 +11,7 @@ ONE_ROLE_ONLY = "several learner hosts can train only an env with one role, and 
 
 def check_multi_host_settings(resolved: ResolvedConfig) -> None:
     """Raise if the env or an algorithm can use only one host. This needs no probe of the env."""
-    from podrace.algorithms.setup import works_across_hosts  # This imports JAX.
+    from podrace.algorithms.registry import works_across_hosts
 
     config = resolved.config
     kind = targets.kind_of(config.env.id)

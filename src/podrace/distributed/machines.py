@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.core.errors import InputError
-from podrace.diagnosis.cost import Machine
+from podrace.diagnosis.cost_model import Machine
 from podrace.distributed import host_checks, leader
 from podrace.distributed.code_bundle import CodeBundle
 from podrace.distributed.process_group import SocketProcessGroup

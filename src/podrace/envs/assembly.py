@@ -12,8 +12,8 @@ from podrace.core.steps import Env
 from podrace.envs.concatenated import ConcatenatedEnvs
 from podrace.envs.env_types import is_single_env
 from podrace.envs.games.adapter import GameAdapter
+from podrace.envs.games.agent_groups import AgentMapping
 from podrace.envs.games.game import Game
-from podrace.envs.games.naming import Naming
 from podrace.envs.guard import GuardedEnv
 from podrace.envs.gym_single import GymEnvAdapter
 from podrace.envs.gym_vector import VectorEnvAdapter
@@ -33,7 +33,7 @@ class EnvAssembler:
     """Makes a replacement for a failed instance, given the index of its first env."""
     env_parameters: EnvParameters
     info_keys: Sequence[str]
-    naming: Naming
+    naming: AgentMapping
     max_episode_steps: int | None
 
     def assemble(self, instances: list[Any]) -> Env:

@@ -119,9 +119,6 @@ class StepMerger:
         return type(parts[0])(**merged)
 
 
-Stitcher = StepMerger  # SHIM
-
-
 def _concatenate_matches(parts: Sequence[Matches]) -> Matches:
     return Matches(
         env=np.concatenate([part.env for part in parts]),

@@ -98,9 +98,6 @@ class EnvPoolVectorEnv(PerEnvSeededVectorEnv):
         return scattered
 
 
-Pool = EnvPoolVectorEnv  # SHIM
-
-
 def _with_mask(info: dict[str, Any]) -> dict[str, Any]:
     """Copy EnvPool's action mask to the key where podrace looks for one."""
     if "legal_action_mask" in info:

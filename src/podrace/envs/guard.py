@@ -31,9 +31,6 @@ def call_guarded(heartbeat: Heartbeat, function: Callable[..., _T], *args: Any) 
         heartbeat.rest()
 
 
-guarded = call_guarded  # SHIM
-
-
 def to_env_error(heartbeat: Heartbeat, error: BaseException) -> PodraceError:
     """Return an error that says where in the env's code `error` was raised."""
     if isinstance(error, PodraceError):

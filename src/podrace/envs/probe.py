@@ -13,7 +13,7 @@ import psutil
 
 from podrace.core import machine
 from podrace.core.heartbeat import Heartbeat
-from podrace.core.matchups import Seat
+from podrace.core.matchups import RoleTeam
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Env, Step, Teams, teams_of
@@ -62,7 +62,7 @@ class Probe(NamedTuple):
     teams: Teams = {}  # noqa: RUF012
     crowds: Mapping[str, int] = {}
     """For each role, the most agents that were seen to decide at once in one env."""
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[RoleTeam, ...] = ()
     group_sizes: Mapping[str, int] | None = None
     """This and `seats` take the place of `teams` for an env that holds many matches."""
     slowness: float = 1.0

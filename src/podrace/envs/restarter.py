@@ -9,7 +9,7 @@ import numpy as np
 
 from podrace.core.errors import NonFiniteError, PodraceError
 from podrace.core.heartbeat import ENV, PHASE, TICK, Heartbeat, Phase
-from podrace.core.restarts import RestartBudget, is_curable
+from podrace.core.restarts import RestartBudget, is_restartable
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.steps import Actions, Env, Restart, Samplers, Step, Teams, configure, teams_of
@@ -48,7 +48,7 @@ class EnvRestarter:
     def record_or_raise(self, error: BaseException) -> PodraceError:
         """Return an env's exception as a failure, or raise it if it allows no restart."""
         failure = to_env_error(self._heartbeat, error)
-        if not (self._seeds and self._budget.allowance.restarts and is_curable(failure)):
+        if not (self._seeds and self._budget.allowance.restarts and is_restartable(failure)):
             raise failure from None
         self._heartbeat.leave_note(str(failure))
         return failure
@@ -142,9 +142,6 @@ def _reported_arrays(step: Step) -> Iterator[tuple[Array, Array, str]]:
 def restart_seed(seed: int, replaced: str, restart_count: int) -> int:
     """Return the seed that follows `seed` after a restart. `replaced` is "env" or "worker"."""
     return RandomStreams(seed, restart=restart_count).seeds(f"new {replaced}", range(1))[0]
-
-
-later_seed = restart_seed  # SHIM
 
 
 class RestartingEnv:

@@ -17,21 +17,20 @@ from podrace.config.resolve import ResolvedConfig
 from podrace.config.yaml_writer import find_not_stored
 from podrace.core.errors import InputError
 from podrace.core.heartbeat import Heartbeat, Phase
-from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.seeding import seed_global_generators
-from podrace.core.steps import Env, configure
+from podrace.core.steps import Env, Samplers, configure
 from podrace.envs.assembly import EnvAssembler
-from podrace.envs.claims import claim
 from podrace.envs.curriculum import samplers_at
 from podrace.envs.env_types import as_game, is_jax_env, is_single_env
 from podrace.envs.factories.base import EnvFactory, EnvRequest
 from podrace.envs.factories.gym import explain_missing_extras
 from podrace.envs.factories.wrappers import apply_wrapper, find_wrapper_problem
+from podrace.envs.games.agent_groups import AgentMapping
 from podrace.envs.games.game import Game
-from podrace.envs.games.naming import Naming
-from podrace.envs.games.openspiel import is_spiel
-from podrace.envs.guard import guarded
+from podrace.envs.games.openspiel import is_openspiel_game
+from podrace.envs.guard import call_guarded
+from podrace.envs.inspection import claim_env
 from podrace.envs.parameters import EnvParameters
 
 
@@ -44,7 +43,7 @@ class EnvSource:
 
     factory: EnvFactory
     info_keys: Sequence[str] = ()
-    naming: Naming = field(default_factory=Naming)
+    naming: AgentMapping = field(default_factory=AgentMapping)
     render_mode: str | None = None
     outermost: Callable[[Any], Any] | None = None
     """A wrapper for each instance, which is applied after the user's own wrappers."""
@@ -72,7 +71,7 @@ class EnvSource:
             if problem := find_wrapper_problem(wrapper):
                 raise resolved.error("env.wrappers", problem)
         samplers = samplers_at(config, lessons)
-        return cls(factory, config.metrics.info_keys, Naming.of(config), samplers=samplers)
+        return cls(factory, config.metrics.info_keys, AgentMapping.of(config), samplers=samplers)
 
     @property
     def sized(self) -> bool:
@@ -134,7 +133,7 @@ class EnvSource:
         """Return the `JaxEnvs` itself. The probe must have found that the env is written in JAX."""
         heartbeat.enter(Phase.CONSTRUCTION, envs.start, len(envs))
         no_parameters = EnvParameters({})
-        return guarded(
+        return call_guarded(
             heartbeat, self._make_instance, heartbeat, no_parameters, len(envs), envs.start
         )
 
@@ -147,7 +146,7 @@ class EnvSource:
         try:
             while next_env < envs.stop:
                 heartbeat.enter(Phase.CONSTRUCTION, next_env, len(envs) if self.sized else 1)
-                instance = guarded(heartbeat, make_instance, next_env)
+                instance = call_guarded(heartbeat, make_instance, next_env)
                 instances.append(instance)
                 next_env += 1 if _is_one_env(instance) else instance.num_envs
         except BaseException:
@@ -181,8 +180,9 @@ class EnvSource:
             raise InputError(
                 f"{config.label} returned a function. Have it call that, and return the env."
             )
-        if not (is_jax_env(env) or is_spiel(env)):  # Those hold no state, so they can be shared.
-            claim(env, self.run_id, (first_env, self.spare), config.label)
+        is_stateless = is_jax_env(env) or is_openspiel_game(env)
+        if not is_stateless:
+            claim_env(env, self.run_id, (first_env, self.spare), config.label)
         env = self._as_supported_type(env, num_envs)
         env = self._attach_parameters(env, env_parameters)
         return self.outermost(env) if self.outermost else env
@@ -192,9 +192,9 @@ class EnvSource:
         config = self.factory.config
         env = as_game(env) or env
         if is_jax_env(env):
-            from podrace.envs.jax_envs.adapter import JaxEnvs
+            from podrace.envs.jax_envs.adapter import JaxEnvAdapter
 
-            env = JaxEnvs(env, num_envs, self.info_keys, config.max_episode_steps)
+            env = JaxEnvAdapter(env, num_envs, self.info_keys, config.max_episode_steps)
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | Game | Env):
             raise InputError(
                 f"{config.label} returned {env!r}. It must return a gymnasium.Env, a vector env, "

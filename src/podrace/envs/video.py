@@ -66,6 +66,3 @@ class VideoRecorder:
             raise InputError(f"{self._path} cannot be written: {denied.strerror}.") from None
         finally:
             self._partial_path.unlink(missing_ok=True)
-
-
-Video = VideoRecorder  # SHIM

@@ -36,7 +36,7 @@ from podrace.rollout.role_settings import RoleSettings
 from podrace.runs import recordings
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.folder import CONFIG, Run
-from podrace.runs.stored import check_fit, network_layer, open_checkpoint, stored_layers
+from podrace.runs.loading import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.workers.containment import contain_side_effects
 from podrace.workers.in_process import InProcessSupervisor
 from podrace.workers.reaper import Reaper

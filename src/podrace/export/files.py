@@ -12,7 +12,7 @@ from podrace.export.model import to_onnx
 from podrace.nets.devices import start_jax
 from podrace.runs.checkpoints import Checkpoint
 from podrace.runs.files import write_atomically
-from podrace.runs.stored import open_checkpoint
+from podrace.runs.loading import open_checkpoint
 
 _DEFAULT_NAME = "policy.onnx"
 _MAX_LABEL_LENGTH = 48

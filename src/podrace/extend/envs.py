@@ -12,7 +12,7 @@ from podrace.core.steps import (
     Statistic,
     Step,
 )
-from podrace.envs.gym_spaces import convert_space
+from podrace.envs.gym_conversion import convert_space
 
 __all__ = [
     "MASK",

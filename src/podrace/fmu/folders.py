@@ -56,6 +56,3 @@ def _remove(path: Path, lock: FileLock) -> None:
     # Windows cannot delete a loaded library. If the folder remains, mark it for a later removal.
     with contextlib.suppress(OSError):
         (path / _LOCK_TAKEN).touch()
-
-
-Folder = InstanceFolder  # SHIM

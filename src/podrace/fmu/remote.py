@@ -13,8 +13,8 @@ from podrace.core.child_processes import NO_CTRL_C, describe_exit, kill_descenda
 from podrace.core.environ import thread_limits
 from podrace.core.spans import current_timer
 from podrace.fmu import process_main
-from podrace.fmu.folders import Folder
-from podrace.fmu.simulation import FmuError, Result, Simulation, Wiring
+from podrace.fmu.folders import InstanceFolder
+from podrace.fmu.simulation import FmuError, Simulation, SimulationSpec, StepResult
 from podrace.workers import rpc
 
 _FORKS = sys.platform == "linux"
@@ -93,7 +93,7 @@ class FmuProcess(rpc.Client):
 class RemoteSimulation:
     """A `Simulation` in an `FmuProcess`. Nothing waits for the process before the first episode."""
 
-    def __init__(self, wiring: Wiring, folder: Folder, reset: str) -> None:
+    def __init__(self, wiring: SimulationSpec, folder: InstanceFolder, reset: str) -> None:
         self._wiring = wiring
         self._model_folder = folder.model
         self._reset = reset
@@ -108,7 +108,7 @@ class RemoteSimulation:
             self._load()
         return self._process.call("begin", parameters)
 
-    def step(self, inputs: Sequence[float]) -> Result:
+    def step(self, inputs: Sequence[float]) -> StepResult:
         return self._process.call("step", inputs)
 
     def close(self) -> None:

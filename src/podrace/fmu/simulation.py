@@ -164,7 +164,3 @@ class Simulation:
 
 def _quote_log() -> str:
     return f" It logged: {' '.join(recent_log)}" if recent_log else ""
-
-
-Wiring = SimulationSpec  # SHIM
-Result = StepResult  # SHIM

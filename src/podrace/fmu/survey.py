@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from podrace.config.resolve import ResolvedConfig
-from podrace.config.values import Plain, untyped
+from podrace.config.values import PlainScalar, infer_types
 from podrace.core.errors import InputError
 from podrace.envs.check import CheckReport
 from podrace.fmu.anchoring import fmu_id
@@ -160,6 +160,6 @@ def _input_range(variable: Variable) -> str:
 def _yaml_text(name: str) -> str:
     """Return the name as YAML, in quotes if it would otherwise be read as something else."""
     is_plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", name, re.ASCII) and name.lower() != "null"
-    if is_plain and untyped(Plain(name)) == name:
+    if is_plain and infer_types(PlainScalar(name)) == name:
         return name
     return json.dumps(name, ensure_ascii=False)

@@ -11,6 +11,7 @@ from podrace.core.learner import LearnerState, RoleStates
 from podrace.core.matchups import FrozenPolicy, PlayersByRole
 from podrace.league.sides import Sides
 from podrace.runs import checkpoints
+from podrace.runs.arrays import DamagedFileError
 from podrace.runs.checkpoints import Checkpoint, SavedRole
 from podrace.runs.files import writing
 
@@ -38,7 +39,7 @@ def read_snapshot(path: Path, config: Config) -> PlayersByRole | None:
     """Load a snapshot. If its file is lost or damaged, warn and return None."""
     try:
         saved_roles = checkpoints.read(path).roles
-    except checkpoints.Damaged as error:
+    except DamagedFileError as error:
         warnings.warn(f"{error} It is left out of the pool.", stacklevel=2)
         return None
     return {

@@ -137,9 +137,6 @@ def sum_last_axis(values: Array) -> Array:
     return _fold(jnp.add, values) if values.shape[-1] <= _SHORT_AXIS else values.sum(-1)
 
 
-total = sum_last_axis  # SHIM
-
-
 def _max_last_axis(values: Array) -> Array:
     return _fold(jnp.maximum, values) if values.shape[-1] <= _SHORT_AXIS else values.max(-1)
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from podrace.config.schema import MLAGENTS_REACH, NetworkConfig
+from podrace.config.schema import MLAGENTS_ACTION_SCALE, NetworkConfig
 from podrace.core import spaces
 from podrace.nets.distributions import ActionDistribution, SquashedDistribution
 
@@ -80,5 +80,7 @@ class SquashedGaussianHead(PolicyHead):
 def make_policy_head(config: NetworkConfig, spec: spaces.RoleSpec) -> PolicyHead:
     if config.squash and spec.continuous:
         return SquashedGaussianHead(spec.choices, spec.continuous)
-    output_at_bound = MLAGENTS_REACH if config.style == "mlagents" and not config.squash else 1.0
+    output_at_bound = (
+        MLAGENTS_ACTION_SCALE if config.style == "mlagents" and not config.squash else 1.0
+    )
     return GaussianHead(spec.choices, spec.continuous, output_at_bound)

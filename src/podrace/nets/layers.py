@@ -17,7 +17,6 @@ from jaxtyping import Array, Float
 
 from podrace.config.torso import TorsoConfig
 from podrace.nets.columns import dense_layers
-from podrace.nets.named_arrays import from_arrays, to_arrays  # noqa: F401
 from podrace.nets.operators import standard_operator
 
 HIDDEN_GAIN = math.sqrt(2)

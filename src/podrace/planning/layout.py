@@ -10,7 +10,13 @@ from podrace.core import machine as this_machine
 from podrace.core.errors import InputError
 from podrace.core.matchups import FrozenPolicy, PlayersByRole
 from podrace.core.references import in_running_script
-from podrace.diagnosis.cost import Layout, Machine, Name, Workload, choose
+from podrace.diagnosis.cost_model import (
+    Layout,
+    Machine,
+    PlacementName,
+    Workload,
+    choose_quickest_layout,
+)
 from podrace.distributed.machines import Machines
 from podrace.planning.probe import ProbeResult
 
@@ -28,7 +34,7 @@ class LayoutChoice(NamedTuple):
     reason: str
     machine: Machine
     """What the rollout workers have to run on."""
-    placements: list[Name]
+    placements: list[PlacementName]
     """Those that `explain` may advise."""
 
 
@@ -81,7 +87,7 @@ def choose_layout(
     else:
         machine = Machine(this_machine.usable_cpus(), _MEMORY_FOR_WORKERS * spare_bytes)
         why_not_local = _why_not_local(resolved.config, devices, fixed_players)
-        placements: list[Name] = ["inline", "central"]
+        placements: list[PlacementName] = ["inline", "central"]
         if not why_not_local:
             placements.append("local")
         choice = _choose_among(resolved, probed, workload, machine, placements, why_not_local)
@@ -97,7 +103,7 @@ def _choose_among(
     probed: ProbeResult,
     workload: Workload,
     machine: Machine,
-    placements: list[Name],
+    placements: list[PlacementName],
     why_not_local: str | None = None,
 ) -> LayoutChoice:
     requested = resolved.config.layout
@@ -108,13 +114,13 @@ def _choose_among(
             "layout.inference", "compiled needs an env written in JAX, and no workers."
         )
     if probed.inline_because:
-        advisable: list[Name] = placements if requested.workers == 0 else ["inline"]
+        advisable: list[PlacementName] = placements if requested.workers == 0 else ["inline"]
         return LayoutChoice(Layout("inline", 0), probed.inline_because, machine, advisable)
     if requested.inference == "local" and why_not_local:
         raise resolved.error("layout.inference", why_not_local)
     workers = None if requested.workers == "auto" else requested.workers
     allowed = [name for name in placements if requested.inference in ("auto", name)]
-    layout, reason = choose(workload, machine, workers, allowed)
+    layout, reason = choose_quickest_layout(workload, machine, workers, allowed)
     return LayoutChoice(layout, reason, machine, placements)
 
 

@@ -11,8 +11,8 @@ from podrace.core.interrupts import Interrupts
 from podrace.core.matchups import PlayersByRole
 from podrace.core.seeding import RandomStreams
 from podrace.core.steps import SOLE_ROLE
-from podrace.diagnosis.cost import Layout, Workload
-from podrace.diagnosis.facts import RunFacts, from_settings
+from podrace.diagnosis.cost_model import Layout, Workload
+from podrace.diagnosis.facts import RunFacts, facts_from_config
 from podrace.diagnosis.footprint import Footprint
 from podrace.distributed.code_bundle import CodeBundle
 from podrace.distributed.host_checks import check_equal_shares
@@ -124,6 +124,8 @@ def make_plan(
     if choice.layout.workers or size.groups > 1:
         factory.close()  # The run cannot reuse any envs that the probe left running.
 
+    from podrace.nets.sizes import network_size  # It needs JAX, which loads during the probe.
+
     facts = RunFacts(
         work=workload,
         machine=choice.machine,
@@ -132,7 +134,7 @@ def make_plan(
         devices=devices.use(),
         first_round=resumed.progress["rounds"] + 1 if resumed else 1,
         first_step=steps_done,
-        **from_settings(config, probe.roles, probe.crowds),
+        **facts_from_config(config, probe.roles, probe.crowds, network_size),
     )
     role_warnings = role_checks.role_warnings(
         config, probe.roles, probe.teams, roles_may_appear=factory.crowded

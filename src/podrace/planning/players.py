@@ -14,7 +14,7 @@ from podrace.core.references import in_running_script, is_loaded, load_reference
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 from podrace.runs.checkpoints import Checkpoint, SavedRole
-from podrace.runs.stored import check_fit, open_checkpoint
+from podrace.runs.loading import check_fit, open_checkpoint
 
 
 class Opponent(NamedTuple):

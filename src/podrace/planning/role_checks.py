@@ -123,9 +123,6 @@ def no_teammates_warnings(
     return warnings
 
 
-lonely_roles = no_teammates_warnings  # SHIM
-
-
 def idle_setting_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
     """Warn of network settings that change nothing.
 

@@ -7,10 +7,19 @@ import numpy as np
 
 from podrace.core.errors import EnvError, NonFiniteError
 from podrace.core.learner import PolicyVersion
-from podrace.core.lessons import Samplers
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.spans import span
-from podrace.core.steps import Actions, Agents, Env, Report, Restart, Statistic, Step, configure
+from podrace.core.steps import (
+    Actions,
+    Agents,
+    Env,
+    Report,
+    Restart,
+    Samplers,
+    Statistic,
+    Step,
+    configure,
+)
 from podrace.core.transitions import Episodes, Round
 from podrace.core.validation import Fault, find_non_finite, find_reported_fault
 from podrace.rollout.policy_cache import PolicyCache

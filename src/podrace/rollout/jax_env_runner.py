@@ -14,7 +14,7 @@ from podrace.core.spans import span
 from podrace.core.steps import SOLE_ROLE, take
 from podrace.core.transitions import Episodes, Round, Transitions
 from podrace.core.validation import find_fault, find_non_finite
-from podrace.envs.jax_envs.adapter import JaxEnvs
+from podrace.envs.jax_envs.adapter import JaxEnvAdapter
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import draw_noise
 from podrace.nets.inference import Inference
@@ -49,7 +49,7 @@ class JaxEnvRunner:
 
     def __init__(
         self,
-        env: JaxEnvs,
+        env: JaxEnvAdapter,
         groups: Sequence[range],
         job: RolloutJob,
         policies: PolicyCache,

@@ -8,10 +8,9 @@ import jax
 
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import PolicyVersion
-from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget
 from podrace.core.spans import Spans, current_timer, span
-from podrace.core.steps import Env, Restart
+from podrace.core.steps import Env, Restart, Samplers
 from podrace.core.transitions import Round
 from podrace.envs.source import EnvSource
 from podrace.rollout.job import RolloutJob

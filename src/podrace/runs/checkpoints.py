@@ -176,6 +176,3 @@ class CheckpointManager:
                 f"steps {', '.join(map(str, steps))}."
             )
         return at_step
-
-
-Damaged = DamagedFileError  # SHIM

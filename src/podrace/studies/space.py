@@ -121,6 +121,3 @@ def _scale_schedule(schedule: Schedule, factor: float) -> float | dict[str, Any]
     if end:
         scaled["end"] = end
     return scaled
-
-
-Space = SearchSpace  # SHIM

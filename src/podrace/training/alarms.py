@@ -10,7 +10,7 @@ from podrace.config.schema import Config
 from podrace.config.values import Rule
 from podrace.core.errors import PodraceError
 from podrace.core.spaces import RoleSpec
-from podrace.diagnosis.alarms import EpisodeWatch, RoleWatch
+from podrace.diagnosis.alarms import NoEpisodesDetector, RoleMonitor
 from podrace.diagnosis.return_alarms import Alarm
 from podrace.planning.plan import Plan
 from podrace.rollout.job import RolloutJob, split_evenly
@@ -47,8 +47,8 @@ class Alarms:
         self._worker_envs = _envs_of_each_worker(plan, job)
         self._has_learning_opponents = _has_learning_opponents(plan)
         self._saved_watches: dict[str, Any] = saved["roles"]
-        self._role_watches: dict[str, RoleWatch] = {}
-        self._episode_watch = EpisodeWatch(plan.envs, plan.facts.first_step)
+        self._role_watches: dict[str, RoleMonitor] = {}
+        self._episode_watch = NoEpisodesDetector(plan.envs, plan.facts.first_step)
 
     def add_round(self, result: RoundResult, env_steps_before: int) -> None:
         """Look at what was played in a round. Any alarm waits for `check`."""
@@ -118,8 +118,8 @@ class Alarms:
         about_learning = [entry for entry in self.raised if "env_steps" in entry]
         return {"raised": about_learning, "roles": self._saved_watches | watches}
 
-    def _make_watch(self, role: str, spec: RoleSpec) -> RoleWatch:
-        return RoleWatch(
+    def _make_watch(self, role: str, spec: RoleSpec) -> RoleMonitor:
+        return RoleMonitor(
             spec,
             self._plan.envs,
             self._worker_envs,

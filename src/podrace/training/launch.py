@@ -26,7 +26,7 @@ from podrace.runs import folder
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.files import write_atomically
 from podrace.runs.folder import Run
-from podrace.runs.stored import check_fit, network_layer, open_checkpoint, stored_layers
+from podrace.runs.loading import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.training import follower
 from podrace.training.display import Display
 from podrace.training.hooks import RunHook

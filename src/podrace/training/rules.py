@@ -32,12 +32,6 @@ CONTEST_STATISTICS = ("win_rate", "draw_rate", "loss_rate")
 _OPEN_PREFIXES = ("user/", "time/", "queue/", "lag/", "env/")
 """The names under these are not known until the run has started."""
 
-_RUN = RUN_STATISTICS  # SHIM
-_ROLE = ROLE_STATISTICS  # SHIM
-_GAME = GAME_STATISTICS  # SHIM
-_GHOSTS = GHOST_STATISTICS  # SHIM
-_EVAL = EVAL_STATISTICS  # SHIM
-_CONTEST = CONTEST_STATISTICS  # SHIM
 
 EVERY_ROLE = "every role's own stop rule"
 """The stop reason when all roles have finished learning."""

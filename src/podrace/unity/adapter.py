@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from podrace.core.errors import ContractError
 from podrace.core.heartbeat import Heartbeat
-from podrace.core.lessons import Samplers
-from podrace.core.steps import Actions, Report
+from podrace.core.steps import Actions, Report, Samplers
 from podrace.envs.external.envs import ExternalEnvs, RestartRule, StepContent
 from podrace.envs.external.process import LaunchSettings
 from podrace.unity import messages, side_channels

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter
+
 from podrace.config.schema import Config
 from podrace.config.targets import UNITY
-from podrace.core.steps import PLAYERS_CPU
+from podrace.core.steps import SIMULATOR_CPU_S
 from podrace.diagnosis.measured_run import MeasuredRun
 from podrace.diagnosis.simulators import SimulatorAdvisor, Suggestion
 from podrace.unity.options import UnityOptions
@@ -60,6 +62,10 @@ class UnityAdvisor(SimulatorAdvisor):
             behaviors=list(config.roles),
         )
         return facts._asdict()
+
+    @staticmethod
+    def validate_facts(stored: Any) -> dict[str, Any]:
+        return TypeAdapter(UnityFacts).validate_python(stored)._asdict()
 
     def __init__(self, run: MeasuredRun, facts: Mapping[str, Any]) -> None:
         self._run = run
@@ -162,7 +168,7 @@ def _split_wait(run: MeasuredRun) -> WaitShares:
     costs, totals, work = run.costs, run.profile.totals, run.facts.work
     trainer_share = min(1.0, costs.step_cpu_s / (costs.step_s or 1.0))
     total = run.profile.time_shares.get("env", 0.0) * (1 - trainer_share)
-    players_cpu = totals.metrics.get(f"env/{PLAYERS_CPU}", 0.0) / totals.seconds
+    players_cpu = totals.metrics.get(f"env/{SIMULATOR_CPU_S}", 0.0) / totals.seconds
     working = players_cpu / min(work.envs, run.facts.machine.cpus)
     idle = total - working - _ROUND_TRIP_S * work.length / run.round_s
     return WaitShares(total, players_cpu, idle=max(0.0, idle) if players_cpu else 0.0)

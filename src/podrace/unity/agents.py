@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from podrace.core.steps import Deciding, Ended
-from podrace.envs.curriculum import GROUP_REWARD
+from podrace.core.steps import GROUP_REWARD, Deciding, Ended
 from podrace.unity.behavior import Behavior, BehaviorId
 
 

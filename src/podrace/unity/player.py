@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from podrace.core.errors import ContractError, InputError
-from podrace.core.lessons import Samplers
+from podrace.core.steps import Samplers
 from podrace.envs.external.ports import Address
 from podrace.envs.external.process import LaunchSettings, SimulatorProcess, SimulatorQuit
 from podrace.unity import messages, side_channels

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import PngImagePlugin
 
 from podrace.core.errors import ContractError
-from podrace.core.spaces import Array, Form, Leaf
+from podrace.core.spaces import Array, BoxForm, Leaf
 
 # An observation's `properties` are Unity's `DimensionProperty` for each of its dimensions.
 _CHANNELS_FIRST = (1, 2, 2)
@@ -72,7 +72,7 @@ class Sensor:
         by_pixel = values.reshape(rows, height, width, channels)
         return np.ascontiguousarray(by_pixel.transpose(0, 3, 1, 2))
 
-    def _form_of(self, example: Any) -> Form:
+    def _form_of(self, example: Any) -> BoxForm:
         shape = list(example.shape)
         properties = _properties_of(example)
         if min(shape, default=-1) < 0 or math.prod(max(size, 1) for size in shape) > _MAX_VALUES:
@@ -102,7 +102,7 @@ class Sensor:
             return properties == _CHANNELS_LAST
         return channels_last
 
-    def _make_leaf(self, form: Form, shape: tuple[int, ...], is_goal: bool) -> Leaf:
+    def _make_leaf(self, form: BoxForm, shape: tuple[int, ...], is_goal: bool) -> Leaf:
         used = self._mapping[self._mapping >= 0]
         has_averaged_planes = len(set(used)) < len(used) if len(self._mapping) else shape[0] == 1
         as_bytes = self._compressed and not has_averaged_planes

@@ -7,9 +7,8 @@ from typing import Literal
 from uuid import UUID
 
 from podrace.core.errors import ContractError
-from podrace.core.lessons import Sampler, Samplers
 from podrace.core.seeding import RandomStreams
-from podrace.core.steps import Statistic
+from podrace.core.steps import Sampler, Samplers, Statistic
 from podrace.unity.options import EngineSettings
 
 _ENGINE_CHANNEL = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from podrace.core.environ import gpu_memory_on_demand, thread_limits
 from podrace.core.interrupts import Interrupts
 from podrace.core.process import open_file_limit_raised
-from podrace.core.references import end_an_import
+from podrace.core.references import stop_script_import
 from podrace.core.seeding import global_generators_restored
 from podrace.workers.reaper import Reaper
 
@@ -16,7 +16,7 @@ from podrace.workers.reaper import Reaper
 @contextmanager
 def contain_side_effects() -> Iterator[tuple[Interrupts, Reaper]]:
     """Enclose work with envs, so that it leaves no process, handler or global setting behind."""
-    end_an_import()
+    stop_script_import()
     with ExitStack() as stack:
         interrupts = stack.enter_context(Interrupts())
         stack.enter_context(global_generators_restored())
@@ -26,6 +26,3 @@ def contain_side_effects() -> Iterator[tuple[Interrupts, Reaper]]:
             stack.enter_context(threadpool_limits(1))
         reaper = stack.enter_context(closing(Reaper()))
         yield interrupts, reaper
-
-
-contained = contain_side_effects  # SHIM

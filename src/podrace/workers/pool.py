@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from podrace.config.schema import LayoutConfig
 from podrace.core.errors import EnvError, WorkerLost
 from podrace.core.restarts import RestartBudget, is_restartable
-from podrace.core.spans import Kind
+from podrace.core.spans import SpanKind
 from podrace.envs.guard import Cancelled
 from podrace.workers.process import WorkerConnection, WorkerProcess, stop_workers
 from podrace.workers.reaper import Reaper
@@ -30,7 +30,7 @@ class WorkerPool:
         self._lock = threading.Lock()
         self._stopped = False
 
-    def spawn(self, name: str, num_connections: int, idle_span: Kind) -> list[WorkerConnection]:
+    def spawn(self, name: str, num_connections: int, idle_span: SpanKind) -> list[WorkerConnection]:
         """Start a worker, and return the connections to it."""
         worker = WorkerProcess(name, num_connections, idle_span, self._layout, self._reaper)
         self._workers[name] = worker

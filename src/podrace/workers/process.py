@@ -16,7 +16,7 @@ from podrace.core.child_processes import describe_exit, kill_group
 from podrace.core.environ import WORKER_VARIABLES, environment, thread_limits
 from podrace.core.errors import InputError, PodraceError, WorkerLost
 from podrace.core.heartbeat import HEARTBEAT_BYTES, Heartbeat, Phase
-from podrace.core.spans import Kind
+from podrace.core.spans import SpanKind
 from podrace.workers import rpc
 from podrace.workers.channel import Channel
 from podrace.workers.reaper import Reaper
@@ -35,7 +35,7 @@ class WorkerProcess:
         self,
         name: str,
         num_connections: int,
-        idle_span: Kind,
+        idle_span: SpanKind,
         layout: LayoutConfig,
         reaper: Reaper,
     ) -> None:

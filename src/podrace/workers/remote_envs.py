@@ -8,13 +8,12 @@ from typing import Any
 
 from podrace.core.errors import EnvError, OutOfRestarts, WorkerLost
 from podrace.core.heartbeat import Heartbeat
-from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.spaces import RoleSpec
 from podrace.core.spans import Spans, current_timer, span
-from podrace.core.steps import Actions, Restart, Step, configure
-from podrace.envs.concatenated import Stitcher
-from podrace.envs.restarter import later_seed
+from podrace.core.steps import Actions, Restart, Samplers, Step, configure
+from podrace.envs.concatenated import StepMerger
+from podrace.envs.restarter import restart_seed
 from podrace.envs.source import EnvSource
 from podrace.workers.pool import WorkerPool
 from podrace.workers.process import WorkerConnection
@@ -106,7 +105,7 @@ class RemoteEnvs:
             _Shard(connection, envs, global_seed)
             for (connection, envs), global_seed in zip(shards, global_seeds, strict=True)
         ]
-        self._stitcher = Stitcher([len(envs) for _, envs in shards])
+        self._stitcher = StepMerger([len(envs) for _, envs in shards])
         self._call_all(
             Create(EnvHost), [self._host_args(shard, shard.global_seed) for shard in self._shards]
         )
@@ -200,8 +199,8 @@ class RemoteEnvs:
         while True:
             shard.connection = self._worker_pool.replace(shard.connection, failure)
             shard.restarts += 1
-            new_seeds = [later_seed(seed, "worker", shard.restarts) for seed in shard.reset_seeds]
-            global_seed = later_seed(shard.global_seed, "worker", shard.restarts)
+            new_seeds = [restart_seed(seed, "worker", shard.restarts) for seed in shard.reset_seeds]
+            global_seed = restart_seed(shard.global_seed, "worker", shard.restarts)
             try:
                 shard.connection.create(EnvHost, *self._host_args(shard, global_seed))
                 shard.connection.send("reset", unplayed_seeds or new_seeds)

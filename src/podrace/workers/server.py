@@ -13,7 +13,7 @@ from typing import Any
 
 from podrace.core.errors import EnvError, PodraceError
 from podrace.core.heartbeat import Heartbeat, Phase
-from podrace.core.spans import Kind, Timer, span
+from podrace.core.spans import SpanKind, Timer, span
 from podrace.envs.guard import users_traceback
 from podrace.workers.channel import Channel
 from podrace.workers.rpc import CONNECTION_ERRORS, Dispatcher
@@ -25,7 +25,7 @@ _MIN_IDLE_S = 2e-4
 
 
 def serve(
-    name: str, connections: Sequence[Connection], heartbeat_memory: Any, idle_span: Kind
+    name: str, connections: Sequence[Connection], heartbeat_memory: Any, idle_span: SpanKind
 ) -> None:
     """Answer requests until the trainer has closed every connection.
 
@@ -53,7 +53,7 @@ def _detach_from_trainer(connections: Sequence[Connection]) -> None:
 
 
 def _answer_requests(
-    connections: Sequence[Connection], heartbeat: Heartbeat, idle_span: Kind
+    connections: Sequence[Connection], heartbeat: Heartbeat, idle_span: SpanKind
 ) -> None:
     """Each reply starts when the worker last stopped waiting, perhaps for an earlier request."""
     channels = {connection: Channel(connection) for connection in connections}

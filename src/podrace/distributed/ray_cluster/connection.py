@@ -129,6 +129,3 @@ def _init_ray(ray: Any, address: str, on_loopback: bool) -> None:
         sys.excepthook = excepthook
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, sigterm_handler)
-
-
-connected = connect_to_cluster  # SHIM

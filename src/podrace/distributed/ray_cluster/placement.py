@@ -7,9 +7,9 @@ from time import perf_counter
 
 from podrace.core.errors import EnvError, OutOfRestarts, WorkerLost
 from podrace.core.learner import PolicyVersion
-from podrace.core.lessons import Samplers
 from podrace.core.restarts import is_restartable
 from podrace.core.spans import Spans
+from podrace.core.steps import Samplers
 from podrace.distributed.code_bundle import CodeBundle
 from podrace.distributed.ray_cluster.actor_pool import ActorHandle, ActorLost, RayActorPool
 from podrace.distributed.ray_cluster.actors import podrace_version, user_thread_variables

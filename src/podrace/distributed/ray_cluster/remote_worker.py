@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podrace.config.schema import ENDLESS, RolloutConfig
+from podrace.config.schema import UNLIMITED_STEPS, RolloutConfig
 from podrace.core.errors import EnvError
 from podrace.core.heartbeat import CANCELLED, Heartbeat
 from podrace.core.learner import PolicyVersion
-from podrace.core.lessons import Samplers
 from podrace.core.restarts import RestartBudget
 from podrace.core.spaces import Array
 from podrace.core.spans import Spans
-from podrace.core.steps import Restart
-from podrace.diagnosis.cost import Layout
+from podrace.core.steps import Restart, Samplers
+from podrace.diagnosis.cost_model import Layout
 from podrace.distributed.code_bundle import BundleLocation
 from podrace.distributed.ray_cluster.weight_store import assemble
 from podrace.envs.guard import Cancelled
@@ -79,7 +78,7 @@ class _OnDemandQueue(RolloutQueue):
     """A queue in which every rollout worker plays each given version, whatever its number."""
 
     def __init__(self) -> None:
-        super().__init__(RolloutConfig(), 1, range(ENDLESS))
+        super().__init__(RolloutConfig(), 1, range(UNLIMITED_STEPS))
         self._version = PolicyVersion(0, {})
         self._rounds_played = 0
 

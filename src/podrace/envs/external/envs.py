@@ -10,7 +10,7 @@ from podrace.core.errors import EnvError, EnvStopped
 from podrace.core.heartbeat import BEAT, CANCELLED, ENV, WIDTH, Heartbeat
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import RoleSpec
-from podrace.core.steps import PLAYERS_CPU, Actions, Report, Restart, Statistic, Step
+from podrace.core.steps import SIMULATOR_CPU_S, Actions, Report, Restart, Statistic, Step
 from podrace.envs.external.process import SimulatorLost, SimulatorProcess, SimulatorQuit
 from podrace.envs.guard import Cancelled
 
@@ -164,4 +164,4 @@ class ExternalEnvs(ABC, Generic[Process]):
             total_s = self._last_cpu_s[env] = process.cpu_s()
             if before_s is not None:
                 used_s += max(0.0, total_s - before_s)
-        return [Statistic(PLAYERS_CPU, used_s, "sum")]
+        return [Statistic(SIMULATOR_CPU_S, used_s, "sum")]

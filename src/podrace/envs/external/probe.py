@@ -10,10 +10,11 @@ import numpy as np
 import psutil
 
 from podrace.core import machine
-from podrace.core.matchups import Seat
+from podrace.core.matchups import RoleTeam
 from podrace.core.seeding import RandomStreams
 from podrace.core.steps import Env, Report
-from podrace.envs.probe import Probe, play_randomly
+from podrace.envs.probe import Probe
+from podrace.envs.random_play import play_randomly
 
 _MIN_STEPS = 12
 _MAX_STEPS = 200
@@ -57,7 +58,7 @@ class _AgentCounts:
     def __init__(self) -> None:
         self.max_per_env: dict[str, int] = {}
         self.max_group_size: dict[str, int] = {}
-        self.role_teams: set[Seat] = set()
+        self.role_teams: set[RoleTeam] = set()
         self._groups: dict[str, dict[tuple[int, int], tuple[int, int]]] = defaultdict(dict)
         """For each role, the (env, group) of each living agent, by its (env, slot)."""
 

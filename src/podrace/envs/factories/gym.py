@@ -15,7 +15,12 @@ from gymnasium.envs.registration import (
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.core.errors import InputError, import_extra, install_hint, suggest
-from podrace.core.references import in_running_script, load_place, load_reference, split_reference
+from podrace.core.references import (
+    import_location,
+    in_running_script,
+    load_reference,
+    split_reference,
+)
 from podrace.envs.env_types import as_game, is_jax_env, is_single_env
 from podrace.envs.factories.arguments import (
     ANY_KEYWORD,
@@ -37,7 +42,8 @@ def function_or_registered_factory(resolved: ResolvedConfig) -> EnvFactory:
         return FunctionFactory(resolved)
     place, attribute = split_reference(env_id)
     if place and isinstance(in_running_script(env_id), str):
-        load_place(place)  # Gymnasium's `module:Env-v0` imports the module to register the env.
+        # Gymnasium's `module:Env-v0` imports the module to register the env.
+        import_location(place)
     looks_like_code = place and all(part.isidentifier() for part in attribute.split("."))
     if looks_like_code and attribute not in gymnasium.registry:
         return FunctionFactory(resolved)

@@ -22,7 +22,7 @@ class EnvPoolFactory(EnvFactory):
         return describe_unknown_argument(self.config, envpool.options(self._task))
 
     def make(self, request: EnvRequest) -> Any:
-        return envpool.Pool(self._task, request.num_envs, **self._gym_kwargs(request))
+        return envpool.EnvPoolVectorEnv(self._task, request.num_envs, **self._gym_kwargs(request))
 
 
 class JaxFactory(EnvFactory):

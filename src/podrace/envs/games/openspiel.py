@@ -120,10 +120,6 @@ class OpenSpielGame(Game):
         return GameStep(deciding, (), rewards)
 
 
-is_spiel = is_openspiel_game  # SHIM
-Spiel = OpenSpielGame  # SHIM
-
-
 def _find_tensor(game: Any) -> tuple[str, int]:
     """Return the name of the state's method that gives a player's input, and the input's size."""
     game_type = game.get_type()

@@ -194,9 +194,6 @@ class JaxEnvAdapter(CompilableEnv):
         return arrays
 
 
-JaxEnvs = JaxEnvAdapter  # SHIM
-
-
 def replace_params(params: Any, **changes: Any) -> Any:
     """Return a changed copy of an env's parameters, which are a named tuple or a dataclass."""
     if hasattr(params, "_replace"):

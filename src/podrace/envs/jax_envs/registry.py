@@ -9,7 +9,6 @@ from podrace.envs.jax_envs.breakout import Breakout
 from podrace.envs.jax_envs.classic import CartPole, Pendulum
 
 BUILT_IN_ENVS = {"CartPole-v1": CartPole, "Pendulum-v1": Pendulum, "Breakout-MinAtar": Breakout}
-_OWN = BUILT_IN_ENVS  # SHIM
 
 
 def make(name: str, **changes: Any) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from podrace.core.learner import PolicyVersion
 from podrace.core.restarts import RestartBudget
 from podrace.core.spans import Timer, span
 from podrace.core.steps import Env
-from podrace.diagnosis.cost import Layout
+from podrace.diagnosis.cost_model import Layout
 from podrace.envs.source import EnvSource
 from podrace.rollout.job import RolloutJob, split_evenly
 from podrace.rollout.rollout_queue import RolloutQueue, RolloutResult

@@ -103,6 +103,3 @@ def build_parser() -> argparse.ArgumentParser:
         help="All that follows goes to the build.",
     )
     return parser
-
-
-parser = build_parser  # SHIM

@@ -10,7 +10,7 @@ from podrace.config.layers import Layer, assignment_layers, file_layer, python_l
 from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
 from podrace.runs.folder import Run
-from podrace.runs.stored import open_checkpoint, stored_layers
+from podrace.runs.loading import open_checkpoint, stored_layers
 from podrace.training.display import Display
 from podrace.training.launch import resume_run, start_run
 from podrace.unity.mlagents.flags import flag_of

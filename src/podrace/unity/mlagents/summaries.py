@@ -12,9 +12,8 @@ from podrace.config.schema import MLAGENTS_ACTION_SCALE, UNLIMITED_STEPS
 from podrace.config.signals import SIGNALS
 from podrace.config.values import Schedule
 from podrace.core.spaces import RoleSpec
-from podrace.core.steps import PLAYERS_CPU, Statistic, summarise
+from podrace.core.steps import GROUP_REWARD, SIMULATOR_CPU_S, Statistic, summarise
 from podrace.core.transitions import Episodes
-from podrace.envs.curriculum import GROUP_REWARD
 from podrace.training.hooks import RoundReport
 
 REWARD_TAG = "Environment/Cumulative Reward"
@@ -89,7 +88,7 @@ class SummaryBuffer:
         if f"{self._prefix}elo" in report.metrics:
             self._latest[_ELO_TAG] = report.metrics[f"{self._prefix}elo"]
         self._env_statistics += [
-            statistic for statistic in report.statistics if statistic.name != PLAYERS_CPU
+            statistic for statistic in report.statistics if statistic.name != SIMULATOR_CPU_S
         ]
 
     def _add_episodes(self, episodes: Episodes) -> None:

@@ -47,9 +47,6 @@ def translate_layers(layers: Sequence[Layer]) -> Sequence[Layer]:
     return [*remaining[:first], translation, *remaining[first:]]
 
 
-translated = translate_layers  # SHIM
-
-
 def _translate_lines(layer: Layer) -> dict[KeyPath, int]:
     """Return the line of each behavior and parameter, under podrace's key for it."""
     return {

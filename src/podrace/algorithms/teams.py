@@ -1,1 +1,0 @@
-from podrace.algorithms.mappo import POCA  # noqa: F401

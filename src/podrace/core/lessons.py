@@ -1,1 +1,0 @@
-from podrace.core.steps import Lesson, Sampler, Samplers  # noqa: F401

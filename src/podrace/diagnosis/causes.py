@@ -1,1 +1,0 @@
-from podrace.diagnosis.bottlenecks import format_seconds  # noqa: F401

@@ -1,1 +1,0 @@
-from podrace.envs.inspection import claim_env as claim  # noqa: F401

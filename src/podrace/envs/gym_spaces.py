@@ -1,1 +1,0 @@
-from podrace.envs.gym_conversion import convert_space  # noqa: F401
