@@ -5,6 +5,7 @@ After adding one, run `python -m tests.test_public`. That only ever adds lines.
 
 import inspect
 from pathlib import Path
+from typing import get_type_hints
 
 import typer
 
@@ -82,3 +83,10 @@ def test_updating_the_list_adds_lines_and_removes_none(tmp_path):
 
 if __name__ == "__main__":
     add_new_lines(LISTED)
+
+
+def test_the_public_functions_have_type_hints_that_resolve():
+    functions = filter(inspect.isfunction, (getattr(podrace, name) for name in podrace.__all__))
+    returns = {function.__name__: get_type_hints(function)["return"] for function in functions}
+    assert returns["train"] is podrace.Run
+    assert returns["load"] is podrace.Policy

@@ -6,19 +6,14 @@ Imports are inside the functions, so that `import podrace` is quick and loads no
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-    from pathlib import Path
-
-    from podrace.envs.check import CheckReport
-    from podrace.evaluation.results import Evaluation
-    from podrace.nets.policy import Policy
-    from podrace.runs.folder import Run
-    from podrace.training.progress import Callback
+import podrace  # Annotations name its classes, which then load only if someone reads the hints.
 
 PathLike = str | os.PathLike[str]
+Callback = Callable[["podrace.Progress"], Any]
 
 
 def train(
@@ -29,7 +24,7 @@ def train(
     callback: Callback | Sequence[Callback] | None = None,
     quiet: bool = False,
     **settings: Any,
-) -> Run:
+) -> podrace.Run:
     """Train an agent, and return its run.
 
     `target` is a YAML file, an env's name, or a function that makes an env. `settings` are the
@@ -52,7 +47,7 @@ def resume(
     callback: Callback | Sequence[Callback] | None = None,
     quiet: bool = False,
     **settings: Any,
-) -> Run:
+) -> podrace.Run:
     """Continue a run from its latest checkpoint. `stop["steps"]` is a total, not an increment.
 
     `env` replaces the stored env, which a run needs if no file can name its own, as with a lambda.
@@ -79,7 +74,7 @@ def evaluate(
     video: PathLike | None = None,
     record: PathLike | None = None,
     **settings: Any,
-) -> Evaluation:
+) -> podrace.Evaluation:
     """Play episodes with a run's policy, in this process. Defaults come from its `eval` settings.
 
     `env` replaces the stored env. `render` opens the env's window; `video` names an .mp4 or .gif
@@ -104,7 +99,7 @@ def load(
     checkpoint: str | int = "latest",
     role: str | None = None,
     network: Any = None,
-) -> Policy:
+) -> podrace.Policy:
     """Return the policy in a run folder or a checkpoint file. The env is not needed.
 
     `checkpoint` is "latest", "best" or a step. `role` is needed where there are several. Loading
@@ -116,7 +111,7 @@ def load(
     return load_policy(path, checkpoint=checkpoint, role=role, network=network)
 
 
-def check(target: Any, *, steps: int = 2000, **settings: Any) -> CheckReport:
+def check(target: Any, *, steps: int = 2000, **settings: Any) -> podrace.CheckReport:
     """Play up to `steps` random steps, and report the env's problems and its speed.
 
     It runs in a worker, so that a crash is a finding, unless `layout={"workers": 0}`.

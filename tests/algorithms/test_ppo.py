@@ -11,7 +11,7 @@ import podrace
 from podrace.algorithms.policy_gradient.programs import Programs
 from podrace.algorithms.ppo import PPO
 from podrace.config.algorithms import PPOConfig
-from podrace.core import bulk
+from podrace.core import large_arrays
 from podrace.core.learner import Clock
 from tests.support import env_with, train
 from tests.support.learners import (
@@ -230,7 +230,7 @@ def test_a_batch_is_released_as_soon_as_it_is_learned_from():
     ppo, data = learner(), one_step_episodes()
 
     def is_released():
-        obs = bulk.zeros((ROWS, 2), np.float32)
+        obs = large_arrays.zeros((ROWS, 2), np.float32)
         ppo.learn(dataclasses.replace(data, obs={"": obs}), CLOCK)
         watched = weakref.ref(obs)
         del obs

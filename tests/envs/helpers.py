@@ -25,7 +25,7 @@ def open_env(target, num_envs=1, instances=None, **settings):
         return instance
 
     source = EnvSource.find(resolve_config(target, **settings))
-    return dataclasses.replace(source, outermost=keep).open(Heartbeat(), range(num_envs), 0)
+    return dataclasses.replace(source, outer_wrapper=keep).open(Heartbeat(), range(num_envs), 0)
 
 
 def random_steps(env, count, seed=0):

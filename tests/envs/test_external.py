@@ -213,7 +213,10 @@ def test_the_run_reuses_the_probed_processes_but_evaluation_and_workers_do_not()
         probe = source.factory.probe(Heartbeat(), source, 2, RandomStreams(0), (), lambda: None)
         assert (list(probe.roles), probe.width) == (["agent"], 2)
         probed = toy_command_lines()
-        for other in (dataclasses.replace(source, spare=True), pickle.loads(pickle.dumps(source))):
+        for other in (
+            dataclasses.replace(source, for_evaluation=True),
+            pickle.loads(pickle.dumps(source)),
+        ):
             with closing(other.open(Heartbeat(), range(2), 0)) as env:
                 env.reset([0, 1])
                 assert len(toy_command_lines()) == 4

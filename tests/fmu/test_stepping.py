@@ -160,11 +160,11 @@ def test_a_chosen_level_that_does_not_work_is_refused(fmus, load_fmu):
 
 def test_one_instance_in_a_process_is_honoured_and_its_cpu_time_is_counted(fmus, load_fmu):
     fmu = load_fmu(fmus.once, outputs=["pid"], stop_time=6)
-    lent_s = current_timer().lent_s
+    outside_cpu_s = current_timer().outside_cpu_s
     envs = fmu.make(), fmu.make()
     pids = [int(integrate(env, [0.0] * 60)[-1]) for env in envs]
     assert not fmu.warnings
-    assert len({*pids, os.getpid()}) == 3 and current_timer().lent_s > lent_s
+    assert len({*pids, os.getpid()}) == 3 and current_timer().outside_cpu_s > outside_cpu_s
     assert len({psutil.Process(pid).cwd() for pid in (*pids, os.getpid())}) == 3
     for env in envs:
         env.close()

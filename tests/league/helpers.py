@@ -14,7 +14,7 @@ def match_results(policy_ids, returns, outcome=np.nan):
     return MatchResults(
         env=zeros,
         tick=zeros,
-        seats=np.broadcast_to(policy_ids, returns.shape),
+        policy_ids=np.broadcast_to(policy_ids, returns.shape),
         returns=returns,
         outcome=np.broadcast_to(outcome, returns.shape),
     )

@@ -51,7 +51,7 @@ def test_the_fit_is_the_posterior_mode_that_scipy_finds():
         advantage = unknowns[3:]
         total = ((np.diff(elo) / 200) ** 2).sum() / 2 + ((advantage / 1000) ** 2).sum() / 2
         for results in matches:
-            first, second = results.seats[0]
+            first, second = results.policy_ids[0]
             odds = (elo[first] + advantage[0] - elo[second] - advantage[1]) * np.log(10) / 400
             total -= scipy.special.log_expit(np.where(results.returns[:, 0], odds, -odds)).sum()
         return total

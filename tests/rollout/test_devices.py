@@ -10,7 +10,7 @@ import pytest
 
 import podrace
 from podrace.config.devices import DeviceLayout
-from podrace.core import bulk
+from podrace.core import large_arrays
 from podrace.nets import devices
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.inference import Inference
@@ -116,7 +116,7 @@ def test_three_learners_match_one_with_memory_pixels_and_rows_that_do_not_divide
 
 
 def test_a_learner_device_gets_its_rows_without_a_copy_on_the_host():
-    rows = bulk.zeros((64, 4096), np.uint8)
+    rows = large_arrays.zeros((64, 4096), np.uint8)
     shards = DeviceMesh(jax.devices()[1:3]).put_rows(rows, 64).addressable_shards
     assert [shard.data.unsafe_buffer_pointer() for shard in shards] == [
         rows.ctypes.data,

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import podrace
-from podrace.core import bulk
+from podrace.core import large_arrays
 from tests.support import train
 from tests.support.envs import Counter
 from tests.support.replay import replays, train_replay
@@ -47,13 +47,13 @@ def test_frames_arrive_intact_and_as_bytes(layout):
 
 
 def test_moving_frees_the_sources_pages_and_keeps_neighbouring_rows():
-    source = bulk.zeros((300, 100_001), np.uint8)
+    source = large_arrays.zeros((300, 100_001), np.uint8)
     source[:] = np.arange(1, 301)[:, None] % 255 + 1
     expected = np.vstack([source[1:-1], source[:1]])
     process = psutil.Process()
     before = process.memory_info().rss
 
-    joined = bulk.move_together([source[1:-1], source[:1].copy()])
+    joined = large_arrays.move_together([source[1:-1], source[:1].copy()])
 
     assert process.memory_info().rss - before < source.nbytes / 3
     assert np.array_equal(joined, expected)

@@ -14,7 +14,7 @@ def finish_matches(mapping, envs):
 
 def test_matchups_come_in_streaks_and_keep_their_probabilities():
     matchups = Matchups.single([LIVE, LIVE], {})._replace(
-        seatings=np.array([[LIVE, LIVE], [LIVE, 0], [LIVE, 1]]),
+        policy_ids=np.array([[LIVE, LIVE], [LIVE, 0], [LIVE, 1]]),
         probabilities=np.array([0.5, 0.4, 0.1]),
     )
     mapping = PolicyMapping(8, 0, np.random.default_rng(0))
@@ -22,7 +22,7 @@ def test_matchups_come_in_streaks_and_keep_their_probabilities():
     opponents = []
     for start in range(0, 12_000, 3):
         report = finish_matches(mapping, np.arange(start, start + 3) % 8)
-        opponents += report.results.seats[:, 1].tolist()
+        opponents += report.results.policy_ids[:, 1].tolist()
     streaks = np.reshape(opponents, (-1, 8))
     assert (streaks == streaks[:, :1]).all()
     assert np.bincount(streaks[:, 0] + 1) / 1500 == pytest.approx(matchups.probabilities, abs=0.04)

@@ -34,7 +34,7 @@ def collect(max_teammates):
         games.append(game)
         return game
 
-    source = dataclasses.replace(EnvSource.find(resolved), outermost=keep)
+    source = dataclasses.replace(EnvSource.find(resolved), outer_wrapper=keep)
     env = source.open(Heartbeat(), range(3), 0)
     env.reset([0, 1, 2])
     role_settings = RoleSettings(resolved.config, env.roles, env.teams)
@@ -48,7 +48,7 @@ def teammates(view, obs, row):
     """Return by each teammate's name the tick of its observation, and its action."""
     return {
         f"{spec.role}_{int(number)}": (tick, action[0])
-        for spec in view.mates
+        for spec in view.roles
         for (number, tick), action, present in zip(
             obs[spec.entry("")][row], obs[spec.action][row], obs[spec.present][row], strict=True
         )
@@ -110,5 +110,5 @@ def test_a_unity_group_that_outgrows_the_critic_is_read_in_part_with_a_warning()
     team_observations.finish_step()
     with pytest.warns(UserWarning, match="has 2 teammates .* reads the first 1"):
         obs = team_observations.attach("bee", view, rows).obs
-    assert obs[view.mates[0].present].ravel().tolist() == [True, True, True, False]
-    assert obs[view.mates[0].entry("")].ravel()[:3].tolist() == [11, 10, 10]
+    assert obs[view.roles[0].present].ravel().tolist() == [True, True, True, False]
+    assert obs[view.roles[0].entry("")].ravel()[:3].tolist() == [11, 10, 10]

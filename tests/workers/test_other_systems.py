@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from podrace.config.schema import LayoutConfig
-from podrace.core import bulk, child_processes
+from podrace.core import child_processes, large_arrays
 from podrace.core.errors import WorkerLost
 from podrace.unity.builds import find_executable
 from podrace.workers import channel, server
@@ -35,7 +35,7 @@ def default_timeout():
 
 @pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
 def test_arrays_cross_a_channel_in_each_systems_way(platform, monkeypatch, default_timeout):
-    for module in (channel, bulk):
+    for module in (channel, large_arrays):
         monkeypatch.setattr(module, "sys", SimpleNamespace(platform=platform))
     if platform != "linux":
         monkeypatch.delattr(os, "memfd_create")
@@ -50,7 +50,7 @@ def test_arrays_cross_a_channel_in_each_systems_way(platform, monkeypatch, defau
 
     threading.Thread(target=echo, daemon=True).start()
     for size in sizes:
-        here.send(bulk.move_together(np.split(np.arange(size), 2)))
+        here.send(large_arrays.move_together(np.split(np.arange(size), 2)))
         assert os.get_blocking(here.connection.fileno())
         assert np.array_equal(here.receive(), np.arange(size))
 
@@ -66,10 +66,10 @@ def test_a_peer_that_dies_before_it_acknowledges_a_block_is_a_broken_pipe(monkey
 
 
 def test_pages_that_the_system_will_not_take_back_are_still_moved(monkeypatch):
-    monkeypatch.setattr(bulk.mmap, "MADV_DONTNEED", 12345)
-    frames = bulk.zeros((4, 1 << 20), np.uint8)
+    monkeypatch.setattr(large_arrays.mmap, "MADV_DONTNEED", 12345)
+    frames = large_arrays.zeros((4, 1 << 20), np.uint8)
     frames[:] = 7
-    assert (bulk.move_together([frames]) == 7).all()
+    assert (large_arrays.move_together([frames]) == 7).all()
 
 
 def test_a_worker_serves_more_connections_than_windows_can_wait_for(monkeypatch):

@@ -206,7 +206,7 @@ def test_endless_failure_spends_the_budget_and_saves(fault, layout, limit, endin
 
 def test_a_resume_keeps_the_count_of_restarts_and_gets_a_new_budget(capsys):
     run = train_replay(failing("raise"), faults={"max_restarts": 1})
-    (victim,) = RandomStreams(0, incarnation=1).seeds("env", range(1))
+    (victim,) = RandomStreams(0, resumes=1).seeds("env", range(1))
 
     podrace.resume(run.path, env=failing("raise", victim=victim), stop={"steps": 1024})
 

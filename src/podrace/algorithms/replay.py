@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from podrace.core import bulk
+from podrace.core import large_arrays
 from podrace.core.learner import Column
 from podrace.core.spaces import Array, Arrays
 from podrace.core.transitions import Transitions
@@ -46,7 +46,7 @@ class ReplayBuffer:
         """`like` is a batch of observations. `window` is the length of what `sample` draws."""
 
         def column(dtype: Any, *shape: int) -> Array:
-            return bulk.zeros((capacity, *shape), dtype)
+            return large_arrays.zeros((capacity, *shape), dtype)
 
         self.capacity = capacity
         self.received = 0
@@ -108,7 +108,7 @@ class ReplayBuffer:
         oldest = (written - kept) % max(size, 1)
         for name, values in self._columns().items():
             done = 0
-            piece = max(1, bulk.PIECE_BYTES // max(1, values[:1].nbytes))
+            piece = max(1, large_arrays.PIECE_BYTES // max(1, values[:1].nbytes))
             while done < kept:
                 start = (oldest + done) % size
                 rows = min(piece, kept - done, size - start)

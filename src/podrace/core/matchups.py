@@ -43,7 +43,7 @@ RoleTeam = tuple[str, int]
 class Matchups(NamedTuple):
     """The matchups on offer in a round. A match draws one as it begins, and keeps it to its end."""
 
-    seatings: Array
+    policy_ids: Array
     """A row for each matchup and a column for each team: `LIVE`, or a key of `frozen`."""
     probabilities: Array
     """The chance of each row."""
@@ -82,7 +82,7 @@ class MatchResults(NamedTuple):
 
     env: Array
     tick: Array
-    seats: Array
+    policy_ids: Array
     """The policy id that played each team."""
     returns: Array
     outcome: Array

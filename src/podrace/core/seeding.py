@@ -17,10 +17,10 @@ class RandomStreams(NamedTuple):
     """
 
     seed: int
-    incarnation: int = 0
+    resumes: int = 0
     """How often the run has been resumed."""
     restart: int = 0
-    """How often the owners of these streams have been restarted in this incarnation."""
+    """How often the owners of these streams have been restarted since the last resume."""
 
     def generator(self, purpose: str, owner: int | str = 0) -> np.random.Generator:
         return np.random.default_rng(self._hash(purpose, owner))
@@ -30,7 +30,7 @@ class RandomStreams(NamedTuple):
         return [self._hash(purpose, env) % 2**31 for env in envs]
 
     def _hash(self, purpose: str, owner: int | str) -> int:
-        attempt = (self.incarnation, self.restart) if self.restart else self.incarnation
+        attempt = (self.resumes, self.restart) if self.restart else self.resumes
         identity = repr((self.seed, purpose, owner, attempt)).encode()
         return int.from_bytes(hashlib.sha256(identity).digest()[:16], "little")
 

@@ -120,7 +120,7 @@ class Timer:
         self.thread = thread
         self.stack: list[SpanKind] = ["other"]
         """The kinds of the open spans, with the innermost last."""
-        self.lent_s = 0.0
+        self.outside_cpu_s = 0.0
         """The CPU time of other processes that has been counted as this thread's."""
         self.compiling_s = 0.0
         self._spans = Spans(thread, {}, {}, [])
@@ -151,9 +151,9 @@ class Timer:
         wall[source] = wall.get(source, 0.0) - seconds
         wall[target] = wall.get(target, 0.0) + seconds
 
-    def lend(self, cpu_s: float) -> None:
+    def add_outside_cpu(self, cpu_s: float) -> None:
         """Count another process's CPU time as this thread's, because this thread waited for it."""
-        self.lent_s += cpu_s
+        self.outside_cpu_s += cpu_s
         self._last_cpu_s -= cpu_s
         self._last_process_cpu_s -= cpu_s
 

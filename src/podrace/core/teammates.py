@@ -15,7 +15,7 @@ class TeammateSpec(NamedTuple):
 
     role: str
     spec: RoleSpec
-    seats: int
+    capacity: int
     """The most teammates that fit. Each entry has an axis of this length after its rows."""
 
     @property
@@ -36,18 +36,18 @@ class TeammateSpec(NamedTuple):
 class TeamView(NamedTuple):
     """What one role's learner is given of teammates."""
 
-    mates: tuple[TeammateSpec, ...]
+    roles: tuple[TeammateSpec, ...]
     pooled: bool
     """Whether an agent also earns its teammates' rewards, including those after its death."""
 
     def empty(self, rows: int) -> Arrays:
         """Return the entries of agents that have no teammates."""
         batch: Arrays = {SELF: np.ones(rows, bool)}
-        for mates in self.mates:
-            shape = rows, mates.seats
-            batch[mates.present] = np.zeros(shape, bool)
+        for role in self.roles:
+            shape = rows, role.capacity
+            batch[role.present] = np.zeros(shape, bool)
             if self.pooled:
-                batch[mates.action] = np.zeros((*shape, mates.spec.action_dims), np.float32)
-            for leaf in mates.spec.observation:
-                batch[mates.entry(leaf.name)] = np.zeros((*shape, *leaf.shape), leaf.storage)
+                batch[role.action] = np.zeros((*shape, role.spec.action_dims), np.float32)
+            for leaf in role.spec.observation:
+                batch[role.entry(leaf.name)] = np.zeros((*shape, *leaf.shape), leaf.storage)
         return batch

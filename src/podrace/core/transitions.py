@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from podrace.core.bulk import move_together
+from podrace.core.large_arrays import move_together
 from podrace.core.matchups import MatchReport
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.steps import Restart, Statistic, concatenate_arrays, concatenate_info, take

@@ -65,7 +65,9 @@ def check_equal_shares(
 def global_batch_size(config: Config, probe: Probe) -> int:
     """Return the number of transitions in one update, on all hosts together."""
     (role,) = probe.roles
-    round_size = int(config.rollout.envs) * config.rollout.length * probe.crowds.get(role, 1)
+    round_size = (
+        int(config.rollout.envs) * config.rollout.length * probe.agents_per_env.get(role, 1)
+    )
     return traits_of(config.algorithm_of(role)).batch_size or round_size
 
 

@@ -56,8 +56,8 @@ class SocketProcessGroup:
         """Return every host's value, in the order of their ranks."""
         if self.rank:
             self._send(0, "value", own)
-            return self.hear()
-        values = [own, *map(self._receive, sorted(self._connections))]
+            return self.receive()
+        values = [own, *map(self._receive_from, sorted(self._connections))]
         self.tell(values)
         return values
 
@@ -66,9 +66,9 @@ class SocketProcessGroup:
         for peer in self._connections:
             self._send(peer, "value", value)
 
-    def hear(self) -> Any:
+    def receive(self) -> Any:
         """Wait, in a follower, for the leader's next value."""
-        return self._receive(0)
+        return self._receive_from(0)
 
     def check(self) -> None:
         """Raise if a host has left or was lost."""
@@ -96,7 +96,7 @@ class SocketProcessGroup:
         for listener in self._listeners:
             listener.join(max(0.0, deadline - time.monotonic()))
 
-    def _receive(self, peer: int) -> Any:
+    def _receive_from(self, peer: int) -> Any:
         while True:
             try:
                 return self._inboxes[peer].get(timeout=0.1)

@@ -115,7 +115,7 @@ class _EnvChecker:
         seed_global_generators(self._seed)
         generators_before = global_generator_state()
         started = perf_counter()
-        inspected = dataclasses.replace(self._source, outermost=self._inspector.wrap)
+        inspected = dataclasses.replace(self._source, outer_wrapper=self._inspector.wrap)
         with closing(inspected.open(self._heartbeat, self._envs, self._seed)) as env:
             self._report.construction_s = perf_counter() - started
             fingerprints = self._check_steps(env, steps)

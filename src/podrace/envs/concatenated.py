@@ -36,11 +36,11 @@ class StepMerger:
         self._num_deciding: list[dict[str, int]] = []
         """For each batch, how many agents of each role are waiting for an action."""
 
-    def deal_seeds(self, seeds: Sequence[int]) -> list[Sequence[int]]:
+    def split_seeds(self, seeds: Sequence[int]) -> list[Sequence[int]]:
         """Return each batch's seeds."""
         return [seeds[envs] for envs in self._env_slices]
 
-    def deal_actions(self, actions: Actions) -> list[Actions]:
+    def split_actions(self, actions: Actions) -> list[Actions]:
         """Return each batch's part of the actions that answer the last merged step."""
         if len(self._num_deciding) == 1:
             return [actions]
@@ -144,11 +144,11 @@ class ConcatenatedEnvs:
         return teams_of(self._batches[0])
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        pairs = zip(self._batches, self._merger.deal_seeds(seeds), strict=True)
+        pairs = zip(self._batches, self._merger.split_seeds(seeds), strict=True)
         return self._merger.join([batch.reset(batch_seeds) for batch, batch_seeds in pairs])
 
     def step(self, actions: Actions) -> Step:
-        pairs = zip(self._batches, self._merger.deal_actions(actions), strict=True)
+        pairs = zip(self._batches, self._merger.split_actions(actions), strict=True)
         return self._merger.join([batch.step(batch_actions) for batch, batch_actions in pairs])
 
     def configure(self, samplers: Samplers) -> None:

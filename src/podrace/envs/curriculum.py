@@ -46,7 +46,7 @@ class Curriculum:
             for role, size in self._window_sizes().items()
         }
         self.lesson = Lesson(self._samplers())
-        self.news: list[str] = []
+        self.announcements: list[str] = []
         """Messages about new lessons. The caller shows them and removes them."""
 
     def next_lesson(self, played: Round | None, clock: Clock) -> Lesson:
@@ -127,5 +127,5 @@ class Curriculum:
         self.numbers[name] += 1
         index = self.numbers[name]
         title = self._lessons[name][index].name
-        self.news.append(f"Parameter {name!r} is now in lesson {title or index!r}.")
+        self.announcements.append(f"Parameter {name!r} is now in lesson {title or index!r}.")
         self._smoothed_returns.pop(name, None)

@@ -25,4 +25,8 @@ def is_jax_env(instance: Any) -> bool:
 
 def as_game(instance: Any) -> Game | None:
     """Return a multi-agent env as a `Game`, and None for anything else."""
-    return openspiel.OpenSpielGame(instance) if openspiel.is_openspiel_game(instance) else dicts.as_game(instance)
+    return (
+        openspiel.OpenSpielGame(instance)
+        if openspiel.is_openspiel_game(instance)
+        else dicts.as_game(instance)
+    )

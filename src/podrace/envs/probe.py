@@ -60,7 +60,7 @@ class Probe(NamedTuple):
     warnings: tuple[tuple[str, str], ...] = ()
     """The kind and the message of each warning."""
     teams: Teams = {}  # noqa: RUF012
-    crowds: Mapping[str, int] = {}
+    agents_per_env: Mapping[str, int] = {}
     """For each role, the most agents that were seen to decide at once in one env."""
     seats: tuple[RoleTeam, ...] = ()
     group_sizes: Mapping[str, int] | None = None
@@ -147,7 +147,7 @@ def probe_env(
         ignores_seed=not repeats,
         warnings=tuple(warnings),
         teams=teams,
-        crowds=measured.agents_per_env,
+        agents_per_env=measured.agents_per_env,
         slowness=slowness,
     )
 
@@ -162,7 +162,7 @@ def _open_with_instance(
         instances.append(instance)
         return instance
 
-    env = dataclasses.replace(source, outermost=keep).open(heartbeat, envs, seed)
+    env = dataclasses.replace(source, outer_wrapper=keep).open(heartbeat, envs, seed)
     return env, instances.pop()
 
 

@@ -61,7 +61,7 @@ def play_randomly(
 
 def _cpu_clock_s() -> float:
     """Return the CPU time of this process, and of those that simulate for this thread."""
-    return process_time() + current_timer().lent_s
+    return process_time() + current_timer().outside_cpu_s
 
 
 def fingerprint(step: Step) -> str:

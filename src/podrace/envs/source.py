@@ -45,10 +45,10 @@ class EnvSource:
     info_keys: Sequence[str] = ()
     naming: AgentMapping = field(default_factory=AgentMapping)
     render_mode: str | None = None
-    outermost: Callable[[Any], Any] | None = None
+    outer_wrapper: Callable[[Any], Any] | None = None
     """A wrapper for each instance, which is applied after the user's own wrappers."""
     samplers: Samplers = field(default_factory=dict)
-    spare: bool = False
+    for_evaluation: bool = False
     """Whether the envs are for evaluation, and run beside the training envs."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Distinguishes this run's envs from those of another run in the same process."""
@@ -169,7 +169,7 @@ class EnvSource:
             first_env=first_env,
             heartbeat=heartbeat,
             render_mode=self.render_mode,
-            for_evaluation=self.spare,
+            for_evaluation=self.for_evaluation,
         )
         with explain_missing_extras():
             env = self.factory.make(request)
@@ -182,10 +182,10 @@ class EnvSource:
             )
         is_stateless = is_jax_env(env) or is_openspiel_game(env)
         if not is_stateless:
-            claim_env(env, self.run_id, (first_env, self.spare), config.label)
+            claim_env(env, self.run_id, (first_env, self.for_evaluation), config.label)
         env = self._as_supported_type(env, num_envs)
         env = self._attach_parameters(env, env_parameters)
-        return self.outermost(env) if self.outermost else env
+        return self.outer_wrapper(env) if self.outer_wrapper else env
 
     def _as_supported_type(self, env: Any, num_envs: int) -> Any:
         """Return a Gymnasium env or vector env, a `Game` or an `Env`."""

@@ -97,7 +97,7 @@ def evaluate_run(
             resolved,
             checkpoint,
             file,
-            per_agent=source.factory.crowded,
+            per_agent=source.factory.many_matches,
             on_frame=on_frame if render or video_recorder else None,
             demo_recorder=demo_recorder,
         )

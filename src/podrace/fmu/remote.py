@@ -79,7 +79,7 @@ class FmuProcess(rpc.Client):
         )
 
     def _handle_reply(self, reply: rpc.Reply) -> None:
-        current_timer().lend(reply.finished_at - reply.started_at)
+        current_timer().add_outside_cpu(reply.finished_at - reply.started_at)
         if reply.error is not None:
             raise reply.error
 
@@ -93,8 +93,8 @@ class FmuProcess(rpc.Client):
 class RemoteSimulation:
     """A `Simulation` in an `FmuProcess`. Nothing waits for the process before the first episode."""
 
-    def __init__(self, wiring: SimulationSpec, folder: InstanceFolder, reset: str) -> None:
-        self._wiring = wiring
+    def __init__(self, spec: SimulationSpec, folder: InstanceFolder, reset: str) -> None:
+        self._spec = spec
         self._model_folder = folder.model
         self._reset = reset
         self._loaded = False
@@ -115,5 +115,5 @@ class RemoteSimulation:
         self._process.close()
 
     def _load(self) -> None:
-        self._process.create(Simulation, self._wiring, self._model_folder, self._reset == "reset")
+        self._process.create(Simulation, self._spec, self._model_folder, self._reset == "reset")
         self._loaded = True

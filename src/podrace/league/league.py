@@ -83,7 +83,7 @@ class League(Matchmaker):
                 self._learning_teams, self._settings.latest_share, self._priority
             )
             return Matchups(
-                seatings=policy_ids,
+                policy_ids=policy_ids,
                 probabilities=probabilities,
                 frozen=self._active.loaded | ({FIXED: self._fixed} if self._fixed else {}),
                 learning=self._learning_teams,
@@ -154,8 +154,10 @@ class League(Matchmaker):
         if parts := [report.results for report in played.plays if report.results is not None]:
             results = MatchResults.join(parts)
             live_ids = [self._next_snapshot_id(side) for side in self._sides.of_team]
-            policy_ids = np.where(results.seats == LIVE, np.array(live_ids), results.seats)
-            self._standings.add(results._replace(seats=policy_ids), live_ids)
+            policy_ids = np.where(
+                results.policy_ids == LIVE, np.array(live_ids), results.policy_ids
+            )
+            self._standings.add(results._replace(policy_ids=policy_ids), live_ids)
 
     def _next_snapshot_id(self, side: int) -> int:
         return self._sides.policy_id(side, self._generations[side])

@@ -73,12 +73,12 @@ class Payoffs:
     def add(self, results: MatchResults) -> list[tuple[Pairing, Payoff]]:
         """Add matches in which no policy id is `LIVE`, and return what each pairing gained."""
         added = []
-        for team, other in combinations(range(results.seats.shape[1]), 2):
+        for team, other in combinations(range(results.policy_ids.shape[1]), 2):
             score = results.score(team, other)
             ours, theirs = results.returns.T[[team, other]]
             # A row for each match, and a column for each field of `Payoff`.
             columns = np.stack([np.ones_like(score), score == 1, score == 0.5, ours, theirs], 1)
-            policy_ids = results.seats[:, [team, other]]
+            policy_ids = results.policy_ids[:, [team, other]]
             for first, second in sorted(set(map(tuple, policy_ids.tolist()))):
                 pairing = Pairing(team, first, other, second)
                 sums = columns[(policy_ids == (first, second)).all(axis=1)].sum(axis=0)

@@ -54,7 +54,7 @@ class ObsPreprocessor:
             default = NetworkConfig(encoder="flat" if network.encoder == "flat" else "auto")
             self.teammates = [
                 (role, self if role.spec is spec else ObsPreprocessor(role.spec, default))
-                for role in team.mates
+                for role in team.roles
             ]
 
         self.images = find_images(spec, network)

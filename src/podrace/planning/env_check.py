@@ -35,7 +35,7 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
             source.factory.close()
     report.notes += [message for _, message in source.factory.warnings]
     if report.roles:
-        _add_role_findings(report, resolved, roles_may_appear=source.factory.crowded)
+        _add_role_findings(report, resolved, roles_may_appear=source.factory.many_matches)
     return report
 
 

@@ -88,13 +88,15 @@ def make_plan(
     machines: Machines,
 ) -> Plan:
     """Probe the env, check the roles, size the rollout, and then choose devices and a layout."""
-    incarnation = len(resumed.progress["resumed_at"]) + 1 if resumed else 0
-    streams = RandomStreams(resolved.config.seed, incarnation)
+    resumes = len(resumed.progress["resumed_at"]) + 1 if resumed else 0
+    streams = RandomStreams(resolved.config.seed, resumes)
     probed = run_probe(resolved, source, streams, interrupts, reaper)
     probe, factory = probed.probe, source.factory
 
     resolved = role_checks.drop_absent_roles(resolved, probe.roles, probe.teams)
-    role_checks.check_roles(resolved, probe.roles, probe.teams, roles_may_appear=factory.crowded)
+    role_checks.check_roles(
+        resolved, probe.roles, probe.teams, roles_may_appear=factory.many_matches
+    )
     if resumed:
         role_checks.refuse_other_teams(resolved, resumed.progress["league"], probe.teams)
     inputs = _load_role_inputs(resolved, probe, resumed)
@@ -134,10 +136,10 @@ def make_plan(
         devices=devices.use(),
         first_round=resumed.progress["rounds"] + 1 if resumed else 1,
         first_step=steps_done,
-        **facts_from_config(config, probe.roles, probe.crowds, network_size),
+        **facts_from_config(config, probe.roles, probe.agents_per_env, network_size),
     )
     role_warnings = role_checks.role_warnings(
-        config, probe.roles, probe.teams, roles_may_appear=factory.crowded
+        config, probe.roles, probe.teams, roles_may_appear=factory.many_matches
     )
     return Plan(
         config=config,
@@ -197,7 +199,8 @@ def _host_workload(
         learning_flops=footprint.learning_flops if learns_on_cpu else 0.0,
         worker_bytes=probe.process_bytes,
         observation_bytes=sum(
-            spec.observation_bytes * probe.crowds.get(role, 1) for role, spec in probe.roles.items()
+            spec.observation_bytes * probe.agents_per_env.get(role, 1)
+            for role, spec in probe.roles.items()
         ),
         slowness=probe.slowness,
     )

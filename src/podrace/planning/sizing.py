@@ -49,7 +49,7 @@ def ceil_div(numerator: int, denominator: int) -> int:
 def envs_and_groups(config: Config, factory: EnvFactory, width: int = 1) -> tuple[int, int]:
     """Return the numbers of envs and of groups, given that each instance holds `width` envs."""
     rollout = config.rollout
-    default_envs = width if width > 1 or factory.crowded else DEFAULT_ENVS
+    default_envs = width if width > 1 or factory.many_matches else DEFAULT_ENVS
     envs = default_envs if rollout.envs == "auto" else rollout.envs
     if rollout.groups != "auto":
         return envs, rollout.groups
@@ -63,7 +63,7 @@ def envs_and_groups(config: Config, factory: EnvFactory, width: int = 1) -> tupl
 
 
 def evaluation_envs(config: Config, factory: EnvFactory) -> int:
-    return 1 if factory.crowded else min(config.eval.envs, config.eval.episodes)
+    return 1 if factory.many_matches else min(config.eval.envs, config.eval.episodes)
 
 
 def rollout_size(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> RolloutSize:
@@ -96,7 +96,7 @@ def planned_steps(config: Config, probe: Probe) -> int:
     for role in probe.roles:
         if not config.role(role).fixed:
             limit = config.algorithm_of(role).max_transitions
-            budgets.append(limit // probe.crowds.get(role, 1) if limit else last_step)
+            budgets.append(limit // probe.agents_per_env.get(role, 1) if limit else last_step)
     allowed = min(last_step, max(budgets, default=last_step))
     return allowed // 2 if config.stop.targets else allowed
 
@@ -106,7 +106,7 @@ def host_footprint(config: Config, size: RolloutSize, probe: Probe) -> Footprint
     from podrace.nets.sizes import network_size  # It needs JAX, which loads during the probe.
 
     envs = ceil_div(size.envs, config.layout.learners)
-    return estimate_footprint(config, envs, probe.roles, probe.crowds, network_size)
+    return estimate_footprint(config, envs, probe.roles, probe.agents_per_env, network_size)
 
 
 def env_bytes(size: RolloutSize, probe: Probe) -> int:
@@ -145,6 +145,6 @@ def _round_length(config: Config, envs: int, probe: Probe) -> int:
     for role in probe.roles:
         batch_size = traits_of(config.algorithm_of(role)).batch_size
         if batch_size and not config.role(role).fixed:
-            steps_to_fill = ceil_div(batch_size, envs * probe.crowds.get(role, 1))
+            steps_to_fill = ceil_div(batch_size, envs * probe.agents_per_env.get(role, 1))
             length = min(length, max(_SHORTEST_ROUND, steps_to_fill))
     return length

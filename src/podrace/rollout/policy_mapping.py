@@ -59,13 +59,13 @@ class PolicyMapping:
     def begin_round(self, matchups: Matchups) -> None:
         """Take a new offer of matchups. A streak ends early if its matchup is not among them."""
         self._matchups = matchups
-        self._num_teams = matchups.seatings.shape[1]
+        self._num_teams = matchups.policy_ids.shape[1]
         self._thresholds = np.cumsum(matchups.probabilities)[:-1] / matchups.probabilities.sum()
         self._team_learns = np.array([team in matchups.learning for team in range(self._num_teams)])
         self._team_decisions = np.zeros(self._num_teams, int)
-        streak_is_offered = (matchups.seatings[:, None] == self._rest_of_streak[:1]).all(2).any()
+        streak_is_offered = (matchups.policy_ids[:, None] == self._rest_of_streak[:1]).all(2).any()
         if not streak_is_offered:
-            self._rest_of_streak = matchups.seatings[:0]
+            self._rest_of_streak = matchups.policy_ids[:0]
         if not len(self._current):
             self._current = self._draw(self._num_envs)
 
@@ -110,7 +110,7 @@ class PolicyMapping:
         results = MatchResults(
             env=envs + self._first_env,
             tick=np.full(len(envs), tick),
-            seats=self._current[envs],
+            policy_ids=self._current[envs],
             returns=matches.returns,
             outcome=matches.outcome,
         )
@@ -134,7 +134,7 @@ class PolicyMapping:
         streak = self._matchups.streak or self._num_envs
         missing = max(0, count - len(self._rest_of_streak))
         points = self._rng.random(-(-missing // streak))
-        drawn = self._matchups.seatings[self._thresholds.searchsorted(points, "right")]
+        drawn = self._matchups.policy_ids[self._thresholds.searchsorted(points, "right")]
         upcoming = np.concatenate([self._rest_of_streak, np.repeat(drawn, streak, axis=0)])
         self._rest_of_streak = upcoming[count:]
         return upcoming[:count].copy()

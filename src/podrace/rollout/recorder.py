@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podrace.core import bulk
+from podrace.core import large_arrays
 from podrace.core.errors import EnvError
 from podrace.core.spaces import Array, Arrays
 from podrace.core.steps import Deciding, Ended
@@ -99,7 +99,7 @@ def _with_frames_copied(obs: Arrays) -> Arrays:
     result = dict(obs)
     for name, values in obs.items():
         if _is_frames(values):
-            result[name] = bulk.zeros(values.shape, values.dtype)
+            result[name] = large_arrays.zeros(values.shape, values.dtype)
             result[name][:] = values
     return result
 
@@ -207,7 +207,7 @@ class _SortedEvents:
     def _move_frames(self, name: str, example: Array, log_selections: list[Array]) -> list[Array]:
         """Move frames straight to their rows, and free each step's pages as soon as it is done."""
         outputs = [
-            bulk.zeros((len(log_rows), *example.shape[1:]), example.dtype)
+            large_arrays.zeros((len(log_rows), *example.shape[1:]), example.dtype)
             for log_rows in log_selections
         ]
         # For each output and each row of the log: the row that it goes to, or -1.

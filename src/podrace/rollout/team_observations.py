@@ -112,16 +112,18 @@ class TeamObservations:
         entries = view.empty(len(rows.env))
         has_teammate = np.zeros(len(rows.env), bool)
         has_teammate_of_role = has_teammate.copy()
-        for teammates in view.mates:
+        for teammates in view.roles:
             if teammates.role in self._tables:
-                slots, present = self._find_teammates(role, rows, teammates.role, teammates.seats)
+                slots, present = self._find_teammates(
+                    role, rows, teammates.role, teammates.capacity
+                )
                 entries[teammates.present] = present
                 for name, values in self._tables[teammates.role].obs.items():
                     entries[teammates.entry(name)] = values[rows.env[:, None], slots]
                 has_teammate |= present[:, 0]
                 if teammates.role == role:
                     has_teammate_of_role |= present[:, 0]
-        if all(teammates.role != role for teammates in view.mates):
+        if all(teammates.role != role for teammates in view.roles):
             self._find_teammates(role, rows, role, 0)  # This raises if there are any.
         if view.pooled:
             rows = rows._replace(reward=self._tables[role].team_reward[rows.env, rows.slot])
@@ -133,9 +135,9 @@ class TeamObservations:
     def teammate_actions(self, role: str, view: TeamView, rows: Deciding) -> Arrays:
         """Return the entries that hold the teammates' actions. Call it once all roles acted."""
         entries = {}
-        for teammates in view.mates:
+        for teammates in view.roles:
             if view.pooled and teammates.role in self._tables:
-                slots, _ = self._find_teammates(role, rows, teammates.role, teammates.seats)
+                slots, _ = self._find_teammates(role, rows, teammates.role, teammates.capacity)
                 actions = self._tables[teammates.role].action
                 entries[teammates.action] = actions[rows.env[:, None], slots]
         return entries

@@ -15,8 +15,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from podrace.core.bulk import PIECE_BYTES
 from podrace.core.errors import PodraceError
+from podrace.core.large_arrays import PIECE_BYTES
 from podrace.core.learner import Column
 from podrace.core.spaces import Array, Arrays
 from podrace.runs.checkpoints import FOLDER

@@ -110,7 +110,7 @@ class ActorLearnerRunner:
                 teams=plan.probe.teams,
                 fixed_players=plan.fixed_players,
                 opponents=plan.opponents,
-                per_agent=factory.crowded,
+                per_agent=factory.many_matches,
             )
 
     def stop_learning(self, roles: Iterable[str]) -> None:

@@ -68,7 +68,7 @@ def _receive_run(
     """Take what `send_run_to_followers` sent. The user's code is unpacked into `scratch`."""
     from podrace.nets.devices import find_devices
 
-    code_bundle, packed_source, packed_run = group.hear()
+    code_bundle, packed_source, packed_run = group.receive()
     loads = code_bundle.unpack(scratch).loads
     plan, job, start = loads(packed_run)
     group.silence_s = job.layout.step_timeout_s

@@ -130,7 +130,7 @@ class LearnerGroup:
             streams=self._job.streams,
             devices=plan.devices.learners,
             env_steps=config.stop.last_step,
-            agents=plan.probe.crowds.get(role, 1),
+            agents=plan.probe.agents_per_env.get(role, 1),
             noise_scale_every=config.metrics.noise_scale_every,
             demos=plan.demos.take(role, spec),
         )

@@ -110,8 +110,8 @@ class TrainingLoop:
                     self._logs.episodes(
                         role, episodes, earlier, self._runner.clock.env_steps, state.stats.seconds
                     )
-        while state.curriculum.news:
-            self._display.note(state.curriculum.news.pop(0))
+        while state.curriculum.announcements:
+            self._display.note(state.curriculum.announcements.pop(0))
             state.alarms.reset_baselines()
         return result
 

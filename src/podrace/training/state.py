@@ -26,7 +26,7 @@ from podrace.training.stats import RoundStatistics, RunStats, Statistics
 from podrace.training.stopping import StopRules
 from podrace.workers.reaper import Reaper
 
-_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "crowds")
+_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "agents_per_env")
 
 
 class RunState:
@@ -48,10 +48,10 @@ class RunState:
         self.run = run
         self._resumed_at = [*saved["resumed_at"], env_steps] if saved else []
         self._init_from = str(start.init_from) if start.init_from else saved.get("init_from")
-        job = _make_job(plan, RandomStreams(config.seed, incarnation=len(self._resumed_at)))
+        job = _make_job(plan, RandomStreams(config.seed, resumes=len(self._resumed_at)))
 
         self.profile = Profile(plan.facts)
-        has_teams = bool(plan.probe.teams) or plan.source.factory.crowded
+        has_teams = bool(plan.probe.teams) or plan.source.factory.many_matches
         self.stats = RunStats(config.stop.window, self.profile, start.started_at, saved, has_teams)
         self.matchmaker = make_matchmaker(
             config,

@@ -75,7 +75,7 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
         """A player takes a seed only when it connects, so later seeds are ignored."""
         player = self._processes[env]
         if player.seed is None:
-            player.shake_hands(seed, self._samplers)
+            player.exchange_handshake(seed, self._samplers)
             self._states[env] = _PlayerState(AgentTracker(env))
         else:
             self._states[env].agents = AgentTracker(env)

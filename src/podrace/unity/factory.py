@@ -15,7 +15,7 @@ from podrace.unity.options import UnityOptions
 
 
 class UnityFactory(ExternalFactory):
-    crowded = True
+    many_matches = True
     episode_limit_setting = "Max Step"
 
     def __init__(self, resolved: ResolvedConfig) -> None:

@@ -35,7 +35,7 @@ class UnityPlayer(SimulatorProcess):
         self._side_channel = b""
         """The frames that go with the next message."""
 
-    def shake_hands(self, seed: int, samplers: Samplers) -> None:
+    def exchange_handshake(self, seed: int, samplers: Samplers) -> None:
         """Wait for the player to connect, and give it its seed. It then waits to be reset."""
         handshake = self.receive().handshake
         version = handshake.communication_version

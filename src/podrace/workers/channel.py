@@ -13,7 +13,7 @@ from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
-from podrace.core import bulk
+from podrace.core import large_arrays
 
 _LARGE_BYTES = 8192
 """A smaller array is faster to send inside the pickle."""
@@ -38,7 +38,7 @@ class Channel:
         self._block = memoryview(b"")
 
     def send(self, message: Any) -> None:
-        """Send a message. If it is huge, its `bulk` arrays are moved and must not be read again."""
+        """Send a message. If it is huge, its arrays may be moved, and must not be read again."""
         body, arrays = _pickle_without_large_arrays(message)
         if not arrays:
             self.connection.send_bytes(_NO_ARRAYS + body)
@@ -100,7 +100,7 @@ class Channel:
 
     def _map(self, descriptor: int, size: int, *, reuse: bool) -> memoryview:
         """Map a block into memory. With `reuse`, later messages use it too."""
-        pages = bulk.Pages(descriptor, size)
+        pages = large_arrays.Pages(descriptor, size)
         pages.shared = True
         if reuse:
             self._block = memoryview(pages)
@@ -129,10 +129,10 @@ def _header(new_block_size: int, arrays: Sequence[memoryview]) -> bytes:
 def _copy_arrays(
     arrays: Sequence[memoryview], block: memoryview, offsets: Sequence[int], *, move: bool
 ) -> None:
-    """Copy arrays into a block. With `move`, `bulk` arrays release their memory as they go."""
+    """Copy arrays into a block. With `move`, large arrays release their memory as they go."""
     for array, offset in zip(arrays, offsets, strict=True):
         if move:
-            bulk.move(array, block[offset : offset + array.nbytes])
+            large_arrays.move(array, block[offset : offset + array.nbytes])
         else:
             block[offset : offset + array.nbytes] = array
 

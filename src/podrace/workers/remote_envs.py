@@ -105,13 +105,13 @@ class RemoteEnvs:
             _Shard(connection, envs, global_seed)
             for (connection, envs), global_seed in zip(shards, global_seeds, strict=True)
         ]
-        self._stitcher = StepMerger([len(envs) for _, envs in shards])
+        self._merger = StepMerger([len(envs) for _, envs in shards])
         self._call_all(
             Create(EnvHost), [self._host_args(shard, shard.global_seed) for shard in self._shards]
         )
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        shard_seeds = self._stitcher.deal_seeds(seeds)
+        shard_seeds = self._merger.split_seeds(seeds)
         for shard, own_seeds in zip(self._shards, shard_seeds, strict=True):
             shard.reset_seeds = own_seeds
         step = self._advance("reset", shard_seeds)
@@ -119,7 +119,7 @@ class RemoteEnvs:
         return step
 
     def step(self, actions: Actions) -> Step:
-        return self._advance("step", self._stitcher.deal_actions(actions))
+        return self._advance("step", self._merger.split_actions(actions))
 
     def configure(self, samplers: Samplers) -> None:
         self._samplers = samplers
@@ -181,7 +181,7 @@ class RemoteEnvs:
                 self.roles.update(new_roles)
                 steps.append(step)
                 slowest_s = max(slowest_s, reply.finished_at - max(sent_at, reply.started_at))
-            joined = self._stitcher.join(steps)
+            joined = self._merger.join(steps)
         current_timer().move(slowest_s, "transfer", "env")
         return joined
 

@@ -40,7 +40,7 @@ class RayPlacement(WorkerPlacement):
 
     def open(self) -> None:
         packed_source = self._site.source.pack(self.pickler.dumps)
-        shares = self._deal_groups(self._count)
+        shares = self._assign_groups(self._count)
         openers = []
         first_group = 0
         env_workers = range(0)

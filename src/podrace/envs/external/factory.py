@@ -70,7 +70,7 @@ class ExternalFactory(EnvFactory):
             self._probed = instance
             return instance
 
-        env = dataclasses.replace(source, outermost=keep).open(heartbeat, range(num_envs), 0)
+        env = dataclasses.replace(source, outer_wrapper=keep).open(heartbeat, range(num_envs), 0)
         while_starting()
         return probe_simulators(env, streams, expected_roles)
 

@@ -45,7 +45,7 @@ def probe_simulators(env: Env, streams: RandomStreams, expected_roles: Collectio
         step_cpu_s=statistics.median(cpu_s),
         step_wait_s=statistics.median(wait_s),
         process_bytes=psutil.Process().memory_info().rss,
-        crowds=agents.max_per_env,
+        agents_per_env=agents.max_per_env,
         seats=tuple(sorted(agents.role_teams)),
         group_sizes=agents.max_group_size,
         slowness=statistics.median(slowness),

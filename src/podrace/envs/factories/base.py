@@ -36,7 +36,7 @@ class EnvFactory(ABC):
     """Whether it is known, before any env is made, that the envs are written in JAX."""
     outside = False
     """Whether the envs are separate programs, which a seed is not known to control."""
-    crowded = False
+    many_matches = False
     """Whether each env holds many matches, and reports a role only once its agents appear."""
     in_process_only: str | None = None
     """The reason why workers cannot make the envs, if there is one."""

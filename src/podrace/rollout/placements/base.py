@@ -81,7 +81,7 @@ class Placement(ABC):
         for thread in self._threads:
             thread.start()
 
-    def _deal_groups(self, max_workers: int) -> list[list[range]]:
+    def _assign_groups(self, max_workers: int) -> list[list[range]]:
         """Divide the job's groups evenly, and return those of each rollout worker."""
         groups = self._job.groups
         shares = split_evenly(groups, min(max_workers, len(groups)))

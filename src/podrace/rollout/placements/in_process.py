@@ -36,7 +36,7 @@ class InlinePlacement(Placement):
         max_workers = len(self._job.groups if rollout.first_ready else self._site.devices)
         factories = [
             partial(self._make_worker, groups, self._device(index))
-            for index, groups in enumerate(self._deal_groups(max_workers))
+            for index, groups in enumerate(self._assign_groups(max_workers))
         ]
         with self._supervisor.running():
             if len(factories) > 1 or rollout.most_lag:
@@ -58,7 +58,7 @@ class InlinePlacement(Placement):
             if self._evaluation_envs is None:
                 envs = range(instance_envs[-1].stop)
                 seed = self._job.global_seed(envs, "evaluation global")
-                source = replace(self._site.source, spare=True)
+                source = replace(self._site.source, for_evaluation=True)
                 self._evaluation_envs = source.open(
                     self._supervisor.new_heartbeat(), envs, seed, self._site.restarts
                 )

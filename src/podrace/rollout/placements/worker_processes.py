@@ -42,7 +42,7 @@ class WorkerPlacement(Placement):
                 (connection,) = self._worker_pool.spawn(name, 1, "wait_actions")
                 shards.append((connection, envs))
             seeds = [self._job.global_seed(envs, "evaluation global") for envs in shares]
-            packed_source = replace(self._site.source, spare=True).pack()
+            packed_source = replace(self._site.source, for_evaluation=True).pack()
             self._evaluation_envs = RemoteEnvs(
                 packed_source, shards, seeds, self._worker_pool, under_way=True
             )
@@ -58,7 +58,7 @@ class LocalPlacement(WorkerPlacement):
 
     def open(self) -> None:
         factories = []
-        for index, groups in enumerate(self._deal_groups(self._count)):
+        for index, groups in enumerate(self._assign_groups(self._count)):
             (connection,) = self._worker_pool.spawn(f"worker {index}", 1, "wait_weights")
             factories.append(partial(self._make_worker, connection, groups))
         self._start(factories)
