@@ -40,9 +40,9 @@ class RestartBudget:
     """
 
     def __init__(
-        self, allowance: RestartLimit, on_restart: Callable[[str], None] | None = None
+        self, limit: RestartLimit, on_restart: Callable[[str], None] | None = None
     ) -> None:
-        self.allowance = allowance
+        self.limit = limit
         self._unreported: list[str] = []
         self._on_restart = on_restart or self._unreported.append
         self._recent: deque[_Failure] = deque()
@@ -50,14 +50,14 @@ class RestartBudget:
 
     def spend(self, failure: PodraceError) -> None:
         """Use one restart, or raise if none is left. Call it before restarting anything."""
-        if not self.allowance.restarts:
+        if not self.limit.restarts:
             raise failure from None
         now = time.monotonic()
         message = str(failure)
         with self._lock:
-            while self._recent and now - self._recent[0].time >= self.allowance.window_s:
+            while self._recent and now - self._recent[0].time >= self.limit.window_s:
                 self._recent.popleft()
-            if len(self._recent) >= self.allowance.restarts:
+            if len(self._recent) >= self.limit.restarts:
                 raise OutOfRestarts(self._out_of_restarts_message(message)) from None
             self._recent.append(_Failure(now, message))
             self._on_restart(message)
@@ -70,7 +70,7 @@ class RestartBudget:
 
     def _out_of_restarts_message(self, last: str) -> str:
         """The first failure may have caused the others, so it is shown if its last line differs."""
-        message = f"No restart is left (faults.max_restarts is {self.allowance.restarts}). {last}"
+        message = f"No restart is left (faults.max_restarts is {self.limit.restarts}). {last}"
         first = self._recent[0].message
         if first.rpartition("\n")[2] != last.rpartition("\n")[2]:
             message += f"\n\nThe first failure: {first}"

@@ -57,7 +57,7 @@ class EnvAssembler:
         batches: list[Env] = []
         for index, batch in enumerate(map(self._adapt_vector_env, instances)):
             first = self.first_env + index * batch.num_envs
-            if self.budget.allowance.restarts:
+            if self.budget.limit.restarts:
                 batch = RestartingEnv(batch, self._restarter(first, batch.num_envs))
             batches.append(GuardedEnv(batch, self.heartbeat, first, batch.num_envs))
         return batches[0] if len(batches) == 1 else ConcatenatedEnvs(batches)

@@ -41,14 +41,14 @@ class EnvRestarter:
         self._heartbeat = heartbeat
         self._first_env = first_env
         self._envs_per_instance = envs_per_instance
-        self._restarts_on_non_finite = budget.allowance.non_finite
+        self._restarts_on_non_finite = budget.limit.non_finite
         self._seeds: Sequence[int] = ()
         self._restart_counts: Counter[int] = Counter()
 
     def record_or_raise(self, error: BaseException) -> PodraceError:
         """Return an env's exception as a failure, or raise it if it allows no restart."""
         failure = to_env_error(self._heartbeat, error)
-        if not (self._seeds and self._budget.allowance.restarts and is_restartable(failure)):
+        if not (self._seeds and self._budget.limit.restarts and is_restartable(failure)):
             raise failure from None
         self._heartbeat.leave_note(str(failure))
         return failure

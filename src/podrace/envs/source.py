@@ -130,7 +130,7 @@ class EnvSource:
         return assembler.assemble(instances)
 
     def open_compiled(self, heartbeat: Heartbeat, envs: range) -> Any:
-        """Return the `JaxEnvs` itself. The probe must have found that the env is written in JAX."""
+        """Return the `JaxEnvAdapter`. The probe must have found that the env is written in JAX."""
         heartbeat.enter(Phase.CONSTRUCTION, envs.start, len(envs))
         no_parameters = EnvParameters({})
         return call_guarded(

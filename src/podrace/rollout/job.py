@@ -27,7 +27,7 @@ class RolloutJob(NamedTuple):
     role_settings: RoleSettings
     layout: LayoutConfig
     streams: RandomStreams
-    allowance: RestartLimit = RestartLimit()
+    restart_limit: RestartLimit = RestartLimit()
     first_tick: int = 0
 
     @property

@@ -43,7 +43,7 @@ class RolloutWorker:
         self._length = job.length
         self._first_env = groups[0].start
         self._weight_sync = WeightSync()
-        self._budget = budget or RestartBudget(job.allowance)
+        self._budget = budget or RestartBudget(job.restart_limit)
         self._envs: list[Env] = []
         try:
             with span("start"):

@@ -129,7 +129,7 @@ def _run_rounds(group: SocketProcessGroup, stack: ExitStack) -> NoReturn:
         run=scratch,
         matchmaker=OneTeam(plan.fixed_players),  # Self-play cannot use several hosts.
         lessons=Curriculum(plan.config, plan.lead_role, start.progress.get("lessons")),
-        restart_budget=RestartBudget(job.allowance),
+        restart_budget=RestartBudget(job.restart_limit),
         on_restarts=lambda restarts: None,  # The leader gets the same ones, and counts them.
         on_hang=lambda reason: group.leave(PodraceError(reason), wait_s=1.0),
         interrupts=interrupts,

@@ -230,5 +230,5 @@ def _make_job(plan: Plan, streams: RandomStreams) -> RolloutJob:
         role_settings=RoleSettings(config, probe.roles, probe.teams, probe.group_sizes),
         layout=config.layout,
         streams=streams,
-        allowance=restart_limit(config),
+        restart_limit=restart_limit(config),
     )

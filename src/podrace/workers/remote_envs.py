@@ -136,7 +136,7 @@ class RemoteEnvs:
 
     def _host_args(self, shard: _Shard, global_seed: int) -> tuple[Any, ...]:
         """Return the arguments of the shard's `EnvHost`."""
-        restart_limit = self._worker_pool.budget.allowance if self._worker_pool else RestartLimit()
+        restart_limit = self._worker_pool.budget.limit if self._worker_pool else RestartLimit()
         return self._packed_source, shard.envs, global_seed, restart_limit, self._samplers
 
     def _call_all(

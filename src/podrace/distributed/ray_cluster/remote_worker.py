@@ -104,7 +104,7 @@ class _CentralRolloutWorker:
         self._heartbeat = heartbeat
         self._queue = _OnDemandQueue()
         self._reaper = Reaper()
-        self._budget = RestartBudget(spec.job.allowance)
+        self._budget = RestartBudget(spec.job.restart_limit)
         self._closed = threading.Event()
         context = PlacementContext(
             layout=Layout("central", len(spec.env_workers)),
