@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from podrace.algorithms.replay import ReplayBuffer
+from podrace.algorithms.replay.buffer import ReplayBuffer
 from podrace.core.errors import InputError
 from podrace.core.transitions import Transitions
 from podrace.runs import replays

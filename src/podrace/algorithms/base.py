@@ -12,6 +12,7 @@ from podrace.config.algorithms import traits_of
 from podrace.config.values import Schedule
 from podrace.core.demonstrations import Demonstrations
 from podrace.core.errors import NonFiniteError
+from podrace.core.goals import GoalFunctions
 from podrace.core.learner import Clock
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array, Arrays
@@ -50,6 +51,8 @@ class LearnerSetup(NamedTuple):
     """The demonstrations that `gail` and `cloning` name, already fitted to the role's spaces."""
     across_hosts: DeviceMesh | None = None
     """The devices of every learner host, if there are several hosts."""
+    goals: GoalFunctions | None = None
+    """The env's functions of goals, if the role is to use hindsight replay."""
 
 
 class TrainState(NamedTuple):

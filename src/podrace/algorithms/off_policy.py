@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -19,8 +19,11 @@ from podrace.algorithms.base import (
     pack_knobs,
     with_packed_knobs,
 )
-from podrace.algorithms.replay import ReplayBuffer, Windows
-from podrace.algorithms.replay_update import STEP_PERIOD, Minibatch, ReplayBatch, ReplayUpdate
+from podrace.algorithms.replay.buffer import ReplayBuffer, Windows
+from podrace.algorithms.replay.hindsight import Hindsight
+from podrace.algorithms.replay.return_scale import ReturnScale
+from podrace.algorithms.replay.sampler import Sampler
+from podrace.algorithms.replay.update import STEP_PERIOD, ReplayBatch, ReplayUpdate
 from podrace.config.algorithms import OffPolicyConfig
 from podrace.core import machine
 from podrace.core.errors import InputError, format_bytes
@@ -41,6 +44,13 @@ _MAX_CALL_BYTES = 1 << 24
 _CPU_PASS_PIXELS = 2**18
 _ROUNDING_SLACK = 1e-9
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class _Scales(NamedTuple):
+    """What a round's gradient steps normalise with."""
+
+    observations: Array | None
+    returns: ReturnScale | None
 
 
 class OffPolicy(BaseLearner, ABC):
@@ -84,6 +94,13 @@ class OffPolicy(BaseLearner, ABC):
         self._window_length = min(network.sequence_length, size) if network.memory else 1
         self._windows_per_step = math.ceil(size // self._window_length / devices) * devices
         self._replay = self._make_replay()
+        self._hindsight = setup.goals and Hindsight(
+            setup.blueprint.spec, setup.goals, self._traits.hindsight_share, self.settings.gamma
+        )
+        traits = self._traits
+        self._returns = ReturnScale() if traits.scales_rewards(network.atoms) else None
+        self._separate_signals = {} if traits.sums_rewards(network.atoms) else traits.signals
+        """The signals whose returns the critic learns apart. Other rewards join the env's."""
 
         ratio = self.settings.updates_per_transition
         self._ratios = np.array([ratio, self._traits.signal_updates_per_transition or ratio])
@@ -93,18 +110,19 @@ class OffPolicy(BaseLearner, ABC):
         rounds = setup.env_steps // (setup.envs * setup.rollout_length)
         self._auxiliary.prepare_cloning(self.settings, rounds)
         self._set_state(self.initial_state(self._model_spec.acting.actor, self.make_critic(setup)))
-        self._steps_per_call = self._choose_steps_per_call()
+        self._sampler = self._make_sampler()
         self._compile_in_background()
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
         """Store the transitions, take the gradient steps that are due, and return the metrics."""
         self._refuse_overflowing_rewards(transitions, clock)
         replay = self._replay
-        moments = self._moments and self._moments.including(
-            self._model_spec.reader, transitions.obs
-        )
+        hindsight = self._hindsight
+        obs = hindsight.with_mixed_goals(transitions.obs) if hindsight else transitions.obs
+        moments = self._moments and self._moments.including(self._model_spec.reader, obs)
         replay.add(_with_legal_last_actions(transitions, self._model_spec))
         signal_rewards = self._reward_new_transitions(transitions)
+        returns = self._track_returns(transitions, signal_rewards)
 
         after_warmup = min(len(transitions), max(0, replay.received - self.settings.warmup))
         owed = self._steps_owed + after_warmup * self._ratios
@@ -113,9 +131,11 @@ class OffPolicy(BaseLearner, ABC):
         if has_minibatch and owed[0] >= 1 - _ROUNDING_SLACK:
             due = (owed + _ROUNDING_SLACK).astype(int)
             scaling = moments.scaling() if moments else None
-            metrics = self._train(due, scaling, signal_rewards, transitions, clock)
+            statistics = self._describe_round(transitions, signal_rewards, returns)
+            metrics = self._train(due, _Scales(scaling, returns), statistics, transitions, clock)
             owed = owed - due
         self._moments = moments
+        self._returns = returns
         self._steps_owed = owed
         self._transitions += len(transitions)
         return metrics
@@ -123,6 +143,8 @@ class OffPolicy(BaseLearner, ABC):
     def save(self) -> LearnerState:
         state = self._state
         weights = self.acting_state() | self._critic_to_arrays(state.critic)
+        if self._returns:
+            weights |= self._returns.to_arrays()
         training = to_arrays(state.target, "target") | to_arrays(state.optimisers, "optimisers")
         training["owed"] = np.array(self._steps_owed)
         return LearnerState(weights, training | self._save_shared())
@@ -136,6 +158,8 @@ class OffPolicy(BaseLearner, ABC):
         fits = all(name in weights and weights[name].shape == needed[name].shape for name in needed)
         if needed and (training or fits):
             critic = self._critic_from_arrays(critic, weights)
+        if self._returns:
+            self._returns = ReturnScale.from_arrays(weights)
         restored = self.initial_state(actor, critic)
         if training:
             restored = restored._replace(
@@ -186,6 +210,48 @@ class OffPolicy(BaseLearner, ABC):
             )
         return ReplayBuffer(rows, one_obs, action_dims, self._window_length)
 
+    def _make_sampler(self) -> Sampler:
+        signal_gammas = (signal.gamma for signal in self._separate_signals.values())
+        return Sampler(
+            buffer=self._replay,
+            model_spec=self._model_spec,
+            rng=self._rng,
+            windows_per_step=self._windows_per_step,
+            steps_per_call=self._choose_steps_per_call(),
+            gammas=np.array([self.settings.gamma, *signal_gammas]),
+            n_step=self._traits.n_step,
+            hindsight=self._hindsight,
+            clip_and_scale=self._scale_rewards,
+            signal_rewards=self._reward_windows if self._auxiliary.signal_names else None,
+        )
+
+    def _track_returns(
+        self, transitions: Transitions, signal_rewards: Array | None
+    ) -> ReturnScale | None:
+        """Return the statistics of returns as they are after this round, if any are kept."""
+        if self._returns is None:
+            return None
+        gamma = self.settings.gamma
+        reward = self._scale_rewards(transitions.reward)
+        if signal_rewards is not None:
+            reward = reward + signal_rewards.sum(axis=1)
+        returns = self._returns.including(transitions, reward, gamma)
+        if self._hindsight:  # The agent may never have been paid what a relabelled step is.
+            reward, terminated = self._hindsight.at_success(transitions)
+            returns = returns.covering(self._scale_rewards(reward), terminated, gamma)
+        return returns
+
+    def _describe_round(
+        self, transitions: Transitions, signal_rewards: Array | None, returns: ReturnScale | None
+    ) -> dict[str, float]:
+        """Return the metrics that come from the new transitions, and not from gradient steps."""
+        metrics = {} if signal_rewards is None else self._auxiliary.mean_rewards(signal_rewards)
+        if returns:
+            metrics["return_scale"] = returns.scale
+        if self._hindsight:
+            metrics |= self._hindsight.metrics(transitions)
+        return metrics
+
     def _refuse_overflowing_rewards(self, transitions: Transitions, clock: Clock) -> None:
         """Refuse such a reward now. Inside the replay buffer it would spoil some later round."""
         largest = np.abs(transitions.reward).max()
@@ -196,8 +262,8 @@ class OffPolicy(BaseLearner, ABC):
     def _train(
         self,
         due: Array,
-        scaling: Array | None,
-        signal_rewards: dict[str, float],
+        scales: _Scales,
+        statistics: dict[str, float],
         transitions: Transitions,
         clock: Clock,
     ) -> dict[str, float]:
@@ -205,13 +271,15 @@ class OffPolicy(BaseLearner, ABC):
         steps, signal_steps = due.tolist()
         progress = self._schedule_progress(self._transitions, clock)
         knobs = self._knobs(progress)
-        state, sums, is_finite = self._run_gradient_steps(steps, scaling, pack_knobs(knobs))
+        state, sums, is_finite = self._run_gradient_steps(steps, scales, pack_knobs(knobs))
         signals = self._auxiliary.learn_minibatches(self._draw_signal_steps, signal_steps)
-        cloned = self._auxiliary.clone(state.actor, scaling, progress)
+        cloned = self._auxiliary.clone(state.actor, scales.observations, progress)
         if not is_finite:
             raise self._non_finite_error(transitions, clock)
         metrics = self._report(state, sums, steps)
-        metrics |= signals.metrics | cloned.metrics | signal_rewards
+        if scales.returns and "value" in metrics:
+            metrics["value"] *= scales.returns.scale
+        metrics |= signals.metrics | cloned.metrics | statistics
         self._check_finite(metrics, transitions, clock)
 
         self._state = state._replace(actor=cloned.actor)
@@ -226,53 +294,30 @@ class OffPolicy(BaseLearner, ABC):
         }
 
     def _run_gradient_steps(
-        self, steps: int, scaling: Array | None, knobs: Array
+        self, steps: int, scales: _Scales, knobs: Array
     ) -> tuple[TrainState, dict[str, float], bool]:
         """Return the new state, the sums of the metrics, and whether the weights stayed finite."""
         state = self._state
         names = self._summed_metrics()
         totals = np.zeros(len(names) + 1)
-        for done in range(0, steps, self._steps_per_call):
-            count = min(self._steps_per_call, steps - done)
+        scaling = scales.observations
+        return_scale = scales.returns.scale if scales.returns else None
+        steps_per_call = self._sampler.steps_per_call
+        for done in range(0, steps, steps_per_call):
+            count = min(steps_per_call, steps - done)
             first = (self._updates + done) % STEP_PERIOD
             step_range = np.array([first, first + count], np.int32)
-            minibatches = self._draw_minibatches(count)
+            minibatches = self._sampler.draw(count, return_scale)
             state, sums = self._update(None, state, scaling, minibatches, step_range, knobs)
             totals += np.asarray(sums)
         *metric_sums, faults = totals.tolist()
         return state, dict(zip(names, metric_sums, strict=True)), not faults
 
-    def _draw_minibatches(self, count: int) -> Minibatch:
-        """Draw for `count` steps, and pad to the number of steps that a call has room for."""
-        windows = self._replay.sample(count * self._windows_per_step, self._rng)
-        shape = windows.real.shape
-        with np.errstate(over="ignore"):
-            reward = self._scale_rewards(windows.reward)[..., None]
-        if self._auxiliary.signal_names:
-            # The signals keep learning, so their rewards are computed now, and are not stored.
-            signal_rewards = self._signal_rewards(self._signal_steps(windows))
-            reward = np.dstack([reward, signal_rewards.reshape(*shape, -1)])
-        real = windows.real.reshape(count, -1)
-        share: Any = (real / real.sum(1, np.float32, keepdims=True)).reshape(shape)
-        noise_shape = (*shape, 2, self._model_spec.spec.continuous)
-        noise: Any = self._rng.standard_normal(noise_shape, np.float32)
-
-        def by_step(rows: Array) -> Array:
-            steps = rows.reshape(count, self._windows_per_step, *rows.shape[1:])
-            if count == self._steps_per_call:
-                return steps
-            padded = np.zeros((self._steps_per_call, *steps.shape[1:]), steps.dtype)
-            padded[:count] = steps
-            return padded
-
-        windows = windows._replace(reward=reward.astype(np.float32))
-        return jax.tree.map(by_step, Minibatch(windows, share, noise))
-
-    def _reward_new_transitions(self, transitions: Transitions) -> dict[str, float]:
-        """Track the rewards that the signals now give to a round, and return their means."""
+    def _reward_new_transitions(self, transitions: Transitions) -> Array | None:
+        """Track and return the rewards that the signals now give to a round."""
         auxiliary = self._auxiliary
         if not auxiliary.signal_names:
-            return {}
+            return None
         steps = Steps(
             obs=auxiliary.observation_only(transitions.obs),
             action=transitions.action.astype(np.float32),
@@ -282,7 +327,10 @@ class OffPolicy(BaseLearner, ABC):
         )
         rewards = self._signal_rewards(steps)
         auxiliary.track_returns(transitions, rewards)
-        return auxiliary.mean_rewards(rewards)
+        return rewards
+
+    def _reward_windows(self, windows: Windows) -> Array:
+        return self._signal_rewards(self._signal_steps(windows))
 
     def _signal_rewards(self, steps: Steps) -> Array:
         return self._auxiliary.rewards(steps, self._windows_per_step * self._window_length)
@@ -346,28 +394,8 @@ class OffPolicy(BaseLearner, ABC):
         )
         scaling = self._model_spec.acting.scaling()
         step_range = np.zeros(2, np.int32)
-        self._update.prepare(
-            None, self._state, scaling, self._minibatch_shapes(), step_range, pack_knobs(knobs)
-        )
-
-    def _minibatch_shapes(self) -> Minibatch:
-        def shaped(*shape: int, dtype: Any = np.float32) -> Any:
-            full_shape = self._steps_per_call, self._windows_per_step, *shape
-            return jax.ShapeDtypeStruct(full_shape, dtype, sharding=self._mesh.by_columns)
-
-        length = self._window_length
-        spec = self._model_spec.spec
-        windows = Windows(
-            obs={
-                name: shaped(length + 1, *values.shape[1:], dtype=values.dtype)
-                for name, values in self._model_spec.empty(1).items()
-            },
-            action=shaped(length, spec.action_dims),
-            reward=shaped(length, 1 + len(self._auxiliary.signal_names)),
-            terminated=shaped(length, dtype=bool),
-            real=shaped(length, dtype=bool),
-        )
-        return Minibatch(windows, share=shaped(length), noise=shaped(length, 2, spec.continuous))
+        minibatches = self._sampler.shapes(mesh.by_columns)
+        self._update.prepare(None, self._state, scaling, minibatches, step_range, pack_knobs(knobs))
 
 
 def _with_legal_last_actions(transitions: Transitions, model_spec: ModelSpec) -> Transitions:

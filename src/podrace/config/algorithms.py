@@ -3,9 +3,9 @@
 To add an algorithm, write its settings class here, declare its traits, and list it in `ALGORITHMS`.
 """
 
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from podrace.config.signals import AuxiliaryConfig
+from podrace.config.signals import AuxiliaryConfig, RewardSignalsConfig
 from podrace.config.traits import TeamMode, Traits
 from podrace.config.values import (
     Count,
@@ -34,6 +34,9 @@ _TRAITS_BY_NAME = (
 )
 """A user's own settings declare each of these traits by having a setting of that name."""
 
+_Steps = Annotated[int, Range(1, 1000, whole=True)]
+_Ratio = Annotated[float, Range(0, 1000, above=True)]
+
 
 class AlgorithmConfig(Section):
     """The settings that every algorithm has. A user's own settings subclass this."""
@@ -46,8 +49,8 @@ class AlgorithmConfig(Section):
     """Whether its learner is told about teammates. See `podrace.core.teammates`."""
 
     name: str
-    """`ppo`, `mappo`, `poca`, `impala`, `a2c`, `pg`, `sac`, or [your own](extending.md) as
-    `file.py:Class`."""
+    """`ppo`, `mappo`, `poca`, `impala`, `a2c`, `pg`, `sac`, `fast_sac`, `dqn`, or [your
+    own](extending.md) as `file.py:Class`."""
     max_transitions: Count | None = None
     """A role stops learning after this many of its own transitions. Its schedules count them."""
 
@@ -70,17 +73,31 @@ class _LearningConfig(AlgorithmConfig):
         return super()._traits()._replace(reward_scale=self.reward_scale)
 
 
-class _CriticConfig(AuxiliaryConfig, _LearningConfig):
+class _SignalsConfig(RewardSignalsConfig, _LearningConfig):
+    def _traits(self) -> Traits:
+        signals = {"curiosity": self.curiosity, "rnd": self.rnd, "gail": self.gail}
+        active = {name: signal for name, signal in signals.items() if signal}
+        return super()._traits()._replace(signals=active)
+
+
+class _CriticConfig(AuxiliaryConfig, _SignalsConfig):
     critic_learning_rate: Scheduled | None = None
     """The critic's learning rate. By default it is the actor's."""
 
     def _traits(self) -> Traits:
-        signals = {"curiosity": self.curiosity, "rnd": self.rnd, "gail": self.gail}
-        active = {name: signal for name, signal in signals.items() if signal}
-        return super()._traits()._replace(signals=active, cloning=self.cloning)
+        return super()._traits()._replace(cloning=self.cloning)
 
 
-class _PolicyGradientConfig(_LearningConfig):
+class _HeldNoiseConfig(_LearningConfig):
+    held_noise_steps: _Steps = 1
+    """An agent keeps its [exploration noise](algorithms.md#held-noise) for up to this many steps.
+    With 1, the noise is new at every step."""
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(held_noise_steps=self.held_noise_steps)
+
+
+class _PolicyGradientConfig(_HeldNoiseConfig):
     batch_size: Annotated[int, Range(2, whole=True)] | None = None
     """Transitions in an update. By default a round's; [a role's](multi-agent.md#roles-and-teams)
     follows its agents."""
@@ -94,9 +111,12 @@ class _PolicyGradientConfig(_LearningConfig):
     """The weight of a [KL pull](multi-agent.md#self-play) toward a slow copy of the policy."""
     magnet_rate: Fraction = 0.01
     """How far that copy moves at each update."""
+    held_noise_share: Annotated[float, Range(0, 0.99)] = 0.5
+    """The share of a continuous action's variance that is held for `held_noise_steps`."""
 
     def _traits(self) -> Traits:
-        return super()._traits()._replace(batch_size=self.batch_size)
+        traits = super()._traits()
+        return traits._replace(batch_size=self.batch_size, held_noise_share=self.held_noise_share)
 
 
 class _ActorCriticConfig(_CriticConfig, _PolicyGradientConfig):
@@ -195,7 +215,7 @@ class OffPolicyConfig(_LearningConfig):
 
     minibatch_size: Count = 256
     """Transitions drawn from the replay for a gradient step."""
-    updates_per_transition: Annotated[float, Range(0, 1000, above=True)] = 1.0
+    updates_per_transition: _Ratio = 1.0
     """Gradient steps for each transition after the warm-up. It may be a fraction."""
     warmup: Natural = 1000
     """Transitions before the first gradient step."""
@@ -212,24 +232,51 @@ class OffPolicyConfig(_LearningConfig):
             minibatch_size=self.minibatch_size,
             updates_per_transition=self.updates_per_transition,
             network_copies=2,
+            exploration_settings="discrete_entropy or continuous_entropy",
         )
 
 
-class SACConfig(OffPolicyConfig, _CriticConfig):
+class _QLearningConfig(OffPolicyConfig, _HeldNoiseConfig):
+    """What the built-in replay learners share."""
+
+    signal_updates_per_transition: _Ratio | None = None
+    """The same for the reward signals' networks. By default it is `updates_per_transition`."""
+    target_rate: Fraction = 0.005
+    """How far the target networks move in a gradient step."""
+    n_step: Annotated[int, Range(1, 100, whole=True)] = 1
+    """A target sums this many steps' rewards before it bootstraps."""
+    normalize_returns: bool = False
+    """Divide rewards by a [running scale](algorithms.md#the-scale-of-rewards) of their returns.
+    With `network.atoms`, this is always done."""
+    hindsight: Literal["auto"] | bool = False
+    """[Replay episodes with the goals that they reached](algorithms.md#hindsight-replay). `auto`
+    does so if the env has goals."""
+    hindsight_share: Fraction = 0.8
+    """The share of a minibatch that is given such a goal."""
+
+    def _traits(self) -> Traits:
+        traits = super()._traits()
+        return traits._replace(
+            critic="action_value",
+            signal_updates_per_transition=self.signal_updates_per_transition,
+            n_step=self.n_step,
+            normalize_returns=self.normalize_returns,
+            hindsight=self.hindsight,
+            hindsight_share=self.hindsight_share,
+        )
+
+
+class SACConfig(_QLearningConfig, _CriticConfig):
     NETWORK: ClassVar = {"squash": True, "hidden": [256, 256], "activation": "relu"}
 
     name: str = "sac"
     learning_rate: Scheduled = Schedule(start=1e-3, end=1e-3)
     temperature_learning_rate: Scheduled | None = None
     """The temperatures' learning rate. By default it is the actor's. At 0 they are fixed."""
-    signal_updates_per_transition: Annotated[float, Range(0, 1000, above=True)] | None = None
-    """The same for the reward signals' networks. By default it is `updates_per_transition`."""
-    actor_every: Annotated[int, Range(1, 1000, whole=True)] = 1
+    actor_every: _Steps = 1
     """The actor and the temperatures learn in one gradient step of this many."""
-    target_rate: Fraction = 0.005
-    """How far the target critics move in a gradient step."""
     temperature: Positive = 0.2
-    """The initial weight of entropy, in units of reward."""
+    """The initial weight of entropy, in units of reward after any scaling."""
     continuous_entropy: Real = -1.0
     """The target entropy for each continuous dimension."""
     discrete_entropy: Fraction = 0.2
@@ -237,11 +284,60 @@ class SACConfig(OffPolicyConfig, _CriticConfig):
     choices allow."""
 
     def _traits(self) -> Traits:
+        return super()._traits()._replace(actor_every=self.actor_every)
+
+
+_NORMALIZED_NETWORK = {"hidden": [128, 128], "activation": "relu", "rms_norm": True, "atoms": 51}
+
+
+class FastSACConfig(SACConfig):
+    ROLLOUT: ClassVar = {"length": 16, "lag": 1}
+    NETWORK: ClassVar = {"squash": True, **_NORMALIZED_NETWORK}
+
+    name: str = "fast_sac"
+    learning_rate: Scheduled = Schedule(start=2e-3, end=2e-3)
+    minibatch_size: Count = 128
+    updates_per_transition: _Ratio = 0.25
+    warmup: Natural = 3000
+    actor_every: _Steps = 2
+    target_rate: Fraction = 0.05
+    temperature: Positive = 0.01
+    continuous_entropy: Real = -0.5
+    n_step: Annotated[int, Range(1, 100, whole=True)] = 3
+    normalize_returns: bool = True
+    held_noise_steps: _Steps = 16
+    hindsight: Literal["auto"] | bool = "auto"
+
+    def _traits(self) -> Traits:
+        return super()._traits()._replace(default_envs=8, borrows_network=False)
+
+
+class DQNConfig(_QLearningConfig, _SignalsConfig):
+    ROLLOUT: ClassVar = {"length": 16, "lag": 1}
+    NETWORK: ClassVar = {"q_values": True, **_NORMALIZED_NETWORK}
+
+    name: str = "dqn"
+    learning_rate: Scheduled = Schedule(start=1e-3, end=1e-3)
+    minibatch_size: Count = 128
+    updates_per_transition: _Ratio = 0.25
+    warmup: Natural = 2000
+    target_rate: Fraction = 0.05
+    n_step: Annotated[int, Range(1, 100, whole=True)] = 3
+    normalize_returns: bool = True
+    held_noise_steps: _Steps = 16
+    hindsight: Literal["auto"] | bool = "auto"
+    epsilon: Scheduled = Schedule(start=1.0, end=0.05, steps=10_000)
+    """The chance of a random legal choice, in each discrete dimension. During the warm-up, every
+    choice is random."""
+
+    def _traits(self) -> Traits:
         traits = super()._traits()
         return traits._replace(
-            critic="action_value",
-            signal_updates_per_transition=self.signal_updates_per_transition,
-            actor_every=self.actor_every,
+            default_envs=8,
+            borrows_network=False,
+            q_values=True,
+            actor_every=None,
+            exploration_settings="epsilon",
         )
 
 
@@ -261,6 +357,8 @@ ALGORITHMS = {
     "a2c": Algorithm(A2CConfig, "podrace.algorithms.a2c:A2C"),
     "pg": Algorithm(PGConfig, "podrace.algorithms.pg:PolicyGradient"),
     "sac": Algorithm(SACConfig, "podrace.algorithms.sac.learner:SAC"),
+    "fast_sac": Algorithm(FastSACConfig, "podrace.algorithms.sac.learner:FastSAC"),
+    "dqn": Algorithm(DQNConfig, "podrace.algorithms.dqn:DQN"),
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from podrace.config import targets, yaml_reader
-from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
+from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig, traits_of
 from podrace.config.layers import Layer, location_of, merge
 from podrace.config.schema import DEFAULT_ALGORITHM, FORMAT_VERSION, Config, RoleConfig
 from podrace.config.validation import validate
@@ -76,8 +76,8 @@ def _refuse_later_format(layer: Layer) -> None:
 def _recipe_layer(config: Config) -> Layer | None:
     """Return the tuned settings that apply to a config's env and algorithm, if there are any.
 
-    From another algorithm's recipe, only what describes the env applies: its network and the
-    clipping of its rewards.
+    From another algorithm's recipe, only what describes the env applies: the clipping of its
+    rewards, and its network, unless the algorithm is made for a network of its own.
     """
     if not isinstance(config.env.id, str):
         return None
@@ -85,8 +85,8 @@ def _recipe_layer(config: Config) -> Layer | None:
     if recipe is None or recipe.data["algorithm"]["name"] == config.algorithm.name:
         return recipe
     data = {}
-    if network := recipe.data.get("network"):
-        data["network"] = network
+    if "network" in recipe.data and traits_of(config.algorithm).borrows_network:
+        data["network"] = recipe.data["network"]
     if "clip_rewards" in recipe.data["algorithm"]:
         data["algorithm"] = {"clip_rewards": recipe.data["algorithm"]["clip_rewards"]}
     return replace(recipe, data=data) if data else None

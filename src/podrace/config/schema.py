@@ -35,7 +35,6 @@ from podrace.config.values import (
 
 FORMAT_VERSION = 1
 DEFAULT_ALGORITHM = "ppo"
-DEFAULT_ENVS = 16
 MLAGENTS_ACTION_SCALE = 3.0
 """ML-Agents divides continuous actions by this, so their standard deviation starts at a third."""
 UNLIMITED_STEPS = 2**53
@@ -107,6 +106,15 @@ class NetworkConfig(TorsoConfig):
     """The widths of the critic's dense layers. The default is the same as `hidden`."""
     shared_critic: bool = False
     """Make the critic a head on the actor's layers."""
+    critic_only: Names = ()
+    """The keys of the observation that [only the critic
+    reads](algorithms.md#observations-for-the-critic-alone). A nested key is `outer.inner`."""
+    atoms: Annotated[int, Range(2, 1001, whole=True)] | None = None
+    """Learn each action's value as a distribution over this many points, and not as one number. It
+    is for `fast_sac`, `sac` and `dqn`."""
+    q_values: bool = False
+    """Make the actor's outputs the values of its choices. `dqn` turns this on, and no other
+    algorithm takes it."""
     initial_std: Positive = 1.0
     """The standard deviation of continuous actions at the start, on a scale where their bounds are
     -1 and 1."""
@@ -131,6 +139,8 @@ class NetworkConfig(TorsoConfig):
     def _check_shared_critic(self) -> "NetworkConfig":
         if self.shared_critic and self.critic_hidden is not None:
             raise ValueError("a shared critic has no layers of its own: drop critic_hidden")
+        if self.shared_critic and self.critic_only:
+            raise ValueError("a shared critic reads only what the actor does: drop critic_only")
         return self
 
 
@@ -138,8 +148,8 @@ class RolloutConfig(Section):
     """The `rollout` section."""
 
     envs: AutoCount = "auto"
-    """How many copies of the env run. `auto` is 16, or the size of a vector env, or one Unity
-    player."""
+    """How many copies of the env run. `auto` is 16, or 8 for `fast_sac` and `dqn`, or the size of
+    a vector env, or one Unity player."""
     length: Count = 128
     """Steps that each env takes in a round. If you set `batch_size` and fewer steps fill it, the
     default is lowered."""
@@ -349,6 +359,9 @@ class AlarmsConfig(Section):
     far."""
     odd_worker: _AlarmAction = "warn"
     """One worker's returns are two standard deviations from the others', twice in a row."""
+    goal_reward: _AlarmAction = "warn"
+    """With hindsight replay, over 5% of the env's rewards differ from what its `compute_reward`
+    gives, for 2 updates."""
 
 
 class RoleConfig(Section):

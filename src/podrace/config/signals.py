@@ -91,8 +91,8 @@ class CloningConfig(Section):
     """The most rows that one pass uses."""
 
 
-class AuxiliaryConfig(Section):
-    """Mixed into the settings of an algorithm that takes reward signals and cloning."""
+class RewardSignalsConfig(Section):
+    """Mixed into the settings of an algorithm that takes reward signals."""
 
     curiosity: CuriosityConfig | None = None
     """Reward steps whose outcome was hard to predict. `on` takes the defaults."""
@@ -100,6 +100,11 @@ class AuxiliaryConfig(Section):
     """Reward reaching unfamiliar observations. `on` takes the defaults."""
     gail: GAILConfig | None = None
     """Reward behaviour that looks like the demonstrations. A path alone is its `demos`."""
+
+
+class AuxiliaryConfig(RewardSignalsConfig):
+    """Mixed into the settings of an algorithm that takes cloning too."""
+
     cloning: CloningConfig | None = None
     """Also train the policy to copy the demonstrations. A path alone is its `demos`."""
 

@@ -10,6 +10,9 @@ class TorsoConfig(Section):
     """The widths of the dense layers."""
     activation: Activation = "tanh"
     """Follows each of them."""
+    rms_norm: bool = False
+    """Normalise each dense layer's outputs before the activation; see
+    [networks](algorithms.md#networks)."""
     normalize_observations: bool = True
     """Standardise Box observations other than images, and clip at ±10."""
     encoder: Literal["auto", "flat", Encoder] = "auto"

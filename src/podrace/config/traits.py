@@ -20,6 +20,18 @@ class Traits(NamedTuple):
     multi_host: bool = False
     """Whether the settings allow several learner hosts. See also `works_across_hosts`."""
     reward_scale: float = 1.0
+    default_envs: int = 16
+    borrows_network: bool = True
+    """Whether it takes the network from an env's recipe for another algorithm."""
+    q_values: bool = False
+    """Whether the actor's outputs are the values of its choices."""
+    exploration_settings: str = "entropy_coef"
+    """What a user raises to explore more."""
+
+    held_noise_steps: int = 1
+    """The most steps for which an agent keeps its exploration noise."""
+    held_noise_share: float | None = None
+    """The share of a continuous action's variance that is held. None means all of any noise."""
 
     batch_size: int | None = None
     """Transitions in one update. None means one round's."""
@@ -40,8 +52,13 @@ class Traits(NamedTuple):
     """Gradient steps for each new transition. It is 0 without a replay buffer."""
     signal_updates_per_transition: float | None = None
     """The same for the reward signals' networks, if it differs."""
-    actor_every: int = 1
-    """The actor learns in one gradient step out of this many."""
+    actor_every: int | None = 1
+    """The actor learns in one gradient step out of this many. None means that it is the critic."""
+    n_step: int = 1
+    """How many steps' rewards a replayed target sums."""
+    normalize_returns: bool = False
+    hindsight: bool | Literal["auto"] = False
+    hindsight_share: float = 0.0
     network_copies: int = 1
     """How many times the actor's and critic's weights are held, as for target networks."""
 
@@ -57,6 +74,14 @@ class Traits(NamedTuple):
         rows = self.updates_per_transition * (self.minibatch_size or 1)
         return rows * replayed_passes(self.actor_every)
 
+    def scales_rewards(self, atoms: int | None) -> bool:
+        """Whether a replay learner divides rewards by a running scale, given `network.atoms`."""
+        return self.normalize_returns or (atoms is not None and self.critic == "action_value")
+
+    def sums_rewards(self, atoms: int | None) -> bool:
+        """Whether the signals' rewards are added to the env's, and so share its discount."""
+        return self.q_values or self.scales_rewards(atoms)
+
     @property
     def demo_paths(self) -> dict[str, str]:
         """The path of the demonstrations, for each section that names some."""
@@ -70,9 +95,9 @@ class Traits(NamedTuple):
         return paths
 
 
-def replayed_passes(actor_every: int) -> float:
+def replayed_passes(actor_every: int | None) -> float:
     """Return the arithmetic on one replayed row, in forward passes of the actor and one critic.
 
-    The count is SAC's, and serves as the estimate for other replay learners.
+    The count is SAC's, and is the estimate for a user's replay learner. DQN has no actor step.
     """
-    return (9 + 7 / actor_every) / 2
+    return 2.5 if actor_every is None else (9 + 7 / actor_every) / 2

@@ -23,6 +23,9 @@ MASK = "action_mask"
 MEMORY = "memory"
 """The entry that holds a recurrent policy's state, as it was before this observation."""
 
+HELD_NOISE = "held_noise"
+"""The entry that holds the part of a continuous action's noise that lasts for several steps."""
+
 KeyPath = tuple[str | int, ...]
 LeafKind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
 BoxForm = Literal["plain", "image", "entities"]

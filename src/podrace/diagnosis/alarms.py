@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from podrace.config.traits import Traits
 from podrace.core.actions import ActionDecoder
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.transitions import Episodes
@@ -18,6 +19,7 @@ from podrace.diagnosis.return_alarms import (
     OddWorkerDetector,
 )
 
+_ON_POLICY = Traits()
 _MIN_STEPS_WITHOUT_EPISODE = 5000
 _TRANSITIONS_PER_REPLAY_UPDATE = 2048
 """A replay learner updates all the time, so this many transitions count as one update."""
@@ -74,7 +76,7 @@ class RoleMonitor:
         worker_envs: The env indices of each worker.
         has_learning_opponents: If so, a falling or uneven return is not a fault.
         saved: What `to_json` returned before a resume, or None.
-        replays: Whether the role learns from a replay buffer.
+        traits: Those of the role's algorithm.
     """
 
     def __init__(
@@ -85,11 +87,11 @@ class RoleMonitor:
         has_learning_opponents: bool,
         saved: Any,
         *,
-        replays: bool = False,
+        traits: Traits = _ON_POLICY,
     ) -> None:
         self._envs = envs
         self._has_learning_opponents = has_learning_opponents
-        self._replays = replays
+        self._traits = traits
         self._rounds = 0
         self._updates = 0
         self._transitions_since_update = 0
@@ -118,6 +120,7 @@ class RoleMonitor:
 
         self._first_update: float | None = None
         self._stale_data = _Streak(5)
+        self._goal_rewards_differ = _Streak(2)
 
     def add_transitions(self, count: int, rewards: Array, actions: Array) -> None:
         """Count a round's transitions, given their lowest and highest reward and some actions."""
@@ -143,7 +146,8 @@ class RoleMonitor:
 
     def learned(self, metrics: Mapping[str, float], env_steps: int) -> Iterator[Alarm]:
         """Check an update's metrics, and the experience since the previous update."""
-        if self._replays and self._transitions_since_update < _TRANSITIONS_PER_REPLAY_UPDATE:
+        too_few = self._transitions_since_update < _TRANSITIONS_PER_REPLAY_UPDATE
+        if self._traits.replays and too_few:
             return
         self._updates += 1
         self._transitions_since_update = 0
@@ -152,6 +156,7 @@ class RoleMonitor:
         yield from self._check_entropy(metrics.get("entropy", math.inf), env_steps)
         yield from self._check_kl(metrics.get("kl", 0.0), env_steps)
         yield from self._check_lag(metrics, env_steps)
+        yield from self._check_goal_rewards(metrics.get("goal_reward_mismatch", 0.0), env_steps)
 
     def forget(self) -> None:
         """Forget the earlier returns, because the task has changed."""
@@ -205,11 +210,10 @@ class RoleMonitor:
 
     def _check_entropy(self, entropy: float, env_steps: int) -> Iterator[Alarm]:
         if self._low_entropy.add(entropy < self._min_entropy, env_steps):
-            setting = "discrete_entropy or continuous_entropy" if self._replays else "entropy_coef"
             yield Alarm(
                 "entropy_gone",
                 f"The policy has stopped exploring: its entropy is {entropy:.2g}.",
-                f"Unless the task is solved, raise algorithm.{setting}.",
+                f"Unless the task is solved, raise algorithm.{self._traits.exploration_settings}.",
                 self._low_entropy.since,
             )
 
@@ -224,6 +228,17 @@ class RoleMonitor:
             )
         self._recent_kls.append(kl)
         self._last_update_step = env_steps
+
+    def _check_goal_rewards(self, mismatch: float, env_steps: int) -> Iterator[Alarm]:
+        if self._goal_rewards_differ.add(mismatch > 0.05, env_steps):
+            yield Alarm(
+                "goal_reward",
+                f"{mismatch:.0%} of the env's rewards differ from what its compute_reward gives.",
+                "Hindsight replay is right only if the difference does not depend on the goal. If "
+                "a wrapper changes the rewards or the goals, give it a compute_reward too, or set "
+                "algorithm.hindsight to false.",
+                self._goal_rewards_differ.since,
+            )
 
     def _check_lag(self, metrics: Mapping[str, float], env_steps: int) -> Iterator[Alarm]:
         # The metric counts rounds, but a role may update several times in one, or once in many.

@@ -59,7 +59,7 @@ class RoleWorkload(NamedTuple):
     batch_size: int
     updates_per_transition: float = 0.0
     """0 if the algorithm has no replay buffer."""
-    actor_every: int = 1
+    actor_every: int | None = 1
 
 
 class SimulatorFacts(NamedTuple):

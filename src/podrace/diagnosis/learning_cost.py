@@ -71,9 +71,10 @@ def cost_of_transition(profile: Profile, work: RoleWorkload) -> LearningCost:
     step_s = unit.gradient_step_s + network.weights * unit.weight_s
     if work.updates_per_transition:
         rows = work.updates_per_transition * work.minibatch_size
+        optimisers = 1 + 1 / work.actor_every if work.actor_every else 1
         return LearningCost(
             arithmetic_s=rows * pass_s * replayed_passes(work.actor_every),
-            gradient_steps_s=work.updates_per_transition * step_s * (1 + 1 / work.actor_every),
+            gradient_steps_s=work.updates_per_transition * step_s * optimisers,
             rows_s=rows * unit.row_s,
         )
     minibatches = max(1, work.batch_size // (work.minibatch_size or work.batch_size))

@@ -54,13 +54,20 @@ def _unwrapped(env: Any) -> Any:
 
 def wrapper_warnings(env: Any) -> list[str]:
     """Return a warning for each wrapper that keeps running statistics, as those are not saved."""
-    warnings = []
+    names = (type(layer).__name__ for layer in wrapped_envs(env))
+    return [
+        f"The env is wrapped in {name}. {_STATEFUL_WRAPPERS[name]}"
+        for name in names
+        if name in _STATEFUL_WRAPPERS
+    ]
+
+
+def wrapped_envs(env: Any) -> Iterator[Any]:
+    """Yield an env, the one that it wraps, and so on. A vector env wraps its first env."""
     while env is not None:
-        if advice := _STATEFUL_WRAPPERS.get(name := type(env).__name__):
-            warnings.append(f"The env is wrapped in {name}. {advice}")
+        yield env
         attributes = getattr(env, "__dict__", {})
         env = attributes.get("env") or next(iter(attributes.get("envs") or ()), None)
-    return warnings
 
 
 class Inspector:

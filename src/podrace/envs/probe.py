@@ -1,6 +1,5 @@
 """Briefly plays one instance of an env, to learn its roles, its cost and whether it is seeded."""
 
-import dataclasses
 import statistics
 from collections.abc import Mapping
 from contextlib import closing
@@ -12,12 +11,14 @@ import numpy as np
 import psutil
 
 from podrace.core import machine
+from podrace.core.goals import has_goals
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.matchups import RoleTeam
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
-from podrace.core.spaces import RoleSpec
+from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.steps import Env, Step, Teams, teams_of
 from podrace.envs.games.game import Game
+from podrace.envs.goals import NO_REWARD_FUNCTION, find_goal_problem
 from podrace.envs.inspection import wrapper_warnings
 from podrace.envs.jax_envs import CompilableEnv
 from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
@@ -67,18 +68,22 @@ class Probe(NamedTuple):
     """This and `seats` take the place of `teams` for an env that holds many matches."""
     slowness: float = 1.0
     """The `machine.slowness` of the core that stepped the env."""
+    goal_problem: str | None = NO_REWARD_FUNCTION
+    """Why hindsight replay cannot work, even if the observations have goals."""
 
 
 @dataclass
 class _Measurements:
     """What a short random play showed.
 
-    The first three fields cover a fixed number of steps, so they do not depend on the clock.
+    The first four fields cover a fixed number of steps, so they do not depend on the clock.
     """
 
     fingerprints: list[str] = field(default_factory=list)
     roles: dict[str, RoleSpec] = field(default_factory=dict)
     agents_per_env: dict[str, int] = field(default_factory=dict)
+    obs: dict[str, Arrays] = field(default_factory=dict)
+    """A batch of each role's observations."""
     cpu_s: list[float] = field(default_factory=list)
     wait_s: list[float] = field(default_factory=list)
     slowness: list[float] = field(default_factory=list)
@@ -98,7 +103,7 @@ def probe_env(
     generators_before = global_generator_state()
 
     started = perf_counter()
-    env, instance = _open_with_instance(source, heartbeat, envs, seed)
+    env, instance = source.open_instance(heartbeat, envs, seed)
     with closing(env):
         slow_to_make = perf_counter() - started > _SLOW_CONSTRUCTION_S
         compiled = isinstance(instance, CompilableEnv)
@@ -106,15 +111,19 @@ def probe_env(
         if compiled:
             warnings += instance.warnings
             if may_compile:
-                return Probe(dict(env.roles), compiled, warnings=tuple(warnings))
+                roles = dict(env.roles)
+                blank = {role: spec.empty(1) for role, spec in roles.items()}
+                problem = _find_goal_problem(instance, roles, blank)
+                return Probe(roles, compiled, warnings=tuple(warnings), goal_problem=problem)
         measured = _measure(env, streams)
         width = env.num_envs
         teams = teams_of(env)
         process_bytes = process.memory_info().rss
         if isinstance(instance, Game) and instance.seats_look_alike and len(measured.roles) == 1:
             warnings.append(("blind_seats", _BLIND_SEATS_MESSAGE))
-        del instance
         uses_global_generator = global_generator_state() != generators_before
+        goal_problem = _find_goal_problem(instance, measured.roles, measured.obs)
+        del instance
         expected = measured.fingerprints
         repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
 
@@ -149,21 +158,19 @@ def probe_env(
         teams=teams,
         agents_per_env=measured.agents_per_env,
         slowness=slowness,
+        goal_problem=goal_problem,
     )
 
 
-def _open_with_instance(
-    source: EnvSource, heartbeat: Heartbeat, envs: range, seed: int
-) -> tuple[Env, Any]:
-    """Return the opened `Env`, and the one instance inside it."""
-    instances: list[Any] = []
-
-    def keep(instance: Any) -> Any:
-        instances.append(instance)
-        return instance
-
-    env = dataclasses.replace(source, outer_wrapper=keep).open(heartbeat, envs, seed)
-    return env, instances.pop()
+def _find_goal_problem(
+    instance: Any, roles: Mapping[str, RoleSpec], obs: Mapping[str, Arrays]
+) -> str | None:
+    problems = (
+        find_goal_problem(instance, roles[role], obs[role])
+        for role in obs
+        if has_goals(roles[role])
+    )
+    return next(filter(None, problems), None)
 
 
 def _measure(env: Env, streams: RandomStreams) -> _Measurements:
@@ -173,6 +180,9 @@ def _measure(env: Env, streams: RandomStreams) -> _Measurements:
             measured.fingerprints.append(fingerprint(timed.step))
             measured.roles = dict(env.roles)
             _update_agents_per_env(measured.agents_per_env, timed.step)
+            for role, (_, deciding) in timed.step.reports.items():
+                if deciding is not None and len(deciding.env):
+                    measured.obs[role] = deciding.obs
         if index < _WARM_UP_STEPS:
             timing_started = perf_counter()
             continue

@@ -6,7 +6,7 @@ import inspect
 import pickle
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
@@ -128,6 +128,17 @@ class EnvSource:
             max_episode_steps=self.factory.config.max_episode_steps,
         )
         return assembler.assemble(instances)
+
+    def open_instance(self, heartbeat: Heartbeat, envs: range, global_seed: int) -> tuple[Env, Any]:
+        """Open `envs`, which must be one instance. Return the `Env`, and the instance inside it."""
+        instances: list[Any] = []
+
+        def keep(instance: Any) -> Any:
+            instances.append(instance)
+            return instance
+
+        env = replace(self, outer_wrapper=keep).open(heartbeat, envs, global_seed)
+        return env, instances.pop()
 
     def open_compiled(self, heartbeat: Heartbeat, envs: range) -> Any:
         """Return the `JaxEnvAdapter`. The probe must have found that the env is written in JAX."""

@@ -55,15 +55,16 @@ def add_actor(
 ) -> ActorOutputs:
     """Translate the actor's own code into the graph of its inputs.
 
-    `obs` has each leaf that is not empty, by name and in the leaf's own shape. Discrete and
-    MultiDiscrete leaves hold integers, and all others float32. `mask` is 1.0 for legal choices.
+    `obs` has each of the actor's leaves that is not empty, by name and in the leaf's own shape.
+    Discrete and MultiDiscrete leaves hold integers, and all others float32. `mask` is 1.0 for legal
+    choices.
     """
     actor = params.actor
-    spec = preprocessor.spec
+    spec = preprocessor.actor.spec
     empty = {leaf.name: np.zeros((1, *leaf.shape)) for leaf in spec.observation if not leaf.size}
 
     def forward(obs: dict[str, Any], state: Array | None) -> tuple[Array, Array | None]:
-        features = preprocessor.encode_own(obs | empty, params.scaling())
+        features = preprocessor.encode_for_actor(obs | empty, params.scaling())
         hidden, next_state = actor.step(features, state)
         return actor.head(hidden), next_state
 

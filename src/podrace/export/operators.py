@@ -5,6 +5,7 @@ because a built-in network must keep to the operators that ML-Agents' own models
 only ones known to run in every Unity runtime:
 
 - `elu`, `leaky_relu` and `masked_softmax` would need Where, and the softmax also ReduceMax;
+- `softmax` would need ReduceMax, and `highest` Equal;
 - the poolings would need ReduceMax, Max and Gather;
 - `convolve` would not become a Conv with its own padding.
 
@@ -20,7 +21,7 @@ from podrace.core.spaces import Leaf
 from podrace.export.graph import Shape
 from podrace.export.primitives import convolution
 from podrace.export.tensor import Tensor
-from podrace.nets import attention, encoders, layers, observations
+from podrace.nets import attention, choice_values, encoders, layers, observations
 from podrace.nets.convolution import convolve
 
 _CHANNELS_LAST = (0, 3, 1, 2)
@@ -41,6 +42,17 @@ def _leaky_relu(shape: Shape, x: Tensor, *, slope: float) -> Tensor:
 
 def _masked_softmax(shape: Shape, logits: Tensor, mask: Tensor) -> Tensor:
     return logits.where(mask, attention.MASKED_LOGIT).softmax()
+
+
+def _softmax(shape: Shape, logits: Tensor) -> Tensor:
+    return logits.softmax()
+
+
+def _highest(shape: Shape, values: Tensor) -> Tensor:
+    _, count = shape
+    index = values.reshape(count).op("ArgMax", shape=(1,), axis=1, keepdims=1).cast(np.float32)
+    distance = index - np.arange(count, dtype=np.float32)
+    return (1 - distance * distance).map("Relu").reshape(*shape)
 
 
 def _convolve(shape: Shape, x: Tensor, kernel: Any, *, stride: int, padding: int) -> Tensor:
@@ -89,6 +101,8 @@ OPERATOR_RULES: dict[Callable[..., Any], Callable[..., Tensor]] = {
     layers.elu: _elu,
     encoders.leaky_relu: _leaky_relu,
     attention.masked_softmax: _masked_softmax,
+    choice_values.softmax: _softmax,
+    choice_values.highest: _highest,
     convolve: _convolve,
     encoders.max_pool_2x2: _max_pool_2x2,
     encoders.max_pool_3x3: _max_pool_3x3,

@@ -12,7 +12,7 @@ from podrace.nets.model import ActorParams, ModelSpec
 def plain_graph(model: ModelSpec, params: ActorParams) -> Graph:
     """Build the model that docs/export.md describes under "Running a model"."""
     graph = Graph(DEFAULT_OPSET)
-    spec = model.spec
+    spec = model.reader.actor.spec
     obs = _observation_inputs(graph, spec.observation)
     mask = state = None
     if spec.masked:

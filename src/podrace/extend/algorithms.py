@@ -5,7 +5,7 @@ from podrace.algorithms.off_policy import OffPolicy
 from podrace.algorithms.on_policy import OnPolicy
 from podrace.algorithms.policy_gradient.objective import Estimate, Trace
 from podrace.algorithms.ppo import PPO
-from podrace.algorithms.replay_update import ReplayBatch
+from podrace.algorithms.replay.update import ReplayBatch
 from podrace.algorithms.returns import gae, vtrace
 from podrace.config.algorithms import A2CConfig, AlgorithmConfig, OffPolicyConfig, PPOConfig
 from podrace.config.values import Fraction, NonNegative, Positive

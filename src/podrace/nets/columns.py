@@ -20,7 +20,7 @@ _MIN_SAMPLES = 128
 def dense_layers(
     layers: Sequence[Any], activation: Callable[[Array], Array], x: Float[Array, "B F"]
 ) -> Float[Array, "B H"]:
-    """Apply each `Dense` layer and then `activation`. Columns are used only for gradients."""
+    """Apply each dense layer and then `activation`. Columns are used only for gradients."""
 
     def by_rows(layers: Sequence[Any], x: Array) -> Array:
         for layer in layers:
@@ -30,7 +30,7 @@ def dense_layers(
     def by_columns(layers: Sequence[Any], x: Array) -> Array:
         x = optimization_barrier(x.T)
         for layer in layers:
-            x = activation(_product(layer.weight, x) + layer.bias[:, None])
+            x = activation(layer.finish_columns(_product(layer.weight, x)))
         return x.T
 
     if not layers or len(x) < _MIN_SAMPLES or jax.default_backend() != "cpu":

@@ -84,6 +84,13 @@ class ActionDistribution(NamedTuple):
         """Return the continuous values of the deterministic action."""
         return self.mean
 
+    def given_held_noise(self, held: Float[Array, "B C"], share: float) -> "ActionDistribution":
+        """Return the distribution once it is known that `held` made `share` of the variance."""
+        return self._replace(
+            mean=self.mean + math.sqrt(share) * jnp.exp(self.log_std) * held,
+            log_std=self.log_std + 0.5 * math.log1p(-share),
+        )
+
     def per_row(self) -> tuple[Array, Array, Array]:
         """Return the arguments of `kl_to`, each with a full batch axis."""
         return self.log_p, self.mean, jnp.broadcast_to(self.log_std, self.mean.shape)

@@ -5,6 +5,7 @@ action, `Policy` and the ONNX export all follow from that class.
 """
 
 from abc import abstractmethod
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,11 +14,16 @@ from jaxtyping import Array, Bool, Float
 
 from podrace.config.schema import MLAGENTS_ACTION_SCALE, NetworkConfig
 from podrace.core import spaces
+from podrace.core.errors import InputError
+from podrace.nets.choice_values import ChoiceValues, highest, output_count
 from podrace.nets.distributions import ActionDistribution, SquashedDistribution
 
 _LOG_STD_RANGE = -20.0, 2.0
 _LOGIT_GAIN = 0.1
 _CONTINUOUS_GAIN = 0.2
+_EPSILON_RANGE = 1e-9, 0.999
+"""Within this range every logarithm is finite, and the best choice is the most likely one."""
+_ILLEGAL_PENALTY = 1e30
 
 
 class PolicyHead(eqx.Module):
@@ -77,7 +83,57 @@ class SquashedGaussianHead(PolicyHead):
         return SquashedDistribution.create(self.choices, output, log_std, mask)
 
 
+class EpsilonGreedyHead(PolicyHead):
+    """Outputs `ChoiceValues`. It takes the best legal choice, or by chance any legal one."""
+
+    atoms: int | None = eqx.field(static=True)
+    epsilon: Any
+    """That chance. The learner sets it, and it has no gradient."""
+
+    def output_gains(self) -> spaces.Array:
+        return np.full(output_count(self.choices, self.atoms), _LOGIT_GAIN)
+
+    def distribution(self, output: Array, log_std: Array, mask: Array | None) -> ActionDistribution:
+        return ActionDistribution.create(self.choices, self.logits(output, mask), log_std, mask)
+
+    def logits(self, output: Array, mask: Array | None) -> Array:
+        epsilon = jnp.clip(self.epsilon, *_EPSILON_RANGE)
+        legal = self._legal(output, mask)
+        pairs = zip(self._split(self.best_choices(output, mask)), self._split(legal), strict=True)
+        chances = [
+            (1 - epsilon) * best + epsilon / jnp.maximum(flags.sum(axis=1, keepdims=True), 1)
+            for best, flags in pairs
+        ]
+        return jnp.log(jnp.concatenate(chances, axis=1))
+
+    def values(self, output: Array) -> ChoiceValues:
+        return ChoiceValues.create(output, self.choices)
+
+    def best_choices(self, output: Array, mask: Array | None) -> Float[Array, "B K"]:
+        """Return 1 for the best legal choice of each dimension, and 0 for the others."""
+        values = self.values(output).means()
+        if mask is not None:  # This is arithmetic, because Unity's models have no Where.
+            legal = self._legal(output, mask)
+            values = values * legal + (legal - 1) * _ILLEGAL_PENALTY
+        return jnp.concatenate([highest(part) for part in self._split(values)], axis=1)
+
+    def _legal(self, output: Array, mask: Array | None) -> Float[Array, "B K"]:
+        if mask is None:
+            return jnp.ones((len(output), sum(self.choices)))
+        return mask.astype(jnp.float32)
+
+    def _split(self, by_choice: Float[Array, "B K"]) -> list[Array]:
+        return jnp.split(by_choice, np.cumsum(self.choices)[:-1].tolist(), axis=1)
+
+
 def make_policy_head(config: NetworkConfig, spec: spaces.RoleSpec) -> PolicyHead:
+    if config.q_values:
+        if spec.continuous:
+            raise InputError(
+                f"dqn needs discrete actions, and this env's are {spec.action}. Use fast_sac."
+            )
+        epsilon = np.ones((), np.float32)
+        return EpsilonGreedyHead(spec.choices, spec.continuous, config.atoms, epsilon)
     if config.squash and spec.continuous:
         return SquashedGaussianHead(spec.choices, spec.continuous)
     output_at_bound = (

@@ -62,13 +62,23 @@ class Inference:
         self._choose = Compiled(choose)
         self._set_weights(model.acting.to_arrays() if weights is None else weights, device=None)
 
-    def decide(self, obs: Arrays, rng: np.random.Generator | None, usual_rows: int = 0) -> Decision:
+    def decide(
+        self,
+        obs: Arrays,
+        rng: np.random.Generator | None,
+        usual_rows: int = 0,
+        noise: Array | None = None,
+    ) -> Decision:
         """Sample actions for a batch in storage form. With no `rng`, take the most likely ones.
 
         Unless the batch has `usual_rows`, it is padded to a power of two, to limit recompiling.
+        `noise` takes the place of a draw from `rng`.
         """
         rows, size, obs = self.pad(obs, usual_rows)
-        noise = draw_noise(self.spec, size, rng)
+        if noise is None:
+            noise = draw_noise(self.spec, size, rng)
+        elif size > rows:
+            noise = np.pad(noise, [(0, size - rows), (0, 0)])
         output = np.asarray(self._decide((size, self._device), self.leaves, obs, noise))
         dims = self.spec.action_dims
         return Decision(
@@ -102,6 +112,13 @@ class Inference:
         features = self._model.reader.encode(obs, scaling)
         hidden, next_state = actor.step(features, obs.get(MEMORY))
         return ForwardPass(features, hidden, actor.distribution(hidden, obs.get(MASK)), next_state)
+
+    def best_value(self, leaves: list[jax.Array], obs: Mapping[str, Any]) -> jax.Array:
+        """Return the value of the best legal action, for an actor whose outputs are values."""
+        actor, _ = jax.tree.unflatten(self._structure, leaves)
+        output = actor.head(self.forward(leaves, obs).hidden)
+        best = actor.policy_head.best_choices(output, obs.get(MASK))
+        return actor.policy_head.values(output).mean(best / len(self.spec.choices))
 
     def with_weights(self, weights: Arrays | None, device: Any) -> "Inference":
         """Return a copy on `device` that shares the compiled code. None keeps the same weights."""

@@ -5,9 +5,9 @@ Every layer takes a batch. Initial weights are NumPy arrays.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import equinox as eqx
 import jax
@@ -20,6 +20,8 @@ from podrace.nets.columns import dense_layers
 from podrace.nets.operators import standard_operator
 
 HIDDEN_GAIN = math.sqrt(2)
+
+_Tree = TypeVar("_Tree")
 
 
 @standard_operator
@@ -49,6 +51,10 @@ class Dense(eqx.Module):
     def __call__(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
         return x @ self.weight + self.bias[None]
 
+    def finish_columns(self, product: Float[Array, "out B"]) -> Float[Array, "out B"]:
+        """Do the rest of the layer, given the product with `weight` of samples in columns."""
+        return product + self.bias[:, None]
+
     def after_mlp(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
         """Apply the layer to an MLP's output, so that its gradient uses the MLP's fast layout."""
         return dense_layers([self], lambda output: output, x)
@@ -57,6 +63,40 @@ class Dense(eqx.Module):
         """Apply the layer as a critic's head. With a single output, the last axis is dropped."""
         output = self.after_mlp(x)
         return output[:, 0] if len(self.bias) == 1 else output
+
+
+class NormalizedDense(Dense):
+    """A linear layer, then RMS normalisation (Zhang and Sennrich 2019, arXiv:1910.07467)."""
+
+    gain: Float[Array, " out"]
+    offset: Float[Array, " out"]
+
+    def __call__(self, x: Float[Array, "B in"]) -> Float[Array, "B out"]:
+        return _rms_norm(super().__call__(x), axis=1) * self.gain[None] + self.offset[None]
+
+    def finish_columns(self, product: Float[Array, "out B"]) -> Float[Array, "out B"]:
+        normalized = _rms_norm(super().finish_columns(product), axis=0)
+        return normalized * self.gain[:, None] + self.offset[:, None]
+
+
+def _rms_norm(x: Array, axis: int) -> Array:
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis, keepdims=True) + 1e-6)
+
+
+def with_unit_weights(networks: _Tree) -> _Tree:
+    """Scale the incoming weights of each unit of every `NormalizedDense` to a length of 1.
+
+    Such a layer ignores the size of its weights. Left alone they grow, which acts as an ever
+    smaller learning rate (Lyle et al. 2024, arXiv:2407.01800).
+    """
+
+    def rescale(layer: Any) -> Any:
+        if not isinstance(layer, NormalizedDense):
+            return layer
+        squared_length = jnp.sum(layer.weight**2, axis=0, keepdims=True)
+        return replace(layer, weight=layer.weight * jax.lax.rsqrt(squared_length + 1e-12))
+
+    return jax.tree.map(rescale, networks, is_leaf=lambda node: isinstance(node, NormalizedDense))
 
 
 @dataclass(frozen=True)
@@ -72,6 +112,12 @@ class Initializer:
 
     def dense(self, inputs: int, outputs: int, gain: float, mlagents: Any = 1.0) -> Dense:
         return Dense(self.weights(inputs, outputs, gain, mlagents), zero_bias(outputs))
+
+    def normalized_dense(self, inputs: int, outputs: int) -> NormalizedDense:
+        """The bias is not zero, because the normalisation would then hide the input's length."""
+        ones: Any = np.ones(outputs, np.float32)
+        weight = self.normal((inputs, outputs), 1 / math.sqrt(max(inputs, 1)))
+        return NormalizedDense(weight, self.normal((outputs,), 0.5), ones, zero_bias(outputs))
 
     def weights(self, inputs: int, outputs: int, gain: float, mlagents_gain: Any = 1.0) -> Any:
         """Return a matrix. `mlagents_gain` is one number, or an array with one for each output."""
@@ -111,9 +157,19 @@ class MLP(eqx.Module):
     activation: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
-    def __init__(self, widths: Sequence[int], activation: str, initializer: Initializer) -> None:
+    def __init__(
+        self,
+        widths: Sequence[int],
+        activation: str,
+        initializer: Initializer,
+        *,
+        rms_norm: bool = False,
+    ) -> None:
         self.layers = tuple(
-            initializer.dense(inputs, outputs, HIDDEN_GAIN) for inputs, outputs in pairwise(widths)
+            initializer.normalized_dense(inputs, outputs)
+            if rms_norm
+            else initializer.dense(inputs, outputs, HIDDEN_GAIN)
+            for inputs, outputs in pairwise(widths)
         )
         self.activation = activation
         self.width = widths[-1]
@@ -131,4 +187,4 @@ def make_mlp(
     the module itself, provided that it gets its weight matrices from `initializer`. With no
     `hidden` layers, a body must return its input.
     """
-    return MLP((inputs, *hidden), config.activation, initializer)
+    return MLP((inputs, *hidden), config.activation, initializer, rms_norm=config.rms_norm)

@@ -11,8 +11,9 @@ from podrace.config.schema import NetworkConfig
 from podrace.config.traits import CriticKind
 from podrace.core import spaces
 from podrace.core.seeding import RandomStreams
-from podrace.core.spaces import MEMORY, Arrays, RoleSpec
+from podrace.core.spaces import HELD_NOISE, MEMORY, Arrays, RoleSpec
 from podrace.core.teammates import TeamView
+from podrace.nets.choice_values import output_count
 from podrace.nets.distributions import ActionDistribution
 from podrace.nets.layers import Initializer
 from podrace.nets.named_arrays import from_arrays, to_arrays
@@ -25,6 +26,8 @@ from podrace.nets.team_critic import TeamCritic
 ACTOR = "acting"
 CRITIC = "valuing"
 Q_CRITIC = "q_critic"
+RETURN_SCALE = "return_scale"
+"""The array that turns a replay learner's values into reward units, if it scales its rewards."""
 
 _Q_OUTPUT_BIAS = f"{Q_CRITIC}.twins.0.1.bias"
 
@@ -84,6 +87,8 @@ class ModelSpec:
     seed: int
     team: TeamView | None = None
     """What the critic observes of the agent's teammates, if anything."""
+    held_noise: bool = False
+    """Whether each recorded observation comes with the noise that was held when the agent acted."""
 
     @cached_property
     def reader(self) -> ObsPreprocessor:
@@ -114,7 +119,7 @@ class ModelSpec:
         """Rebuild the critic from a checkpoint's arrays, which must include one."""
         if saved_critic_kind(arrays) != "action_value":
             return self.valuing.with_arrays(arrays)
-        rewards = len(arrays[_Q_OUTPUT_BIAS]) // (1 + sum(self.spec.choices))
+        rewards = len(arrays[_Q_OUTPUT_BIAS]) // output_count(self.spec.choices, self.network.atoms)
         return from_arrays(self.q_critic(rewards), Q_CRITIC, arrays)
 
     def empty(self, rows: int) -> Arrays:
@@ -122,6 +127,8 @@ class ModelSpec:
         batch = self.spec.empty(rows) | (self.team.empty(rows) if self.team else {})
         if self.network.state_size:
             batch[MEMORY] = np.zeros((rows, self.network.state_size), np.float32)
+        if self.held_noise:
+            batch[HELD_NOISE] = np.zeros((rows, self.spec.continuous), np.float32)
         return batch
 
     def _initializer(self, purpose: str) -> Initializer:

@@ -31,7 +31,7 @@ class Actor(eqx.Module):
         self, preprocessor: ObsPreprocessor, config: NetworkConfig, initializer: Initializer
     ) -> None:
         spec = preprocessor.spec
-        self.torso = make_torso(preprocessor, config, config.hidden, initializer)
+        self.torso = make_torso(preprocessor.actor, config, config.hidden, initializer)
         if config.memory:
             self.memory = RecurrentCell(self.torso.width, config, initializer)
             width = config.memory_size
@@ -53,7 +53,7 @@ class Actor(eqx.Module):
         self, features: Features, state: Array | None
     ) -> tuple[Float[Array, "B H"], Array | None]:
         """Return the hidden units, and the next recurrent state if there is a memory."""
-        hidden = self.torso(features)
+        hidden = self.torso(features.for_actor())
         if self.memory is None or state is None:
             return hidden, None
         return self.memory(hidden, state)
@@ -62,7 +62,7 @@ class Actor(eqx.Module):
         self, features: Features, stored: Array | None, restart: Bool[Array, " T"], length: int
     ) -> Float[Array, "T H"]:
         """Return the hidden units for packed rows. See `RecurrentCell.unroll`."""
-        hidden = self.torso(features)
+        hidden = self.torso(features.for_actor())
         if self.memory is None or stored is None:
             return hidden
         return self.memory.unroll(hidden, stored, restart, length)

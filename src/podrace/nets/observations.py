@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from podrace.config.critic_only import actor_spec
 from podrace.config.images import ImageSpec, find_images
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
@@ -38,6 +39,11 @@ class Features(NamedTuple):
     teammates: tuple[TeammateFeatures, ...] = ()
     present: Bool[Array, " B"] | None = None
     """Whether the agent itself counts as a member of its team."""
+    visible: "Features | None" = None
+    """The features of the observations that the actor reads, if those are not all."""
+
+    def for_actor(self) -> "Features":
+        return self if self.visible is None else self.visible
 
 
 class ObsPreprocessor:
@@ -72,11 +78,24 @@ class ObsPreprocessor:
             self.columns[leaf] = slice(self.width, self.width + leaf.width)
             self.width += leaf.width
 
+        self.actor = self
+        """The preprocessor of the observations that the actor reads."""
+        if network.critic_only:
+            self.actor = self._without_critic_only(network)
+
+    def _without_critic_only(self, network: NetworkConfig) -> "ObsPreprocessor":
+        spec = actor_spec(self.spec, network)
+        has_images = any(image.leaf in spec.observation.leaves for image in self.images)
+        changes = {"critic_only": (), "encoder": network.encoder if has_images else "flat"}
+        return ObsPreprocessor(spec, network.model_copy(update=changes))
+
     def encode(
         self, obs: Mapping[str, Any], scaling: Float[Array, "2 _"] | spaces.Array | None
     ) -> Features:
         """Return a batch's features. `scaling` comes from `RunningMoments.scaling`."""
         features = self.encode_own(obs, scaling)
+        if self.actor is not self:
+            features = features._replace(visible=self.encode_for_actor(obs, scaling))
         if SELF not in obs:
             return features
         teammates = tuple(
@@ -84,6 +103,16 @@ class ObsPreprocessor:
             for role, preprocessor in self.teammates
         )
         return features._replace(teammates=teammates, present=obs[SELF])
+
+    def encode_for_actor(
+        self, obs: Mapping[str, Any], scaling: Array | spaces.Array | None
+    ) -> Features:
+        """Return the actor's features. `obs` may lack what only the critic reads."""
+        if scaling is not None and self.actor is not self:
+            is_visible = [leaf in self.actor.boxes for leaf in self.boxes]
+            columns = np.repeat(is_visible, [leaf.size for leaf in self.boxes])
+            scaling = scaling[:, np.flatnonzero(columns)]
+        return self.actor.encode_own(obs, scaling)
 
     def encode_own(self, obs: Mapping[str, Any], scaling: Array | spaces.Array | None) -> Features:
         """Return the features without the teammates'.

@@ -12,7 +12,7 @@ from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.validation import find_fault
 from podrace.nets.compiled import Compiled
 from podrace.nets.inference import Inference
-from podrace.nets.model import CriticParams, ModelSpec, saved_critic_kind
+from podrace.nets.model import RETURN_SCALE, CriticParams, ModelSpec, saved_critic_kind
 from podrace.nets.q_critic import QCritic
 
 
@@ -21,7 +21,8 @@ class Policy:
 
     `act`, `value` and `probabilities` take one observation as the env gives it, or a batch with a
     leading axis on every leaf. A `recurrent` policy also takes a `state`: `initial_state()` at the
-    start of each episode, and after that the one that `act` returned.
+    start of each episode, and after that the one that `act` returned. Only `value` needs the
+    parts of an observation that are `network.critic_only`.
     """
 
     def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
@@ -47,7 +48,7 @@ class Policy:
 
         A recurrent policy returns the action and its next state.
         """
-        batch, selection = self._to_batch(obs, mask, state, needs_mask=True)
+        batch, selection = self._to_batch(obs, mask, state)
         sampled, state = self._inference.choose(batch, None if deterministic else self._rng)
         decoded = self._inference.decode(sampled)
         action = self.spec.action.nest({name: part[selection] for name, part in decoded.items()})
@@ -56,20 +57,21 @@ class Policy:
     def value(self, obs: Any, state: Any = None, mask: Any = None) -> Any:
         """Return the critic's estimate of the discounted return, in the env's own reward units.
 
-        SAC's estimate includes its future entropy bonuses. It needs the `mask` if `act` does.
+        SAC's estimate includes its future entropy bonuses. DQN's is that of its best action. Both
+        need the `mask` if `act` does.
         """
         critic = self._critic
-        needs_mask = self._critic_kind == "action_value"
-        batch, selection = self._to_batch(obs, mask, state, needs_mask=needs_mask)
+        batch, selection = self._to_batch(obs, mask, state, for_critic=critic is not None)
         _, size, batch = self._inference.pad(batch)
         values = np.array(self._value(size, critic, self._inference.leaves, batch))[selection]
+        values = values * np.float32(self._inference.weights.get(RETURN_SCALE, 1))
         return values if values.ndim else float(values)
 
     def probabilities(self, obs: Any, mask: Any = None, state: Any = None) -> Any:
         """Return each choice's probability: an array, or with several dimensions a list of them."""
         if not self.spec.choices:
             raise InputError("This policy's actions are continuous, so they have no probabilities.")
-        batch, selection = self._to_batch(obs, mask, state, needs_mask=True)
+        batch, selection = self._to_batch(obs, mask, state)
         _, size, batch = self._inference.pad(batch)
         padded = np.array(self._probabilities(size, self._inference.leaves, batch))
         dimensions = [padded[selection, i, :n] for i, n in enumerate(self.spec.choices)]
@@ -80,7 +82,10 @@ class Policy:
         self._rng = np.random.default_rng(seed)
 
     @cached_property
-    def _critic(self) -> CriticParams | QCritic:
+    def _critic(self) -> CriticParams | QCritic | None:
+        """It is None if the actor itself gives the values."""
+        if self._model.network.q_values:
+            return None
         if self._critic_kind == "team_value":
             raise InputError("This policy's critic reads a whole team, not one observation.")
         if self._critic_kind == "none":
@@ -91,19 +96,22 @@ class Policy:
         return self._inference.forward(leaves, obs).distribution.probabilities()
 
     def _trace_value(
-        self, critic: CriticParams | QCritic, leaves: list[jax.Array], obs: Arrays
+        self, critic: CriticParams | QCritic | None, leaves: list[jax.Array], obs: Arrays
     ) -> jax.Array:
+        if critic is None:
+            return self._inference.best_value(leaves, obs)
         result = self._inference.forward(leaves, obs)
         return critic.state_value(result.features, result.hidden, result.distribution)
 
     def _to_batch(
-        self, obs: Any, mask: Any, state: Any, *, needs_mask: bool
+        self, obs: Any, mask: Any, state: Any, *, for_critic: bool = False
     ) -> tuple[Arrays, int | slice]:
         """Check a user's input, and return it as a batch in storage form.
 
         Also return the index that selects the user's row, or rows, from a padded result.
         """
-        spec = self.spec
+        spec = self.spec if for_critic else self._model.reader.actor.spec
+        needs_mask = not for_critic or self._critic_kind == "action_value"
         leaf = spec.observation.leaves[0]
         if mask is None and spec.masked and isinstance(obs, Mapping):
             mask = obs.get(MASK)

@@ -19,8 +19,9 @@ from podrace.distributed.host_checks import check_equal_shares
 from podrace.distributed.machines import Machines
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
-from podrace.planning import role_checks, sizing
+from podrace.planning import network_checks, role_checks, sizing
 from podrace.planning.demonstrations import DemoLibrary
+from podrace.planning.hindsight import check_hindsight
 from podrace.planning.layout import choose_devices, choose_layout
 from podrace.planning.players import (
     Opponent,
@@ -100,6 +101,7 @@ def make_plan(
     if resumed:
         role_checks.refuse_other_teams(resolved, resumed.progress["league"], probe.teams)
     inputs = _load_role_inputs(resolved, probe, resumed)
+    hindsight_warnings = check_hindsight(resolved, probe)
 
     size = sizing.rollout_size(resolved, source, probe)
     config = size.applied_to(resolved.config)
@@ -141,6 +143,7 @@ def make_plan(
     role_warnings = role_checks.role_warnings(
         config, probe.roles, probe.teams, roles_may_appear=factory.many_matches
     )
+    role_warnings += network_checks.idle_setting_warnings(config, probe.roles) + hindsight_warnings
     return Plan(
         config=config,
         source=source,
@@ -167,7 +170,7 @@ def _load_role_inputs(
     starting_weights = {} if resumed else find_starting_weights(resolved, probe.roles)
     demos = DemoLibrary(resolved, probe.roles, fixed_players)
     learning = {role: spec for role, spec in probe.roles.items() if role not in fixed_players}
-    role_checks.refuse_squashing_without_bounds(resolved, learning)
+    network_checks.check_networks(resolved, learning)
     opponents = []
     if resolved.config.eval.every_steps:
         opponents = find_opponents(resolved, probe.roles, probe.teams, learning)

@@ -11,8 +11,7 @@ from podrace.config.algorithms import traits_of
 from podrace.config.layers import merge
 from podrace.config.league import EVERY_TEAM, SelfPlayConfig
 from podrace.config.resolve import ResolvedConfig
-from podrace.config.schema import Config, NetworkConfig
-from podrace.core.actions import known_bounds
+from podrace.config.schema import Config
 from podrace.core.errors import InputError, suggest
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
@@ -81,29 +80,12 @@ def refuse_other_teams(
         )
 
 
-def refuse_squashing_without_bounds(
-    resolved: ResolvedConfig, specs: Mapping[str, RoleSpec]
-) -> None:
-    for role, spec in specs.items():
-        if not resolved.config.network_of(role).squash:
-            continue
-        for leaf in spec.action:
-            if not all(is_known.all() for is_known in known_bounds(leaf)):
-                raise resolved.error(
-                    "algorithm.name",
-                    f"action{leaf.name} lacks a bound, and network.squash keeps actions "
-                    "between two. Give its space both, or set network.squash to false.",
-                )
-
-
 def role_warnings(
     config: Config, specs: Mapping[str, RoleSpec], teams: Teams, *, roles_may_appear: bool
 ) -> list[tuple[str, str]]:
     if roles_may_appear:
-        warnings = misspelt_role_warnings(config, specs)
-    else:
-        warnings = no_teammates_warnings(config, specs, teams)
-    return warnings + idle_setting_warnings(config, specs)
+        return misspelt_role_warnings(config, specs)
+    return no_teammates_warnings(config, specs, teams)
 
 
 def no_teammates_warnings(
@@ -123,44 +105,12 @@ def no_teammates_warnings(
     return warnings
 
 
-def idle_setting_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
-    """Warn of network settings that change nothing.
-
-    ML-Agents' own defaults include some, so its style of network gets no warning.
-    """
-    default, messages = NetworkConfig(), []
-    for role, spec in specs.items():
-        network = config.network_of(role)
-        if network.style == "mlagents" or config.role(role).fixed:
-            continue
-        prefix = f"Role {role!r}: " if len(specs) > 1 else ""
-        needs_memory = "does nothing unless network.memory is gru or lstm."
-        if not network.memory and network.memory_size != default.memory_size:
-            messages.append(f"{prefix}network.memory_size {needs_memory}")
-        if not network.memory and network.sequence_length != default.sequence_length:
-            messages.append(f"{prefix}network.sequence_length {needs_memory}")
-        if network.hypernetwork and not any(leaf.goal for leaf in spec.observation):
-            messages.append(f"{prefix}network.hypernetwork does nothing with no goal observation.")
-    return [("idle_setting", message) for message in messages]
-
-
 def misspelt_role_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
     """Warn of each role that has not appeared yet, if its name is close to one that has."""
     return [
         ("unseen_role", f"No agent of {role!r} has appeared yet.{hint}")
         for role in config.roles
         if role not in specs and (hint := suggest(role, specs))
-    ]
-
-
-def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]:
-    """Return the roles that do not squash their actions, although their algorithm usually does."""
-    return [
-        role
-        for role, spec in specs.items()
-        if spec.continuous
-        and config.algorithm_of(role).NETWORK.get("squash")
-        and not config.network_of(role).squash
     ]
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from podrace.config.algorithms import traits_of
 from podrace.config.resolve import ResolvedConfig
-from podrace.config.schema import DEFAULT_ENVS, Config, default_groups
+from podrace.config.schema import Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import format_bytes
 from podrace.diagnosis.footprint import Footprint, estimate_footprint
@@ -49,7 +49,9 @@ def ceil_div(numerator: int, denominator: int) -> int:
 def envs_and_groups(config: Config, factory: EnvFactory, width: int = 1) -> tuple[int, int]:
     """Return the numbers of envs and of groups, given that each instance holds `width` envs."""
     rollout = config.rollout
-    default_envs = width if width > 1 or factory.many_matches else DEFAULT_ENVS
+    default_envs = traits_of(config.algorithm).default_envs
+    if width > 1 or factory.many_matches:
+        default_envs = width
     envs = default_envs if rollout.envs == "auto" else rollout.envs
     if rollout.groups != "auto":
         return envs, rollout.groups

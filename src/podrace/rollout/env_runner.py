@@ -53,8 +53,9 @@ class EnvRunner:
         device: jax.Device | None = None,
         greedy: bool = False,
         first_tick: int = 0,
+        explores: bool = False,
     ) -> None:
-        """Reset the envs. If `greedy`, networks take their most likely actions."""
+        """Reset the envs. See `GroupContext` for `greedy` and `explores`."""
         self.env = env
         role_settings = policies.role_settings
         matchup_rng, self._reset_seed_rng = rng.spawn(2)
@@ -70,6 +71,7 @@ class EnvRunner:
             device=device,
             rng=rng,
             greedy=greedy,
+            explores=explores,
             policy_mapping=self._policy_mapping,
             team_observations=self._team_observations,
         )

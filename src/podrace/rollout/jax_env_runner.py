@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from podrace.core.learner import PolicyVersion
-from podrace.core.spaces import MEMORY, Array, Arrays
+from podrace.core.spaces import HELD_NOISE, MEMORY, Array, Arrays
 from podrace.core.spans import span
 from podrace.core.steps import SOLE_ROLE, take
 from podrace.core.transitions import Episodes, Round, Transitions
@@ -19,6 +19,7 @@ from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import draw_noise
 from podrace.nets.inference import Inference
 from podrace.rollout.env_runner import bad_data_error
+from podrace.rollout.held_noise import HeldNoise, Noise
 from podrace.rollout.job import RolloutJob
 from podrace.rollout.policy_cache import PolicyCache
 
@@ -38,6 +39,19 @@ class _Steps(NamedTuple):
     terminated: Array
     truncated: Array
     info: Arrays
+
+
+def _by_env_then_time(by_time: Any) -> Any:
+    return by_time.swapaxes(0, 1).reshape(-1, *by_time.shape[2:])
+
+
+def _with_held_noise(steps: _Steps, noise: Noise) -> _Steps:
+    held = _by_env_then_time(noise.held)
+    return steps._replace(
+        obs=steps.obs | {HELD_NOISE: held},
+        next_obs=steps.next_obs | {HELD_NOISE: np.zeros_like(held)},
+        log_prob=steps.log_prob + _by_env_then_time(noise.log_prob_change),
+    )
 
 
 class JaxEnvRunner:
@@ -63,6 +77,11 @@ class JaxEnvRunner:
         self._env_ids = range(groups[0].start, groups[-1].stop)
         self._group_rngs = {group: job.action_rng(group) for group in groups}
         self._team_view = job.role_settings.team_view(SOLE_ROLE, self._spec)
+        noise = job.role_settings.noise(SOLE_ROLE)
+        self._records_noise = noise.is_recorded(self._spec)
+        self._held_noise: dict[range, HeldNoise] = {}
+        if noise.is_held(self._spec):
+            self._held_noise = {group: HeldNoise(self._spec, noise, len(group)) for group in groups}
         self._compiled_rollout: Compiled | None = None
         self._tick = 0
         num_envs = len(self._env_ids)
@@ -81,7 +100,8 @@ class JaxEnvRunner:
         if self._compiled_rollout is None:
             self._compiled_rollout = Compiled(partial(self._rollout, policy))
         with span("inference"):
-            noise = self._draw_noise()
+            held = self._draw_held_noise() if self._held_noise else None
+            noise = self._draw_noise() if held is None else held.total
         with span("env"):
             self._carry, steps = jax.block_until_ready(
                 self._compiled_rollout(None, policy.leaves, self._carry, noise)
@@ -89,6 +109,8 @@ class JaxEnvRunner:
         with span("transfer"):
             steps = jax.tree.map(np.asarray, steps)
         with span("record"):
+            if held is not None and self._records_noise:
+                steps = _with_held_noise(steps, held)
             return self._make_round(steps, version.number)
 
     def _draw_noise(self) -> Array:
@@ -98,6 +120,16 @@ class JaxEnvRunner:
             noise = draw_noise(self._spec, self._length * len(group), rng)
             parts.append(noise.reshape(self._length, len(group), noise.shape[1]))
         return np.concatenate(parts, axis=1)
+
+    def _draw_held_noise(self) -> Noise:
+        """Return a round's held noise, with each array by time and env."""
+        by_group = []
+        for group, rng in self._group_rngs.items():
+            envs = np.arange(len(group))
+            slots = np.zeros_like(envs)
+            steps = [self._held_noise[group].draw(envs, slots, rng) for _ in range(self._length)]
+            by_group.append(jax.tree.map(lambda *parts: np.stack(parts), *steps))
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *by_group)
 
     def _rollout(
         self, policy: Inference, weights: Any, carry: _Carry, noise: jax.Array
@@ -129,7 +161,7 @@ class JaxEnvRunner:
             return (env_states, obs_after_reset), recorded
 
         carry, by_time = jax.lax.scan(step, carry, noise)
-        return carry, jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), by_time)
+        return carry, jax.tree.map(_by_env_then_time, by_time)
 
     def _make_round(self, steps: _Steps, version: int) -> Round:
         env = np.repeat(np.array(self._env_ids, np.int32), self._length)

@@ -50,6 +50,7 @@ class RolloutJob(NamedTuple):
             rng=self.action_rng(group),
             device=device,
             first_tick=self.first_tick,
+            explores=True,
         )
 
     def after(self, delivered: Round) -> "RolloutJob":

@@ -10,11 +10,12 @@ from podrace.core.actions import ActionDecoder
 from podrace.core.episodes import EpisodeTracker
 from podrace.core.learner import PolicyVersion
 from podrace.core.matchups import LIVE, InferenceCost
-from podrace.core.spaces import Array, RoleSpec
+from podrace.core.spaces import HELD_NOISE, Array, RoleSpec
 from podrace.core.spans import current_timer
 from podrace.core.steps import Agents, Deciding, Ended, select
-from podrace.nets.inference import Inference
+from podrace.nets.inference import Decision, Inference
 from podrace.rollout.agent_tables import RNNStateBuffer
+from podrace.rollout.held_noise import HeldNoise
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.policy_mapping import LEARNING, PolicyMapping, RowsByPolicy
 from podrace.rollout.recorder import Recorder
@@ -34,6 +35,8 @@ class GroupContext(NamedTuple):
     rng: np.random.Generator
     greedy: bool
     """Whether networks take their most likely actions."""
+    explores: bool
+    """Whether learning agents hold their noise. An evaluation samples as `Policy.act` does."""
     policy_mapping: PolicyMapping
     team_observations: TeamObservations | None
 
@@ -65,6 +68,10 @@ class RoleRunner:
         self._context = context
         self._state_size = context.policies.role_settings.network(role).state_size
         self._team_view = context.policies.role_settings.team_view(role, spec)
+        noise = context.policies.role_settings.noise(role)
+        holds_noise = context.explores and noise.is_held(spec)
+        self._held_noise = HeldNoise(spec, noise, context.num_envs) if holds_noise else None
+        self._records_noise = holds_noise and noise.is_recorded(spec)
         self._rnn_states: dict[int, RNNStateBuffer] = {}
         """By size, because a frozen policy may have another network than the live one."""
         self._frozen_policies: dict[int, Inference | ScriptedPolicy] = {}
@@ -113,7 +120,7 @@ class RoleRunner:
         if LEARNING in rows_by_policy:
             learning = select(rows, rows_by_policy[LEARNING])
             learning = self._with_rnn_state(learning, self._state_size)
-            self.recorder.add_ended(self._with_teammates(learning), tick)
+            self.recorder.add_ended(self._for_learner(learning), tick)
         for rnn_states in self._rnn_states.values():
             rnn_states.reset(rows)
 
@@ -148,7 +155,7 @@ class RoleRunner:
         if LEARNING in self._rows_by_policy:
             learning = select(rows, self._rows_by_policy[LEARNING])
             self._learning_rows = self._with_rnn_state(learning, self._state_size)
-            self.recorder.add_deciding(self._with_teammates(self._learning_rows), tick)
+            self.recorder.add_deciding(self._for_learner(self._learning_rows), tick)
 
     def _run_policy(self, policy_id: int, rows: Deciding, indices: Array | None) -> Array:
         context = self._context
@@ -161,7 +168,7 @@ class RoleRunner:
             rng = None if context.greedy else context.rng
             if is_learning:
                 rows = self._learning_rows
-                action, log_prob, state = policy.decide(rows.obs, rng, self._usual_batch_size)
+                action, log_prob, state = self._decide(policy, rows, rng)
                 self.recorder.add_actions(action, log_prob, self._version.number)
             else:
                 rows = self._with_rnn_state(select(rows, indices), policy.state_size)
@@ -171,6 +178,18 @@ class RoleRunner:
         cost = self.inference_costs.get(is_learning, _NO_COST)
         self.inference_costs[is_learning] = cost.plus(len(action), _clock() - started)
         return action
+
+    def _decide(
+        self, policy: Inference, rows: Deciding, rng: np.random.Generator | None
+    ) -> Decision:
+        if self._held_noise is None or rng is None:
+            return policy.decide(rows.obs, rng, self._usual_batch_size)
+        noise = self._held_noise.draw(rows.env, rows.slot, rng)
+        decision = policy.decide(rows.obs, rng, self._usual_batch_size, noise.total)
+        if not self._records_noise:
+            return decision
+        self.recorder.update_obs({HELD_NOISE: noise.held})
+        return decision._replace(log_prob=decision.log_prob + noise.log_prob_change)
 
     def _policy(self, policy_id: int) -> Inference | ScriptedPolicy:
         if policy_id in (LEARNING, LIVE):
@@ -189,7 +208,11 @@ class RoleRunner:
             self._rnn_states[state_size] = RNNStateBuffer(self._context.num_envs, state_size)
         return self._rnn_states[state_size].attach(rows)
 
-    def _with_teammates(self, rows: Agents) -> Agents:
+    def _for_learner(self, rows: Agents) -> Agents:
+        """Add the entries that only the learner reads. The held noise is filled in by `_decide`."""
+        if self._records_noise:
+            blank = np.zeros((len(rows.env), self.spec.continuous), np.float32)
+            rows = rows._replace(obs=rows.obs | {HELD_NOISE: blank})
         team_observations = self._context.team_observations
         if team_observations and self._team_view:
             return team_observations.attach(self.role, self._team_view, rows)

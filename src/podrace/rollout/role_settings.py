@@ -8,6 +8,7 @@ from podrace.config.schema import Config, NetworkConfig
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 from podrace.core.teammates import TeammateSpec, TeamView
+from podrace.rollout.held_noise import NoiseSettings
 
 _DEFAULT_GROUP_SIZE = 8
 """Assumed for a role whose groups the probe did not see."""
@@ -21,12 +22,13 @@ class _Settings(NamedTuple):
     team: str | None
     """How its learner uses teammates: "observed", "pooled", or None for not at all."""
     max_teammates: int | None
+    noise: NoiseSettings
 
 
 def _settings_of(config: Config, role: str) -> _Settings:
     traits = traits_of(config.algorithm_of(role))
     team = None if config.role(role).fixed else traits.team
-    return _Settings(config.network_of(role), team, traits.max_teammates)
+    return _Settings(config.network_of(role), team, traits.max_teammates, NoiseSettings.of(traits))
 
 
 class RoleSettings:
@@ -52,6 +54,9 @@ class RoleSettings:
 
     def network(self, role: str) -> NetworkConfig:
         return self._of(role).network
+
+    def noise(self, role: str) -> NoiseSettings:
+        return self._of(role).noise
 
     def team_view(self, role: str, spec: RoleSpec) -> TeamView | None:
         """Return what the role's learner is given of teammates, or None if it uses none."""

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from podrace.config.layers import Layer, file_layer, merge
 from podrace.config.resolve import ResolvedConfig, translate_formats
 from podrace.config.schema import NetworkConfig
-from podrace.config.yaml_writer import NOT_STORED, find_not_stored
+from podrace.config.yaml_writer import NOT_STORED, find_not_stored, section_data
 from podrace.core.errors import InputError
 from podrace.core.references import reference_to
 from podrace.core.spaces import RoleSpec
@@ -68,7 +69,7 @@ def network_layer(checkpoint: Checkpoint, file: Path, user_layers: Sequence[Laye
     """
     left_out = {"custom", *_translated_network_keys(user_layers)}
     networks = {
-        role: {key: value for key, value in saved.network.items() if key not in left_out}
+        role: {key: value for key, value in _needed_network(saved).items() if key not in left_out}
         for role, saved in checkpoint.roles.items()
         if role not in checkpoint.progress.get("fixed", ())
     }
@@ -79,6 +80,17 @@ def network_layer(checkpoint: Checkpoint, file: Path, user_layers: Sequence[Laye
         for role, network in networks.items()
     }
     return Layer(str(file), {"roles": roles}, inherited=True)
+
+
+def _needed_network(saved: SavedRole) -> dict[str, Any]:
+    """Return the saved network settings, with defaults for any that are newer than the checkpoint.
+
+    A critic that has no atoms need not stay that way, because a new run can start a new critic.
+    """
+    network = section_data(NetworkConfig()) | dict(saved.network)
+    if network["atoms"] is None and not network["q_values"]:
+        del network["atoms"]
+    return network
 
 
 def _translated_network_keys(layers: Sequence[Layer]) -> set[str]:
@@ -116,12 +128,13 @@ def check_fit(
 def _check_network(resolved: ResolvedConfig, role: str, saved: SavedRole) -> None:
     section = f"roles.{role}.network" if resolved.config.role(role).network else "network"
     network = resolved.config.network_of(role)
-    needed = dict(NetworkConfig.model_validate(saved.network))
+    needed = _needed_network(saved)
+    validated = dict(NetworkConfig.model_validate(needed))
     for name, value in network:
-        if name not in _MAY_DIFFER and value != needed[name]:
+        if name in needed and name not in _MAY_DIFFER and value != validated[name]:
             raise resolved.error(
                 f"{section}.{name}",
-                f"the saved weights need {section}.{name} to be {saved.network[name]}.",
+                f"the saved weights need {section}.{name} to be {needed[name]}.",
             )
     if setting := find_not_stored(network.model_dump(), section):
         raise InputError(f"This run's {setting} could not be stored. Give {section}.custom again.")

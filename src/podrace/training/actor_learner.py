@@ -123,7 +123,9 @@ class ActorLearnerRunner:
         self._learners.save_replay_buffers(self._context.run)
 
     def close(self, grace_s: float) -> list[str]:
-        return self.placement.close(grace_s)
+        problems = self.placement.close(grace_s)
+        self._learners.close()
+        return problems
 
     @contextmanager
     def _changing_learners(self) -> Iterator[None]:

@@ -125,7 +125,7 @@ class Alarms:
             self._worker_envs,
             self._has_learning_opponents,
             self._saved_watches.get(role),
-            replays=traits_of(self._plan.config.algorithm_of(role)).replays,
+            traits=traits_of(self._plan.config.algorithm_of(role)),
         )
 
     def _record(self, role: str | None, alarm: Alarm, env_steps: int) -> str:

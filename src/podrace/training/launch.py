@@ -20,8 +20,9 @@ from podrace.core.spans import Timer, span
 from podrace.distributed.leader import dismiss_followers
 from podrace.distributed.machines import connect_machines
 from podrace.envs.source import EnvSource
+from podrace.planning.network_checks import unsquashed_roles
 from podrace.planning.plan import Plan, make_plan
-from podrace.planning.role_checks import describe_teams, unsquashed_roles
+from podrace.planning.role_checks import describe_teams
 from podrace.runs import folder
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.files import write_atomically

@@ -1,19 +1,27 @@
 """The learners of a run: one for each role that is not fixed."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from podrace.algorithms.across_hosts import MultiHostMesh
 from podrace.algorithms.base import LearnerSetup
 from podrace.algorithms.registry import learner_class
 from podrace.config.yaml_writer import section_data
 from podrace.core.errors import InputError
+from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import Clock, Learner, LearnerState, Replaying
 from podrace.core.matchups import FrozenPolicy
+from podrace.core.seeding import global_generators_restored
 from podrace.core.spaces import RoleSpec
+from podrace.core.steps import Env
 from podrace.core.transitions import Transitions
 from podrace.distributed.host_checks import global_batch_size
+from podrace.envs.goals import EnvGoals
 from podrace.nets.model import ModelSpec
+from podrace.planning.hindsight import uses_hindsight
 from podrace.planning.plan import Plan
 from podrace.planning.role_checks import refuse_unlisted_roles
 from podrace.rollout.job import RolloutJob
@@ -34,6 +42,8 @@ class LearnerGroup:
         self.learners: dict[str, Learner] = {}
         self.finished_roles: set[str] = set()
         """The roles that have finished learning."""
+        self._goal_env: tuple[Env, Any] | None = None
+        """An env that never steps, and its instance. It computes rewards for hindsight replay."""
 
     @property
     def roles(self) -> list[str]:
@@ -96,6 +106,24 @@ class LearnerGroup:
         if buffers:
             replays.write(run, buffers)
 
+    def close(self) -> None:
+        goal_env, self._goal_env = self._goal_env, None
+        if goal_env:
+            with suppress(Exception):  # The training envs report the same failure.
+                goal_env[0].close()
+
+    def _goal_functions(self, role: str, spec: RoleSpec) -> EnvGoals | None:
+        """The training envs may be in other processes, so the learners get one of their own."""
+        if not uses_hindsight(self._config, self._plan.probe, role, spec):
+            return None
+        if self._goal_env is None:
+            source = replace(self._plan.source, for_evaluation=True)
+            seed = self._job.global_seed(range(1), "goals")
+            with global_generators_restored():
+                env, _ = self._goal_env = source.open_instance(Heartbeat(), range(1), seed)
+                env.reset(self._job.streams.seeds("goals", range(env.num_envs)))
+        return EnvGoals(self._goal_env[1], spec)
+
     def _replaying_learners(self) -> dict[str, Replaying]:
         return {
             role: learner
@@ -122,8 +150,9 @@ class LearnerGroup:
     def _make_learner(self, role: str, spec: RoleSpec) -> Learner:
         config, plan = self._config, self._plan
         team = self._job.role_settings.team_view(role, spec)
+        held_noise = self._job.role_settings.noise(role).is_recorded(spec)
         setup = LearnerSetup(
-            blueprint=ModelSpec(role, spec, config.network_of(role), config.seed, team),
+            blueprint=ModelSpec(role, spec, config.network_of(role), config.seed, team, held_noise),
             settings=config.algorithm_of(role),
             envs=plan.envs,
             rollout_length=config.rollout.length,
@@ -133,6 +162,7 @@ class LearnerGroup:
             agents=plan.probe.agents_per_env.get(role, 1),
             noise_scale_every=config.metrics.noise_scale_every,
             demos=plan.demos.take(role, spec),
+            goals=self._goal_functions(role, spec),
         )
         if peers := plan.machines.peers:
             # All hosts must make the same updates, so none may decide by its own timing or data.

@@ -26,7 +26,7 @@ from podrace.training.stats import RoundStatistics, RunStats, Statistics
 from podrace.training.stopping import StopRules
 from podrace.workers.reaper import Reaper
 
-_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "agents_per_env")
+_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "agents_per_env", "goal_problem")
 
 
 class RunState:

@@ -20,7 +20,7 @@ def unity_graph(model: ModelSpec, params: ActorParams) -> Graph:
     spec = model.spec
     state_size = model.network.state_size
     _check_actions(spec.action)
-    obs = _sensor_inputs(graph, model.reader)
+    obs = _sensor_inputs(graph, model.reader.actor)
     mask = state = None
     if spec.choices:
         mask = Tensor.input(graph, "action_masks", np.float32, (sum(spec.choices),))

@@ -28,6 +28,7 @@ class Inputs(NamedTuple):
     memory: Float[Array, "T M"] | None
     restart: Bool[Array, " T"]
     action: Float[Array, "T A"]
+    held_noise: Float[Array, "T C"] | None = None
 
 
 class Samples(NamedTuple):
@@ -55,6 +56,7 @@ class Loss:
     per_dimension: bool
     """Whether each action dimension has a probability ratio of its own, as in ML-Agents."""
     clip_baseline: bool
+    held_noise_share: float = 0.0
 
     def __call__(
         self, networks: Networks, samples: Samples, share: Any, knobs: Knobs
@@ -76,8 +78,11 @@ class Loss:
             loss += knobs["magnet_coef"] * means["magnet_kl"]
         return loss, means
 
-    def log_prob(self, distribution: ActionDistribution, action: Array) -> Float[Array, "T _"]:
-        by_dimension = distribution.log_prob(action)
+    def log_prob(self, distribution: ActionDistribution, inputs: Inputs) -> Float[Array, "T _"]:
+        """Held noise was known when the agent acted, so the probability is conditional on it."""
+        if inputs.held_noise is not None:
+            distribution = distribution.given_held_noise(inputs.held_noise, self.held_noise_share)
+        by_dimension = distribution.log_prob(inputs.action)
         return by_dimension if self.per_dimension else sum_last_axis(by_dimension)[:, None]
 
     def forward(self, actor: Actor, inputs: Inputs) -> tuple[Array, ActionDistribution]:
@@ -88,7 +93,7 @@ class Loss:
     def _policy_terms(
         self, distribution: ActionDistribution, samples: Samples, knobs: Knobs
     ) -> Metrics:
-        log_prob = self.log_prob(distribution, samples.inputs.action)
+        log_prob = self.log_prob(distribution, samples.inputs)
         log_ratio = jnp.minimum(log_prob - samples.log_prob, MAX_LOG_RATIO)
         columns = self.objective.surrogate(log_prob, log_ratio, samples.advantage[:, None], knobs)
         terms = {name: sum_last_axis(term) / term.shape[1] for name, term in columns.items()}

@@ -13,7 +13,7 @@ from podrace.algorithms.batching import Minibatches
 from podrace.algorithms.policy_gradient.loss import MAX_LOG_RATIO, Inputs, Loss, Networks, Samples
 from podrace.algorithms.policy_gradient.targets import Outcomes, compute_targets
 from podrace.algorithms.returns import standardise
-from podrace.core.spaces import MASK, MEMORY
+from podrace.core.spaces import HELD_NOISE, MASK, MEMORY
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.distributions import sum_last_axis
 from podrace.nets.observations import ObsPreprocessor
@@ -141,6 +141,7 @@ class Update:
             memory=rows.obs.get(MEMORY),
             restart=self._local_rows(jnp.roll(outcomes.cut, 1)),
             action=rows.action,
+            held_noise=rows.obs.get(HELD_NOISE),
         )
         log_prob, predictions, magnet = self._evaluate(state, inputs)
         log_importance = sum_last_axis(log_prob) - sum_last_axis(rows.log_prob)
@@ -173,7 +174,7 @@ class Update:
 
         def one_pass(inputs: Inputs) -> tuple[Array, list[Array], Any]:
             hidden, distribution = self.loss.forward(state.actor, inputs)
-            log_prob = self.loss.log_prob(distribution, inputs.action)
+            log_prob = self.loss.log_prob(distribution, inputs)
             if state.critic:
                 predictions = state.critic.estimates(inputs.features, hidden)
             else:

@@ -6,10 +6,11 @@ import numpy as np
 
 from podrace.algorithms.base import Knobs, LearnerSetup, Metrics, TrainState
 from podrace.algorithms.off_policy import OffPolicy
-from podrace.algorithms.replay_update import ReplayBatch
+from podrace.algorithms.replay import hindsight
+from podrace.algorithms.replay.update import ReplayBatch
 from podrace.algorithms.sac import update
 from podrace.algorithms.sac.update import SoftCritic
-from podrace.config.algorithms import SACConfig
+from podrace.config.algorithms import FastSACConfig, SACConfig
 from podrace.core.spaces import Arrays
 from podrace.nets.model import Q_CRITIC
 from podrace.nets.named_arrays import from_arrays, to_arrays
@@ -28,13 +29,14 @@ class SAC(OffPolicy):
     @classmethod
     def metric_names(cls) -> tuple[str, ...]:
         derived = "value_loss", "continuous_temperature", "discrete_temperature"
-        return (*super().metric_names(), *derived, *auxiliary.METRICS)
+        optional = "return_scale", *hindsight.METRICS, *auxiliary.METRICS
+        return (*super().metric_names(), *derived, *optional)
 
     def make_critic(self, setup: LearnerSetup) -> SoftCritic:
         spec = setup.blueprint.spec
         temperatures = len(spec.choices) + (1 if spec.continuous else 0)
         return SoftCritic(
-            q=setup.blueprint.q_critic(1 + len(self._traits.signals)),
+            q=setup.blueprint.q_critic(1 + len(self._separate_signals)),
             log_temperature=np.full(temperatures, math.log(self.settings.temperature), np.float32),
         )
 
@@ -45,6 +47,7 @@ class SAC(OffPolicy):
         self, state: TrainState, batch: ReplayBatch, knobs: Knobs
     ) -> tuple[TrainState, Metrics]:
         endless = dict(zip(self._auxiliary.signal_names, self._auxiliary.endless, strict=True))
+        endless = {name: endless[name] for name in self._separate_signals}
         return update.gradient_step(
             state, batch, knobs, actor_every=self.settings.actor_every, endless=endless
         )
@@ -64,7 +67,7 @@ class SAC(OffPolicy):
         return SoftCritic(from_arrays(like.q, Q_CRITIC, weights), weights["log_temperature"])
 
     def _summed_metrics(self) -> tuple[str, ...]:
-        signal_values = (f"{name}_value" for name in self._traits.signals)
+        signal_values = (f"{name}_value" for name in self._separate_signals)
         return (*self.STEP_METRICS, *signal_values, "actor_steps")
 
     def _report(self, state: TrainState, sums: dict[str, float], steps: int) -> dict[str, float]:
@@ -82,3 +85,9 @@ class SAC(OffPolicy):
         if len(continuous):
             metrics["continuous_temperature"] = float(continuous.mean())
         return metrics
+
+
+class FastSAC(SAC):
+    """SAC with other defaults: small normalised networks, a categorical critic and few updates."""
+
+    Settings = FastSACConfig

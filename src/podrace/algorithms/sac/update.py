@@ -14,8 +14,10 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from podrace.algorithms.base import Knobs, Metrics, TrainState
-from podrace.algorithms.replay_update import Encoded, ReplayBatch
+from podrace.algorithms.replay.update import Encoded, ReplayBatch, discounts
+from podrace.nets.choice_values import action_weights, back_up, mean_value, policy_weights
 from podrace.nets.distributions import ActionDistribution, sum_last_axis
+from podrace.nets.layers import with_unit_weights
 from podrace.nets.networks import Actor
 from podrace.nets.optimisers import ADAM, initial_adam_state
 from podrace.nets.q_critic import QCritic
@@ -94,18 +96,16 @@ def _critic_step(
         q, shared_actor = weights
         now, following = batch.encode(shared_actor or state.actor)
         target = _soft_target(state, stop_gradient(following), batch, knobs, endless)
-        twins = q.of_action(q.read(now.features, now.hidden), batch.action)
-        q1_loss, q2_loss = (
-            batch.mean(sum_last_axis((twin - target) ** 2)) / twin.shape[1] for twin in twins
-        )
-        values = dict(zip(value_names, map(batch.mean, twins[0].T), strict=True))
+        measure = _cross_entropies if q.is_categorical else _squared_errors
+        (q1_loss, q2_loss), value = measure(q, q.read(now.features, now.hidden), batch, target)
+        values = dict(zip(value_names, map(batch.mean, value.T), strict=True))
         return q1_loss + q2_loss, {"q1_loss": q1_loss, "q2_loss": q2_loss} | values
 
     weights = _critic_weights(state.actor, state.critic.q)
     critic_adam, actor_adam = state.optimisers
     gradient, metrics = batch.gradient(loss, weights)
     direction, critic_adam = ADAM.update(gradient, critic_adam)
-    q, shared_actor = optax.tree.add_scale(weights, -knobs["critic_learning_rate"], direction)
+    q, shared_actor = _descend(weights, direction, knobs["critic_learning_rate"])
     new_state = TrainState(
         actor=shared_actor or state.actor,
         critic=state.critic._replace(q=q),
@@ -115,22 +115,56 @@ def _critic_step(
     return new_state, metrics
 
 
+def _descend(weights: Any, direction: Any, learning_rate: Array) -> Any:
+    return with_unit_weights(optax.tree.add_scale(weights, -learning_rate, direction))
+
+
+def _squared_errors(
+    q: QCritic, inputs: Array, batch: ReplayBatch, target: Float[Array, "B R"]
+) -> tuple[list[Array], Float[Array, "B R"]]:
+    """Return each twin's loss, and the first twin's values."""
+    twins = q.of_action(inputs, batch.action)
+    losses = [batch.mean(sum_last_axis((twin - target) ** 2)) / twin.shape[1] for twin in twins]
+    return losses, twins[0]
+
+
+def _cross_entropies(
+    q: QCritic, inputs: Array, batch: ReplayBatch, target: Float[Array, "B A"]
+) -> tuple[list[Array], Float[Array, "B 1"]]:
+    """Do the same for a categorical critic."""
+    taken = action_weights(batch.action, q.choices)
+    twins = q.choice_values(inputs, batch.action[:, len(q.choices) :])
+    return [batch.mean(twin.loss(taken, target)) for twin in twins], twins[0].mean(taken)[:, None]
+
+
 def _soft_target(
     state: TrainState,
     following: Encoded,
     batch: ReplayBatch,
     knobs: Knobs,
     endless: Mapping[str, bool],
-) -> Float[Array, "B R"]:
-    """Return each reward, plus the discounted soft value of the next observation."""
+) -> Float[Array, "B _"]:
+    """Return each reward, plus the discounted soft value of the next observation.
+
+    A categorical critic gets the whole distribution of the twin that has the lower mean.
+    """
     policy = state.actor.distribution(following.hidden, following.mask)
     continuous, entropies = _sample(policy, batch.noise[:, 0])
     bonus = _entropy_bonus(entropies, state.critic)
     inputs = state.target.read(following.features, following.hidden)
-    next_value = state.target.of_policy(inputs, policy, continuous)
     ended = batch.terminated[:, None] & ~jnp.array([[False, *endless.values()]])
-    gamma = jnp.stack([knobs["gamma"], *(knobs[f"{name}_gamma"] for name in endless)])
-    future = jnp.where(ended, 0.0, gamma[None] * (next_value + bonus[:, None]))
+    gammas = jnp.stack([knobs["gamma"], *(knobs[f"{name}_gamma"] for name in endless)])
+    discount = discounts(batch, gammas)
+    if state.target.is_categorical:
+        weights = policy_weights(policy.probabilities(), state.target.choices)
+        first, second = (
+            twin.mixture(weights) for twin in state.target.choice_values(inputs, continuous)
+        )
+        lower = jnp.where((mean_value(first) < mean_value(second))[:, None], first, second)
+        discount = jnp.where(ended, 0.0, discount)[:, 0]
+        return back_up(lower, batch.reward + discount * bonus, discount)
+    next_value = state.target.of_policy(inputs, policy, continuous)
+    future = jnp.where(ended, 0.0, discount * (next_value + bonus[:, None]))
     return batch.reward.reshape(future.shape) + future
 
 
@@ -155,7 +189,7 @@ def _actor_step(state: TrainState, batch: ReplayBatch, knobs: Knobs) -> _ActorSt
     (actor_direction, temperature_direction), adam = ADAM.update(gradient, adam)
     log_temperature -= knobs["temperature_learning_rate"] * temperature_direction
     return _ActorStep(
-        actor=optax.tree.add_scale(state.actor, -knobs["learning_rate"], actor_direction),
+        actor=_descend(state.actor, actor_direction, knobs["learning_rate"]),
         log_temperature=jnp.clip(log_temperature, *_LOG_TEMPERATURE_RANGE),
         adam=adam,
         metrics=metrics | {"actor_steps": jnp.ones(())},

@@ -48,15 +48,15 @@ class JaxEnvAdapter(CompilableEnv):
         self, env: Any, num_envs: int, info_keys: Sequence[str], max_episode_steps: int | None
     ) -> None:
         """`env` may also be a pair of an env and its parameters."""
-        self._env, self._params = env if isinstance(env, tuple) else (env, env.default_params)
+        self.env, self._params = env if isinstance(env, tuple) else (env, env.default_params)
         if max_episode_steps is not None:
             self._params = replace_params(self._params, max_steps_in_episode=max_episode_steps)
         self.num_envs = num_envs
         self.warnings = []
         self._info_keys = info_keys
         self._spec, _ = convert_spaces(
-            _to_gymnasium_space(self._env.observation_space(self._params)),
-            _to_gymnasium_space(self._env.action_space(self._params)),
+            _to_gymnasium_space(self.env.observation_space(self._params)),
+            _to_gymnasium_space(self.env.action_space(self._params)),
         )
         self.roles = {SOLE_ROLE: self._spec}
         self._jitted_reset = jax.jit(self.begin)
@@ -72,7 +72,7 @@ class JaxEnvAdapter(CompilableEnv):
 
         def reset_one(seed: jax.Array) -> tuple[_KeyAndState, dict[str, Any]]:
             key, reset_key = jax.random.split(jax.random.key(seed))
-            obs, state = self._env.reset(reset_key, self._params)
+            obs, state = self.env.reset(reset_key, self._params)
             return (key, self._cast_state(state)), self._convert_obs(obs)
 
         return jax.vmap(reset_one)(seeds)
@@ -135,7 +135,7 @@ class JaxEnvAdapter(CompilableEnv):
 
     def _state_after_two_steps(self) -> Any:
         key = jax.random.key(0)
-        _, state = self._env.reset(key, self._params)
+        _, state = self.env.reset(key, self._params)
         zeros = {
             leaf.name: jnp.zeros(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
             for leaf in self._spec.action
@@ -149,12 +149,12 @@ class JaxEnvAdapter(CompilableEnv):
 
         Older envs return five, which hide the final observation and the time limit.
         """
-        result = self._env.step(key, state, action, self._params)
+        result = self.env.step(key, state, action, self._params)
         if len(result) == 6 and "final_observation" in result[5]:
             return result
         if len(result) != 5:
             raise ContractError("step returned six values, but no info['final_observation']")
-        if _step_is_from_step_env(self._env):
+        if _step_is_from_step_env(self.env):
             return self._step_with_autoreset(key, state, action)
         self.warnings = [("hidden_time_limit", _HIDDEN_TIME_LIMIT_MESSAGE)]
         obs, state, reward, done, info = result
@@ -164,11 +164,11 @@ class JaxEnvAdapter(CompilableEnv):
         """Do what an older env's `step` does, but keep the final observation and the time limit."""
         params = self._params
         key, reset_key = jax.random.split(key)
-        final_obs, state, reward, done, info = self._env.step_env(key, state, action, params)
+        final_obs, state, reward, done, info = self.env.step_env(key, state, action, params)
         truncated = getattr(state, "time", 0) >= getattr(params, "max_steps_in_episode", 1 << 30)
         obs, state = jax.tree.map(
             lambda reset, stepped: jnp.where(done | truncated, reset, stepped),
-            self._env.reset_env(reset_key, params),
+            self.env.reset_env(reset_key, params),
             (final_obs, state),
         )
         terminated = jnp.logical_and(done, jnp.logical_not(truncated))

@@ -1,5 +1,6 @@
 """A replay buffer that holds each observation once."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,13 @@ class Windows(NamedTuple):
     terminated: Any
     real: Any
     """False where no step was taken, so that the next observation is from another episode."""
+
+
+class Paths(NamedTuple):
+    """The rows of the buffer that some `Windows` are read from."""
+
+    rows: Array
+    real: Array
 
 
 class _Pending(NamedTuple):
@@ -51,7 +59,7 @@ class ReplayBuffer:
         self.capacity = capacity
         self.received = 0
         """The number of transitions added, including those since dropped."""
-        self._window = window
+        self.window = window
         self._obs = {name: column(rows.dtype, *rows.shape[1:]) for name, rows in like.items()}
         self._action = column(np.float32, action_dims)
         self._reward = column(np.float32)
@@ -77,23 +85,44 @@ class ReplayBuffer:
         self._add(transitions)
 
     def sample(self, count: int, rng: np.random.Generator) -> Windows:
+        paths = self.draw_paths(count, rng)
+        action, reward, terminated = self.outcomes(paths)
+        return Windows(self.observations(paths.rows), action, reward, terminated, paths.real)
+
+    def draw_paths(self, count: int, rng: np.random.Generator) -> Paths:
         """Draw with replacement. Without memory, every transition is equally likely."""
-        rows = np.empty((count, self._window + 1), np.intp)
-        real = np.empty((count, self._window), bool)
+        rows = np.empty((count, self.window + 1), np.intp)
+        real = np.empty((count, self.window), bool)
         rows[:, 0] = self._draw_starts(count, rng)
-        for step in range(self._window):
+        for step in range(self.window):
             following = self._leads_to[rows[:, step]]
             real[:, step] = following != _NOWHERE
             following[~real[:, step]] = self._draw_starts(count - int(real[:, step].sum()), rng)
             rows[:, step + 1] = following
-        steps = rows[:, :-1]
-        return Windows(
-            obs={name: values.take(rows, axis=0) for name, values in self._obs.items()},
-            action=self._action.take(steps, axis=0),
-            reward=self._reward.take(steps, axis=0),
-            terminated=self._terminated.take(steps, axis=0),
-            real=real,
-        )
+        return Paths(rows, real)
+
+    def follow(self, starts: Array, steps: int) -> Paths:
+        """Go up to `steps` steps from each row. A path stops at its episode's newest row."""
+        rows = np.empty((steps + 1, len(starts)), np.intp)
+        real = np.zeros((steps, len(starts)), bool)
+        rows[0] = starts
+        for step in range(steps):
+            following = self._leads_to.take(rows[step])
+            real[step] = following != _NOWHERE
+            if not real[step].any():
+                rows[step + 1 :] = rows[step]
+                break
+            rows[step + 1] = np.where(real[step], following, rows[step])
+        return Paths(rows.T, real.T)
+
+    def observations(self, rows: Array, names: Iterable[str] | None = None) -> Arrays:
+        """Return a copy of these rows' observations, or of only some of their entries."""
+        return {name: self._obs[name].take(rows, axis=0) for name in names or self._obs}
+
+    def outcomes(self, paths: Paths) -> tuple[Array, Array, Array]:
+        """Return each step's action, reward and termination."""
+        steps = paths.rows[:, :-1]
+        return self._action.take(steps, axis=0), self._reward[steps], self._terminated[steps]
 
     def contents(self) -> Arrays:
         """Return everything as named arrays. They are views, which the next `add` changes."""
@@ -150,7 +179,7 @@ class ReplayBuffer:
         ages[linked] += self._pending.age[pending]
         ages = np.repeat(ages, tails - heads + 1) + np.arange(len(new))
 
-        self._write(new, rows, next_rows, final_rows, is_start=ages % self._window == 0)
+        self._write(new, rows, next_rows, final_rows, is_start=ages % self.window == 0)
         self._written = int(ends[-1])
         self.received += len(new)
         latest = _Pending(agents[tails], new.next_tick[tails], final_rows, ages[tails] + 1)

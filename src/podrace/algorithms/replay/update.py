@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from podrace.algorithms.base import Knobs, Metrics, TrainState, weights_are_finite
-from podrace.algorithms.replay import Windows
+from podrace.algorithms.replay.buffer import Windows
 from podrace.core.spaces import MASK, MEMORY
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.networks import Actor
@@ -28,6 +28,9 @@ class Minibatch(NamedTuple):
     share: Float[Array, "W L"]
     """Each step's weight in a mean. Over all devices they sum to 1."""
     noise: Float[Array, "W L 2 C"]
+    steps: Int[Array, "W L"] | None = None
+    """How many steps each reward sums, if that may be more than one. The next observation is then
+    that many later, or else the window's last."""
 
 
 class Encoded(NamedTuple):
@@ -87,13 +90,16 @@ class ReplayBatch:
         windows = self._minibatch.windows
         remembered = None if actor.memory is None else self._unroll(actor)
 
-        def encode_steps(steps: slice) -> Encoded:
-            obs = {name: _flatten(values[:, steps]) for name, values in windows.obs.items()}
+        def encode_steps(select: Callable[[Array], Array]) -> Encoded:
+            obs = {name: _flatten(select(values)) for name, values in windows.obs.items()}
             features = self._update.preprocessor.encode(obs, self._scaling)
-            hidden = actor.torso(features) if remembered is None else _flatten(remembered[:, steps])
+            if remembered is None:
+                hidden, _ = actor.step(features, None)
+            else:
+                hidden = _flatten(select(remembered))
             return Encoded(features, hidden, obs.get(MASK))
 
-        return encode_steps(slice(-1)), encode_steps(slice(1, None))
+        return encode_steps(lambda values: values[:, :-1]), encode_steps(self._following)
 
     def mean(self, values: Float[Array, " B"]) -> Float[Array, ""]:
         """Return these rows' part of the minibatch's mean. `gradient` adds the parts up."""
@@ -123,6 +129,14 @@ class ReplayBatch:
         zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, minibatch))
         return self._update.mesh.sum(jax.lax.scan(add_pass, zeros, parts)[0])
 
+    def _following(self, by_observation: Float[Array, "W L+1 ..."]) -> Float[Array, "W L ..."]:
+        """Select, for each step, the observation from which its target bootstraps."""
+        steps = self._minibatch.steps
+        if steps is None or steps.shape[1] == 1:
+            return by_observation[:, 1:]
+        count, length = steps.shape
+        return by_observation[jnp.arange(count)[:, None], jnp.arange(length)[None] + steps]
+
     def _unroll(self, actor: Actor) -> Float[Array, "W L+1 H"]:
         windows = self._minibatch.windows
         count, length = windows.real.shape
@@ -131,6 +145,12 @@ class ReplayBatch:
         features = self._update.preprocessor.encode(obs, self._scaling)
         hidden = actor.unroll(features, obs[MEMORY], restart, length + 1)
         return hidden.reshape(count, length + 1, -1)
+
+
+def discounts(batch: ReplayBatch, gammas: Float[Array, " R"]) -> Float[Array, "#B R"]:
+    """Return the weight of the next observation's value, given each reward's gamma."""
+    steps = batch._minibatch.steps
+    return gammas[None] if steps is None else gammas[None] ** steps.reshape(-1, 1)
 
 
 @dataclass(frozen=True)
