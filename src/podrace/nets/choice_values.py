@@ -19,6 +19,7 @@ from podrace.nets.operators import standard_operator
 
 LARGEST_VALUE = 5.0
 """The atoms are spread evenly from minus this to this. Rewards are scaled to fit."""
+_LARGEST_LOGIT = 40.0
 
 
 def output_count(choices: Sequence[int], atoms: int | None) -> int:
@@ -32,37 +33,43 @@ class ChoiceValues(NamedTuple):
     Methods take `weights`, which are B by K and sum to 1 in each row. See `action_weights`.
     """
 
-    outputs: Float[Array, "B K A"]
+    outputs: Float[Array, "B*K A"]
+    """It has only two axes, because XLA's CPU reductions are many times slower with three."""
+    choice_count: int
 
     @classmethod
     def create(cls, output: Float[Array, "B _"], choices: Sequence[int]) -> "ChoiceValues":
         """Read a layer's output as a base that all choices share, and then a term for each."""
+        if not choices:
+            return cls(output, 1)
         terms = output.reshape(len(output), 1 + sum(choices), -1)
-        return cls(terms[:, :1] + terms[:, 1:] if choices else terms)
+        return cls(jax.lax.collapse(terms[:, :1] + terms[:, 1:], 0, 2), sum(choices))
 
     @property
     def is_categorical(self) -> bool:
-        return self.outputs.shape[2] > 1
+        return self.outputs.shape[1] > 1
 
     def means(self) -> Float[Array, "B K"]:
-        return mean_value(self._estimates())
+        return mean_value(self._estimates()).reshape(-1, self.choice_count)
 
     def mean(self, weights: Float[Array, "B K"]) -> Float[Array, " B"]:
         return sum_last_axis(weights * self.means())
 
     def mixture(self, weights: Float[Array, "B K"]) -> Float[Array, "B A"]:
         """Return the weighted mean of the distributions, or of the numbers."""
-        return (weights[..., None] * self._estimates()).sum(axis=1)
+        weighted = (weights.reshape(-1, 1) * self._estimates()).reshape(*weights.shape, -1)
+        return sum_last_axis(weighted.swapaxes(1, 2))
 
     def loss(self, weights: Float[Array, "B K"], target: Float[Array, "B A"]) -> Float[Array, " B"]:
         """Return the cross-entropy to a target from `back_up`, or the squared error."""
+        target = jnp.repeat(target, self.choice_count, axis=0)
         if self.is_categorical:
-            errors = -(target[:, None] * jax.nn.log_softmax(self.outputs)).sum(axis=2)
+            errors = -(target * _log_softmax(self.outputs)).sum(axis=1)
         else:
-            errors = (self.outputs[..., 0] - target) ** 2
-        return sum_last_axis(weights * errors)
+            errors = (self.outputs - target) ** 2
+        return sum_last_axis(weights * errors.reshape(weights.shape))
 
-    def _estimates(self) -> Float[Array, "B K A"]:
+    def _estimates(self) -> Float[Array, "B*K A"]:
         return softmax(self.outputs) if self.is_categorical else self.outputs
 
 
@@ -106,13 +113,25 @@ def back_up(
         return reward[:, None] + discount[:, None] * next_value
     moved = reward[:, None] + discount[:, None] * atom_values(atoms)[None]
     position = jnp.clip((moved / LARGEST_VALUE + 1) * ((atoms - 1) / 2), 0, atoms - 1)
-    distance = jnp.abs(position[:, :, None] - np.arange(atoms, dtype=np.float32)[None, None])
-    return (next_value[:, :, None] * jnp.maximum(1 - distance, 0)).sum(axis=1)
+    # A scatter would be no faster on a CPU, and would add in no fixed order on a GPU.
+    distance = abs(position[:, None] - np.arange(atoms, dtype=np.float32)[None, :, None])
+    return jnp.einsum("bij,bj->bi", jnp.maximum(1 - distance, 0), next_value, precision="highest")
 
 
 @standard_operator
 def softmax(logits: Array) -> Array:
-    return jax.nn.softmax(logits)
+    weights = jnp.exp(_bounded(logits))
+    return weights * (1 / weights.sum(axis=1, keepdims=True))
+
+
+def _log_softmax(logits: Array) -> Array:
+    logits = _bounded(logits)
+    return logits - jnp.log(jnp.exp(logits).sum(axis=1, keepdims=True))
+
+
+def _bounded(logits: Array) -> Array:
+    """Keep exponentials finite. On the CPU, subtracting the largest would cost a third more."""
+    return logits + jax.lax.stop_gradient(jnp.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT) - logits)
 
 
 @standard_operator
