@@ -207,7 +207,7 @@ class OnPolicy(BaseLearner, ABC):
             window=self._minibatches.window,
             per_dimension=self._traits.per_dimension,
             clip_baseline=self._traits.clip_baseline,
-            held_noise_share=self._traits.held_noise_share or 0.0,
+            held_noise_share=self._traits.held_share(self._model_spec.spec.continuous),
         )
         return Update(
             loss=loss,

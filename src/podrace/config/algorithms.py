@@ -92,9 +92,15 @@ class _HeldNoiseConfig(_LearningConfig):
     held_noise_steps: _Steps = 1
     """An agent keeps its [exploration noise](algorithms.md#held-noise) for up to this many steps.
     With 1, the noise is new at every step."""
+    held_noise_share: Annotated[float | Literal["auto"], Range(0, 1, word="auto")] = "auto"
+    """The share of a continuous action's variance that is held. `auto` is 1 over the number of
+    continuous dimensions. A policy gradient holds at most 0.8."""
 
     def _traits(self) -> Traits:
-        return super()._traits()._replace(held_noise_steps=self.held_noise_steps)
+        traits = super()._traits()
+        return traits._replace(
+            held_noise_steps=self.held_noise_steps, held_noise_share=self.held_noise_share
+        )
 
 
 class _PolicyGradientConfig(_HeldNoiseConfig):
@@ -111,12 +117,9 @@ class _PolicyGradientConfig(_HeldNoiseConfig):
     """The weight of a [KL pull](multi-agent.md#self-play) toward a slow copy of the policy."""
     magnet_rate: Fraction = 0.01
     """How far that copy moves at each update."""
-    held_noise_share: Annotated[float, Range(0, 0.99)] = 0.5
-    """The share of a continuous action's variance that is held for `held_noise_steps`."""
 
     def _traits(self) -> Traits:
-        traits = super()._traits()
-        return traits._replace(batch_size=self.batch_size, held_noise_share=self.held_noise_share)
+        return super()._traits()._replace(batch_size=self.batch_size)
 
 
 class _ActorCriticConfig(_CriticConfig, _PolicyGradientConfig):
@@ -298,14 +301,14 @@ class FastSACConfig(SACConfig):
     learning_rate: Scheduled = Schedule(start=2e-3, end=2e-3)
     minibatch_size: Count = 128
     updates_per_transition: _Ratio = 0.25
-    warmup: Natural = 3000
+    warmup: Natural = 4000
     actor_every: _Steps = 2
     target_rate: Fraction = 0.05
     temperature: Positive = 0.01
     continuous_entropy: Real = -0.5
     n_step: Annotated[int, Range(1, 100, whole=True)] = 3
     normalize_returns: bool = True
-    held_noise_steps: _Steps = 16
+    held_noise_steps: _Steps = 64
     hindsight: Literal["auto"] | bool = "auto"
 
     def _traits(self) -> Traits:

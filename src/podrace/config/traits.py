@@ -8,6 +8,9 @@ from podrace.config.signals import CloningConfig, GAILConfig, SignalConfig
 CriticKind = Literal["none", "state_value", "team_value", "action_value", "unknown"]
 TeamMode = Literal["observed", "pooled"] | None
 
+_LARGEST_ON_POLICY_SHARE = 0.8
+"""A policy gradient learns only from the noise that is new, so there must be some."""
+
 
 class Traits(NamedTuple):
     """The facts that an algorithm's settings declare. Read them with `traits_of(settings)`."""
@@ -30,8 +33,7 @@ class Traits(NamedTuple):
 
     held_noise_steps: int = 1
     """The most steps for which an agent keeps its exploration noise."""
-    held_noise_share: float | None = None
-    """The share of a continuous action's variance that is held. None means all of any noise."""
+    held_noise_share: float | Literal["auto"] = "auto"
 
     batch_size: int | None = None
     """Transitions in one update. None means one round's."""
@@ -73,6 +75,19 @@ class Traits(NamedTuple):
             return 1 + 3 * self.epochs
         rows = self.updates_per_transition * (self.minibatch_size or 1)
         return rows * replayed_passes(self.actor_every)
+
+    def held_share(self, continuous: int) -> float:
+        """Return the share of the variance that is held, given the number of continuous actions."""
+        share = 1 / max(continuous, 1) if self.held_noise_share == "auto" else self.held_noise_share
+        return share if self.replays else min(share, _LARGEST_ON_POLICY_SHARE)
+
+    def holds_noise(self, continuous: int) -> bool:
+        """A policy gradient cannot hold the noise of discrete choices."""
+        return self.held_noise_steps > 1 and (self.replays or continuous > 0)
+
+    def records_noise(self, continuous: int) -> bool:
+        """Whether the learner needs the held noise, to know each action's probability."""
+        return self.holds_noise(continuous) and not self.replays
 
     def scales_rewards(self, atoms: int | None) -> bool:
         """Whether a replay learner divides rewards by a running scale, given `network.atoms`."""

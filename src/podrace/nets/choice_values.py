@@ -131,7 +131,9 @@ def _log_softmax(logits: Array) -> Array:
 
 def _bounded(logits: Array) -> Array:
     """Keep exponentials finite. On the CPU, subtracting the largest would cost a third more."""
-    return logits + jax.lax.stop_gradient(jnp.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT) - logits)
+    return logits + jax.lax.stop_gradient(
+        jnp.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT) - logits
+    )
 
 
 @standard_operator

@@ -1,5 +1,7 @@
 """A critic that estimates the value of an action, with two independent networks (twins)."""
 
+import math
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,8 @@ from podrace.nets.torsos import CustomTorso, Torso, make_torso
 
 _MIN_HIDDEN = (256,)
 """With no hidden layer, a value would be linear in the continuous action."""
+_ACTION_WEIGHT = 3.0
+_LARGEST_ACTION_GAIN = 12.0
 
 
 class QCritic(eqx.Module):
@@ -33,7 +37,8 @@ class QCritic(eqx.Module):
     choices: tuple[int, ...] = eqx.field(static=True)
     is_categorical: bool = eqx.field(static=True)
     action_gain: float = eqx.field(static=True)
-    """Multiplies the continuous actions, so that they vary as much as normalised observations."""
+    """Multiplies the continuous actions. A normalised layer weighs all its inputs alike, so without
+    this a few actions would be lost among many observations."""
     reads_vector: bool = eqx.field(static=True)
     """Without an encoder: whether it reads the observation vector as well as the hidden units."""
 
@@ -48,7 +53,6 @@ class QCritic(eqx.Module):
         spec = preprocessor.spec
         self.choices = spec.choices
         self.is_categorical = config.atoms is not None
-        self.action_gain = 2.0 if config.rms_norm else 1.0
         self.reads_vector = not config.shared_critic
         if config.shared_critic or config.memory:
             self.encoder = None
@@ -56,6 +60,10 @@ class QCritic(eqx.Module):
         else:
             self.encoder = make_torso(preprocessor, config, (), initializer)
             encoded_width = self.encoder.width
+        self.action_gain = 1.0
+        if config.rms_norm and spec.continuous:
+            balance = math.sqrt(encoded_width / spec.continuous)
+            self.action_gain = min(_ACTION_WEIGHT * balance, _LARGEST_ACTION_GAIN)
         hidden = critic_widths(config)
         if spec.continuous and not hidden:
             hidden = _MIN_HIDDEN

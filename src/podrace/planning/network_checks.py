@@ -106,7 +106,7 @@ def _idle_settings(config: Config, role: str, spec: RoleSpec) -> Iterator[str]:
         yield "network.hypernetwork does nothing with no goal observation."
     if network.atoms and traits.critic not in ("action_value", "unknown"):
         yield f"network.atoms does nothing for {algorithm.name}."
-    if traits.held_noise_steps > 1 and traits.held_noise_share is not None and not spec.continuous:
+    if traits.held_noise_steps > 1 and not traits.holds_noise(spec.continuous):
         yield f"{algorithm.name} holds only continuous noise, so held_noise_steps does nothing."
     if traits.sums_rewards(network.atoms):
         for name, signal in traits.signals.items():

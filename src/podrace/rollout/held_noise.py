@@ -11,24 +11,6 @@ from podrace.nets.distributions import draw_noise
 from podrace.rollout.agent_tables import grow_to_fit
 
 
-class NoiseSettings(NamedTuple):
-    """See the traits of the same names."""
-
-    steps: int = 1
-    share: float | None = None
-
-    @classmethod
-    def of(cls, traits: Traits) -> "NoiseSettings":
-        return cls(traits.held_noise_steps, traits.held_noise_share)
-
-    def is_held(self, spec: RoleSpec) -> bool:
-        return self.steps > 1 and (self.share is None or spec.continuous > 0)
-
-    def is_recorded(self, spec: RoleSpec) -> bool:
-        """Whether the learner needs the held noise, to know each action's probability."""
-        return self.is_held(spec) and self.share is not None
-
-
 class Noise(NamedTuple):
     """One step's noise for some agents."""
 
@@ -37,42 +19,40 @@ class Noise(NamedTuple):
     held: Array
     """Its held part in the continuous dimensions, as standard normal numbers."""
     log_prob_change: Array
-    """Turns each action dimension's log probability into the one given `held`."""
+    """Turns each action dimension's log probability into the one given `held`, for a policy
+    gradient."""
 
 
 class HeldNoise:
     """Each agent's noise, which it keeps for k steps with a chance that falls as 1 / k².
 
     Holds of every length then take a like share of the time, as in pink noise (Dabney et al. 2021,
-    arXiv:2006.01782). A policy gradient needs each action to have a density. So it holds only a
-    share of the continuous noise, and the rest is new at every step.
+    arXiv:2006.01782). Only a share of the continuous noise is held, and the rest is new at every
+    step. A replay learner also holds the noise of its discrete choices.
     """
 
-    def __init__(self, spec: RoleSpec, settings: NoiseSettings, num_envs: int) -> None:
+    def __init__(self, spec: RoleSpec, traits: Traits, num_envs: int) -> None:
         self._spec = spec
-        self._share = settings.share
-        chances = np.arange(1, settings.steps + 1) ** -2.0
+        self._share = traits.held_share(spec.continuous)
+        self._is_on_policy = not traits.replays
+        chances = np.arange(1, traits.held_noise_steps + 1) ** -2.0
         self._thresholds = np.cumsum(chances)[:-1] / chances.sum()
-        width = (
-            spec.continuous if settings.share is not None else draw_noise(spec, 0, None).shape[1]
-        )
-        self._noise = np.zeros((num_envs, 1, width), np.float32)
+        self._noise = draw_noise(spec, num_envs, None)[:, None]
         self._steps_left = np.zeros((num_envs, 1), int)
 
     def draw(self, env: Array, slot: Array, rng: np.random.Generator) -> Noise:
-        fresh = draw_noise(self._spec, len(env), rng)
-        first_continuous = fresh.shape[1] - self._spec.continuous
-        change = np.zeros((len(env), self._spec.action_dims), np.float32)
-        if self._share is None:
-            total = self._hold(env, slot, fresh, rng)
-            return Noise(total, total[:, first_continuous:], change)
+        new = draw_noise(self._spec, len(env), rng)
+        held = self._hold(env, slot, draw_noise(self._spec, len(env), rng), rng)
+        continuous = np.s_[:, new.shape[1] - self._spec.continuous :]
+        total = (new if self._is_on_policy else held).copy()
+        total[continuous] = math.sqrt(self._share) * held[continuous]
+        total[continuous] += math.sqrt(1 - self._share) * new[continuous]
 
-        new = fresh[:, first_continuous:].copy()
-        held = self._hold(env, slot, rng.standard_normal(new.shape, np.float32), rng)
-        mixed = math.sqrt(self._share) * held + math.sqrt(1 - self._share) * new
-        fresh[:, first_continuous:] = mixed
-        change[:, len(self._spec.choices) :] = (mixed**2 - new**2 - math.log1p(-self._share)) / 2
-        return Noise(fresh, held, change)
+        change = np.zeros((len(env), self._spec.action_dims), np.float32)
+        if self._is_on_policy:
+            squares = total[continuous] ** 2 - new[continuous] ** 2
+            change[:, len(self._spec.choices) :] = (squares - math.log1p(-self._share)) / 2
+        return Noise(total, held[continuous], change)
 
     def _hold(self, env: Array, slot: Array, fresh: Array, rng: np.random.Generator) -> Array:
         """Return each agent's noise. One whose hold is over takes its row of `fresh`."""

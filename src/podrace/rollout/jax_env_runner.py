@@ -77,11 +77,13 @@ class JaxEnvRunner:
         self._env_ids = range(groups[0].start, groups[-1].stop)
         self._group_rngs = {group: job.action_rng(group) for group in groups}
         self._team_view = job.role_settings.team_view(SOLE_ROLE, self._spec)
-        noise = job.role_settings.noise(SOLE_ROLE)
-        self._records_noise = noise.is_recorded(self._spec)
+        traits = job.role_settings.traits(SOLE_ROLE)
+        self._records_noise = traits.records_noise(self._spec.continuous)
         self._held_noise: dict[range, HeldNoise] = {}
-        if noise.is_held(self._spec):
-            self._held_noise = {group: HeldNoise(self._spec, noise, len(group)) for group in groups}
+        if traits.holds_noise(self._spec.continuous):
+            self._held_noise = {
+                group: HeldNoise(self._spec, traits, len(group)) for group in groups
+            }
         self._compiled_rollout: Compiled | None = None
         self._tick = 0
         num_envs = len(self._env_ids)

@@ -68,10 +68,10 @@ class RoleRunner:
         self._context = context
         self._state_size = context.policies.role_settings.network(role).state_size
         self._team_view = context.policies.role_settings.team_view(role, spec)
-        noise = context.policies.role_settings.noise(role)
-        holds_noise = context.explores and noise.is_held(spec)
-        self._held_noise = HeldNoise(spec, noise, context.num_envs) if holds_noise else None
-        self._records_noise = holds_noise and noise.is_recorded(spec)
+        traits = context.policies.role_settings.traits(role)
+        holds_noise = context.explores and traits.holds_noise(spec.continuous)
+        self._held_noise = HeldNoise(spec, traits, context.num_envs) if holds_noise else None
+        self._records_noise = holds_noise and traits.records_noise(spec.continuous)
         self._rnn_states: dict[int, RNNStateBuffer] = {}
         """By size, because a frozen policy may have another network than the live one."""
         self._frozen_policies: dict[int, Inference | ScriptedPolicy] = {}

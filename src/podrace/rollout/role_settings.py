@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from podrace.config.algorithms import traits_of
 from podrace.config.schema import Config, NetworkConfig
+from podrace.config.traits import Traits
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 from podrace.core.teammates import TeammateSpec, TeamView
-from podrace.rollout.held_noise import NoiseSettings
 
 _DEFAULT_GROUP_SIZE = 8
 """Assumed for a role whose groups the probe did not see."""
@@ -21,14 +21,13 @@ class _Settings(NamedTuple):
     network: NetworkConfig
     team: str | None
     """How its learner uses teammates: "observed", "pooled", or None for not at all."""
-    max_teammates: int | None
-    noise: NoiseSettings
+    traits: Traits
 
 
 def _settings_of(config: Config, role: str) -> _Settings:
     traits = traits_of(config.algorithm_of(role))
     team = None if config.role(role).fixed else traits.team
-    return _Settings(config.network_of(role), team, traits.max_teammates, NoiseSettings.of(traits))
+    return _Settings(config.network_of(role), team, traits)
 
 
 class RoleSettings:
@@ -55,8 +54,8 @@ class RoleSettings:
     def network(self, role: str) -> NetworkConfig:
         return self._of(role).network
 
-    def noise(self, role: str) -> NoiseSettings:
-        return self._of(role).noise
+    def traits(self, role: str) -> Traits:
+        return self._of(role).traits
 
     def team_view(self, role: str, spec: RoleSpec) -> TeamView | None:
         """Return what the role's learner is given of teammates, or None if it uses none."""
@@ -64,9 +63,10 @@ class RoleSettings:
         if settings.team is None:
             return None
         specs = {**self._specs, role: spec}
+        max_teammates = settings.traits.max_teammates
         teammates = []
         for other_role, count in self._teammate_counts(role).items():
-            capacity = count if settings.max_teammates is None else settings.max_teammates
+            capacity = count if max_teammates is None else max_teammates
             if capacity and other_role in specs:
                 teammates.append(TeammateSpec(other_role, specs[other_role], capacity))
         return TeamView(tuple(teammates), pooled=settings.team == "pooled")

@@ -150,7 +150,7 @@ class LearnerGroup:
     def _make_learner(self, role: str, spec: RoleSpec) -> Learner:
         config, plan = self._config, self._plan
         team = self._job.role_settings.team_view(role, spec)
-        held_noise = self._job.role_settings.noise(role).is_recorded(spec)
+        held_noise = self._job.role_settings.traits(role).records_noise(spec.continuous)
         setup = LearnerSetup(
             blueprint=ModelSpec(role, spec, config.network_of(role), config.seed, team, held_noise),
             settings=config.algorithm_of(role),
