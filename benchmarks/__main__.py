@@ -7,8 +7,9 @@ from benchmarks.harness import ROOT
 
 TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play", "unity"
 ADVICE = "predictions", "watching", "guides", "tuning"
-OTHERS = "growth", "scores", "games", "signals", "cluster", "fmu", "sac", "faults", "soak"
+OTHERS = "growth", "scores", "games", "signals", "cluster", "fmu", "sac", "replay_learners"
+LONG = "faults", "soak"
 
 if __name__ == "__main__":
-    for name in (*TIMED, *ADVICE, *OTHERS):
+    for name in (*TIMED, *ADVICE, *OTHERS, *LONG):
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

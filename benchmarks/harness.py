@@ -60,9 +60,9 @@ def run_podrace(
         return Outcome(summary | {"metrics": rows}, seconds, peak)
 
 
-def run_peer(name: str, job: Mapping[str, Any]) -> Outcome:
-    """Run a job with a peer. `peers.common.Job` lists the keys of `job`."""
-    command = [peer_python(name), PEERS[name].script, json.dumps({"peer": name, **job})]
+def run_peer(name: str, job: Mapping[str, Any], script: Path | None = None) -> Outcome:
+    """Run a job with a peer. For its usual script, `peers.common.Job` lists the keys of `job`."""
+    command = [peer_python(name), script or PEERS[name].script, json.dumps({"peer": name, **job})]
     output, seconds, peak = _run(command, {}, watch_memory=False)
     return Outcome(json.loads(output.splitlines()[-1]), seconds, peak)
 

@@ -57,7 +57,7 @@ PEERS = {
         "SBX",
         _HERE / "run_sb3.py",
         [{}],
-        (*_SB3, "sbx-rl==0.28.0", "jax==0.10.2"),
+        (*_SB3, "sbx-rl==0.28.0", "jax==0.10.2", "mujoco==4.2.0", "imageio"),
     ),
     "pufferlib": Peer(
         "PufferLib",

@@ -21,6 +21,8 @@ PLAIN_LEARNER = "builtins:object"
         ("a2c", "state_value", False, True, 4),
         ("pg", "none", False, False, 4),
         ("sac", "action_value", True, False, 2048),
+        ("fast_sac", "action_value", True, False, 200),
+        ("dqn", "action_value", True, False, 80),
     ],
 )
 def test_a_built_in_algorithms_traits(name, critic, replays, multi_host, passes):

@@ -7,13 +7,14 @@ from tests.combinations.covering import cover, row_around
 SEED = 0
 
 FACTORS = {
-    "algorithm": ("ppo", "a2c", "impala", "pg", "sac", "mappo", "poca"),
-    "spaces": ("plain", "nested", "image", "bounded", "unbounded", "multi"),
+    "algorithm": ("ppo", "a2c", "impala", "pg", "sac", "fast_sac", "dqn", "mappo", "poca"),
+    "spaces": ("plain", "nested", "image", "bounded", "unbounded", "multi", "goals"),
     "agents": ("alone", "team", "self_play", "turns"),
     "placement": ("inline", "central", "local", "compiled"),
     "memory": ("no", "gru", "lstm"),
     "signal": ("no", "curiosity", "rnd"),
-    "network": ("built_in", "shared", "custom"),
+    "network": ("built_in", "shared", "custom", "critic_only"),
+    "held_noise": ("no", "yes"),
     "lag": ("0", "1"),
     "devices": ("cpu", "a0_l12"),
     "eval": ("no", "yes"),
@@ -30,7 +31,12 @@ def _refuse(reason, **two_factors):
 
 REFUSED = {
     **_refuse("needs an env written in JAX", placement="compiled", agents="team self_play turns"),
-    **_refuse("lacks a bound, and network.squash", algorithm="sac", spaces="unbounded"),
+    **_refuse("lacks a bound, and network.squash", algorithm="sac fast_sac", spaces="unbounded"),
+    **_refuse("dqn needs discrete actions", algorithm="dqn", spaces="nested bounded unbounded"),
+    **_refuse("needs a critic", algorithm="pg", network="critic_only"),
+    **_refuse(
+        "parts of a Dict or Tuple", network="critic_only", spaces="plain image bounded unbounded"
+    ),
     **_refuse("reads a team cannot share", algorithm="mappo poca", network="shared"),
     **_refuse("pg takes no .*, which is for ppo", algorithm="pg", signal="curiosity rnd"),
 }
@@ -41,9 +47,9 @@ def _row(levels):
     return dict(zip(FACTORS, levels.split(), strict=True))
 
 
-_SAC_ROW = _row("sac nested self_play inline no no built_in 1 cpu no yes yes")
-_POCA_ROW = _row("poca multi team inline gru no custom 0 cpu no no yes")
-_IMPALA_ROW = _row("impala bounded alone compiled no rnd shared 1 cpu no no no")
+_SAC_ROW = _row("sac nested self_play inline no no built_in no 1 cpu no yes yes")
+_POCA_ROW = _row("poca multi team inline gru no custom no 0 cpu no no yes")
+_IMPALA_ROW = _row("impala bounded alone compiled no rnd shared yes 1 cpu no no no")
 
 WORKING = cover(FACTORS, REFUSED, SEED, first_rows=[_SAC_ROW, _POCA_ROW, _IMPALA_ROW])
 """These rows hold every pair that is not refused. None has a refused pair, which would hide the

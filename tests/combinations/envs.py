@@ -24,6 +24,7 @@ def _spaces(name):
             Dict(action_mask=MultiBinary(5), body=Dict(arm=arm, speed=vector)),
             Dict(force=Box(-2, 2, (2,)), gear=Discrete(3, start=-1), hand=hand),
         ),
+        "goals": (Dict(achieved_goal=vector, desired_goal=vector, speed=vector), Discrete(3)),
         "image": (Box(0, 255, (6, 6, 3), np.uint8), Discrete(2, start=1)),
         "bounded": (
             Box(-5, 5, (2, 2), np.float64),
@@ -94,7 +95,14 @@ class Task:
         return float(self.reward(state, action))
 
 
-class SingleAgent(gymnasium.Env):
+class PaysNothingForGoals:
+    """Makes an env fit for hindsight replay, if its observations have goals."""
+
+    def compute_reward(self, achieved, desired, info):
+        return np.zeros(achieved.shape[:-1])
+
+
+class SingleAgent(PaysNothingForGoals, gymnasium.Env):
     def __init__(self, spaces):
         self.task = task = Task(spaces)
         self.observation_space, self.action_space = task.observation_space, task.action_space
@@ -114,7 +122,7 @@ class SingleAgent(gymnasium.Env):
         return self.task.observations[self.state], reward, over and not odd, over and odd, {}
 
 
-class MultiAgent:
+class MultiAgent(PaysNothingForGoals):
     """A dict env. An agent's team is its name's first letter. Other teams lose what it earns."""
 
     def __init__(self, spaces, agents, alternate=False):

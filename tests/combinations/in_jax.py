@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests.combinations.envs import EPISODE, STATES, Task
+from tests.combinations.envs import EPISODE, STATES, PaysNothingForGoals, Task
 
 
-class SingleAgent:
+class SingleAgent(PaysNothingForGoals):
     default_params = None
 
     def __init__(self, spaces):

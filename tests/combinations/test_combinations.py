@@ -22,6 +22,9 @@ ROUND = ENVS * LENGTH
 RUN_STEPS = ROUNDS * ROUND
 """The env steps of a run, and those that a resume adds. They are whole episodes."""
 
+REPLAY_LEARNERS = "sac", "fast_sac", "dqn"
+CRITIC_ONLY = {"nested": "body.arm", "multi": "1", "goals": "speed"}
+
 AGENT_KWARGS = {
     "team": {"agents": ["agent_0", "agent_1"]},
     "self_play": {"agents": ["red_0", "red_1", "blue_0", "blue_1"]},
@@ -56,7 +59,12 @@ def env_of(row):
 def algorithm_of(row):
     name = row["algorithm"]
     algorithm = {"name": name, **constant_learning_rate(1e-2)}
-    if name == "sac":
+    algorithm["held_noise_steps"] = 4 if row["held_noise"] == "yes" else 1
+    if name == "dqn":
+        algorithm["epsilon"] = {"start": 1, "end": 0.5, "steps": RUN_STEPS}
+    if name == "sac" and row["held_noise"] == "yes":
+        algorithm |= {"n_step": 2, "hindsight": "auto"}
+    if name in REPLAY_LEARNERS:
         algorithm |= {"warmup": 8, "replay_size": 100, "updates_per_transition": 0.25}
         algorithm |= {"minibatch_size": 8, "save_replay": True}
     else:
@@ -72,6 +80,8 @@ def network_of(row):
     network = {"hidden": [8], "shared_critic": row["network"] == "shared"}
     if row["network"] == "custom":
         network["custom"] = "tests.combinations.in_jax:Flat"
+    if row["network"] == "critic_only":
+        network["critic_only"] = CRITIC_ONLY.get(row["spaces"], "0")
     if row["memory"] != "no":
         network |= {"memory": row["memory"], "memory_size": 4, "sequence_length": 4}
     return network
@@ -127,7 +137,9 @@ def movement(run, start, end):
     assert before.keys() == after.keys()
     assert [name for name, array in after.items() if not np.isfinite(array).all()] == []
     actors = [
-        name for name, array in after.items() if "/weights/acting.actor." in name and array.size
+        name
+        for name, array in after.items()
+        if "/weights/acting.actor." in name and array.size and not name.endswith("epsilon")
     ]
     assert actors
     return {name: np.abs(after[name] - before[name]).max() for name in actors}
@@ -160,6 +172,8 @@ def check_counts(run, row, steps):
     assert len(updates) > 1 and updates == sorted(set(updates))
     if row["signal"] != "no":
         assert max(line.get(f"learn/{row['signal']}_reward", 0) for line in metrics) > 0
+    if row["spaces"] == "goals" and row["algorithm"] in ("fast_sac", "dqn"):
+        assert any("learn/goal_reward_mismatch" in line for line in metrics)
     evaluated = [line["env_steps"] for line in metrics if "eval/mean_return" in line]
     if row["eval"] == "yes":
         assert evaluated == [*range(RUN_STEPS // 2, steps + 1, RUN_STEPS // 2)]
@@ -188,7 +202,7 @@ def check_resume(run, row, learned):
         name for name, array in before.items() if array.dtype.kind == "i" and not array.ndim
     ]
     assert counters and [name for name in counters if after[name] < before[name]] == []
-    if row["algorithm"] == "sac":
+    if row["algorithm"] in REPLAY_LEARNERS:
         replay_sizes = [
             line["learn/replay_size"] for line in run.metrics if "learn/replay_size" in line
         ]
@@ -207,13 +221,15 @@ def play(policy, task, deterministic):
     return actions
 
 
-def check_model(file, task, policy, actions):
+def check_model(file, task, policy, actions, critic_only):
     model = exports.session(file.read_bytes())
     memory = {"state": policy.initial_state(1)} if policy.recurrent else {}
     for obs, action in zip(task.observations, actions, strict=True):
         feeds = {name: np.asarray(array)[None] for name, array in leaves(obs, "obs").items()}
         if task.masked:
             feeds["action_mask"] = feeds.pop("obs.action_mask").astype(bool)
+        if critic_only:
+            feeds = {name: feeds[name] for name in feeds if f"obs.{critic_only}" not in name}
         outputs = exports.run(model, feeds | memory)
         memory = memory and {"state": outputs["next_state"]}
         for name, expected in leaves(action, "action").items():
@@ -242,7 +258,7 @@ def test_features_work_together(row):
         play(policy, task, deterministic=False)
         actions = play(policy, task, deterministic=True)
         if files is not None:
-            check_model(files[role], task, policy, actions)
+            check_model(files[role], task, policy, actions, network_of(row).get("critic_only"))
 
     explanation = podrace.explain(run)
     assert explanation["cause"] and explanation["layout"].startswith(row["placement"])

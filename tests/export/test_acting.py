@@ -69,6 +69,13 @@ NETWORKS = {
         unity_spec((5,), (0,), (3,), continuous=2, branches=(2, 3)),
         MLAGENTS | {"memory": "lstm", "memory_size": 8},
     ),
+    "normalised": (unity_spec((5,), continuous=2), {"rms_norm": True, "squash": True}),
+    "q-values": (unity_spec((5,), branches=(3, 2)), {"q_values": True}),
+    "categorical q-values": (
+        unity_spec((5,), branches=(3, 2)),
+        {"q_values": True, "atoms": 5, "rms_norm": True, "activation": "relu"},
+    ),
+    "critic only": (unity_spec((3, 8, 8), (4,), (5,), continuous=2), {"critic_only": ["0", "1"]}),
     "entities and goals": (
         unity_spec((4, 3), (2,), (5,), (3, 6), (3, 4, 5), (3,), continuous=3, goals=(1, 4, 5)),
         MLAGENTS | {"hypernetwork": True, "encoder": "fully_connected"},
@@ -171,6 +178,25 @@ def test_samples_are_distributed_as_the_policys_are(kind):
     counts = np.bincount(choices[:, 0] * 4 + choices[:, 1], minlength=12)
     assert not counts[joint == 0].any()
     assert stats.chisquare(counts[joint > 0], joint[joint > 0] * rows / joint.sum()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("kind", [Plain, Unity])
+def test_dqns_samples_are_epsilon_greedy(kind):
+    saved = saved_role(unity_spec((5,), branches=(4,)), q_values=True, atoms=5)
+    saved.state.weights["acting.actor.policy_head.epsilon"] = np.array(0.3, np.float32)
+    rows = 5000
+    obs = np.linspace(-2, 2, 5, dtype=np.float32)
+    mask = np.array([1, 0, 1, 1], bool)
+    feeds = {"[0]": np.tile(obs, (rows, 1))}, np.tile(mask, (rows, 1))
+
+    export = kind(saved)
+    (best,) = export.act(*feeds, None)[0].values()
+    (sampled,) = export.act(*feeds, None, sampled=True)[0].values()
+
+    expected = 0.1 * mask + 0.7 * (np.arange(4) == best[0])
+    counts = np.bincount(sampled.ravel(), minlength=4)
+    assert not counts[1]
+    assert stats.chisquare(counts[mask], rows * expected[mask]).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("kind", [Plain, Unity])

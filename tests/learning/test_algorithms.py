@@ -7,9 +7,8 @@ from podrace.config.algorithms import ALGORITHMS
 from tests.learning.tasks import Doors, TeamDoors, learn
 from tests.support import env_with, long
 
-SETTINGS = {
-    "sac": {"minibatch_size": 32, "updates_per_transition": 0.125, "warmup": 64, "target_rate": 0.2}
-}
+REPLAY = {"minibatch_size": 32, "updates_per_transition": 0.125, "warmup": 64, "target_rate": 0.2}
+SETTINGS = {"sac": REPLAY, "fast_sac": REPLAY, "dqn": REPLAY | {"epsilon": 0.1}}
 """For an algorithm whose defaults are too costly for a tiny task."""
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from podrace.config.critic_only import actor_spec
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import LearnerState
 from podrace.core.spaces import Leaf, RoleSpec, Space
@@ -120,7 +121,7 @@ class Plain:
     unity = False
 
     def __init__(self, saved):
-        self.spec = saved.spec
+        self.spec = actor_spec(saved.spec, NetworkConfig.model_validate(saved.network))
         self.bytes = to_onnx(saved, unity=self.unity)
         self.model = session(self.bytes)
 

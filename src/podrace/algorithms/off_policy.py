@@ -94,10 +94,12 @@ class OffPolicy(BaseLearner, ABC):
         self._window_length = min(network.sequence_length, size) if network.memory else 1
         self._windows_per_step = math.ceil(size // self._window_length / devices) * devices
         self._replay = self._make_replay()
-        self._hindsight = setup.goals and Hindsight(
-            setup.blueprint.spec, setup.goals, self._traits.hindsight_share, self.settings.gamma
-        )
         traits = self._traits
+        self._hindsight = None
+        if setup.goals is not None:
+            self._hindsight = Hindsight(
+                setup.blueprint.spec, setup.goals, traits.hindsight_share, self.settings.gamma
+            )
         self._returns = ReturnScale() if traits.scales_rewards(network.atoms) else None
         self._separate_signals = {} if traits.sums_rewards(network.atoms) else traits.signals
         """The signals whose returns the critic learns apart. Other rewards join the env's."""

@@ -64,7 +64,8 @@ def suggest_sac(run: MeasuredRun) -> Iterator[str]:
             yield (
                 f"The env takes {env_share:.0%} of the time, so samples are the cost, and SAC "
                 f"often needs several times fewer. In a new run with {_sac_settings(run, ratio)}, "
-                f"a step should take about {slowdown:.1f} times as long."
+                f"a step should take about {slowdown:.1f} times as long. fast_sac, or dqn for "
+                "discrete actions, usually needs even fewer samples."
             )
             return
 

@@ -130,10 +130,9 @@ def _log_softmax(logits: Array) -> Array:
 
 
 def _bounded(logits: Array) -> Array:
-    """Keep exponentials finite. On the CPU, subtracting the largest would cost a third more."""
-    return logits + jax.lax.stop_gradient(
-        jnp.clip(logits, -_LARGEST_LOGIT, _LARGEST_LOGIT) - logits
-    )
+    """Keep exponentials finite, and pass gradients on. To subtract the largest is slow on a CPU."""
+    fixed = jax.lax.stop_gradient(logits)
+    return jnp.clip(fixed, -_LARGEST_LOGIT, _LARGEST_LOGIT) + (logits - fixed)
 
 
 @standard_operator

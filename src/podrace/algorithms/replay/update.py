@@ -28,7 +28,7 @@ class Minibatch(NamedTuple):
     share: Float[Array, "W L"]
     """Each step's weight in a mean. Over all devices they sum to 1."""
     noise: Float[Array, "W L 2 C"]
-    steps: Int[Array, "W L"] | None = None
+    steps: Int[Array, "W L"] | Any = None
     """How many steps each reward sums, if that may be more than one. The next observation is then
     that many later, or else the window's last."""
 
