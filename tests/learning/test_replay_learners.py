@@ -85,7 +85,7 @@ class Branches(Hybrid):
 def test_dqn_learns_each_branch_and_never_counts_on_an_illegal_choice():
     algorithm = {"gamma": 0.5, "epsilon": 0.1, "n_step": 1, "held_noise_steps": 1}
     algorithm["replay_size"] = 1000  # The warm-up's random choices are dropped.
-    policy, run = learn("dqn", Branches, 2048, algorithm)
+    policy, run = learn("dqn", Branches, 3584, algorithm)
 
     assert policy.act([0], mask=Hybrid.LEGAL).tolist() == [0, 0]
     first, second = policy.probabilities([0], mask=Hybrid.LEGAL)

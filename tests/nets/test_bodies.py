@@ -23,7 +23,7 @@ class NormalisedResidual(eqx.Module):
     blocks: tuple
     width: int = eqx.field(static=True)
 
-    def __init__(self, widths, activation, initializer):
+    def __init__(self, widths, activation, initializer, **options):
         self.blocks = tuple(
             (initializer.dense(inputs, width, 1.0), initializer.dense(width, width, 1.0))
             for inputs, width in pairwise(widths)

@@ -15,7 +15,7 @@ import podrace
 from podrace.config.layers import python_layer
 from podrace.config.resolve import resolve
 from podrace.core.seeding import RandomStreams
-from podrace.planning.role_checks import idle_setting_warnings
+from podrace.planning.network_checks import idle_setting_warnings
 from tests.support import ROOT, command, env_with, finish, python, train, wait_until
 from tests.support.envs import Corridor
 from tests.support.exports import unity_spec
