@@ -9,8 +9,8 @@ from scipy import stats
 
 from podrace.algorithms.replay.buffer import ReplayBuffer
 from podrace.algorithms.replay.hindsight import Hindsight
-from podrace.algorithms.replay.return_scale import ReturnScale
 from podrace.algorithms.replay.sampler import Sampler
+from podrace.algorithms.return_scale import ReturnScale
 from podrace.envs.goals import EnvGoals
 from podrace.extend.envs import role_spec
 from tests.support.learners import make_transitions, model_spec

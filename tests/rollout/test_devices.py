@@ -1,6 +1,7 @@
 """Layouts on virtual CPU devices, of which conftest.py makes four."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -168,7 +169,7 @@ def test_a_card_that_jax_cannot_use_is_explained(monkeypatch, tmp_path):
     assert 'pip install "podrace[cuda]"' in devices.unused_card()
     monkeypatch.setattr(devices.importlib.util, "find_spec", lambda name: True)
     assert "CUDA did not start (" in devices.unused_card()
-    monkeypatch.setattr(devices.shutil, "which", lambda name: str(tmp_path / name))
+    monkeypatch.setattr(shutil, "which", lambda name: str(tmp_path / name))
     monkeypatch.setattr(sys, "platform", "win32")
     assert "WSL2" in devices.unused_card()
 

@@ -69,6 +69,6 @@ def test_ppo_finds_the_probabilities_that_acted(target, squash):
 
 @pytest.mark.long
 def test_a_compiled_rollout_has_the_same_noise_as_a_worker():
-    compiled = frozen_ppo("jax:Pendulum-v1")
+    compiled = frozen_ppo("jax:Pendulum-v1", devices="a0_l1")
     stepped = frozen_ppo("jax:Pendulum-v1", workers=1, inference="central")
     assert compiled[-1]["learn/value_loss"] == pytest.approx(stepped[-1]["learn/value_loss"], 1e-3)

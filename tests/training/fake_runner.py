@@ -76,7 +76,7 @@ class FakeRunner:
             network = config.network_of(role)
             weights = ModelSpec(role, spec, network, config.seed).acting.to_arrays()
             saved[role] = SavedRole(spec, LearnerState(weights, {}), section_data(network))
-        return saved
+        return lambda: saved
 
     def save_replay_buffers(self):
         pass

@@ -1,13 +1,15 @@
 """What a learner is made from, and the base class of the built-in learners."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from podrace.algorithms.return_scale import ReturnScale
 from podrace.config.algorithms import traits_of
 from podrace.config.values import Schedule
 from podrace.core.demonstrations import Demonstrations
@@ -20,6 +22,8 @@ from podrace.core.transitions import Transitions
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ActorParams, ModelSpec
 from podrace.nets.networks import Actor
+from podrace.nets.observation_cache import ObservationCache
+from podrace.nets.observations import RunningMoments
 from podrace.rewards.auxiliary import AuxiliaryLearners
 
 Knobs = Mapping[str, jax.Array]
@@ -53,6 +57,10 @@ class LearnerSetup(NamedTuple):
     """The devices of every learner host, if there are several hosts."""
     goals: GoalFunctions | None = None
     """The env's functions of goals, if the role is to use hindsight replay."""
+    observation_cache: ObservationCache | None = None
+    """Holds the observations that inference has put on an accelerator, if it runs on one."""
+    on_device: bool = False
+    """Whether the update will be compiled together with the envs, so that `learn` is not called."""
 
 
 class TrainState(NamedTuple):
@@ -65,6 +73,20 @@ class TrainState(NamedTuple):
     target: Any = None
     """Slowly moving copies of weights, such as target networks."""
     optimisers: Any = None
+
+
+class LearnerProgress(NamedTuple):
+    """All that a round changes in a learner that has no reward signals and no cloning."""
+
+    state: TrainState
+    moments: RunningMoments | None
+    updates: int
+    transitions: int
+    batches_scaled: int = 0
+    """The batches that an on-policy learner's return statistics have seen."""
+    steps_owed: Array = np.zeros(2)
+    """A replay learner's gradient steps that are earned and not yet taken, and its signals'."""
+    returns: ReturnScale | None = None
 
 
 class BaseLearner:
@@ -85,6 +107,11 @@ class BaseLearner:
         self._moments = setup.blueprint.acting.observations
         self._updates = 0
         self._transitions = 0
+        self._batches_scaled = 0
+        self._steps_owed = np.zeros(2)
+        self._returns: ReturnScale | None = None
+        self._observation_cache = setup.observation_cache
+        self._on_device = setup.on_device
         self._round_transitions = setup.envs * setup.agents * setup.rollout_length
         self._planned_transitions = self.settings.max_transitions or setup.env_steps * setup.agents
         self._auxiliary = AuxiliaryLearners(
@@ -152,13 +179,63 @@ class BaseLearner:
 
     def _non_finite_error(self, transitions: Transitions, clock: Clock) -> NonFiniteError:
         row = int(np.abs(transitions.reward).argmax())
-        return NonFiniteError(
-            f"The gradient of role {self._model_spec.role!r} was not finite after "
-            f"{clock.env_steps:,} env steps, so that update was discarded. Its largest reward was "
-            f"{transitions.reward[row]:.3g}, in step {transitions.tick[row] + 1} of env "
-            f"{transitions.env[row]}. If that is sound, lower algorithm.learning_rate. If not, "
-            "mend the env or set algorithm.clip_rewards."
+        largest = LargestReward(
+            transitions.reward[row], transitions.tick[row], transitions.env[row]
         )
+        return non_finite_gradient_error(self._model_spec.role, clock, largest)
+
+
+class LargestReward(NamedTuple):
+    """The reward of a batch that is furthest from zero, and where it was paid."""
+
+    value: Any
+    tick: Any
+    env: Any
+
+
+def non_finite_gradient_error(role: str, clock: Clock, largest: LargestReward) -> NonFiniteError:
+    return NonFiniteError(
+        f"The gradient of role {role!r} was not finite after {clock.env_steps:,} env steps, so "
+        f"that update was discarded. Its largest reward was {largest.value:.3g}, in step "
+        f"{largest.tick + 1} of env {largest.env}. If that is sound, lower "
+        "algorithm.learning_rate. If not, mend the env or set algorithm.clip_rewards."
+    )
+
+
+# These are functions, because a method would be public in every learner that users subclass.
+
+_Learner = TypeVar("_Learner", bound=BaseLearner)
+
+
+def progress_of(learner: BaseLearner) -> LearnerProgress:
+    return LearnerProgress(
+        state=learner._state,
+        moments=learner._moments,
+        updates=learner._updates,
+        transitions=learner._transitions,
+        batches_scaled=learner._batches_scaled,
+        steps_owed=learner._steps_owed,
+        returns=learner._returns,
+    )
+
+
+def learner_at(learner: _Learner, progress: LearnerProgress) -> _Learner:
+    """Return a copy that can be saved, and that later learning leaves unchanged."""
+    other = copy.copy(learner)
+    other._auxiliary = copy.copy(learner._auxiliary)
+    other._state = progress.state
+    other._moments = progress.moments
+    other._updates = progress.updates
+    other._transitions = progress.transitions
+    other._batches_scaled = progress.batches_scaled
+    other._steps_owed = progress.steps_owed
+    other._returns = progress.returns
+    return other
+
+
+def acting_state_on_device(learner: BaseLearner) -> Arrays:
+    """Return `acting_state` without copying the weights to the host."""
+    return ActorParams(learner._state.actor, learner._moments).to_device_arrays()
 
 
 def pack_knobs(knobs: Mapping[str, float]) -> Array:

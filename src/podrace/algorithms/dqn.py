@@ -73,8 +73,8 @@ class DQN(OffPolicy):
         target = optax.incremental_update((actor, critic), state.target, knobs["target_rate"])
         return TrainState(actor, critic, target=target, optimisers=adam), metrics
 
-    def _report(self, state: TrainState, sums: dict[str, float], steps: int) -> dict[str, float]:
-        return super()._report(state, sums, steps) | {"epsilon": float(_head(state.actor).epsilon)}
+    def _read_state(self, state: TrainState) -> Metrics:
+        return {"epsilon": _head(state.actor).epsilon}
 
 
 def _target(state: TrainState, batch: ReplayBatch, knobs: Knobs) -> Float[Array, "B A"]:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from podrace.algorithms.base import (
     BaseLearner,
     Knobs,
+    LearnerProgress,
     LearnerSetup,
     Metrics,
     TrainState,
@@ -20,18 +21,20 @@ from podrace.algorithms.base import (
     with_packed_knobs,
 )
 from podrace.algorithms.replay.buffer import ReplayBuffer, Windows
+from podrace.algorithms.replay.device_copy import DeviceCopy
 from podrace.algorithms.replay.hindsight import Hindsight
-from podrace.algorithms.replay.return_scale import ReturnScale
 from podrace.algorithms.replay.sampler import Sampler
-from podrace.algorithms.replay.update import STEP_PERIOD, ReplayBatch, ReplayUpdate
+from podrace.algorithms.replay.update import STEP_PERIOD, ReplayBatch, ReplayUpdate, StepsReport
+from podrace.algorithms.return_scale import ReturnScale
 from podrace.config.algorithms import OffPolicyConfig
 from podrace.core import machine
 from podrace.core.errors import InputError, format_bytes
 from podrace.core.learner import Clock, Column, LearnerState
 from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.transitions import Transitions
+from podrace.nets import backends
 from podrace.nets.compile_effort import quick_compile_is_better
-from podrace.nets.compiled import Compiled
+from podrace.nets.compiled import Compiled, shape_of
 from podrace.nets.model import ModelSpec
 from podrace.nets.named_arrays import from_arrays, to_arrays
 from podrace.nets.networks import Actor
@@ -40,6 +43,11 @@ from podrace.rewards.base import Steps
 # The most that one compiled call takes.
 _MAX_CALL_STEPS = 64
 _MAX_CALL_BYTES = 1 << 24
+
+_ACCELERATOR_CALLS = 4
+"""A round's steps take this many calls, so that the host draws for one while another runs."""
+_LONGEST_UNROLLED_PERIOD = 4
+_DEVICE_MEMORY_FOR_REPLAY = 0.6
 
 _CPU_PASS_PIXELS = 2**18
 _ROUNDING_SLACK = 1e-9
@@ -93,7 +101,6 @@ class OffPolicy(BaseLearner, ABC):
         devices = self._mesh.count
         self._window_length = min(network.sequence_length, size) if network.memory else 1
         self._windows_per_step = math.ceil(size // self._window_length / devices) * devices
-        self._replay = self._make_replay()
         traits = self._traits
         self._hindsight = None
         if setup.goals is not None:
@@ -106,14 +113,15 @@ class OffPolicy(BaseLearner, ABC):
 
         ratio = self.settings.updates_per_transition
         self._ratios = np.array([ratio, self._traits.signal_updates_per_transition or ratio])
-        self._steps_owed = np.zeros(2)
-        """Gradient steps that are earned but not yet taken: the learner's, and the signals'."""
 
         rounds = setup.env_steps // (setup.envs * setup.rollout_length)
         self._auxiliary.prepare_cloning(self.settings, rounds)
         self._set_state(self.initial_state(self._model_spec.acting.actor, self.make_critic(setup)))
-        self._sampler = self._make_sampler()
-        self._compile_in_background()
+        self._loop = self._make_loop()
+        if not setup.on_device:
+            self._replay = self._make_replay(setup.devices)
+            self._sampler = self._make_sampler()
+            self._compile_in_background()
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
         """Store the transitions, take the gradient steps that are due, and return the metrics."""
@@ -126,12 +134,9 @@ class OffPolicy(BaseLearner, ABC):
         signal_rewards = self._reward_new_transitions(transitions)
         returns = self._track_returns(transitions, signal_rewards)
 
-        after_warmup = min(len(transitions), max(0, replay.received - self.settings.warmup))
-        owed = self._steps_owed + after_warmup * self._ratios
-        has_minibatch = replay.can_sample and replay.received >= self.settings.minibatch_size
+        owed, due = self._earn_steps(self._steps_owed, len(transitions), replay.received)
         metrics: dict[str, float] = {}
-        if has_minibatch and owed[0] >= 1 - _ROUNDING_SLACK:
-            due = (owed + _ROUNDING_SLACK).astype(int)
+        if replay.can_sample and due[0]:
             scaling = moments.scaling() if moments else None
             statistics = self._describe_round(transitions, signal_rewards, returns)
             metrics = self._train(due, _Scales(scaling, returns), statistics, transitions, clock)
@@ -177,9 +182,10 @@ class OffPolicy(BaseLearner, ABC):
         return self._replay.contents() if self.settings.save_replay else {}
 
     def restore_replay(self, stored: dict[str, Column]) -> None:
-        self._replay.fill(stored)
+        if not self._on_device:
+            self._replay.fill(stored)
 
-    # A built-in learner may replace the next four methods.
+    # A built-in learner may replace the next five methods.
 
     def _critic_to_arrays(self, critic: Any) -> Arrays:
         return to_arrays(critic, "critic")
@@ -191,15 +197,38 @@ class OffPolicy(BaseLearner, ABC):
         """Return the names of the results of `gradient_step` that are summed over the steps."""
         return tuple(self.STEP_METRICS)
 
-    def _report(self, state: TrainState, sums: dict[str, float], steps: int) -> dict[str, float]:
+    def _average(self, sums: dict[str, float], steps: int) -> dict[str, float]:
         """Turn those sums into the round's metrics."""
         return {name: value / steps for name, value in sums.items()}
+
+    def _read_state(self, state: TrainState) -> Metrics:
+        """Return the metrics that describe the state after a round's steps. JAX traces this."""
+        return {}
+
+    def _earn_steps(self, owed: Array, new: int, received: int) -> tuple[Array, Array]:
+        """Return the steps owed after `new` more transitions, and the whole ones that are due."""
+        after_warmup = min(new, max(0, received - self.settings.warmup))
+        owed = owed + after_warmup * self._ratios
+        due = (owed + _ROUNDING_SLACK).astype(int)
+        return owed, due if received >= self.settings.minibatch_size else np.zeros_like(due)
+
+    def _report(
+        self, reports: Sequence[StepsReport], steps: int, return_scale: float | None
+    ) -> dict[str, float]:
+        """Return the metrics of a round's calls. One is NaN if a weight was not finite."""
+        *sums, faults = np.sum([report.sums for report in reports], axis=0, dtype=float).tolist()
+        if faults:
+            return {"value_loss": math.nan}
+        metrics = self._average(dict(zip(self._summed_metrics(), sums, strict=True)), steps)
+        if return_scale and "value" in metrics:
+            metrics["value"] *= return_scale
+        return metrics | {name: float(value) for name, value in reports[-1].readings.items()}
 
     def _set_state(self, state: TrainState) -> None:
         # A Python number would be weakly typed, and not match the array that a step returns.
         super()._set_state(jax.tree.map(np.asarray, state))
 
-    def _make_replay(self) -> ReplayBuffer:
+    def _make_replay(self, devices: Sequence[Any]) -> ReplayBuffer:
         one_obs = self._model_spec.empty(1)
         action_dims = self._model_spec.spec.action_dims
         rows = self.settings.replay_size
@@ -210,7 +239,15 @@ class OffPolicy(BaseLearner, ABC):
                 f"The replay of role {self._model_spec.role!r} needs {format_bytes(needed)}, and "
                 f"{format_bytes(free)} is free. Lower its algorithm.replay_size."
             )
-        return ReplayBuffer(rows, one_obs, action_dims, self._window_length)
+        replay = ReplayBuffer(rows, one_obs, action_dims, self._window_length)
+        if self._mesh.on_cpu:
+            return replay
+        relabelled = self._hindsight.changed_entries if self._hindsight else ()
+        copied = {name: values for name, values in one_obs.items() if name not in relabelled}
+        room = _DEVICE_MEMORY_FOR_REPLAY * min(map(backends.free_bytes, devices))
+        if rows * _count_bytes(copied) <= room:
+            replay.device_copy = DeviceCopy(copied, rows, self._mesh, self._observation_cache)
+        return replay
 
     def _make_sampler(self) -> Sampler:
         signal_gammas = (signal.gamma for signal in self._separate_signals.values())
@@ -256,10 +293,12 @@ class OffPolicy(BaseLearner, ABC):
 
     def _refuse_overflowing_rewards(self, transitions: Transitions, clock: Clock) -> None:
         """Refuse such a reward now. Inside the replay buffer it would spoil some later round."""
-        largest = np.abs(transitions.reward).max()
-        clipped = min(largest, self.settings.clip_rewards or _FLOAT32_MAX)
-        if largest > _FLOAT32_MAX or (clipped * self.settings.reward_scale) ** 2 > _FLOAT32_MAX:
+        if self._overflows(float(np.abs(transitions.reward).max())):
             raise self._non_finite_error(transitions, clock)
+
+    def _overflows(self, largest: float) -> bool:
+        clipped = min(largest, self.settings.clip_rewards or _FLOAT32_MAX)
+        return largest > _FLOAT32_MAX or clipped * self.settings.reward_scale > _FLOAT32_MAX**0.5
 
     def _train(
         self,
@@ -273,14 +312,9 @@ class OffPolicy(BaseLearner, ABC):
         steps, signal_steps = due.tolist()
         progress = self._schedule_progress(self._transitions, clock)
         knobs = self._knobs(progress)
-        state, sums, is_finite = self._run_gradient_steps(steps, scales, pack_knobs(knobs))
+        state, metrics = self._run_gradient_steps(steps, scales, pack_knobs(knobs))
         signals = self._auxiliary.learn_minibatches(self._draw_signal_steps, signal_steps)
         cloned = self._auxiliary.clone(state.actor, scales.observations, progress)
-        if not is_finite:
-            raise self._non_finite_error(transitions, clock)
-        metrics = self._report(state, sums, steps)
-        if scales.returns and "value" in metrics:
-            metrics["value"] *= scales.returns.scale
         metrics |= signals.metrics | cloned.metrics | statistics
         self._check_finite(metrics, transitions, clock)
 
@@ -297,23 +331,28 @@ class OffPolicy(BaseLearner, ABC):
 
     def _run_gradient_steps(
         self, steps: int, scales: _Scales, knobs: Array
-    ) -> tuple[TrainState, dict[str, float], bool]:
-        """Return the new state, the sums of the metrics, and whether the weights stayed finite."""
+    ) -> tuple[TrainState, dict[str, float]]:
+        """Return the new state and the metrics. No call waits for the one before it to finish."""
         state = self._state
-        names = self._summed_metrics()
-        totals = np.zeros(len(names) + 1)
         scaling = scales.observations
         return_scale = scales.returns.scale if scales.returns else None
-        steps_per_call = self._sampler.steps_per_call
-        for done in range(0, steps, steps_per_call):
-            count = min(steps_per_call, steps - done)
+        reports = []
+        done = 0
+        while done < steps:
             first = (self._updates + done) % STEP_PERIOD
+            count = min(self._loop.room(first, self._sampler.steps_per_call), steps - done)
             step_range = np.array([first, first + count], np.int32)
             minibatches = self._sampler.draw(count, return_scale)
-            state, sums = self._update(None, state, scaling, minibatches, step_range, knobs)
-            totals += np.asarray(sums)
-        *metric_sums, faults = totals.tolist()
-        return state, dict(zip(names, metric_sums, strict=True)), not faults
+            state, report = self._update(
+                None, state, scaling, self._stored_on_device, minibatches, step_range, knobs
+            )
+            reports.append(report)
+            done += count
+        return state, self._report(jax.device_get(reports), steps, return_scale)
+
+    @property
+    def _stored_on_device(self) -> dict[str, jax.Array]:
+        return self._replay.device_copy.rows.arrays if self._replay.device_copy else {}
 
     def _reward_new_transitions(self, transitions: Transitions) -> Array | None:
         """Track and return the rewards that the signals now give to a round."""
@@ -361,8 +400,17 @@ class OffPolicy(BaseLearner, ABC):
         """Split a usual round's gradient steps into as few equal calls as the limits allow."""
         step_bytes = self._observations_per_step * _count_bytes(self._model_spec.empty(1))
         most = max(1, min(_MAX_CALL_STEPS, _MAX_CALL_BYTES // step_bytes))
-        per_round = math.ceil(self._round_transitions * self.settings.updates_per_transition)
-        return math.ceil(per_round / math.ceil(per_round / most))
+        calls = math.ceil(self._steps_per_round / most)
+        if not self._mesh.on_cpu:
+            calls = max(calls, _ACCELERATOR_CALLS)
+        return self._whole_periods(self._steps_per_round / calls)
+
+    @property
+    def _steps_per_round(self) -> int:
+        return math.ceil(self._round_transitions * self.settings.updates_per_transition)
+
+    def _whole_periods(self, steps: float) -> int:
+        return math.ceil(steps / self._loop.period) * self._loop.period
 
     def _choose_passes(self) -> int:
         """Split a minibatch of images into passes that fit in a CPU's caches."""
@@ -372,15 +420,20 @@ class OffPolicy(BaseLearner, ABC):
         windows = self._windows_per_step // self._mesh.count
         return equal_parts(windows, most=windows * self._window_length * pixels // _CPU_PASS_PIXELS)
 
-    def _compile_in_background(self) -> None:
-        mesh = self._mesh
-        update = ReplayUpdate(
+    def _make_loop(self) -> ReplayUpdate:
+        period = self._traits.actor_every or 1
+        return ReplayUpdate(
             gradient_step=self.gradient_step,
+            read_state=self._read_state,
             metric_names=self._summed_metrics(),
             preprocessor=self._model_spec.reader,
-            mesh=mesh,
+            mesh=self._mesh,
             passes=self._choose_passes(),
+            period=1 if self._mesh.on_cpu or period > _LONGEST_UNROLLED_PERIOD else period,
         )
+
+    def _compile_in_background(self) -> None:
+        mesh = self._mesh
         steps = int(self._planned_transitions * self.settings.updates_per_transition)
         quick = mesh.on_cpu and quick_compile_is_better(
             self._model_spec,
@@ -390,14 +443,51 @@ class OffPolicy(BaseLearner, ABC):
         )
         knobs = self._knobs((0, 1))
         replicated = mesh.replicated
-        shardings = replicated, replicated, mesh.by_columns, replicated, replicated
+        shardings = replicated, replicated, replicated, mesh.by_columns, replicated, replicated
         self._update: Compiled = mesh.compile(
-            with_packed_knobs(update, tuple(knobs)), shardings, quick
+            with_packed_knobs(self._loop, tuple(knobs)), shardings, quick
         )
         scaling = self._model_spec.acting.scaling()
         step_range = np.zeros(2, np.int32)
         minibatches = self._sampler.shapes(mesh.by_columns)
-        self._update.prepare(None, self._state, scaling, minibatches, step_range, pack_knobs(knobs))
+        # The first write to the stored arrays may come before this compile has read them.
+        stored = jax.tree.map(shape_of, self._stored_on_device)
+        self._update.prepare(
+            None, self._state, scaling, stored, minibatches, step_range, pack_knobs(knobs)
+        )
+
+
+class OffPolicyParts(NamedTuple):
+    """What a program needs in order to do the work of `OffPolicy.learn` itself."""
+
+    update: ReplayUpdate
+    steps_per_round: int
+    """The most gradient steps that a round needs room for."""
+    windows_per_step: int
+    window_length: int
+    scale_rewards: Callable[[Any], Any]
+    overflows: Callable[[float], bool]
+    """Whether a reward of this size is too large to learn from."""
+    earn_steps: Callable[[Array, int, int], tuple[Array, Array]]
+    knobs: Callable[[LearnerProgress, Clock], dict[str, float]]
+    report: Callable[[Sequence[StepsReport], int, float | None], dict[str, float]]
+
+
+def off_policy_parts(learner: OffPolicy) -> OffPolicyParts:
+    def knobs(progress: LearnerProgress, clock: Clock) -> dict[str, float]:
+        return learner._knobs(learner._schedule_progress(progress.transitions, clock))
+
+    return OffPolicyParts(
+        update=learner._loop,
+        steps_per_round=learner._whole_periods(learner._steps_per_round),
+        windows_per_step=learner._windows_per_step,
+        window_length=learner._window_length,
+        scale_rewards=learner._scale_rewards,
+        overflows=learner._overflows,
+        earn_steps=learner._earn_steps,
+        knobs=knobs,
+        report=learner._report,
+    )
 
 
 def _with_legal_last_actions(transitions: Transitions, model_spec: ModelSpec) -> Transitions:

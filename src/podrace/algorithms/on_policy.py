@@ -2,14 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 
-from podrace.algorithms.base import BaseLearner, Knobs, LearnerSetup, TrainState, pack_knobs
+from podrace.algorithms.base import (
+    BaseLearner,
+    Knobs,
+    LearnerProgress,
+    LearnerSetup,
+    TrainState,
+    learner_at,
+    pack_knobs,
+)
 from podrace.algorithms.batching import Batcher, Minibatches, trace_ends
 from podrace.algorithms.policy_gradient.critic_heads import MIN_BATCH_SHARE, RewardHeads
 from podrace.algorithms.policy_gradient.loss import Loss
@@ -20,7 +28,7 @@ from podrace.algorithms.policy_gradient.targets import Outcomes
 from podrace.algorithms.policy_gradient.update import Rows, Update, clipped_adam
 from podrace.config.signals import SIGNALS
 from podrace.core.learner import Clock, LearnerState
-from podrace.core.spaces import Array
+from podrace.core.spaces import CACHED, Array
 from podrace.core.spans import span
 from podrace.core.transitions import Transitions
 from podrace.nets.compile_effort import quick_compile_is_better
@@ -78,7 +86,6 @@ class OnPolicy(BaseLearner, ABC):
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
         self._rounds = 0
-        self._batches_scaled = 0
         self._noise_scale = NoiseScaleEstimator(setup.noise_scale_every, setup.envs)
         rows_per_agent = 1 if self._model_spec.reader.images else 2
         self._value_rows = min(_MAX_VALUE_ROWS, setup.envs * setup.agents * rows_per_agent)
@@ -181,6 +188,8 @@ class OnPolicy(BaseLearner, ABC):
             window=network.sequence_length if network.memory else 1,
             devices=self._mesh.count,
         )
+        if self._on_device:
+            return
         update = self._make_update()
         knob_names = tuple(self._knobs((0, 1)))
         self._programs = Programs(
@@ -270,9 +279,15 @@ class OnPolicy(BaseLearner, ABC):
 
     def _send_rows(self, transitions: Transitions) -> Rows:
         with span("transfer"):
-            rows = Rows(transitions.obs, transitions.action, transitions.log_prob)
-            put = partial(self._mesh.put_rows, padded_size=self._minibatches.padded_size)
-            return jax.block_until_ready(jax.tree.map(put, rows))
+            mesh, size = self._mesh, self._minibatches.padded_size
+            obs = dict(transitions.obs)
+            cached = {}
+            if self._observation_cache is not None:
+                cached = self._observation_cache.take(obs.pop(CACHED), size, mesh.by_rows)
+            uploads = {name: values for name, values in obs.items() if name not in cached}
+            rows = Rows(uploads, transitions.action, transitions.log_prob)
+            rows = jax.tree.map(partial(mesh.put_rows, padded_size=size), rows)
+            return jax.block_until_ready(rows._replace(obs=rows.obs | cached))
 
     def _outcomes(
         self, transitions: Transitions, signal_rewards: Array | None, scaling: Array | None
@@ -295,9 +310,8 @@ class OnPolicy(BaseLearner, ABC):
         cut_rows = np.flatnonzero(transitions.cut)
         needed = np.flatnonzero(~transitions.terminated[cut_rows] | any(self._heads.endless))
         if self._state.critic and len(needed):
-            values[cut_rows[needed]] = self._programs.values(
-                self._state, scaling, transitions.cut_obs, needed
-            )
+            obs = {name: rows for name, rows in transitions.cut_obs.items() if name != CACHED}
+            values[cut_rows[needed]] = self._programs.values(self._state, scaling, obs, needed)
         return values
 
     def _knobs(self, progress: tuple[int, int]) -> dict[str, float]:
@@ -324,3 +338,32 @@ class OnPolicy(BaseLearner, ABC):
         if "baseline_loss" in cls.STEP_METRICS:
             names.append("baseline")
         return [*names, "gradient_steps", "behaviour_kl"]
+
+
+class OnPolicyParts(NamedTuple):
+    """What a program needs in order to do the work of `OnPolicy.learn` itself."""
+
+    update: Update
+    epochs: int
+    metric_names: tuple[str, ...]
+    scale_rewards: Callable[[Any], Any]
+    knobs: Callable[[LearnerProgress, Clock], dict[str, float]]
+    """Gives the knobs of the update that follows some progress."""
+    noise_scale: NoiseScaleEstimator
+
+
+def on_policy_parts(learner: OnPolicy) -> OnPolicyParts:
+    def knobs(progress: LearnerProgress, clock: Clock) -> dict[str, float]:
+        schedule = learner._schedule_progress(progress.transitions + learner.batch_size, clock)
+        return learner_at(learner, progress)._knobs(schedule)
+
+    update = learner._make_update()
+    learner._noise_scale.attach(update, tuple(learner._knobs((0, 1))))
+    return OnPolicyParts(
+        update=update,
+        epochs=learner._traits.epochs,
+        metric_names=(*update.step_metrics, *learner._batch_metrics()),
+        scale_rewards=learner._scale_rewards,
+        knobs=knobs,
+        noise_scale=learner._noise_scale,
+    )

@@ -11,15 +11,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from podrace.core import spaces
+from podrace.nets import backends
 
 
 def _discounted_sum(gain: Float[Array, " T"], decay: Float[Array, " T"]) -> Float[Array, " T"]:
     """Solve x[t] = gain[t] + decay[t] * x[t + 1]."""
     decay = decay.astype(gain.dtype)
-    solved = jax.lax.platform_dependent(
-        gain, decay, cpu=sequential_discounted_sum, default=parallel_discounted_sum
-    )
-    return jax.lax.stop_gradient(solved)
+    solve = sequential_discounted_sum if backends.traces_for_cpu() else parallel_discounted_sum
+    return jax.lax.stop_gradient(solve(gain, decay))
 
 
 def parallel_discounted_sum(

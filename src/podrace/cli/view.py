@@ -23,6 +23,7 @@ _COLOURS = {
     "inference": "cyan",
     "record": "blue",
     "learn": "magenta",
+    "device": "bright_cyan",
     "transfer": "yellow",
     "evaluate": "red",
     "compile": "bright_magenta",

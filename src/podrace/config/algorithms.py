@@ -232,6 +232,7 @@ class OffPolicyConfig(_LearningConfig):
         return traits._replace(
             replays=True,
             replay_rows=self.replay_size,
+            saves_replay=self.save_replay,
             minibatch_size=self.minibatch_size,
             updates_per_transition=self.updates_per_transition,
             network_copies=2,

@@ -148,6 +148,21 @@ JAX = TargetKind(
     prefix="jax:",
     factory=EntryPoint("podrace.envs.factories.native:JaxFactory"),
 )
+BRAX = TargetKind(
+    name="Brax",
+    prefix="brax:",
+    factory=EntryPoint("podrace.envs.factories.jax_libraries:BraxFactory"),
+)
+PLAYGROUND = TargetKind(
+    name="Playground",
+    prefix="playground:",
+    factory=EntryPoint("podrace.envs.factories.jax_libraries:PlaygroundFactory"),
+)
+PGX = TargetKind(
+    name="Pgx",
+    prefix="pgx:",
+    factory=EntryPoint("podrace.envs.factories.jax_libraries:PgxFactory"),
+)
 ATARI = TargetKind(
     name="Atari",
     other_ids=r"^(ale_py:)?(ALE/\w+|\w+NoFrameskip)(-v\d+)?$",
@@ -159,7 +174,7 @@ GYMNASIUM = TargetKind(
 )
 """Whatever no other kind matches: a Gymnasium id, a function, or a reference to a function."""
 
-KINDS = (UNITY, FMU, PETTINGZOO, OPENSPIEL, ENVPOOL, JAX, ATARI)
+KINDS = (UNITY, FMU, PETTINGZOO, OPENSPIEL, ENVPOOL, JAX, BRAX, PLAYGROUND, PGX, ATARI)
 """An id belongs to the first kind that matches it."""
 
 CONFIG_FORMATS = tuple(kind.config_format for kind in KINDS if kind.config_format)

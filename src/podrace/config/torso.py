@@ -13,6 +13,9 @@ class TorsoConfig(Section):
     rms_norm: bool = False
     """Normalise each dense layer's outputs before the activation; see
     [networks](algorithms.md#networks)."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """The type in which hidden layers compute during training; see
+    [precision](gpus.md#precision). The weights are always float32."""
     normalize_observations: bool = True
     """Standardise Box observations other than images, and clip at ±10."""
     encoder: Literal["auto", "flat", Encoder] = "auto"

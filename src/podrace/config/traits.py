@@ -50,6 +50,7 @@ class Traits(NamedTuple):
     """Whether it learns from a replay buffer."""
     replay_rows: int = 0
     """The observations for which podrace's own replay buffer needs memory."""
+    saves_replay: bool = False
     updates_per_transition: float = 0.0
     """Gradient steps for each new transition. It is 0 without a replay buffer."""
     signal_updates_per_transition: float | None = None
@@ -75,6 +76,12 @@ class Traits(NamedTuple):
             return 1 + 3 * self.epochs
         rows = self.updates_per_transition * (self.minibatch_size or 1)
         return rows * replayed_passes(self.actor_every)
+
+    def gradient_steps_per_transition(self, round_transitions: int) -> float:
+        if self.replays:
+            return self.updates_per_transition
+        batch_size = self.batch_size or round_transitions
+        return self.epochs / min(self.minibatch_size or batch_size, batch_size)
 
     def held_share(self, continuous: int) -> float:
         """Return the share of the variance that is held, given the number of continuous actions."""

@@ -33,6 +33,10 @@ class Clock(NamedTuple):
     total_env_steps: int
 
 
+def clock_after_round(clock: Clock, env_steps: int) -> Clock:
+    return clock._replace(version=clock.version + 1, env_steps=clock.env_steps + env_steps)
+
+
 class LearnerState(NamedTuple):
     """A learner's part of a checkpoint, as named arrays."""
 

@@ -26,6 +26,9 @@ MEMORY = "memory"
 HELD_NOISE = "held_noise"
 """The entry that holds the part of a continuous action's noise that lasts for several steps."""
 
+CACHED = "cached"
+"""The entry that says where an accelerator still holds this observation, from its inference."""
+
 KeyPath = tuple[str | int, ...]
 LeafKind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
 BoxForm = Literal["plain", "image", "entities"]

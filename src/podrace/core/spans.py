@@ -16,6 +16,7 @@ SpanKind = Literal[
     "record",
     "transfer",
     "learn",
+    "device",
     "compile",
     "start",
     "evaluate",

@@ -13,6 +13,8 @@ GROUP_REWARD = "group_reward"
 """The `info` key for the part of a reward, or of a return, that a whole team shares."""
 SIMULATOR_CPU_S = "podrace/players_cpu_s"
 """The statistic in which an adapter reports the CPU time of its simulators' own processes."""
+ROLLOUT_SHARE = "device/rollout_share"
+"""The metric that says how much of a round on the device is spent in the envs and inference."""
 
 
 class Deciding(NamedTuple):

@@ -13,6 +13,9 @@ from podrace.core.matchups import MatchReport
 from podrace.core.spaces import Array, Arrays, RoleSpec
 from podrace.core.steps import Restart, Statistic, concatenate_arrays, concatenate_info, take
 
+SAMPLED_ACTIONS = 256
+"""About how many of a round's actions the alarms look at."""
+
 
 @dataclass(frozen=True)
 class Transitions:

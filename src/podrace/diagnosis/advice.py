@@ -142,6 +142,8 @@ def _change_layout(run: MeasuredRun) -> Iterator[Change]:
 
 def _overlap_learning(run: MeasuredRun) -> Iterator[Change]:
     facts = run.facts
+    if facts.on_device:
+        return
     if not facts.work.lag:
         what = "Act while learning, on weights one update old"
         yield from _with_best_layout(run, what, ["rollout.lag=1"], facts.work._replace(lag=1))
@@ -188,8 +190,13 @@ def _reassign_devices(run: MeasuredRun) -> Iterator[Change]:
 
     in_use = devices.learners if devices.shared else devices.learners + 1
     if not devices.learners_on_cpu and devices.available > in_use:
-        speedup = run.speedup(learn_s=run.costs.learn_s * devices.learners / devices.available)
-        flags = ["--devices", f"a0_l0,{other_devices}"]
+        learn_s = run.costs.learn_s * devices.learners / devices.available
+        speedup = run.speedup(learn_s=learn_s)
+        actors = f"0,{other_devices}" if run.facts.on_device else "0"
+        if run.facts.on_device:
+            step_s = run.costs.step_s * devices.learners / devices.available
+            speedup = run.speedup(learn_s=learn_s, step_s=step_s)
+        flags = ["--devices", f"a{actors}_l0,{other_devices}"]
         yield Change("Learn on every device", flags, speedup, "bound")
 
 
@@ -214,7 +221,8 @@ def _learn_less(run: MeasuredRun) -> Iterator[Change]:
             )
             what = f"{option.what} for {role}" if len(run.facts.roles) > 1 else option.what
             flags = _set_flags(*(work.prefix + assignment for assignment in option.assignments))
-            yield Change(what, flags, speedup, "alters_learning")
+            is_bound = run.facts.on_device and run.rollout_share is None
+            yield Change(what, flags, speedup, "bound" if is_bound else "alters_learning")
 
 
 def _narrower_network(run: MeasuredRun, work: RoleWorkload) -> Iterator[_CheaperLearning]:
@@ -325,7 +333,7 @@ def _bound_with_native_env(run: MeasuredRun) -> Iterator[Change]:
 
 
 def _bound_with_gpu(run: MeasuredRun) -> Iterator[Change]:
-    if run.facts.devices.learners_on_cpu:
+    if run.facts.devices.learners_on_cpu and not run.facts.on_device:
         yield Change("A GPU to learn on", [], run.speedup(learn_s=0.0, learn_cpu_s=0.0), "bound")
 
 

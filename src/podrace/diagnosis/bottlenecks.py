@@ -85,7 +85,7 @@ def _cpu_contention(run: MeasuredRun) -> Iterator[Finding]:
     if workers > cpus and best.workers < workers and run.queued_share > 0.2:
         text = f"{workers} workers are too many for {cpus:g} CPUs: they queue for them."
         yield Finding("oversubscribed", text, 1 - 1 / speedup)
-    elif cores_needed <= cpus and facts.layout.placement != "central":
+    elif cores_needed <= cpus and not facts.on_device and facts.layout.placement != "central":
         text = f"Other programs or threads hold the CPUs {run.queued_share:.0%} of the time."
         yield Finding("busy_machine", text, run.queued_share)
 
@@ -96,6 +96,8 @@ def _describe_slowest_stage(run: MeasuredRun) -> Finding:
         return _describe_slow_env(run)
     if stage == "learner":
         return _describe_slow_learner(run)
+    if stage == "device":
+        return _describe_device_rounds(run)
 
     work = run.facts.work
     shares = run.profile.time_shares
@@ -149,3 +151,12 @@ def _describe_slow_learner(run: MeasuredRun) -> Finding:
         return Finding("small_minibatches", text, share)
     text = f"Learning limits the run ({share:.0%}), in the network's arithmetic."
     return Finding("arithmetic", text, share)
+
+
+def _describe_device_rounds(run: MeasuredRun) -> Finding:
+    share = run.profile.time_shares["device"]
+    text = f"The rounds on the device limit the run ({share:.0%})"
+    if run.rollout_share is None:
+        return Finding("device", f"{text}. Only a longer run measures their parts.", share)
+    parts = f"env and inference {run.rollout_share:.0%}, learning {1 - run.rollout_share:.0%}"
+    return Finding("device", f"{text}. Of their time: {parts}.", share)

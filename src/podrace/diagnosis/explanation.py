@@ -70,6 +70,7 @@ def explain(profile: Profile | None, unknown: Sequence[str]) -> dict[str, Any]:
         "roles": _decision_times(profile),
         "findings": [
             *(finding.text for finding in others),
+            *_note_accelerator(run),
             *suggest_sac(run),
             *_note_slow_startup(profile),
             *_judge_batch_sizes(profile),
@@ -108,6 +109,11 @@ def _decision_times(profile: Profile) -> dict[str, dict[str, float | None]]:
     inference_s = sum(spans.wall.get("inference", 0.0) for spans in profile.runners(totals.threads))
     learning_us = 1e6 * inference_s / totals.env_steps if inference_s else None
     return {role: {"learning_us": learning_us, "frozen_us": None} for role in profile.facts.roles}
+
+
+def _note_accelerator(run: MeasuredRun) -> Iterator[str]:
+    if (share := run.accelerator_share()) is not None:
+        yield f"The GPU works for at most {share:.0%} of the time."
 
 
 def _note_slow_startup(profile: Profile) -> Iterator[str]:

@@ -96,6 +96,12 @@ class RunFacts(NamedTuple):
     native_env: str | None
     """The id of a faster implementation of the same env, if one is known."""
     simulator: SimulatorFacts | None = None
+    rounds_per_call: int = 0
+    """If whole rounds run on the device, how many of them one call runs."""
+
+    @property
+    def on_device(self) -> bool:
+        return self.rounds_per_call > 0
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form. Each simulator that has an advisor has its own key in it."""

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable
 
 from podrace.core.spans import SpanKind, Spans
+from podrace.core.steps import ROLLOUT_SHARE
 from podrace.diagnosis import cost_model
 from podrace.diagnosis.cost_model import Costs, Layout, Workload
 from podrace.diagnosis.profile import Profile, threads_named
@@ -31,6 +32,8 @@ class MeasuredRun:
         self._env_threads = self._workers or self._runners
 
         self.round_s = totals.seconds / totals.rounds
+        self.rollout_share = totals.mean(ROLLOUT_SHARE)
+        """How much of a round on the device is not learning, if that has been measured."""
         self.queued_share = self._queued_share()
         """The share of their busy time in which the envs' threads waited for a core."""
         self.learner_wait_s = self._main.wall.get("wait_actors", 0.0) / totals.rounds
@@ -95,6 +98,21 @@ class MeasuredRun:
             best = facts.layout
         return best, speedups[best]
 
+    def accelerator_share(self) -> float | None:
+        """Return at most how much of the time the learner's accelerator works, if it has one.
+
+        Each span waits for its device to finish, so this is measured, and includes the host's part.
+        """
+        devices = self.facts.devices
+        if devices.learners_on_cpu:
+            return None
+        kinds: list[SpanKind] = ["learn", "device"]
+        if devices.shared:
+            kinds.append("env" if self.facts.layout.placement == "compiled" else "inference")
+        threads = self.profile.totals.threads.values()
+        busy_s = sum(spans.wall.get(kind, 0.0) for spans in threads for kind in kinds)
+        return min(1.0, busy_s / self.profile.totals.seconds)
+
     def env_s_by_thread(self) -> dict[str, float]:
         """Return how long each thread that steps envs spends in them in a round."""
         return {
@@ -130,9 +148,24 @@ class MeasuredRun:
             learn_cpu_s=(_cpu_s(main, "learn") + learn_pool_s) / self._rounds,
             overhead_s=overhead_s / self._rounds,
         )
+        if self.facts.on_device:
+            return self._with_device_time(costs)
         if self.facts.layout.placement == "central":
             return self._with_measured_messages(costs)
         return costs
+
+    def _with_device_time(self, costs: Costs) -> Costs:
+        """Divide the program's time by the measured share. Until then, all is learning."""
+        work = self.facts.work
+        device_s = self.profile.totals.wall_s["device"] / self._rounds
+        rollout_s = device_s * (self.rollout_share or 0.0)
+        return costs._replace(
+            step_s=rollout_s / work.length / work.instances,
+            step_cpu_s=0.0,
+            learn_s=device_s - rollout_s,
+            learn_cpu_s=0.0,
+            overhead_s=self.round_s - device_s,
+        )
 
     def _thread_pool_cpu_s(self) -> tuple[float, float]:
         """Return the total CPU time of the threads with no timer: XLA's, and a native env's."""
@@ -217,7 +250,7 @@ class MeasuredRun:
     def _calibrate(self, costs: Costs) -> Costs:
         """If the rollout sets the pace, correct its time so that the model agrees with the run."""
         facts = self.facts
-        if facts.work.lag and self.learner_wait_s <= 0.15 * self.round_s:
+        if facts.on_device or (facts.work.lag and self.learner_wait_s <= 0.15 * self.round_s):
             return costs
         measured_s = self.round_s
         if not facts.work.lag:

@@ -8,17 +8,18 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from podrace.core.spans import SpanKind, Spans, SpansByThread
-from podrace.core.steps import SIMULATOR_CPU_S
+from podrace.core.steps import ROLLOUT_SHARE, SIMULATOR_CPU_S
 from podrace.diagnosis.facts import RunFacts
 
 _Kind = TypeVar("_Kind", bound=str)
 
-_SUMMED_METRICS = ("decision_us", "frozen_decision_us", SIMULATOR_CPU_S)
+_SUMMED_METRICS = ("decision_us", "frozen_decision_us", SIMULATOR_CPU_S, ROLLOUT_SHARE)
 _KINDS_OF_STAGE = {
     "env": ("env",),
     "inference": ("inference", "record"),
     "learner": ("learn",),
     "transfer": ("transfer",),
+    "device": ("device",),
 }
 _MAIN_THREAD_WAITS: tuple[SpanKind, ...] = ("wait_actors", "wait_weights")
 """The main thread waits for weights only when it also collects rollouts."""
@@ -67,7 +68,7 @@ class Profile:
 
     def __init__(self, facts: RunFacts) -> None:
         self.facts = facts
-        self.warm_up_rounds = facts.work.lag + 1
+        self.warm_up_rounds = max(facts.work.lag + 1, facts.rounds_per_call)
         self.spent: Counter[str] = Counter()
         """The wall time by kind, including the warm-up."""
         self.first_round: SpansByThread = {}

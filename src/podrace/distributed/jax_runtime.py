@@ -21,6 +21,7 @@ import jax
 from jax.extend.backend import register_backend_factory
 
 from podrace.core.errors import InputError
+from podrace.distributed.card_shares import VisibleCards, own_cards
 from podrace.distributed.launchers import format_address
 from podrace.distributed.process_group import SocketProcessGroup
 
@@ -46,6 +47,7 @@ def refuse_if_started() -> None:
 def join_devices(group: SocketProcessGroup) -> None:
     """Start `jax.distributed`. Each host listens only on the address at which others reach it."""
     addresses = group.gather(format_address(group.address, _free_port(group.address)))
+    cards = own_cards(group.gather(VisibleCards.here()), group.rank)
     with _private_api():
         from jax._src.distributed import global_state
         from jax._src.xla_bridge import make_cpu_client
@@ -58,6 +60,7 @@ def join_devices(group: SocketProcessGroup) -> None:
             coordinator_address=addresses[0],
             num_processes=len(addresses),
             process_id=group.rank,
+            local_device_ids=cards,
             cluster_detection_method="deactivate",  # Detection would ask cloud metadata servers.
             coordinator_bind_address=addresses[0],
             heartbeat_timeout_seconds=_NEVER_S,

@@ -14,6 +14,21 @@ def is_single_env(env: Any) -> bool:
 
 
 def is_jax_env(instance: Any) -> bool:
+    return is_brax_env(instance) or is_pgx_env(instance) or _is_gymnax_env(instance)
+
+
+def is_brax_env(instance: Any) -> bool:
+    """The sizes are looked for on the class, because computing them can take seconds."""
+    names = "observation_size", "action_size", "reset", "step"
+    has_names = all(hasattr(type(instance), name) for name in names)
+    return has_names and not hasattr(instance, "observation_space")
+
+
+def is_pgx_env(instance: Any) -> bool:
+    return all(hasattr(type(instance), name) for name in ("num_players", "init", "step", "observe"))
+
+
+def _is_gymnax_env(instance: Any) -> bool:
     """Whether it follows gymnax's convention, in which the spaces are methods.
 
     `instance` may also be a pair of an env and its parameters.

@@ -20,7 +20,7 @@ from podrace.core.steps import Env, Step, Teams, teams_of
 from podrace.envs.games.game import Game
 from podrace.envs.goals import NO_REWARD_FUNCTION, find_goal_problem
 from podrace.envs.inspection import wrapper_warnings
-from podrace.envs.jax_envs import CompilableEnv
+from podrace.envs.jax_envs import JaxBatch, JaxTraits
 from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
 from podrace.envs.source import EnvSource
 
@@ -47,7 +47,7 @@ class Probe(NamedTuple):
 
     roles: dict[str, RoleSpec]
     compiled: bool
-    """Whether the env is written in JAX."""
+    """Whether the env is written in JAX, and can step inside a compiled rollout."""
     width: int = 1
     """The number of envs in one instance. The costs are for one step of all of them."""
     step_cpu_s: float = 0.0
@@ -70,6 +70,8 @@ class Probe(NamedTuple):
     """The `machine.slowness` of the core that stepped the env."""
     goal_problem: str | None = NO_REWARD_FUNCTION
     """Why hindsight replay cannot work, even if the observations have goals."""
+    jax_traits: JaxTraits | None = None
+    """If the env is written in JAX."""
 
 
 @dataclass
@@ -106,15 +108,23 @@ def probe_env(
     env, instance = source.open_instance(heartbeat, envs, seed)
     with closing(env):
         slow_to_make = perf_counter() - started > _SLOW_CONSTRUCTION_S
-        compiled = isinstance(instance, CompilableEnv)
+        traits = instance.traits if isinstance(instance, JaxBatch) else None
+        compiled = traits is not None and not traits.is_board_game
         warnings = [("stateful_wrapper", message) for message in wrapper_warnings(instance)]
-        if compiled:
+        if traits is not None:
             warnings += instance.warnings
             if may_compile:
                 roles = dict(env.roles)
                 blank = {role: spec.empty(1) for role, spec in roles.items()}
                 problem = _find_goal_problem(instance, roles, blank)
-                return Probe(roles, compiled, warnings=tuple(warnings), goal_problem=problem)
+                return Probe(
+                    roles=roles,
+                    compiled=compiled,
+                    warnings=tuple(warnings),
+                    teams=teams_of(env),
+                    goal_problem=problem,
+                    jax_traits=traits,
+                )
         measured = _measure(env, streams)
         width = env.num_envs
         teams = teams_of(env)
@@ -159,6 +169,7 @@ def probe_env(
         agents_per_env=measured.agents_per_env,
         slowness=slowness,
         goal_problem=goal_problem,
+        jax_traits=traits,
     )
 
 

@@ -50,6 +50,8 @@ class EnvSource:
     samplers: Samplers = field(default_factory=dict)
     for_evaluation: bool = False
     """Whether the envs are for evaluation, and run beside the training envs."""
+    device: Any = None
+    """The JAX device on which the host steps an env that is written in JAX."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Distinguishes this run's envs from those of another run in the same process."""
 
@@ -201,16 +203,24 @@ class EnvSource:
     def _as_supported_type(self, env: Any, num_envs: int) -> Any:
         """Return a Gymnasium env or vector env, a `Game` or an `Env`."""
         config = self.factory.config
-        env = as_game(env) or env
         if is_jax_env(env):
-            from podrace.envs.jax_envs.adapter import JaxEnvAdapter
+            from podrace.envs.jax_envs.conventions import adapt
 
-            env = JaxEnvAdapter(env, num_envs, self.info_keys, config.max_episode_steps)
+            env = adapt(
+                env,
+                num_envs,
+                info_keys=self.info_keys,
+                mapping=self.naming,
+                max_episode_steps=config.max_episode_steps,
+                device=self.device,
+            )
+        else:
+            env = as_game(env) or env
         if not isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | Game | Env):
             raise InputError(
                 f"{config.label} returned {env!r}. It must return a gymnasium.Env, a vector env, "
-                "a PettingZoo env, an OpenSpiel game, an env of dicts by agent, an env in gymnax's "
-                "convention or a podrace.extend.envs.Env."
+                "a PettingZoo env, an OpenSpiel game, an env of dicts by agent, an env in the "
+                "convention of gymnax, Brax or Pgx, or a podrace.extend.envs.Env."
             )
         return env
 

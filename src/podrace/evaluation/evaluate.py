@@ -25,7 +25,7 @@ from podrace.envs.video import VideoRecorder
 from podrace.evaluation.demo_recorder import DemoRecorder
 from podrace.evaluation.evaluator import STEPS_PER_CHECK, Evaluator
 from podrace.evaluation.results import Evaluation
-from podrace.nets.devices import start_jax
+from podrace.nets.devices import acting_device, start_jax
 from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
 from podrace.planning.players import find_fixed_players, find_opponents
@@ -77,6 +77,9 @@ def evaluate_run(
         resolved = resolve(layers, use_recipe=False)
         config = resolved.config
         source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
+        source = replace(
+            source, device=acting_device(config.layout.devices, source.factory.compiled)
+        )
         num_envs = evaluation_envs(config, source.factory)
         if render or video is not None:
             source = replace(source, render_mode="human" if render else "rgb_array")
@@ -97,6 +100,7 @@ def evaluate_run(
             resolved,
             checkpoint,
             file,
+            device=source.device,
             per_agent=source.factory.many_matches,
             on_frame=on_frame if render or video_recorder else None,
             demo_recorder=demo_recorder,
@@ -122,13 +126,16 @@ def play_until_stopped(
         config = resolved.config
         source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
         num_envs, _ = envs_and_groups(config, source.factory)
-        start_jax()
+        source = replace(
+            source, device=acting_device(config.layout.devices, source.factory.compiled)
+        )
         env = stack.enter_context(_opened(source, config, reaper, num_envs, config.seed))
         evaluator = Evaluator(
             env=env,
             policies=PolicyCache(RoleSettings(config, {}, {}), config.seed),
             settings=config.eval.model_copy(update={"stochastic": not greedy}),
             seed=config.seed,
+            device=source.device,
         )
         runner = evaluator.reset()
         check_fit(resolved, checkpoint, env.roles)
@@ -196,6 +203,7 @@ def _evaluate_on(
     checkpoint: Checkpoint,
     file: Path,
     *,
+    device: Any,
     per_agent: bool,
     on_frame: Callable[[], None] | None,
     demo_recorder: DemoRecorder | None,
@@ -213,7 +221,6 @@ def _evaluate_on(
     if not opponents and (absent := specs.keys() - weights.keys() - fixed.keys()):
         raise InputError(f"{file} has no weights for {min(absent)!r}. Name an opponent: --against.")
 
-    start_jax()
     role_settings = RoleSettings(config, specs, teams)
     role_settings.watches_teams = False  # Only a critic reads teammates.
     evaluator = Evaluator(
@@ -221,6 +228,7 @@ def _evaluate_on(
         policies=PolicyCache(role_settings, config.seed),
         settings=config.eval,
         seed=config.seed,
+        device=device,
         on_frame=on_frame,
         demo_recorder=demo_recorder,
     )

@@ -22,7 +22,7 @@ def to_onnx(saved: SavedRole, *, unity: bool, network: Any = None) -> bytes:
     """
     entry_point = targets.UNITY.onnx_graph if unity else None
     build_graph: GraphBuilder = entry_point.load() if entry_point else plain_graph
-    model = ModelSpec("", saved.spec, stored_network(saved.network, network), seed=0)
+    model = ModelSpec("", saved.spec, stored_network(saved.network, network), seed=0).in_float32()
     params = model.acting.with_arrays(saved.state.weights)
     with gpu_memory_on_demand():  # Tracing a large set of entities starts JAX's devices.
         return build_graph(model, params).to_bytes()

@@ -13,6 +13,8 @@ import jax
 from jax.lax import optimization_barrier
 from jaxtyping import Array, Float
 
+from podrace.nets import backends
+
 _MIN_SAMPLES = 128
 """With fewer samples, transposing the weights costs more than it saves."""
 
@@ -33,7 +35,7 @@ def dense_layers(
             x = activation(layer.finish_columns(_product(layer.weight, x)))
         return x.T
 
-    if not layers or len(x) < _MIN_SAMPLES or jax.default_backend() != "cpu":
+    if not layers or len(x) < _MIN_SAMPLES or not backends.traces_for_cpu():
         return by_rows(layers, x)
     apply = jax.custom_vjp(by_rows)
     apply.defvjp(

@@ -24,6 +24,9 @@ _QUICK: dict[str, Any] = {
 }
 """Options that leave large operations to XLA's ready-made CPU kernels, and optimise no others."""
 _OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_SEVERAL_HOSTS: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
+"""XLA would divide the tuning of kernels between the hosts, and wait for ever for a host that has
+found the program in its own cache."""
 _refused: set[str] = set()
 """The options that this XLA does not have."""
 
@@ -32,12 +35,22 @@ class Compiled:
     """A function with one executable for each `key`, which must determine its arguments' shapes.
 
     `quick` is for the CPU. The function then compiles several times faster, but runs slower.
+    `donate` is the position of an argument whose memory the results may take over. An `exact`
+    function multiplies matrices in full float32, where a GPU would round them to TF32.
     """
 
-    def __init__(self, function: Callable[..., Any], *, quick: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        quick: bool = False,
+        donate: int | None = None,
+        exact: bool = False,
+    ) -> None:
         configure_jax()
-        self._jitted = jax.jit(function)
+        self._jitted = jax.jit(function, donate_argnums=donate)
         self._quick = quick
+        self._exact = exact
         self._ready: dict[Hashable, Callable[..., Any]] = {}
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
 
@@ -67,15 +80,38 @@ class Compiled:
 
     def _compile(self, future: Future[Callable[..., Any]], args: tuple[Any, ...]) -> None:
         try:
-            future.set_result(self._compile_lowered(self._jitted.lower(*args)))
+            future.set_result(self._compile_lowered(self._lower(args)))
         except BaseException as error:
             future.set_exception(error)
 
+    def _lower(self, args: tuple[Any, ...]) -> jax.stages.Lowered:
+        """Trace with the arguments' device as the default, so the code can tell where it runs."""
+        with contextlib.ExitStack() as stack:
+            if device := _local_device_of(args):
+                stack.enter_context(jax.default_device(device))
+            if self._exact:
+                stack.enter_context(jax.default_matmul_precision("highest"))
+            return self._jitted.lower(*args)
+
     def _compile_lowered(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+        always = _SEVERAL_HOSTS if jax.distributed.is_initialized() else {}
         for options in (_QUICK, _OPTIMISED) if self._quick else (_OPTIMISED,):
             with contextlib.suppress(jax.errors.JaxRuntimeError):
-                return _compile_with(lowered, options)
-        return lowered.compile()
+                return _compile_with(lowered, options | always)
+        return _compile_with(lowered, always)
+
+
+def shape_of(array: jax.Array) -> jax.ShapeDtypeStruct:
+    """Return what compiling needs to know of an array. It stays valid if the array is donated."""
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=array.sharding)
+
+
+def _local_device_of(args: tuple[Any, ...]) -> jax.Device | None:
+    """Return one of this process's devices on which an argument lies, if any is on a device."""
+    for leaf in jax.tree.leaves(args):
+        if isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) and leaf.sharding is not None:
+            return min(leaf.sharding.addressable_devices, key=lambda device: device.id)
+    return None
 
 
 def _compile_with(lowered: jax.stages.Lowered, wanted: dict[str, Any]) -> jax.stages.Compiled:

@@ -5,14 +5,13 @@ should. So on the CPU the stride is turned into channels, one matrix product app
 the kernel to every pixel, and the results are shifted and added. Other devices use XLA's own.
 """
 
-from functools import partial
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from podrace.nets import backends
 from podrace.nets.layers import HIDDEN_GAIN, Initializer, zero_bias
 from podrace.nets.operators import standard_operator
 
@@ -61,12 +60,8 @@ def convolve(x: Images, kernel: Kernel, *, stride: int, padding: int = 0) -> Ima
     """Pad with zeros and convolve. The kernel's size must be a multiple of the stride."""
     if padding:
         x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-    return jax.lax.platform_dependent(
-        x,
-        kernel,
-        cpu=partial(_convolve_by_product, stride=stride),
-        default=partial(_convolve_with_xla, stride=stride),
-    )
+    implementation = _convolve_by_product if backends.traces_for_cpu() else _convolve_with_xla
+    return implementation(x, kernel, stride)
 
 
 def _convolve_with_xla(x: Images, kernel: Kernel, stride: int) -> Images:

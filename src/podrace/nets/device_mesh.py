@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from podrace.core import spaces
+from podrace.nets import backends
 from podrace.nets.compiled import Compiled
 from podrace.nets.observations import ObsPreprocessor, RunningMoments
 
@@ -22,7 +23,7 @@ class DeviceMesh:
 
     def __init__(self, devices: Sequence[Any]) -> None:
         self.count = len(devices)
-        self.on_cpu = devices[0].platform == "cpu"
+        self.on_cpu = backends.is_cpu(devices[0])
         self._mesh = Mesh(np.array(devices), (_AXIS,))
         self.replicated = self._sharding(PartitionSpec())
         self.by_rows = self._sharding(PartitionSpec(_AXIS))
@@ -39,11 +40,19 @@ class DeviceMesh:
 
         Each argument is split among the devices as its entry in `shardings` says.
         """
+        return self.shard_map_with_results(function, shardings, self._sharding(PartitionSpec()))
+
+    def shard_map_with_results(
+        self, function: Callable[..., Any], shardings: tuple[Any, ...], result_shardings: Any
+    ) -> Callable[..., Any]:
+        """Do the same for a function whose results may also be split among the devices."""
         if self.count == 1:
             return function
-        specs = jax.tree.map(lambda sharding: sharding.spec, shardings)
+        in_specs, out_specs = jax.tree.map(
+            lambda sharding: sharding.spec, (shardings, result_shardings)
+        )
         return jax.shard_map(
-            function, mesh=self._mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+            function, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
 
     def compile(
@@ -79,15 +88,23 @@ class DeviceMesh:
     def sum(self, tree: Any) -> Any:
         return tree if self.count == 1 else jax.lax.psum(tree, _AXIS)
 
-    def gather(self, share: jax.Array) -> jax.Array:
+    def gather(self, share: jax.Array, axis: int = 0) -> jax.Array:
         """Join all the devices' shares of a column."""
-        return share if self.count == 1 else jax.lax.all_gather(share, _AXIS, tiled=True)
+        if self.count == 1:
+            return share
+        return jax.lax.all_gather(share, _AXIS, axis=axis, tiled=True)
+
+    def own_key(self, key: jax.Array) -> jax.Array:
+        """Return a random key that differs between the devices."""
+        return key if self.count == 1 else jax.random.fold_in(key, jax.lax.axis_index(_AXIS))
 
     def local_share(self, column: jax.Array) -> jax.Array:
         """Return this device's rows of a whole column."""
         if self.count == 1:
             return column
-        return column.reshape(self.count, -1)[jax.lax.axis_index(_AXIS)]
+        return column.reshape(self.count, len(column) // self.count, *column.shape[1:])[
+            jax.lax.axis_index(_AXIS)
+        ]
 
     def _sharding(self, spec: PartitionSpec) -> Any:
         if self.count == 1:

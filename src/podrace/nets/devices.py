@@ -2,17 +2,17 @@
 
 import importlib.util
 import os
-import shutil
-import subprocess
 import sys
 from typing import Any, NamedTuple
 
 import jax
 
 from podrace.config.devices import DeviceLayout
+from podrace.core.cards import query_cards
 from podrace.core.environ import gpu_memory_on_demand
 from podrace.core.errors import InputError, install_hint
 from podrace.diagnosis.facts import DeviceUse
+from podrace.nets import backends
 from podrace.nets.compiled import configure_jax
 
 _start_errors: list[RuntimeError] = []
@@ -38,12 +38,16 @@ class Devices(NamedTuple):
         same_kind = self.actors[0].platform == self.learners[0].platform
         return same_kind and not set(self.actors) & set(self.learners)
 
+    def passed_over(self) -> bool:
+        """Whether JAX has an accelerator, and the run learns on the CPU."""
+        return backends.is_cpu(self.learners[0]) and not backends.is_cpu(start_jax()[0])
+
     def use(self) -> DeviceUse:
         """Return the summary that `explain` needs."""
         available = start_jax()
         return DeviceUse(
-            actors_on_cpu=self.actors[0].platform == "cpu",
-            learners_on_cpu=self.learners[0].platform == "cpu",
+            actors_on_cpu=backends.is_cpu(self.actors[0]),
+            learners_on_cpu=backends.is_cpu(self.learners[0]),
             learners=len(self.learners),
             shared=bool(set(self.actors) & set(self.learners)),
             available=len(available),
@@ -72,11 +76,10 @@ def start_jax() -> list[Any]:
             return jax.local_devices()
 
 
-def find_devices(text: str, *, heavy_inference: bool) -> Devices:
+def find_devices(text: str, *, heavy_inference: bool, heavy_learning: bool) -> Devices:
     """Return the devices that `layout.devices` names.
 
-    `auto` learns on the first device. It runs inference there too only if that is heavy enough to
-    be worth the transfers.
+    `auto` gives each job to the first device if it is heavy enough, and otherwise to the CPU.
     """
     available = start_jax()
     try:
@@ -84,7 +87,10 @@ def find_devices(text: str, *, heavy_inference: bool) -> Devices:
     except RuntimeError:
         cpu = available[0]
     if text == "auto":
-        return Devices((available[0] if heavy_inference else cpu,), (available[0],))
+        return Devices(
+            actors=(available[0] if heavy_inference else cpu,),
+            learners=(available[0] if heavy_learning else cpu,),
+        )
 
     def pick(indices: tuple[int, ...] | None) -> tuple[Any, ...]:
         if indices is not None and max(indices) >= len(available):
@@ -100,9 +106,23 @@ def find_devices(text: str, *, heavy_inference: bool) -> Devices:
     return Devices(actors=pick(actors), learners=pick(learners))
 
 
+def acting_device(text: str, env_is_jax: bool) -> Any:
+    """Return the device on which a stored run plays. It may be on a machine with fewer devices."""
+    try:
+        return find_devices(text, heavy_inference=env_is_jax, heavy_learning=False).actors[0]
+    except InputError:
+        return start_jax()[0]
+
+
+def learns_on_accelerator(text: str) -> bool:
+    """Whether a run with these `layout.devices` would, if its work were heavy enough."""
+    learns_on_cpu = text != "auto" and DeviceLayout.parse(text).learners is None
+    return not learns_on_cpu and not backends.is_cpu(start_jax()[0])
+
+
 def unused_card() -> str | None:
     """If there is an NVIDIA card and JAX has only the CPU, say why, and what to do."""
-    if start_jax()[0].platform != "cpu" or (card := _first_card()) is None:
+    if start_jax()[0].platform != "cpu" or not (cards := query_cards("name")):
         return None
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if os.environ.get("JAX_PLATFORMS") == "cpu" or hidden:
@@ -114,20 +134,7 @@ def unused_card() -> str | None:
         cause = f"JAX's CUDA plugin is not installed. {install_hint('cuda')}"
     else:
         cause = f"CUDA did not start{_cuda_error()}. Update the driver, and unset LD_LIBRARY_PATH."
-    return f"The {card} is not in use: {cause}"
-
-
-def _first_card() -> str | None:
-    """Return the name of the first NVIDIA card, if there is one."""
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return None
-    query = [program, "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        names = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return names.strip().partition("\n")[0] or None
+    return f"The {cards[0]} is not in use: {cause}"
 
 
 def _cuda_error() -> str:

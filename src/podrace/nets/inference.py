@@ -14,6 +14,7 @@ from podrace.core.steps import concatenate_arrays
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import ActionDistribution, draw_noise
 from podrace.nets.model import ModelSpec
+from podrace.nets.observation_cache import ObservationCache
 from podrace.nets.observations import Features
 
 _MIN_PADDED_ROWS = 4
@@ -28,6 +29,8 @@ class Decision(NamedTuple):
     log_prob: Any
     state: Any
     """The next recurrent state. It has no columns if there is no memory."""
+    cached: Array | None = None
+    """The numbers under which an `ObservationCache` has kept the observations."""
 
 
 class ForwardPass(NamedTuple):
@@ -42,25 +45,36 @@ class ForwardPass(NamedTuple):
 class Inference:
     """An actor's weights on a device, with compiled code for each size of batch."""
 
-    def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
+    def __init__(
+        self, model: ModelSpec, weights: Arrays | None = None, *, exact: bool = False
+    ) -> None:
+        """See `Compiled` for `exact`."""
         self.spec = model.spec
         self.state_size = model.network.state_size
         self.decode = ActionDecoder(self.spec)
         self._model = model
+        self._leaves: list[jax.Array] | None = None
         self._structure = jax.tree.structure((model.acting.actor, model.acting.scaling()))
 
         # Each of these joins its results, because one output costs less to fetch than several.
         def decide(leaves: list[jax.Array], obs: Arrays, noise: jax.Array) -> jax.Array:
-            action, log_prob, state = self.trace_decision(leaves, obs, noise)
-            return jnp.concatenate([action, log_prob, state], axis=1)
+            decision = self.trace_decision(leaves, obs, noise)
+            return jnp.concatenate([decision.action, decision.log_prob, decision.state], axis=1)
 
         def choose(leaves: list[jax.Array], obs: Arrays, noise: jax.Array) -> jax.Array:
-            action, _, state = self.trace_decision(leaves, obs, noise)
-            return jnp.concatenate([action, state], axis=1)
+            decision = self.trace_decision(leaves, obs, noise)
+            return jnp.concatenate([decision.action, decision.state], axis=1)
 
-        self._decide = Compiled(decide)
-        self._choose = Compiled(choose)
+        self._decide = Compiled(decide, exact=exact)
+        self._choose = Compiled(choose, exact=exact)
         self._set_weights(model.acting.to_arrays() if weights is None else weights, device=None)
+
+    @property
+    def leaves(self) -> list[jax.Array]:
+        """The weights on the device, as a flat list: the cheapest argument of a compiled call."""
+        if self._leaves is None:
+            self._leaves = self._upload()
+        return self._leaves
 
     def decide(
         self,
@@ -68,21 +82,26 @@ class Inference:
         rng: np.random.Generator | None,
         usual_rows: int = 0,
         noise: Array | None = None,
+        cache: ObservationCache | None = None,
     ) -> Decision:
         """Sample actions for a batch in storage form. With no `rng`, take the most likely ones.
 
         Unless the batch has `usual_rows`, it is padded to a power of two, to limit recompiling.
-        `noise` takes the place of a draw from `rng`.
+        `noise` takes the place of a draw from `rng`. A `cache` keeps the uploaded observations.
         """
         rows, size, obs = self.pad(obs, usual_rows)
         if noise is None:
             noise = draw_noise(self.spec, size, rng)
         elif size > rows:
             noise = np.pad(noise, [(0, size - rows), (0, 0)])
-        output = np.asarray(self._decide((size, self._device), self.leaves, obs, noise))
+        if cache is not None:
+            obs = jax.device_put(obs, self._device)
+        on_device = self._decide((size, self._device), self.leaves, obs, noise)
+        cached = None if cache is None else cache.add(obs, rows, self._device)
+        output = np.asarray(on_device)
         dims = self.spec.action_dims
         return Decision(
-            output[:rows, :dims], output[:rows, dims : 2 * dims], output[:rows, 2 * dims :]
+            output[:rows, :dims], output[:rows, dims : 2 * dims], output[:rows, 2 * dims :], cached
         )
 
     def choose(
@@ -124,6 +143,7 @@ class Inference:
         """Return a copy on `device` that shares the compiled code. None keeps the same weights."""
         other = copy.copy(self)
         other._set_weights(self.weights if weights is None else weights, device)
+        other._leaves = other._upload()
         return other
 
     def pad(self, obs: Arrays, usual_rows: int = 0) -> tuple[int, int, Arrays]:
@@ -136,8 +156,11 @@ class Inference:
         return rows, size, obs
 
     def _set_weights(self, weights: Arrays, device: Any) -> None:
-        params = self._model.acting.with_arrays(weights)
-        # A flat list of device arrays is the cheapest argument that a compiled call can take.
-        self.leaves = jax.device_put(jax.tree.leaves((params.actor, params.scaling())), device)
+        self._params = self._model.acting.with_arrays(weights)
+        self._leaves = None
         self.weights = weights
         self._device = device
+
+    def _upload(self) -> list[jax.Array]:
+        leaves = jax.tree.leaves((self._params.actor, self._params.scaling()))
+        return jax.device_put(leaves, self._device)

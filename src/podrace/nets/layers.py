@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 from podrace.config.torso import TorsoConfig
 from podrace.nets.columns import dense_layers
 from podrace.nets.operators import standard_operator
+from podrace.nets.precision import call_in_precision
 
 HIDDEN_GAIN = math.sqrt(2)
 
@@ -156,6 +157,7 @@ class MLP(eqx.Module):
     layers: tuple[Dense, ...]
     activation: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
 
     def __init__(
         self,
@@ -164,6 +166,7 @@ class MLP(eqx.Module):
         initializer: Initializer,
         *,
         rms_norm: bool = False,
+        precision: str = "float32",
     ) -> None:
         self.layers = tuple(
             initializer.normalized_dense(inputs, outputs)
@@ -173,9 +176,13 @@ class MLP(eqx.Module):
         )
         self.activation = activation
         self.width = widths[-1]
+        self.precision = precision if self.layers else "float32"
 
     def __call__(self, x: Float[Array, "B F"]) -> Float[Array, "B H"]:
-        return dense_layers(self.layers, ACTIVATIONS[self.activation], x)
+        def apply(layers: Sequence[Dense], x: Array) -> Array:
+            return dense_layers(layers, ACTIVATIONS[self.activation], x)
+
+        return call_in_precision(self.precision, apply, self.layers, x)
 
 
 def make_mlp(
@@ -187,4 +194,10 @@ def make_mlp(
     the module itself, provided that it gets its weight matrices from `initializer`. With no
     `hidden` layers, a body must return its input.
     """
-    return MLP((inputs, *hidden), config.activation, initializer, rms_norm=config.rms_norm)
+    return MLP(
+        (inputs, *hidden),
+        config.activation,
+        initializer,
+        rms_norm=config.rms_norm,
+        precision=config.precision,
+    )

@@ -1,6 +1,6 @@
 """A role's networks: how they are built, and how they are named in a checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from podrace.core.teammates import TeamView
 from podrace.nets.choice_values import output_count
 from podrace.nets.distributions import ActionDistribution
 from podrace.nets.layers import Initializer
-from podrace.nets.named_arrays import from_arrays, to_arrays
+from podrace.nets.named_arrays import from_arrays, name_leaves, to_arrays
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, ObsPreprocessor, RunningMoments
 from podrace.nets.q_critic import QCritic
@@ -43,6 +43,10 @@ class ActorParams(NamedTuple):
 
     def to_arrays(self) -> Arrays:
         return to_arrays(self, ACTOR)
+
+    def to_device_arrays(self) -> Arrays:
+        """Name the arrays in the same way, and leave them where they are."""
+        return name_leaves(self, ACTOR)
 
     def with_arrays(self, arrays: Arrays) -> "ActorParams":
         return from_arrays(self, ACTOR, arrays)
@@ -109,6 +113,12 @@ class ModelSpec:
         actor_width = self.acting.actor.width
         critic = critic_class(self.reader, self.network, actor_width, self._initializer("critic"))
         return CriticParams(critic, returns=np.array([0, 1], np.float32))
+
+    def in_float32(self) -> "ModelSpec":
+        """Return the same networks as they are deployed, whatever precision they trained in."""
+        if self.network.precision == "float32":
+            return self
+        return replace(self, network=self.network.model_copy(update={"precision": "float32"}))
 
     def q_critic(self, rewards: int) -> QCritic:
         """Build the initial Q critic, with a value for each of that many rewards."""

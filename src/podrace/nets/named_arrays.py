@@ -11,12 +11,17 @@ from podrace.core.spaces import Arrays
 _Tree = TypeVar("_Tree")
 
 
-def to_arrays(tree: Any, prefix: str) -> Arrays:
+def name_leaves(tree: Any, prefix: str) -> dict[str, Any]:
     """Name a tree's leaves by their paths, such as `acting.actor.head.weight`."""
     return {
-        f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}": np.asarray(leaf)
+        f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}": leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def to_arrays(tree: Any, prefix: str) -> Arrays:
+    """Name a tree's leaves, and bring them to the host."""
+    return {name: np.asarray(leaf) for name, leaf in name_leaves(tree, prefix).items()}
 
 
 def from_arrays(like: _Tree, prefix: str, arrays: Arrays) -> _Tree:

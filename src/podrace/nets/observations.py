@@ -16,6 +16,7 @@ from podrace.core.spaces import Arrays, Leaf, RoleSpec
 from podrace.core.teammates import SELF, TeammateSpec, TeamView
 from podrace.nets.operators import standard_operator
 
+VARIANCE_FLOOR = 1e-8
 _CLIP_BY_STYLE = {"podrace": 10.0, "mlagents": 5.0}
 """A normalised observation is clipped at this many standard deviations."""
 
@@ -234,4 +235,4 @@ class RunningMoments(NamedTuple):
 
     def scaling(self) -> spaces.Array:
         """Return two rows: the mean to subtract, and the factor to multiply by afterwards."""
-        return np.stack([self.mean, 1 / np.sqrt(self.variance + 1e-8)]).astype(np.float32)
+        return np.stack([self.mean, 1 / np.sqrt(self.variance + VARIANCE_FLOOR)]).astype(np.float32)

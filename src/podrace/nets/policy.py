@@ -27,12 +27,12 @@ class Policy:
 
     def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
         self.spec = model.spec
-        self._model = model
-        self._inference = Inference(model, weights)
+        self._model = model.in_float32()
+        self._inference = Inference(self._model, weights, exact=True)
         self._rng = np.random.default_rng()
         self._critic_kind = saved_critic_kind(self._inference.weights)
-        self._probabilities = Compiled(self._trace_probabilities)
-        self._value = Compiled(self._trace_value)
+        self._probabilities = Compiled(self._trace_probabilities, exact=True)
+        self._value = Compiled(self._trace_value, exact=True)
 
     @property
     def recurrent(self) -> bool:

@@ -1,5 +1,6 @@
 """Torsos, which map an observation's features to the hidden units that a head reads."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from podrace.nets.attention import ENTITY_WIDTH, EntityEncoder
 from podrace.nets.encoders import ImageEncoder, make_image_encoder
 from podrace.nets.layers import MLP, Body, Dense, Initializer, layer_norm, make_mlp
 from podrace.nets.observations import Features, ObsPreprocessor, pixels
+from podrace.nets.precision import call_in_precision
 
 _DEFAULT_IMAGE_WIDTH = 128
 """The width of an ML-Agents image encoder, if the network has no hidden layers."""
@@ -53,6 +55,7 @@ class Torso(eqx.Module):
     mlp: Body
     hyper: Hypernetwork | None
     preprocessor: ObsPreprocessor = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
     def __init__(
@@ -63,6 +66,7 @@ class Torso(eqx.Module):
         initializer: Initializer,
     ) -> None:
         self.preprocessor = preprocessor
+        self.precision = config.precision
         image_width = config.hidden[0] if config.hidden else _DEFAULT_IMAGE_WIDTH
         self.encoders = tuple(
             make_image_encoder(image, image_width, initializer) for image in preprocessor.images
@@ -92,7 +96,12 @@ class Torso(eqx.Module):
 
     def __call__(self, features: Features) -> Float[Array, "B H"]:
         images = zip(self.encoders, self.preprocessor.images, features.images, strict=True)
-        encoded = {image.leaf: encoder(pixels(image, stored)) for encoder, image, stored in images}
+        encoded = {
+            image.leaf: call_in_precision(
+                self.precision, operator.call, encoder, pixels(image, stored)
+            )
+            for encoder, image, stored in images
+        }
         x = jnp.concatenate([features.vector, *encoded.values()], axis=1)
         if self.entities is not None:
             x = jnp.concatenate([x, self.entities(x, features.sets)], axis=1)
@@ -112,10 +121,11 @@ class CustomTorso(eqx.Module):
     assemble: Callable[[Any], Any] = eqx.field(static=True)
     """Returns the module with the given weights in it."""
     preprocessor: ObsPreprocessor = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
     width: int = eqx.field(static=True)
 
     def __init__(
-        self, preprocessor: ObsPreprocessor, custom: Call, rng: np.random.Generator
+        self, preprocessor: ObsPreprocessor, custom: Call, precision: str, rng: np.random.Generator
     ) -> None:
         shapes = _observation_shapes(preprocessor)
         make = in_running_script(custom.id) if isinstance(custom.id, str) else custom.id
@@ -132,10 +142,15 @@ class CustomTorso(eqx.Module):
         self.weights = jax.tree.map(np.asarray, weights)
         self.assemble = lambda weights: eqx.combine(weights, structure)
         self.preprocessor = preprocessor
+        self.precision = precision
         self.width = output.shape[0]
 
     def __call__(self, features: Features) -> Float[Array, "B H"]:
-        return jax.vmap(self.assemble(self.weights))(self.preprocessor.nested(features))
+        def apply(weights: Any, obs: Any) -> Array:
+            return jax.vmap(self.assemble(weights))(obs)
+
+        obs = self.preprocessor.nested(features)
+        return call_in_precision(self.precision, apply, self.weights, obs)
 
 
 def _observation_shapes(preprocessor: ObsPreprocessor) -> Any:
@@ -154,5 +169,5 @@ def make_torso(
 ) -> Torso | CustomTorso:
     """Build the user's own torso if the config names one, and otherwise the built-in one."""
     if config.custom is not None:
-        return CustomTorso(preprocessor, config.custom, initializer.rng)
+        return CustomTorso(preprocessor, config.custom, config.precision, initializer.rng)
     return Torso(preprocessor, config, hidden, initializer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from podrace.config.algorithms import traits_of
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config
 from podrace.core import machine as this_machine
@@ -17,14 +18,21 @@ from podrace.diagnosis.cost_model import (
     Workload,
     choose_quickest_layout,
 )
+from podrace.diagnosis.footprint import Footprint
 from podrace.distributed.machines import Machines
-from podrace.planning.probe import ProbeResult
+from podrace.planning.probe import ProbeResult, may_compile_env
+from podrace.planning.sizing import RolloutSize
 
 if TYPE_CHECKING:
     from podrace.nets.devices import Devices
 
 _MEMORY_FOR_WORKERS = 0.8
 """The fraction of the spare memory that workers may take."""
+_HEAVY_INFERENCE_FLOPS = 2e7
+"""From this much arithmetic in a group's inference, an accelerator should beat the round trip."""
+_HEAVY_GRADIENT_STEP_FLOPS = 2e7
+"""A CPU does this much in about the 200 us that an accelerator needs for any gradient step."""
+_MANY_JAX_ENVS = 256
 
 
 class LayoutChoice(NamedTuple):
@@ -39,21 +47,50 @@ class LayoutChoice(NamedTuple):
 
 
 def choose_devices(
-    resolved: ResolvedConfig, groups: int, *, heavy_inference: bool
-) -> tuple[Devices, list[tuple[str, str]]]:
-    """Return the devices for a host with this many groups, and each warning's kind and message."""
-    from podrace.nets.devices import find_devices, unused_card
+    resolved: ResolvedConfig, probed: ProbeResult, size: RolloutSize, footprint: Footprint
+) -> Devices:
+    """Return the devices that the layout names. `auto` keeps light work on the CPU.
 
-    requested = resolved.config.layout.devices
+    A CPU computes a small step sooner than an accelerator can launch its kernels.
+    """
+    from podrace.nets.devices import find_devices
+
+    config, jax_traits = resolved.config, probed.probe.jax_traits
+    round_steps = size.envs * size.length
+    gradient_steps = max(
+        traits_of(config.algorithm_of(role)).gradient_steps_per_transition(round_steps)
+        for role in probed.probe.roles or [""]
+    )
+    heavy_inference = footprint.inference_flops * size.envs / size.groups >= _HEAVY_INFERENCE_FLOPS
+    heavy_learning = footprint.learning_flops >= _HEAVY_GRADIENT_STEP_FLOPS * gradient_steps
+    heavy_learning = heavy_learning or heavy_inference
+    if config.layout.cluster and config.layout.learners == 1:
+        heavy_inference = False
+    elif jax_traits and may_compile_env(config.layout):
+        heavy_envs = jax_traits.is_physics or size.envs >= _MANY_JAX_ENVS
+        heavy_inference = heavy_learning = heavy_learning or heavy_envs
     try:
-        devices = find_devices(requested, heavy_inference=heavy_inference)
+        return find_devices(
+            config.layout.devices, heavy_inference=heavy_inference, heavy_learning=heavy_learning
+        )
     except InputError as error:
         raise resolved.error("layout.devices", str(error)) from None
+
+
+def check_actor_devices(resolved: ResolvedConfig, devices: Devices, groups: int) -> None:
+    """Refuse more inference devices than a host has groups of envs."""
     if len(devices.actors) > groups:
         raise resolved.error(
             "layout.devices",
             f"{len(devices.actors)} actor devices need as many rollout.groups, not {groups}.",
         )
+
+
+def device_warnings(resolved: ResolvedConfig, devices: Devices) -> list[tuple[str, str]]:
+    """Return the kind and the message of each."""
+    from podrace.nets.devices import unused_card
+
+    requested = resolved.config.layout.devices
     warnings = []
     if requested != "cpu" and (cause := unused_card()):
         warnings.append(("gpu_unused", cause))
@@ -64,7 +101,7 @@ def choose_devices(
             "At lag 0 nothing overlaps: actor and learner devices take turns. Set rollout.lag to 1."
         )
         warnings.append(("no_overlap", advice))
-    return devices, warnings
+    return warnings
 
 
 def choose_layout(
@@ -111,7 +148,8 @@ def _choose_among(
         return LayoutChoice(Layout("compiled", 0), "the env is written in JAX", machine, [])
     if requested.inference == "compiled":
         raise resolved.error(
-            "layout.inference", "compiled needs an env written in JAX, and no workers."
+            "layout.inference",
+            "compiled needs an env written in JAX for one agent, and no workers.",
         )
     if probed.inline_because:
         advisable: list[PlacementName] = placements if requested.workers == 0 else ["inline"]

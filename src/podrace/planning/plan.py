@@ -22,7 +22,14 @@ from podrace.envs.source import EnvSource
 from podrace.planning import network_checks, role_checks, sizing
 from podrace.planning.demonstrations import DemoLibrary
 from podrace.planning.hindsight import check_hindsight
-from podrace.planning.layout import choose_devices, choose_layout
+from podrace.planning.jax_defaults import with_jax_defaults
+from podrace.planning.layout import (
+    check_actor_devices,
+    choose_devices,
+    choose_layout,
+    device_warnings,
+)
+from podrace.planning.on_device import rounds_per_call, why_not_on_device
 from podrace.planning.players import (
     Opponent,
     find_fixed_players,
@@ -36,9 +43,6 @@ from podrace.workers.reaper import Reaper
 
 if TYPE_CHECKING:
     from podrace.nets.devices import Devices
-
-_HEAVY_INFERENCE_FLOPS = 2e7
-"""From this much arithmetic in a group's inference, an accelerator should beat the round trip."""
 
 
 class Plan(NamedTuple):
@@ -94,6 +98,8 @@ def make_plan(
     probed = run_probe(resolved, source, streams, interrupts, reaper)
     probe, factory = probed.probe, source.factory
 
+    if not resumed:
+        resolved = with_jax_defaults(resolved, probe)
     resolved = role_checks.drop_absent_roles(resolved, probe.roles, probe.teams)
     role_checks.check_roles(
         resolved, probe.roles, probe.teams, roles_may_appear=factory.many_matches
@@ -108,13 +114,17 @@ def make_plan(
     hosts, on_cluster = config.layout.learners, machines.cluster is not None
     footprint = sizing.host_footprint(config, size, probe)
     env_bytes = 0 if on_cluster else sizing.env_bytes(size, probe) / hosts
-    spare_bytes = sizing.check_memory(resolved, footprint, env_bytes)
-
-    group_flops = footprint.inference_flops * size.envs / size.groups
-    heavy_inference = (probed.compiled or group_flops >= _HEAVY_INFERENCE_FLOPS) and not on_cluster
-    devices, device_warnings = choose_devices(
-        resolved, ceil_div(size.groups, hosts), heavy_inference=heavy_inference
-    )
+    devices = choose_devices(resolved, probed, size, footprint)
+    why_on_host = None
+    if probed.compiled:
+        why_on_host = why_not_on_device(config, probe, size, footprint, devices)
+    on_device = probed.compiled and not why_on_host
+    on_host = footprint
+    if on_device and not devices.use().learners_on_cpu:
+        on_host = footprint._replace(rollout_bytes=0, replay_bytes=0)
+    spare_bytes = sizing.check_memory(resolved, on_host, env_bytes)
+    if not on_device:
+        check_actor_devices(resolved, devices, ceil_div(size.groups, hosts))
     if hosts > 1:
         check_equal_shares(resolved, config, probe, len(devices.learners))
 
@@ -131,13 +141,14 @@ def make_plan(
     from podrace.nets.sizes import network_size  # It needs JAX, which loads during the probe.
 
     facts = RunFacts(
-        work=workload,
+        work=workload._replace(lag=0) if on_device else workload,  # One program overlaps nothing.
         machine=choice.machine,
         layout=choice.layout,
         placements=choice.placements,
         devices=devices.use(),
         first_round=resumed.progress["rounds"] + 1 if resumed else 1,
         first_step=steps_done,
+        rounds_per_call=rounds_per_call(config, size, footprint, devices) if on_device else 0,
         **facts_from_config(config, probe.roles, probe.agents_per_env, network_size),
     )
     role_warnings = role_checks.role_warnings(
@@ -153,14 +164,27 @@ def make_plan(
         devices=devices,
         machines=machines,
         layout=choice.layout,
-        layout_reason=choice.reason,
+        layout_reason=_describe_layout(choice.reason, on_device, why_on_host),
         facts=facts,
-        warnings=[*probe.warnings, *role_warnings, *device_warnings, *factory.warnings],
+        warnings=[
+            *probe.warnings,
+            *role_warnings,
+            *device_warnings(resolved, devices),
+            *factory.warnings,
+        ],
         fixed_players=inputs.fixed_players,
         starting_weights=inputs.starting_weights,
         opponents=inputs.opponents,
         demos=inputs.demos,
     )
+
+
+def _describe_layout(reason: str, on_device: bool, why_on_host: str | None) -> str:
+    if on_device:
+        return f"{reason}, and whole rounds run on the device"
+    if why_on_host:
+        return f"{reason}; each rollout is copied to the host, because {why_on_host}"
+    return reason
 
 
 def _load_role_inputs(

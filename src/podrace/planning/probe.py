@@ -1,12 +1,14 @@
 """Probes a run's env while JAX loads. The probe runs in another process if it can."""
 
 import importlib
-from contextlib import closing
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import LayoutConfig
-from podrace.core.errors import InputError
+from podrace.core.errors import EnvError, InputError
 from podrace.core.interrupts import Interrupts
 from podrace.core.seeding import RandomStreams
 from podrace.diagnosis.footprint import minimum_footprint
@@ -38,7 +40,7 @@ def run_probe(
 ) -> ProbeResult:
     """Probe the env. An external simulator's envs stay for the run, so `run_streams` seeds them."""
     config, layout, factory = resolved.config, resolved.config.layout, source.factory
-    may_compile = _may_compile(layout)
+    may_compile = may_compile_env(layout)
     packed_source, inline_because = _pack_for_workers(layout, source)
     envs, groups = envs_and_groups(config, factory)
     # An absurd number of envs is refused before any is made.
@@ -66,14 +68,30 @@ def run_probe(
             "the probe", layout, reaper, probe_env, packed_source, group_envs, streams, may_compile
         ) as wait_for_probe:
             load_jax()
-            probe = wait_for_probe()
+            with _hint_at_hidden_gpu():
+                probe = wait_for_probe()
     layout_is_auto = layout.inference == layout.workers == "auto" and not layout.cluster
     if factory.outside and groups == 1 and layout_is_auto:
         inline_because = "the players are processes of their own"
+    if may_compile and probe.jax_traits and probe.jax_traits.is_board_game:
+        inline_because = "the games move together in JAX, and the host keeps their turns"
     return ProbeResult(probe, probe.compiled and may_compile, inline_because)
 
 
-def _may_compile(layout: LayoutConfig) -> bool:
+@contextmanager
+def _hint_at_hidden_gpu() -> Iterator[None]:
+    """The probe's process has no GPU, as a worker has none."""
+    try:
+        yield
+    except EnvError as error:
+        if not re.search(r"(?i)cuda|\bgpus?\b|\begl|nvidia", str(error)):
+            raise
+        raise EnvError(
+            f"{error}\nWorkers cannot see the GPU. If the env needs it, use --workers 0."
+        ) from None
+
+
+def may_compile_env(layout: LayoutConfig) -> bool:
     """Whether the settings let an env that is written in JAX step in a compiled program."""
     if layout.cluster and layout.learners == 1:  # The cluster is there to run workers.
         return False

@@ -17,6 +17,7 @@ _KIND_COLOURS = {
     "inference": "#1a9c6b",
     "record": "#7cc9a8",
     "learn": "#e07b00",
+    "device": "#0e9aa7",
     "transfer": "#c2408f",
     "compile": "#7a5bd6",
     "start": "#b5a5e8",

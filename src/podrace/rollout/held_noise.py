@@ -1,7 +1,7 @@
 """Exploration noise that each agent keeps for several steps, so that its actions add up."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from podrace.rollout.agent_tables import grow_to_fit
 class Noise(NamedTuple):
     """One step's noise for some agents."""
 
-    total: Array
+    total: Any
     """For `ActionDistribution.sample`. Taken alone, it is distributed as that of `draw_noise`."""
     held: Array
     """Its held part in the continuous dimensions, as standard normal numbers."""
@@ -33,26 +33,15 @@ class HeldNoise:
 
     def __init__(self, spec: RoleSpec, traits: Traits, num_envs: int) -> None:
         self._spec = spec
-        self._share = traits.held_share(spec.continuous)
-        self._is_on_policy = not traits.replays
-        chances = np.arange(1, traits.held_noise_steps + 1) ** -2.0
-        self._thresholds = np.cumsum(chances)[:-1] / chances.sum()
+        self._traits = traits
+        self._thresholds = hold_thresholds(traits)
         self._noise = draw_noise(spec, num_envs, None)[:, None]
         self._steps_left = np.zeros((num_envs, 1), int)
 
     def draw(self, env: Array, slot: Array, rng: np.random.Generator) -> Noise:
         new = draw_noise(self._spec, len(env), rng)
         held = self._hold(env, slot, draw_noise(self._spec, len(env), rng), rng)
-        continuous = np.s_[:, new.shape[1] - self._spec.continuous :]
-        total = (new if self._is_on_policy else held).copy()
-        total[continuous] = math.sqrt(self._share) * held[continuous]
-        total[continuous] += math.sqrt(1 - self._share) * new[continuous]
-
-        change = np.zeros((len(env), self._spec.action_dims), np.float32)
-        if self._is_on_policy:
-            squares = total[continuous] ** 2 - new[continuous] ** 2
-            change[:, len(self._spec.choices) :] = (squares - math.log1p(-self._share)) / 2
-        return Noise(total, held[continuous], change)
+        return mix_noise(self._spec, self._traits, new, held)
 
     def _hold(self, env: Array, slot: Array, fresh: Array, rng: np.random.Generator) -> Array:
         """Return each agent's noise. One whose hold is over takes its row of `fresh`."""
@@ -65,3 +54,24 @@ class HeldNoise:
         self._noise[env, slot] = noise
         self._steps_left[env, slot] = np.where(is_over, more_steps, steps_left - 1)
         return noise
+
+
+def hold_thresholds(traits: Traits) -> Array:
+    """A hold lasts one step, and one more for each of these that a uniform number exceeds."""
+    chances = np.arange(1, traits.held_noise_steps + 1) ** -2.0
+    return np.cumsum(chances)[:-1] / chances.sum()
+
+
+def mix_noise(spec: RoleSpec, traits: Traits, new: Any, held: Any) -> Noise:
+    """Combine new noise with held noise, in NumPy's arrays or in JAX's."""
+    xp = new.__array_namespace__()
+    share = traits.held_share(spec.continuous)
+    gumbels = new.shape[-1] - spec.continuous
+    discrete = (held if traits.replays else new)[..., :gumbels]
+    new, held = new[..., gumbels:], held[..., gumbels:]
+    total = math.sqrt(share) * held + math.sqrt(1 - share) * new
+    change = xp.zeros((*new.shape[:-1], spec.action_dims), dtype=new.dtype)
+    if not traits.replays:
+        continuous = (total**2 - new**2 - math.log1p(-share)) / 2
+        change = xp.concat([change[..., : len(spec.choices)], continuous], axis=-1)
+    return Noise(xp.concat([discrete, total], axis=-1), held, change)

@@ -1,57 +1,33 @@
-"""The env runner for envs written in JAX: a round is one `scan` (Anakin; Hessel et al. 2021)."""
+"""The env runner for envs written in JAX: a rollout is one `scan`, and goes to the host."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from podrace.core.learner import PolicyVersion
-from podrace.core.spaces import HELD_NOISE, MEMORY, Array, Arrays
+from podrace.core.spaces import Array, Arrays
 from podrace.core.spans import span
 from podrace.core.steps import SOLE_ROLE, take
 from podrace.core.transitions import Episodes, Round, Transitions
-from podrace.core.validation import find_fault, find_non_finite
 from podrace.envs.jax_envs.adapter import JaxEnvAdapter
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import draw_noise
 from podrace.nets.inference import Inference
-from podrace.rollout.env_runner import bad_data_error
 from podrace.rollout.held_noise import HeldNoise, Noise
+from podrace.rollout.jax_rollout import (
+    RunningEnvs,
+    Steps,
+    begin,
+    by_env_then_time,
+    play,
+    raise_if_bad,
+    with_held_noise,
+)
 from podrace.rollout.job import RolloutJob
 from podrace.rollout.policy_cache import PolicyCache
-
-_Carry = tuple[Any, Arrays]
-"""The envs' states and their current observations."""
-
-
-class _Steps(NamedTuple):
-    """What the scan records. A whole round has a row for each step, in env and then time order."""
-
-    obs: Arrays
-    action: Array
-    log_prob: Array
-    next_obs: Arrays
-    """From before any reset."""
-    reward: Array
-    terminated: Array
-    truncated: Array
-    info: Arrays
-
-
-def _by_env_then_time(by_time: Any) -> Any:
-    return by_time.swapaxes(0, 1).reshape(-1, *by_time.shape[2:])
-
-
-def _with_held_noise(steps: _Steps, noise: Noise) -> _Steps:
-    held = _by_env_then_time(noise.held)
-    return steps._replace(
-        obs=steps.obs | {HELD_NOISE: held},
-        next_obs=steps.next_obs | {HELD_NOISE: np.zeros_like(held)},
-        log_prob=steps.log_prob + _by_env_then_time(noise.log_prob_change),
-    )
 
 
 class JaxEnvRunner:
@@ -91,10 +67,8 @@ class JaxEnvRunner:
         self._running_lengths = np.zeros(num_envs, int)
 
         seeds = np.array(job.streams.seeds("env", self._env_ids), np.uint32)
-        env_states, obs = Compiled(env.begin)(None, jax.device_put(seeds, device))
-        if state_size := job.role_settings.network(SOLE_ROLE).state_size:
-            obs[MEMORY] = jax.device_put(np.zeros((num_envs, state_size), np.float32), device)
-        self._carry: _Carry = env_states, obs
+        state_size = job.role_settings.network(SOLE_ROLE).state_size
+        self._envs = Compiled(partial(begin, env, state_size))(None, jax.device_put(seeds, device))
 
     def collect(self, version: PolicyVersion) -> Round:
         """Take the job's `length` steps in every env."""
@@ -105,14 +79,14 @@ class JaxEnvRunner:
             held = self._draw_held_noise() if self._held_noise else None
             noise = self._draw_noise() if held is None else held.total
         with span("env"):
-            self._carry, steps = jax.block_until_ready(
-                self._compiled_rollout(None, policy.leaves, self._carry, noise)
+            self._envs, steps = jax.block_until_ready(
+                self._compiled_rollout(None, policy.leaves, self._envs, noise)
             )
         with span("transfer"):
             steps = jax.tree.map(np.asarray, steps)
         with span("record"):
             if held is not None and self._records_noise:
-                steps = _with_held_noise(steps, held)
+                steps = with_held_noise(steps, Noise(*map(by_env_then_time, held)))
             return self._make_round(steps, version.number)
 
     def _draw_noise(self) -> Array:
@@ -134,41 +108,15 @@ class JaxEnvRunner:
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *by_group)
 
     def _rollout(
-        self, policy: Inference, weights: Any, carry: _Carry, noise: jax.Array
-    ) -> tuple[_Carry, _Steps]:
-        """Play a round, as a pure function. `weights` take the place of the policy's own."""
+        self, policy: Inference, weights: Any, envs: RunningEnvs, noise: jax.Array
+    ) -> tuple[RunningEnvs, Steps]:
+        envs, steps = play(self._env, policy, weights, envs, noise)
+        return envs, jax.tree.map(by_env_then_time, steps)
 
-        def step(carry: _Carry, noise: jax.Array) -> tuple[_Carry, _Steps]:
-            env_states, obs = carry
-            action, log_prob, rnn_state = policy.trace_decision(weights, obs, noise)
-            env_action = policy.decode(action, jax.dtypes.canonicalize_dtype)
-            env_states, result = self._env.advance(env_states, env_action)
-            obs_after_reset = result.obs
-            next_obs = result.final_obs
-            if MEMORY in obs:
-                done = result.terminated | result.truncated
-                state_after_reset = jnp.where(done[:, None], 0.0, rnn_state)
-                obs_after_reset = obs_after_reset | {MEMORY: state_after_reset}
-                next_obs = next_obs | {MEMORY: rnn_state}
-            recorded = _Steps(
-                obs=obs,
-                action=action,
-                log_prob=log_prob,
-                next_obs=next_obs,
-                reward=result.reward,
-                terminated=result.terminated,
-                truncated=result.truncated,
-                info=result.info,
-            )
-            return (env_states, obs_after_reset), recorded
-
-        carry, by_time = jax.lax.scan(step, carry, noise)
-        return carry, jax.tree.map(_by_env_then_time, by_time)
-
-    def _make_round(self, steps: _Steps, version: int) -> Round:
+    def _make_round(self, steps: Steps, version: int) -> Round:
         env = np.repeat(np.array(self._env_ids, np.int32), self._length)
         tick = np.tile(np.arange(self._tick, self._tick + self._length), len(self._env_ids))
-        self._check(steps, env, tick)
+        raise_if_bad(self._spec, steps, env, tick)
         self._tick += self._length
 
         cut = steps.terminated | steps.truncated | (tick == self._tick - 1)
@@ -200,17 +148,6 @@ class JaxEnvRunner:
             transitions={SOLE_ROLE: transitions},
             episodes={SOLE_ROLE: Episodes.merge([episodes])} if episodes else {},
         )
-
-    def _check(self, steps: _Steps, env: Array, tick: Array) -> None:
-        """Raise if the round holds bad data."""
-        if fault := find_fault(self._spec, steps.obs, deciding=True):
-            raise bad_data_error(fault, env[fault.row], tick[fault.row])
-        if fault := (
-            find_fault(self._spec, steps.next_obs, deciding=False)
-            or find_non_finite(steps.reward, "the reward")
-            or find_non_finite(steps.action, "the policy's action")
-        ):
-            raise bad_data_error(fault, env[fault.row], tick[fault.row] + 1)
 
     def _sum_episodes(self, transitions: Transitions, cut_rows: Array, info: Arrays) -> Episodes:
         """Return the episodes that ended, and keep the sums of those that go on.

@@ -1,6 +1,7 @@
 """Keeps policies ready to run on their devices. The env runners of a process share one cache."""
 
 import threading
+from collections.abc import Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,7 @@ from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.spans import span
 from podrace.nets.inference import Inference
 from podrace.nets.model import ModelSpec
+from podrace.nets.observation_cache import ObservationCache
 from podrace.rollout.role_settings import RoleSettings
 from podrace.rollout.scripted_policy import ScriptedPolicy
 
@@ -33,6 +35,8 @@ class PolicyCache:
 
     def __init__(self, role_settings: RoleSettings, seed: int) -> None:
         self.role_settings = role_settings
+        self.observation_caches: Mapping[str, ObservationCache] = {}
+        """For each role whose learner reads its observations from the inference devices."""
         self._seed = seed
         self._templates: list[_Template] = []
         self._policies: WeakValueDictionary[tuple[str, int, jax.Device | None], Inference]

@@ -10,10 +10,11 @@ from podrace.core.actions import ActionDecoder
 from podrace.core.episodes import EpisodeTracker
 from podrace.core.learner import PolicyVersion
 from podrace.core.matchups import LIVE, InferenceCost
-from podrace.core.spaces import HELD_NOISE, Array, RoleSpec
+from podrace.core.spaces import CACHED, HELD_NOISE, Array, RoleSpec
 from podrace.core.spans import current_timer
 from podrace.core.steps import Agents, Deciding, Ended, select
 from podrace.nets.inference import Decision, Inference
+from podrace.nets.observation_cache import NOT_CACHED
 from podrace.rollout.agent_tables import RNNStateBuffer
 from podrace.rollout.held_noise import HeldNoise
 from podrace.rollout.policy_cache import PolicyCache
@@ -72,6 +73,7 @@ class RoleRunner:
         holds_noise = context.explores and traits.holds_noise(spec.continuous)
         self._held_noise = HeldNoise(spec, traits, context.num_envs) if holds_noise else None
         self._records_noise = holds_noise and traits.records_noise(spec.continuous)
+        self._cache = context.policies.observation_caches.get(role) if context.explores else None
         self._rnn_states: dict[int, RNNStateBuffer] = {}
         """By size, because a frozen policy may have another network than the live one."""
         self._frozen_policies: dict[int, Inference | ScriptedPolicy] = {}
@@ -168,8 +170,10 @@ class RoleRunner:
             rng = None if context.greedy else context.rng
             if is_learning:
                 rows = self._learning_rows
-                action, log_prob, state = self._decide(policy, rows, rng)
+                action, log_prob, state, cached = self._decide(policy, rows, rng)
                 self.recorder.add_actions(action, log_prob, self._version.number)
+                if cached is not None:
+                    self.recorder.update_obs({CACHED: cached})
             else:
                 rows = self._with_rnn_state(select(rows, indices), policy.state_size)
                 action, state = policy.choose(rows.obs, rng, self._usual_batch_size)
@@ -183,9 +187,9 @@ class RoleRunner:
         self, policy: Inference, rows: Deciding, rng: np.random.Generator | None
     ) -> Decision:
         if self._held_noise is None or rng is None:
-            return policy.decide(rows.obs, rng, self._usual_batch_size)
+            return policy.decide(rows.obs, rng, self._usual_batch_size, None, self._cache)
         noise = self._held_noise.draw(rows.env, rows.slot, rng)
-        decision = policy.decide(rows.obs, rng, self._usual_batch_size, noise.total)
+        decision = policy.decide(rows.obs, rng, self._usual_batch_size, noise.total, self._cache)
         if not self._records_noise:
             return decision
         self.recorder.update_obs({HELD_NOISE: noise.held})
@@ -209,7 +213,9 @@ class RoleRunner:
         return self._rnn_states[state_size].attach(rows)
 
     def _for_learner(self, rows: Agents) -> Agents:
-        """Add the entries that only the learner reads. The held noise is filled in by `_decide`."""
+        """Add the entries that only the learner reads. Two are filled in when the agents act."""
+        if self._cache is not None:
+            rows = rows._replace(obs=rows.obs | {CACHED: np.full(len(rows.env), NOT_CACHED)})
         if self._records_noise:
             blank = np.zeros((len(rows.env), self.spec.continuous), np.float32)
             rows = rows._replace(obs=rows.obs | {HELD_NOISE: blank})

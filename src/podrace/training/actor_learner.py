@@ -1,31 +1,29 @@
 """The round runner in which rollout workers collect transitions and learners update on them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from podrace.core.errors import HostLost, NonFiniteError
-from podrace.core.learner import Clock, PolicyVersion, RoleStates
+from podrace.core.learner import Clock, PolicyVersion, RoleStates, clock_after_round
 from podrace.core.spans import inclusive_span, span
 from podrace.core.steps import configure
-from podrace.core.transitions import Round, Transitions
+from podrace.core.transitions import SAMPLED_ACTIONS, Round, Transitions
 from podrace.distributed.host_checks import global_batch_size
 from podrace.distributed.multi_host_placement import MultiHostPlacement
-from podrace.evaluation.evaluator import Evaluator
 from podrace.evaluation.results import Evaluation
 from podrace.planning.plan import Plan
-from podrace.planning.sizing import ceil_div, evaluation_envs
-from podrace.rollout.job import instance_ranges
+from podrace.planning.sizing import ceil_div
 from podrace.rollout.placements import PLACEMENTS, Placement, PlacementContext
 from podrace.rollout.rollout_queue import RolloutQueue
 from podrace.runs.checkpoints import SavedRole
+from podrace.training.evaluating import evaluate_weights, evaluation_instances
 from podrace.training.learner_group import LearnerGroup
 from podrace.training.round_runner import ExperienceSummary, RoundResult, RunnerContext
 
 _LARGEST_LAG_COUNTED = 64
 """Transitions from older weights are counted with this lag."""
-_SAMPLED_ACTIONS = 256
 
 
 class ActorLearnerRunner:
@@ -42,6 +40,7 @@ class ActorLearnerRunner:
         self._version = PolicyVersion(self.clock.version, {})
         self._rollout_queue = _make_rollout_queue(context.plan, self.clock)
         self.placement = _make_placement(context, self._rollout_queue)
+        self.placement.policies.observation_caches = self._learners.observation_caches
 
     @property
     def roles(self) -> list[str]:
@@ -70,10 +69,7 @@ class ActorLearnerRunner:
         with self._changing_learners():
             with span("learn"):
                 learner_metrics = self._learners.learn(collected.transitions, self.clock)
-            self.clock = self.clock._replace(
-                version=self.clock.version + 1,
-                env_steps=self.clock.env_steps + collected.env_steps,
-            )
+            self.clock = clock_after_round(self.clock, collected.env_steps)
             self._publish(collected)
         return RoundResult(
             env_steps=collected.env_steps,
@@ -91,33 +87,18 @@ class ActorLearnerRunner:
     def evaluate(self) -> Evaluation | None:
         """Evaluate on envs that no training round touches."""
         plan, version = self._context.plan, self._version
-        config, factory = plan.config, plan.source.factory
-        count = evaluation_envs(config, factory)
-        instance_envs = instance_ranges(count, count if factory.sized else plan.probe.width)
-        with inclusive_span("evaluate"), self.placement.separate_envs(instance_envs) as env:
+        instances = evaluation_instances(plan)
+        with inclusive_span("evaluate"), self.placement.separate_envs(instances) as env:
             configure(env, version.lesson.samplers)
             if not version.weights:
                 return None
-            evaluator = Evaluator(
-                env=env,
-                policies=self.placement.policies,
-                settings=config.eval,
-                seed=config.seed,
-                device=plan.devices.actors[0],
-            )
-            return evaluator.evaluate(
-                version.weights,
-                teams=plan.probe.teams,
-                fixed_players=plan.fixed_players,
-                opponents=plan.opponents,
-                per_agent=factory.many_matches,
-            )
+            return evaluate_weights(plan, env, self.placement.policies, version.weights)
 
     def stop_learning(self, roles: Iterable[str]) -> None:
         self._learners.finished_roles.update(roles)
 
-    def learner_states(self) -> dict[str, SavedRole]:
-        return self._learners.save()
+    def learner_states(self) -> Callable[[], dict[str, SavedRole]]:
+        return self._learners.save_later()
 
     def save_replay_buffers(self) -> None:
         self._learners.save_replay_buffers(self._context.run)
@@ -143,9 +124,9 @@ class ActorLearnerRunner:
         with span("transfer"):
             # A role that had nothing to learn from keeps its arrays, so they are not sent again.
             weights = dict(self._version.weights)
-            for role, learner in self._learners.learners.items():
+            for role in self._learners.learners:
                 if role not in weights or collected is None or role in collected.transitions:
-                    weights[role] = learner.acting_state()
+                    weights[role] = self._learners.acting_state(role)
             finished_roles = frozenset(self._learners.finished_roles)
             role_states = RoleStates(self._learners.specs, weights, finished_roles)
             matchups = self._context.matchmaker.next_matchups(collected, self.clock, role_states)
@@ -157,7 +138,7 @@ class ActorLearnerRunner:
 def _summarise(transitions: Transitions, version: int) -> ExperienceSummary:
     """`version` is the newest one when the transitions reach the learner."""
     lags = np.minimum(version - transitions.version, _LARGEST_LAG_COUNTED)
-    stride = 1 + len(transitions) // _SAMPLED_ACTIONS
+    stride = 1 + len(transitions) // SAMPLED_ACTIONS
     return ExperienceSummary(
         transitions=len(transitions),
         lag_counts={lag: count for lag, count in enumerate(np.bincount(lags).tolist()) if count},

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from podrace.config.schema import Config
 from podrace.config.values import Rule
@@ -18,6 +18,11 @@ _WRITE_BEST_EVERY_S = 5.0
 _GOOD_CHECKPOINTS_KEPT = 1000
 
 
+class _Best(NamedTuple):
+    env_steps: int
+    checkpoint: Callable[[], Checkpoint]
+
+
 class CheckpointSaver:
     """Keeps the last few regular checkpoints, the best one, and those that rules ask for."""
 
@@ -25,12 +30,12 @@ class CheckpointSaver:
         self,
         run: Path,
         config: Config,
-        snapshot: Callable[[], Checkpoint],
+        deferred_snapshot: Callable[[], Callable[[], Checkpoint]],
         env_steps: int,
         saved_best: Mapping[str, Any] | None,
     ) -> None:
         self._manager = CheckpointManager(run)
-        self._snapshot = snapshot
+        self._deferred_snapshot = deferred_snapshot
         self._settings = config.checkpoint
         self._rules = [Rule.parse(text) for text in config.checkpoint.when]
         self._statistic = best_statistic(config)
@@ -38,8 +43,8 @@ class CheckpointSaver:
         """The best score so far, as the summary shows it."""
         if saved_best is not None and saved_best["statistic"] == self._statistic:
             self.best = dict(saved_best)
-        self._unwritten_best: Checkpoint | None = None
-        self._recent_bests: deque[Checkpoint] = deque(maxlen=4)
+        self._unwritten_best: _Best | None = None
+        self._recent_bests: deque[_Best] = deque(maxlen=4)
         self._previous_env_steps = env_steps
         self._saved_at = self._best_written_at = time.monotonic()
 
@@ -74,7 +79,12 @@ class CheckpointSaver:
         # Training episodes were played before the update that their checkpoint holds, so their
         # score says nothing about that update. An evaluation does.
         steps_back = 1 if self._statistic.startswith("eval/") else min(2, len(earlier))
-        return self._manager.add("good", earlier[-steps_back], keep=_GOOD_CHECKPOINTS_KEPT)
+        return self._manager.add(
+            "good", earlier[-steps_back].checkpoint(), keep=_GOOD_CHECKPOINTS_KEPT
+        )
+
+    def _snapshot(self) -> Checkpoint:
+        return self._deferred_snapshot()()
 
     def _regular_is_due(self, env_steps: int) -> bool:
         steps, minutes = self._settings.every_steps, self._settings.every_minutes
@@ -95,11 +105,11 @@ class CheckpointSaver:
                 "settled": settled,
                 "env_steps": env_steps,
             }
-            self._unwritten_best = self._snapshot()
+            self._unwritten_best = _Best(env_steps, self._deferred_snapshot())
             self._recent_bests.append(self._unwritten_best)
 
     def _write_best(self) -> None:
         if self._unwritten_best is not None:
-            self._manager.add("best", self._unwritten_best, keep=1)
+            self._manager.add("best", self._unwritten_best.checkpoint(), keep=1)
             self._unwritten_best = None
             self._best_written_at = time.monotonic()

@@ -72,10 +72,14 @@ def _receive_run(
     loads = code_bundle.unpack(scratch).loads
     plan, job, start = loads(packed_run)
     group.silence_s = job.layout.step_timeout_s
-    heavy_inference = not plan.facts.devices.actors_on_cpu
+    leader = plan.facts.devices
     plan = plan._replace(
         source=EnvSource.unpack(packed_source, loads),
-        devices=find_devices(job.layout.devices, heavy_inference=heavy_inference),
+        devices=find_devices(
+            job.layout.devices,
+            heavy_inference=not leader.actors_on_cpu,
+            heavy_learning=not leader.learners_on_cpu,
+        ),
         machines=Machines(peers=group),
     )
     return plan, job, start

@@ -114,7 +114,12 @@ def resume_run(
 
 
 def make_runner(context: RunnerContext) -> RoundRunner:
-    """Return the round runner that suits the plan. Another implementation is to be chosen here."""
+    """Return the round runner that suits the plan."""
+    if context.plan.facts.on_device:
+        from podrace.training.on_device import OnDeviceRunner
+
+        return OnDeviceRunner(context)
+
     from podrace.training.actor_learner import ActorLearnerRunner
 
     follower.send_run_to_followers(context)
@@ -215,7 +220,9 @@ def _check_custom_networks(config: Config, plan: Plan) -> None:
 def _describe(plan: Plan) -> Iterator[str]:
     yield f"Layout: {plan.layout} ({plan.layout_reason})."
     devices = plan.devices.names()
-    if devices != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
+    if plan.config.layout.devices == "auto" and plan.devices.passed_over():
+        yield "Devices: the CPU, as such light work is slower on the GPU. See --devices."
+    elif devices != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
         uses = (f"{use} on {', '.join(names)}" for use, names in devices.items())
         yield f"Devices: {'; '.join(uses)}."
     if plan.probe.teams:

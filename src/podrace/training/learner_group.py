@@ -1,26 +1,36 @@
 """The learners of a run: one for each role that is not fixed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from podrace.algorithms.across_hosts import MultiHostMesh
-from podrace.algorithms.base import LearnerSetup
+from podrace.algorithms.base import (
+    LearnerSetup,
+    acting_state_on_device,
+    learner_at,
+    progress_of,
+)
+from podrace.algorithms.off_policy import OffPolicy
+from podrace.algorithms.on_policy import OnPolicy
 from podrace.algorithms.registry import learner_class
+from podrace.config.algorithms import ALGORITHMS, traits_of
 from podrace.config.yaml_writer import section_data
 from podrace.core.errors import InputError
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import Clock, Learner, LearnerState, Replaying
 from podrace.core.matchups import FrozenPolicy
 from podrace.core.seeding import global_generators_restored
-from podrace.core.spaces import RoleSpec
+from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.steps import Env
 from podrace.core.transitions import Transitions
 from podrace.distributed.host_checks import global_batch_size
 from podrace.envs.goals import EnvGoals
+from podrace.nets import backends
 from podrace.nets.model import ModelSpec
+from podrace.nets.observation_cache import ObservationCache
 from podrace.planning.hindsight import uses_hindsight
 from podrace.planning.plan import Plan
 from podrace.planning.role_checks import refuse_unlisted_roles
@@ -28,6 +38,8 @@ from podrace.rollout.job import RolloutJob
 from podrace.runs import replays
 from podrace.runs.checkpoints import SavedRole
 from podrace.training.round_runner import StartingPoint
+
+_DEVICE_MEMORY_FOR_CACHE = 0.25
 
 
 class LearnerGroup:
@@ -42,6 +54,8 @@ class LearnerGroup:
         self.learners: dict[str, Learner] = {}
         self.finished_roles: set[str] = set()
         """The roles that have finished learning."""
+        self.observation_caches: dict[str, ObservationCache] = {}
+        """For the roles that act and learn on accelerators, if they were known from the start."""
         self._goal_env: tuple[Env, Any] | None = None
         """An env that never steps, and its instance. It computes rewards for hindsight replay."""
 
@@ -89,13 +103,36 @@ class LearnerGroup:
             if role not in self.finished_roles
         }
 
-    def save(self) -> dict[str, SavedRole]:
-        return {
-            role: SavedRole(
-                self.specs[role], learner.save(), section_data(self._config.network_of(role))
-            )
-            for role, learner in self.learners.items()
-        }
+    def acting_state(self, role: str) -> Arrays:
+        """Return a role's acting weights. If an accelerator is to act, they stay on the devices."""
+        learner = self._built_in(role)
+        if learner is None or self._plan.facts.devices.actors_on_cpu:
+            return self.learners[role].acting_state()
+        return acting_state_on_device(learner)
+
+    def save_later(self) -> Callable[[], dict[str, SavedRole]]:
+        """Return a function that gives the learners' states as they are now.
+
+        The best checkpoint so far is seldom written, so its weights wait on the devices.
+        """
+
+        def deferred(role: str) -> Callable[[], LearnerState]:
+            if learner := self._built_in(role):
+                return learner_at(learner, progress_of(learner)).save
+            state = self.learners[role].save()
+            return lambda: state
+
+        savers = {role: deferred(role) for role in self.learners}
+        return lambda: {role: self.saved_role(role, save()) for role, save in savers.items()}
+
+    def saved_role(self, role: str, state: LearnerState) -> SavedRole:
+        return SavedRole(self.specs[role], state, section_data(self._config.network_of(role)))
+
+    def model_spec(self, role: str, spec: RoleSpec) -> ModelSpec:
+        team = self._job.role_settings.team_view(role, spec)
+        held_noise = self._job.role_settings.traits(role).records_noise(spec.continuous)
+        network = self._config.network_of(role)
+        return ModelSpec(role, spec, network, self._config.seed, team, held_noise)
 
     def save_replay_buffers(self, run: Path) -> None:
         buffers = {
@@ -147,12 +184,34 @@ class LearnerGroup:
                 f"The saved weights cannot play role {role!r}: in this env, {difference}."
             )
 
+    def _built_in(self, role: str) -> OnPolicy | OffPolicy | None:
+        """A user's subclass may keep more state, or may not expect arrays that are JAX's."""
+        learner = self.learners[role]
+        is_built_in = self._config.algorithm_of(role).name in ALGORITHMS
+        return learner if is_built_in and isinstance(learner, OnPolicy | OffPolicy) else None
+
+    def _make_observation_cache(self, role: str, spec: RoleSpec) -> ObservationCache | None:
+        """Make room for every round that can be on its way to the learner, and for a batch."""
+        plan, settings = self._plan, self._config.algorithm_of(role)
+        devices = plan.facts.devices
+        if devices.actors_on_cpu or devices.learners_on_cpu or plan.layout.placement == "compiled":
+            return None
+        if role not in plan.probe.roles or settings.name not in ALGORITHMS or plan.machines.peers:
+            return None
+        rollout = self._config.rollout
+        round_rows = plan.envs * rollout.length * plan.probe.agents_per_env.get(role, 1)
+        capacity = (rollout.most_lag + 2) * round_rows + (traits_of(settings).batch_size or 0)
+        room = _DEVICE_MEMORY_FOR_CACHE * min(map(backends.free_bytes, plan.devices.actors))
+        if capacity * spec.observation_bytes > room:
+            return None
+        return ObservationCache(spec, capacity, plan.devices.actors)
+
     def _make_learner(self, role: str, spec: RoleSpec) -> Learner:
         config, plan = self._config, self._plan
-        team = self._job.role_settings.team_view(role, spec)
-        held_noise = self._job.role_settings.traits(role).records_noise(spec.continuous)
+        if cache := self._make_observation_cache(role, spec):
+            self.observation_caches[role] = cache
         setup = LearnerSetup(
-            blueprint=ModelSpec(role, spec, config.network_of(role), config.seed, team, held_noise),
+            blueprint=self.model_spec(role, spec),
             settings=config.algorithm_of(role),
             envs=plan.envs,
             rollout_length=config.rollout.length,
@@ -163,6 +222,8 @@ class LearnerGroup:
             noise_scale_every=config.metrics.noise_scale_every,
             demos=plan.demos.take(role, spec),
             goals=self._goal_functions(role, spec),
+            observation_cache=cache,
+            on_device=plan.facts.on_device,
         )
         if peers := plan.machines.peers:
             # All hosts must make the same updates, so none may decide by its own timing or data.

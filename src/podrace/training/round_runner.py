@@ -1,7 +1,7 @@
 """The seam between the training loop and whatever collects experience and learns from it.
 
 The loop sees only summaries, never transitions. So a runner is free to keep its experience where it
-likes, for example on an accelerator. `ActorLearnerRunner` is the one that podrace uses.
+likes: `ActorLearnerRunner` has it on the host, and `OnDeviceRunner` leaves it on the device.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -106,8 +106,8 @@ class RoundRunner(Protocol):
         """Let these roles play on with the weights that they have. It may come before `restore`."""
         ...
 
-    def learner_states(self) -> dict[str, SavedRole]:
-        """Return each learning role's state, in arrays that later learning leaves unchanged."""
+    def learner_states(self) -> Callable[[], dict[str, SavedRole]]:
+        """Return a function that, at any later time, gives each learning role's present state."""
         ...
 
     def save_replay_buffers(self) -> None:

@@ -26,7 +26,7 @@ from podrace.training.stats import RoundStatistics, RunStats, Statistics
 from podrace.training.stopping import StopRules
 from podrace.workers.reaper import Reaper
 
-_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "agents_per_env", "goal_problem")
+_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "agents_per_env", "goal_problem", "jax_traits")
 
 
 class RunState:
@@ -64,7 +64,9 @@ class RunState:
             saved=saved,
         )
         self.curriculum = Curriculum(config, plan.lead_role, saved.get("lessons"))
-        self.saver = CheckpointSaver(run, config, self.snapshot, env_steps, saved.get("best"))
+        self.saver = CheckpointSaver(
+            run, config, self.deferred_snapshot, env_steps, saved.get("best")
+        )
         self.alarms = Alarms(plan, job, self.saver.last_good, note, saved.get("alarms"))
         faults = FaultLog(plan, run, self.stats, note)
         context = RunnerContext(
@@ -130,6 +132,10 @@ class RunState:
         return RoundStatistics(run, by_role)
 
     def snapshot(self) -> Checkpoint:
+        return self.deferred_snapshot()()
+
+    def deferred_snapshot(self) -> Callable[[], Checkpoint]:
+        """Return a function that gives this moment's checkpoint. Only it fetches the weights."""
         clock, roles = self.runner.clock, self.plan.config.roles
         progress = self.stats.to_json(clock.env_steps) | {
             "rounds": clock.version,
@@ -153,7 +159,8 @@ class RunState:
             for role, player in self.plan.fixed_players.items()
             if isinstance(player, FrozenPolicy)
         }
-        return Checkpoint(clock.env_steps, self.runner.learner_states() | frozen, progress)
+        learner_states = self.runner.learner_states()
+        return lambda: Checkpoint(clock.env_steps, learner_states() | frozen, progress)
 
     def after_checkpoint(self) -> None:
         """Bring the files beside the checkpoints into line with the newest regular checkpoint."""
@@ -179,6 +186,7 @@ class RunState:
             "layout": {
                 **plan.layout._asdict(),
                 "reason": plan.layout_reason,
+                "on_device": plan.facts.on_device,
                 "devices": plan.devices.names(),
                 **plan.config.layout.model_dump(include={"cluster", "learners"}),
             },

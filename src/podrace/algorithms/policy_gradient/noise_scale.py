@@ -14,6 +14,7 @@ import numpy as np
 
 from podrace.algorithms.base import with_packed_knobs
 from podrace.algorithms.policy_gradient.update import Update
+from podrace.core.spaces import Array
 from podrace.nets.compiled import Compiled
 
 _MIN_SPLITS = 4
@@ -22,8 +23,8 @@ _DECAY = 0.9
 _MIN_MEASUREMENTS = 3
 _MAX_SCALE_IN_BATCHES = 100
 """A signal that is weaker than this cannot be told from none."""
-_AUTO_START_S = 30.0
-_AUTO_TIME_SHARE = 0.01
+AUTO_START_S = 30.0
+AUTO_TIME_SHARE = 0.01
 
 
 def signal_and_noise(mean_square: float, square_of_mean: float, splits: int) -> tuple[float, float]:
@@ -41,7 +42,7 @@ class NoiseScaleEstimator:
     def __init__(self, every: int | Literal["auto"] | None, envs: int) -> None:
         self._every = every
         self._envs = envs
-        self._due_at = perf_counter() + _AUTO_START_S
+        self._due_at = perf_counter() + AUTO_START_S
         self._sums = np.zeros(2)
         self._measurements = 0
         self._has_new_measurement = False
@@ -52,14 +53,17 @@ class NoiseScaleEstimator:
         splits_per_device = math.ceil(min(max(self._envs, _MIN_SPLITS), _MAX_SPLITS) / mesh.count)
         self._splits = splits_per_device * mesh.count
         self._rows = update.minibatches.split_rows(splits_per_device) * self._splits
-        norms = partial(update.split_gradient_norms, splits_per_device)
+        self.norms = partial(update.split_gradient_norms, splits_per_device)
+        """The pure function whose result `add` takes."""
         replicated = mesh.replicated
         shardings = replicated, replicated, mesh.by_rows, replicated, replicated
-        self._measure = Compiled(mesh.shard_map(with_packed_knobs(norms, knob_names), shardings))
+        self._measure = Compiled(
+            mesh.shard_map(with_packed_knobs(self.norms, knob_names), shardings)
+        )
 
     def measure_if_due(self, updates: int, *batch: Any) -> None:
         """Measure on a batch. `auto` spares short runs the compile, and never waits for it."""
-        if self._every is None or not self._rows:
+        if self._every is None or not self.can_measure:
             return
         if self._every == "auto":
             if perf_counter() < self._due_at:
@@ -70,8 +74,16 @@ class NoiseScaleEstimator:
         elif updates % self._every:
             return
         started = perf_counter()
-        mean_square, square_of_mean = np.asarray(self._measure(None, *batch)).tolist()
-        self._due_at = started + (perf_counter() - started) / _AUTO_TIME_SHARE
+        self.add(np.asarray(self._measure(None, *batch)))
+        self._due_at = started + (perf_counter() - started) / AUTO_TIME_SHARE
+
+    @property
+    def can_measure(self) -> bool:
+        """A batch may be too small to split."""
+        return self._rows > 0
+
+    def add(self, norms: Array) -> None:
+        mean_square, square_of_mean = norms.tolist()
         if math.isfinite(mean_square):
             measured = signal_and_noise(mean_square, square_of_mean, self._splits)
             self._sums = _DECAY * self._sums + measured

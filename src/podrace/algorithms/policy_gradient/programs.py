@@ -59,7 +59,7 @@ class Programs:
         replicated = mesh.replicated
         shardings = replicated, replicated, mesh.by_rows, replicated, mesh.by_columns, replicated
         self._update = mesh.compile(packed_update, shardings, quick)
-        self._values = Compiled(partial(_values, update.preprocessor), quick=quick)
+        self._values = Compiled(partial(state_values, update.preprocessor), quick=quick)
 
     def prepare(self, model_spec: ModelSpec, state: TrainState, epochs: int) -> None:
         """Start compiling in the background, while the workers start."""
@@ -103,7 +103,7 @@ class Programs:
         return np.concatenate(chunks)
 
 
-def _values(
+def state_values(
     preprocessor: ObsPreprocessor,
     actor: Actor,
     critic: CriticParams,

@@ -76,17 +76,13 @@ class Update:
         """
         state, samples, batch_metrics = self._prepare(state, scaling, rows, outcomes, knobs)
         start = _Descent(
-            steps=0,
-            within_kl_limit=True,
+            steps=jnp.int32(0),
+            within_kl_limit=jnp.bool(True),
             networks=_networks(state),
             optimisers=state.optimisers,
             metric_sums=jnp.zeros(len(self.step_metrics)),
         )
-        end = jax.lax.while_loop(
-            lambda descent: (descent.steps < len(indices)) & descent.within_kl_limit,
-            lambda descent: self._gradient_step(descent, samples, indices[descent.steps], knobs),
-            start,
-        )
+        end = self._descend(start, samples, indices, knobs)
         actor, critic = end.networks
         magnet = state.target and optax.incremental_update(
             actor, state.target, knobs["magnet_rate"]
@@ -187,6 +183,29 @@ class Update:
             return one_pass(inputs)
         parts = jax.tree.map(lambda x: x.reshape(passes, len(x) // passes, *x.shape[1:]), inputs)
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(one_pass, parts))
+
+    def _descend(
+        self, start: _Descent, samples: Samples, indices: Int[Array, "steps blocks"], knobs: Knobs
+    ) -> _Descent:
+        """Take the gradient steps, up to the first that finds the policy past the KL limit.
+
+        A GPU asks the host at each turn of a loop whose length is not known. So there the loop goes
+        on to its end, and the later steps are dropped.
+        """
+        if self.mesh.on_cpu:
+            return jax.lax.while_loop(
+                lambda descent: (descent.steps < len(indices)) & descent.within_kl_limit,
+                lambda descent: self._gradient_step(
+                    descent, samples, indices[descent.steps], knobs
+                ),
+                start,
+            )
+
+        def step(descent: _Descent, indices: Array) -> tuple[_Descent, None]:
+            after = self._gradient_step(descent, samples, indices, knobs)
+            return optax.tree.where(descent.within_kl_limit, after, descent), None
+
+        return jax.lax.scan(step, start, indices)[0]
 
     def _gradient_step(
         self, descent: _Descent, samples: Samples, indices: Int[Array, " blocks"], knobs: Knobs

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from podrace.algorithms.replay.device_copy import DeviceCopy
 from podrace.core import large_arrays
 from podrace.core.learner import Column
 from podrace.core.spaces import Array, Arrays
+from podrace.core.steps import take
 from podrace.core.transitions import Transitions
 
 _NOWHERE = -1
@@ -60,6 +62,8 @@ class ReplayBuffer:
         self.received = 0
         """The number of transitions added, including those since dropped."""
         self.window = window
+        self.device_copy: DeviceCopy | None = None
+        """If it is set, it is given every observation too."""
         self._obs = {name: column(rows.dtype, *rows.shape[1:]) for name, rows in like.items()}
         self._action = column(np.float32, action_dims)
         self._reward = column(np.float32)
@@ -117,7 +121,8 @@ class ReplayBuffer:
 
     def observations(self, rows: Array, names: Iterable[str] | None = None) -> Arrays:
         """Return a copy of these rows' observations, or of only some of their entries."""
-        return {name: self._obs[name].take(rows, axis=0) for name in names or self._obs}
+        names = self._obs if names is None else names
+        return {name: self._obs[name].take(rows, axis=0) for name in names}
 
     def outcomes(self, paths: Paths) -> tuple[Array, Array, Array]:
         """Return each step's action, reward and termination."""
@@ -146,6 +151,8 @@ class ReplayBuffer:
         links = self._leads_to[:kept]
         links[:] = np.where(links == _NOWHERE, _NOWHERE, (links - oldest) % max(size, 1))
         self._start_count = int(self._is_start[:kept].sum())
+        if self.device_copy:
+            self.device_copy.write(np.arange(kept), take(self._obs, slice(kept)))
 
     def _columns(self) -> Arrays:
         steps = {
@@ -195,6 +202,9 @@ class ReplayBuffer:
         for name, values in self._obs.items():
             values[rows] = new.obs[name]
             values[final_rows] = new.cut_obs[name]
+        if self.device_copy:
+            self.device_copy.write(rows, new.obs)
+            self.device_copy.write(final_rows, new.cut_obs)
         self._action[rows] = new.action
         self._reward[rows] = new.reward
         self._terminated[rows] = new.terminated

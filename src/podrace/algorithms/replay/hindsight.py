@@ -1,5 +1,6 @@
 """Hindsight replay (Andrychowicz et al. 2017, arXiv:1707.01495), with the `future` strategy."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,11 @@ class Hindsight:
         self._share = share
         # A goal that lies further ahead is discounted to almost nothing.
         self._lookahead = max(2, round(2 / max(1 - gamma, 2 / _LONGEST_LOOKAHEAD)))
+
+    @property
+    def changed_entries(self) -> Collection[str]:
+        """The entries of an observation that `relabel` changes."""
+        return self._desired.values()
 
     def relabel(
         self,

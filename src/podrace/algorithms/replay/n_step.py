@@ -1,6 +1,6 @@
 """Sums the rewards of several replayed steps, for targets that bootstrap later."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,24 +17,27 @@ class NStepReturns(NamedTuple):
     """How many steps the sum has. Its target bootstraps from the observation that many later."""
 
 
-def n_step_returns(
-    reward: Array, terminated: Array, real: Array, gammas: Array, n: int
-) -> NStepReturns:
+def n_step_returns(reward: Any, terminated: Any, real: Any, gammas: Array, n: int) -> NStepReturns:
     """Sum up to `n` steps of W windows of L steps. `reward` has a last axis, as long as `gammas`.
 
     A sum stops at a termination, at the end of its window, and before a step that is not `real`.
     Such a step follows a truncation, and the newest step of an episode that is still running.
+    The arrays are NumPy's, which are summed in 64 bits, or JAX's.
     """
-    length = real.shape[1]
-    total = reward.astype(np.float64)
-    ended = terminated.copy()
-    steps = np.ones(real.shape, np.int32)
+    xp = real.__array_namespace__()
+
+    def later(values: Any, offset: int) -> Any:
+        return xp.concat([values[:, offset:], xp.zeros_like(values[:, :offset])], axis=1)
+
+    total = reward.astype(np.float64) if xp is np else reward
+    ended = terminated
+    steps = xp.ones(real.shape, dtype=np.int32)
     goes_on = real & ~terminated
-    for offset in range(1, min(n, length)):
-        starts, later = np.s_[:, :-offset], np.s_[:, offset:]
-        goes_on = goes_on[:, :-1] & real[later]
-        total[starts] += np.where(goes_on[..., None], gammas**offset * reward[later], 0)
-        ended[starts] |= goes_on & terminated[later]
-        steps[starts] += goes_on
-        goes_on &= ~terminated[later]
+    for offset in range(1, min(n, real.shape[1])):
+        goes_on = goes_on & later(real, offset)
+        discounted = gammas[None, None] ** offset * later(reward, offset)
+        total = total + xp.where(goes_on[..., None], discounted, 0)
+        ended = ended | (goes_on & later(terminated, offset))
+        steps = steps + goes_on
+        goes_on = goes_on & ~later(terminated, offset)
     return NStepReturns(total, ended, steps)

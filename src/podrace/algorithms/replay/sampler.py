@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
-from podrace.algorithms.replay.buffer import Paths, ReplayBuffer, Windows
+from podrace.algorithms.replay.buffer import ReplayBuffer, Windows
 from podrace.algorithms.replay.hindsight import Hindsight
 from podrace.algorithms.replay.n_step import n_step_returns
 from podrace.algorithms.replay.update import Minibatch
@@ -35,7 +36,7 @@ class Sampler:
 
     def draw(self, count: int, return_scale: float | None) -> Minibatch:
         """Draw for `count` steps, and pad to the number of steps that a call has room for."""
-        windows, steps = self._draw_windows(count * self.windows_per_step)
+        windows, steps, rows = self._draw_windows(count * self.windows_per_step)
         reward = windows.reward if return_scale is None else windows.reward / return_scale
         windows = windows._replace(reward=reward.astype(np.float32))
         shape = windows.real.shape
@@ -44,15 +45,16 @@ class Sampler:
         noise_shape = (*shape, 2, self.model_spec.spec.continuous)
         noise: Any = self.rng.standard_normal(noise_shape, np.float32)
 
-        def by_step(rows: Array) -> Array:
-            split = rows.reshape(count, self.windows_per_step, *rows.shape[1:])
+        def by_step(values: Array) -> Array:
+            split = values.reshape(count, self.windows_per_step, *values.shape[1:])
             if count == self.steps_per_call:
                 return split
             padded = np.zeros((self.steps_per_call, *split.shape[1:]), split.dtype)
             padded[:count] = split
             return padded
 
-        return jax.tree.map(by_step, Minibatch(windows, share, noise, steps))
+        on_device = rows.astype(np.int32) if self.buffer.device_copy else None
+        return jax.tree.map(by_step, Minibatch(windows, share, noise, steps, on_device))
 
     def shapes(self, sharding: Any) -> Minibatch:
         """Return the shapes and types of what `draw` returns."""
@@ -67,6 +69,7 @@ class Sampler:
             obs={
                 name: shaped(length + 1, *values.shape[1:], dtype=values.dtype)
                 for name, values in self.model_spec.empty(1).items()
+                if name in self._sent_entries
             },
             action=shaped(length, spec.action_dims),
             reward=shaped(length, len(self.gammas)),
@@ -78,10 +81,17 @@ class Sampler:
             share=shaped(length),
             noise=shaped(length, 2, spec.continuous),
             steps=shaped(length, dtype=np.int32) if self.n_step > 1 else None,
+            rows=shaped(length + 1, dtype=np.int32) if self.buffer.device_copy else None,
         )
 
-    def _draw_windows(self, count: int) -> tuple[Windows, Array | None]:
-        """Return windows whose rewards are n-step sums, and the number of steps in each sum."""
+    @cached_property
+    def _sent_entries(self) -> list[str]:
+        """The entries of an observation that the devices do not hold."""
+        copied = self.buffer.device_copy.rows.arrays if self.buffer.device_copy else {}
+        return [name for name in self.model_spec.empty(1) if name not in copied]
+
+    def _draw_windows(self, count: int) -> tuple[Windows, Array | None, Array]:
+        """Return windows of n-step sums, the steps in each sum, and the observations' rows."""
         buffer = self.buffer
         paths = buffer.draw_paths(count, self.rng)
         # A sum stays within its window. So a window of one step is drawn longer, and then cut.
@@ -94,19 +104,19 @@ class Sampler:
             goals, reward, terminated = self.hindsight.relabel(
                 buffer, paths, reward, terminated, self.rng
             )
-        obs = {}
-        if self.signal_rewards or not looks_ahead:
-            obs = buffer.observations(paths.rows) | goals
-        windows = Windows(obs, action, reward, terminated, paths.real)
-        windows = windows._replace(reward=self._learned_rewards(windows))
-        if self.n_step == 1:
-            return windows, None
-
-        returns = n_step_returns(windows.reward, terminated, paths.real, self.gammas, self.n_step)
-        windows = windows._replace(reward=returns.reward, terminated=returns.terminated)
-        if not looks_ahead:
-            return windows, returns.steps
-        return self._first_steps(windows, paths, goals, returns.steps[:, 0]), returns.steps[:, :1]
+        windows = Windows({}, action, reward, terminated, paths.real)
+        read_by_signals = buffer.observations(paths.rows) | goals if self.signal_rewards else {}
+        reward = self._learned_rewards(windows._replace(obs=read_by_signals))
+        windows = windows._replace(reward=reward)
+        rows, steps = paths.rows, None
+        if self.n_step > 1:
+            returns = n_step_returns(reward, terminated, paths.real, self.gammas, self.n_step)
+            windows = windows._replace(reward=returns.reward, terminated=returns.terminated)
+            steps = returns.steps
+        if looks_ahead:
+            windows, steps, (rows, goals) = first_steps(windows, returns.steps, (rows, goals))
+        obs = buffer.observations(rows, self._sent_entries) | goals
+        return windows._replace(obs=obs), steps, rows
 
     def _learned_rewards(self, windows: Windows) -> Array:
         """Return the rewards with a last axis: the env's and each signal's, or else their sum."""
@@ -118,17 +128,13 @@ class Sampler:
         reward = np.dstack([reward, self.signal_rewards(windows).reshape(*windows.real.shape, -1)])
         return reward.sum(axis=2, keepdims=True) if len(self.gammas) == 1 else reward
 
-    def _first_steps(self, windows: Windows, paths: Paths, goals: Arrays, steps: Array) -> Windows:
-        """Keep each window's first step, and let it lead to the observation `steps` later."""
-        rows = np.column_stack([paths.rows[:, 0], paths.rows[np.arange(len(steps)), steps]])
-        obs = self.buffer.observations(rows)
-        for name, values in goals.items():
-            obs[name][:, 0] = values[:, 0]
-            obs[name][:, 1] = values[np.arange(len(steps)), steps]
-        return Windows(
-            obs=obs,
-            action=windows.action[:, :1],
-            reward=windows.reward[:, :1],
-            terminated=windows.terminated[:, :1],
-            real=windows.real[:, :1],
-        )
+
+def first_steps(windows: Windows, steps: Any, by_observation: Any) -> tuple[Windows, Any, Any]:
+    """Keep each window's first step, and let it lead to the observation that its sum reaches.
+
+    `windows` has no observations. The arrays in `by_observation` have a column for each.
+    """
+    xp = steps.__array_namespace__()
+    windows, steps = jax.tree.map(lambda values: values[:, :1], (windows, steps))
+    ends = xp.arange(len(steps))[:, None], xp.concat([xp.zeros_like(steps), steps], axis=1)
+    return windows, steps, jax.tree.map(lambda values: values[ends], by_observation)

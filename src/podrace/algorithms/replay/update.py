@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from podrace.nets.observations import Features, ObsPreprocessor
 STEP_PERIOD = 2**30
 """Step numbers start again after this many, so that they fit in 32 bits."""
 
+_Result = TypeVar("_Result")
+
 
 class Minibatch(NamedTuple):
     """The arrays of one gradient step: W windows of L steps. Without memory, L is 1."""
@@ -31,6 +33,8 @@ class Minibatch(NamedTuple):
     steps: Int[Array, "W L"] | Any = None
     """How many steps each reward sums, if that may be more than one. The next observation is then
     that many later, or else the window's last."""
+    rows: Int[Array, "W L+1"] | Any = None
+    """Where the observations lie, if the device holds some entries that `windows` then lacks."""
 
 
 class Encoded(NamedTuple):
@@ -52,12 +56,18 @@ class ReplayBatch:
     """
 
     def __init__(
-        self, update: "ReplayUpdate", minibatch: Minibatch, scaling: Array | None, step: Array
+        self,
+        update: "ReplayUpdate",
+        minibatch: Minibatch,
+        scaling: Array | None,
+        step: Array,
+        phase: int,
     ) -> None:
         self._update = update
         self._minibatch = minibatch
         self._scaling = scaling
         self._step = step
+        self._phase = phase
 
     @property
     def step(self) -> Int[Array, ""]:
@@ -115,7 +125,7 @@ class ReplayBatch:
         """
 
         def one_pass(part: Minibatch) -> Any:
-            batch = ReplayBatch(self._update, part, self._scaling, self._step)
+            batch = ReplayBatch(self._update, part, self._scaling, self._step, self._phase)
             return jax.grad(loss, has_aux=True)(weights, batch)
 
         def add_pass(sums: Any, part: Minibatch) -> tuple[Any, None]:
@@ -153,43 +163,96 @@ def discounts(batch: ReplayBatch, gammas: Float[Array, " R"]) -> Float[Array, "#
     return gammas[None] if steps is None else gammas[None] ** steps.reshape(-1, 1)
 
 
+def once_in(
+    period: int, batch: ReplayBatch, run: Callable[[], _Result], skip: Callable[[], _Result]
+) -> _Result:
+    """Call `run` in one gradient step out of `period`, and `skip` in the others.
+
+    A GPU would ask the host which branch to take, so there the loop is unrolled or both are run.
+    """
+    if period == batch._update.period:
+        return run() if batch._phase == 0 else skip()
+    is_due = batch.step % period == 0
+    if batch._update.mesh.on_cpu:
+        return jax.lax.cond(is_due, run, skip)
+    return optax.tree.where(is_due, run(), skip())
+
+
+class StepsReport(NamedTuple):
+    """What some gradient steps report."""
+
+    sums: Float[Array, " _"]
+    """The sum of each metric. One more number follows, which is 0 if every weight is finite."""
+    readings: Metrics
+    """Of the state after the last step."""
+
+
 @dataclass(frozen=True)
 class ReplayUpdate:
     """A loop over an algorithm's gradient step. It runs on each device of `mesh`."""
 
     gradient_step: Callable[[TrainState, ReplayBatch, Knobs], tuple[TrainState, Metrics]]
+    read_state: Callable[[TrainState], Metrics]
     metric_names: tuple[str, ...]
     preprocessor: ObsPreprocessor
     mesh: DeviceMesh
     passes: int
     """A device's windows go through the networks in this many parts."""
+    period: int
+    """How many steps the loop's body holds. It divides the number of minibatches."""
+
+    def room(self, first: int, minibatches: int) -> int:
+        """Return how many steps, from step number `first`, fit in a call of that size."""
+        return minibatches - first % self.period
 
     def __call__(
         self,
         state: TrainState,
         scaling: Array | None,
+        stored: dict[str, Array],
         minibatches: Minibatch,
         step_range: Int[Array, " 2"],
         knobs: Knobs,
-    ) -> tuple[TrainState, Array]:
+    ) -> tuple[TrainState, StepsReport]:
         """Take the steps from `step_range[0]` up to `step_range[1]`, one on each minibatch.
 
-        Returns the new state, and the sum of each metric. One more number follows the sums, which
-        is 0 if every weight is finite.
+        `stored` holds the observations that the minibatches' `rows` refer to.
         """
         first, end = step_range
 
-        def one_step(step: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        def one_step(
+            step: Array, carry: tuple[TrainState, Metrics], phase: int = 0
+        ) -> tuple[TrainState, Metrics]:
             state, sums = carry
-            minibatch = jax.tree.map(lambda x: x[step - first], minibatches)
-            batch = ReplayBatch(self, minibatch, scaling, step)
+            minibatch = _with_stored(jax.tree.map(lambda x: x[step - first], minibatches), stored)
+            batch = ReplayBatch(self, minibatch, scaling, step, phase)
             state, metrics = self.gradient_step(state, batch, knobs)
             return state, {name: sums[name] + metrics[name] for name in sums}
 
-        zeros = {name: jnp.zeros(()) for name in self.metric_names}
-        state, sums = jax.lax.fori_loop(first, end, one_step, (state, zeros))
+        def one_period(carry: Any, start: Array) -> tuple[Any, None]:
+            for phase in range(self.period):
+                step = start + phase
+                is_wanted = (first <= step) & (step < end)
+                carry = optax.tree.where(is_wanted, one_step(step, carry, phase), carry)
+            return carry, None
+
+        carry = state, {name: jnp.zeros(()) for name in self.metric_names}
+        if self.mesh.on_cpu:
+            state, sums = jax.lax.fori_loop(first, end, one_step, carry)
+        else:  # A GPU asks the host at each turn of a loop whose length is not known.
+            starts = (
+                first - first % self.period + jnp.arange(0, len(minibatches.share), self.period)
+            )
+            (state, sums), _ = jax.lax.scan(one_period, carry, starts)
         fault = jnp.float32(~weights_are_finite(state))
-        return state, jnp.stack([*(sums[name] for name in self.metric_names), fault])
+        stacked = jnp.stack([*(sums[name] for name in self.metric_names), fault])
+        return state, StepsReport(stacked, self.read_state(state))
+
+
+def _with_stored(minibatch: Minibatch, stored: dict[str, Array]) -> Minibatch:
+    windows = minibatch.windows
+    obs = windows.obs | {name: values[minibatch.rows] for name, values in stored.items()}
+    return minibatch._replace(windows=windows._replace(obs=obs))
 
 
 def _flatten(by_window: Array) -> Array:

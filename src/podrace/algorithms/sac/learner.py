@@ -2,6 +2,7 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 
 from podrace.algorithms.base import Knobs, LearnerSetup, Metrics, TrainState
@@ -70,21 +71,20 @@ class SAC(OffPolicy):
         signal_values = (f"{name}_value" for name in self._separate_signals)
         return (*self.STEP_METRICS, *signal_values, "actor_steps")
 
-    def _report(self, state: TrainState, sums: dict[str, float], steps: int) -> dict[str, float]:
+    def _average(self, sums: dict[str, float], steps: int) -> dict[str, float]:
         actor_steps = sums.pop("actor_steps")
         actor_sums = {name: sums.pop(name) for name in update.ACTOR_METRICS}
-        metrics = super()._report(state, sums, steps)
+        metrics = super()._average(sums, steps)
         if actor_steps:
             metrics |= {name: value / actor_steps for name, value in actor_sums.items()}
         metrics["value_loss"] = (metrics["q1_loss"] + metrics["q2_loss"]) / 2
-
-        temperatures = np.exp(np.asarray(state.critic.log_temperature))
-        discrete, continuous = np.split(temperatures, [len(self._model_spec.spec.choices)])
-        if len(discrete):
-            metrics["discrete_temperature"] = float(discrete.mean())
-        if len(continuous):
-            metrics["continuous_temperature"] = float(continuous.mean())
         return metrics
+
+    def _read_state(self, state: TrainState) -> Metrics:
+        temperatures = jnp.exp(state.critic.log_temperature)
+        discrete, continuous = jnp.split(temperatures, [len(self._model_spec.spec.choices)])
+        by_name = {"discrete_temperature": discrete, "continuous_temperature": continuous}
+        return {name: values.mean() for name, values in by_name.items() if len(values)}
 
 
 class FastSAC(SAC):

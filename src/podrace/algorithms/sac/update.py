@@ -7,14 +7,13 @@ critic's, and then the actor's.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from podrace.algorithms.base import Knobs, Metrics, TrainState
-from podrace.algorithms.replay.update import Encoded, ReplayBatch, discounts
+from podrace.algorithms.replay.update import Encoded, ReplayBatch, discounts, once_in
 from podrace.nets.choice_values import action_weights, back_up, mean_value, policy_weights
 from podrace.nets.distributions import ActionDistribution, sum_last_axis
 from podrace.nets.layers import with_unit_weights
@@ -70,10 +69,7 @@ def gradient_step(
         zeros = {name: jnp.zeros(()) for name in (*ACTOR_METRICS, "actor_steps")}
         return _ActorStep(state.actor, state.critic.log_temperature, actor_adam, zeros)
 
-    if actor_every == 1:
-        result = train_actor()
-    else:
-        result = jax.lax.cond(batch.step % actor_every == 0, train_actor, skip_actor)
+    result = once_in(actor_every, batch, train_actor, skip_actor)
     new_state = state._replace(
         actor=result.actor,
         critic=state.critic._replace(log_temperature=result.log_temperature),

@@ -14,7 +14,8 @@ from podrace.core.errors import ContractError
 from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
 from podrace.envs.gym_conversion import convert_spaces
-from podrace.envs.jax_envs import CompilableEnv
+from podrace.envs.jax_envs import JaxBatch, JaxTraits
+from podrace.envs.jax_envs.base import JaxEnv
 
 _HIDDEN_TIME_LIMIT_MESSAGE = (
     "The env's step returns one `done` flag and no last observation, so a time limit counts as a "
@@ -38,21 +39,28 @@ class JaxStep(NamedTuple):
     info: dict[str, Any]
 
 
-class JaxEnvAdapter(CompilableEnv):
+class JaxEnvAdapter(JaxBatch):
     """A batch of JAX envs, as an `Env` and as two pure functions that a rollout can compile.
 
     Each env has a random key of its own, so results do not depend on how the envs are batched.
     """
 
     def __init__(
-        self, env: Any, num_envs: int, info_keys: Sequence[str], max_episode_steps: int | None
+        self,
+        env: Any,
+        num_envs: int,
+        info_keys: Sequence[str],
+        max_episode_steps: int | None,
+        device: jax.Device | None = None,
     ) -> None:
-        """`env` may also be a pair of an env and its parameters."""
+        """`env` may also be a pair of an env and its parameters. `reset` starts on `device`."""
         self.env, self._params = env if isinstance(env, tuple) else (env, env.default_params)
         if max_episode_steps is not None:
             self._params = replace_params(self._params, max_steps_in_episode=max_episode_steps)
         self.num_envs = num_envs
         self.warnings = []
+        self.traits = self.env.traits if isinstance(self.env, JaxEnv) else JaxTraits()
+        self._device = device
         self._info_keys = info_keys
         self._spec, _ = convert_spaces(
             _to_gymnasium_space(self.env.observation_space(self._params)),
@@ -77,16 +85,33 @@ class JaxEnvAdapter(CompilableEnv):
 
         return jax.vmap(reset_one)(seeds)
 
-    def advance(
-        self, states: _KeyAndState, actions: Mapping[str, Any]
-    ) -> tuple[_KeyAndState, JaxStep]:
-        """Step as a pure function. The envs that are done reset themselves."""
+    def prepare_resets(self, states: _KeyAndState) -> Any:
+        """If a reset is costly, return a new start for each env, for the next steps to share.
 
-        def step_one(key_and_state: _KeyAndState, action: Any) -> tuple[_KeyAndState, JaxStep]:
+        Otherwise return None. A batch computes a reset in every step, whether or not it is used.
+        """
+        if not (isinstance(self.env, JaxEnv) and self.env.costly_reset):
+            return None
+        keys, _ = states
+        return jax.vmap(
+            lambda key: self.env.initial_state(jax.random.fold_in(key, 2), self._params)
+        )(keys)
+
+    def advance(
+        self, states: _KeyAndState, actions: Mapping[str, Any], resets: Any = None
+    ) -> tuple[_KeyAndState, JaxStep]:
+        """Step as a pure function. The envs that are done reset themselves, to any `resets`."""
+
+        def step_one(
+            key_and_state: _KeyAndState, action: Any, reset: Any
+        ) -> tuple[_KeyAndState, JaxStep]:
             key, state = key_and_state
             key, step_key = jax.random.split(key)
-            obs, state, reward, terminated, truncated, info = self._step_env(
-                step_key, state, self._spec.action.nest(action)
+            action = self._spec.action.nest(action)
+            obs, state, reward, terminated, truncated, info = (
+                self._step_env(step_key, state, action)
+                if reset is None
+                else self.env.step_or_reset(reset, state, action, self._params)
             )
             result = JaxStep(
                 obs=self._convert_obs(obs),
@@ -102,10 +127,12 @@ class JaxEnvAdapter(CompilableEnv):
             )
             return (key, self._cast_state(state)), result
 
-        return jax.vmap(step_one)(states, actions)
+        return jax.vmap(step_one)(states, actions, resets)
 
     def reset(self, seeds: Sequence[int]) -> Step:
-        self._states, obs = self._jitted_reset(np.array(seeds, np.uint32))
+        self._states, obs = self._jitted_reset(
+            jax.device_put(np.array(seeds, np.uint32), self._device)
+        )
         return self._build_step(None, jax.device_get(obs), np.zeros(self.num_envs), 0)
 
     def step(self, actions: Actions) -> Step:

@@ -1,10 +1,19 @@
-"""The base of podrace's own JAX envs."""
+"""The base of podrace's own JAX envs, and of those that it adapts from other conventions."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from podrace.envs.jax_envs import JaxTraits
+
+
+class TimeLimit(NamedTuple):
+    """The parameters of an env that has no others."""
+
+    max_steps_in_episode: int
 
 
 class JaxEnv(ABC):
@@ -14,6 +23,9 @@ class JaxEnv(ABC):
     """
 
     default_params: Any
+    traits = JaxTraits()
+    costly_reset = False
+    """Whether a compiled rollout should compute one new start for each env, and not one a step."""
 
     @abstractmethod
     def initial_state(self, key: jax.Array, params: Any) -> Any:
@@ -24,20 +36,31 @@ class JaxEnv(ABC):
         """Return the next state, the reward, and whether the episode terminated."""
 
     @abstractmethod
-    def observe(self, state: Any) -> jax.Array: ...
+    def observe(self, state: Any) -> Any: ...
 
     def reset(self, key: jax.Array, params: Any) -> tuple[jax.Array, Any]:
         state = self.initial_state(key, params)
         return self.observe(state), state
 
+    def is_truncated(self, state: Any, params: Any) -> Any:
+        return state.time >= params.max_steps_in_episode
+
+    def info(self, state: Any) -> Mapping[str, Any]:
+        return {}
+
     def step(self, key: jax.Array, state: Any, action: jax.Array, params: Any) -> tuple[Any, ...]:
+        return self.step_or_reset(self.initial_state(key, params), state, action, params)
+
+    def step_or_reset(
+        self, reset_state: Any, state: Any, action: jax.Array, params: Any
+    ) -> tuple[Any, ...]:
+        """Do what `step` does, given the state from which a new episode would start."""
         final_state, reward, terminated = self.transition(state, action, params)
-        truncated = final_state.time >= params.max_steps_in_episode
-        reset_state = self.initial_state(key, params)
+        truncated = self.is_truncated(final_state, params)
         state = jax.tree.map(
             lambda reset, stepped: jnp.where(terminated | truncated, reset, stepped),
             reset_state,
             final_state,
         )
-        info = {"final_observation": self.observe(final_state)}
+        info = {**self.info(final_state), "final_observation": self.observe(final_state)}
         return self.observe(state), state, reward, terminated, truncated, info

@@ -58,7 +58,7 @@ class InlinePlacement(Placement):
             if self._evaluation_envs is None:
                 envs = range(instance_envs[-1].stop)
                 seed = self._job.global_seed(envs, "evaluation global")
-                source = replace(self._site.source, for_evaluation=True)
+                source = replace(self._site.source, for_evaluation=True, device=self._device(0))
                 self._evaluation_envs = source.open(
                     self._supervisor.new_heartbeat(), envs, seed, self._site.restarts
                 )
@@ -83,7 +83,7 @@ class InlinePlacement(Placement):
     def _make_worker(self, groups: list[range], device: jax.Device | None) -> SampleFn:
         worker = RolloutWorker(
             heartbeat=self._supervisor.new_heartbeat(),
-            source=self._site.source,
+            source=replace(self._site.source, device=device),
             job=self._job,
             groups=groups,
             policies=self.policies,

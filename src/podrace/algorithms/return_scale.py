@@ -1,7 +1,7 @@
 """The number by which a replay learner divides its rewards (Lee et al. 2025, arXiv:2502.15280)."""
 
-import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,12 +32,12 @@ class ReturnScale:
 
     @property
     def scale(self) -> float:
-        return max(math.sqrt(self.variance), self.largest / LARGEST_VALUE, _SMALLEST_SCALE)
+        return float(scale_of(self.variance, self.largest))
 
     def including(self, transitions: Transitions, reward: Array, gamma: float) -> "ReturnScale":
         """Return the statistics after these transitions, which paid `reward`."""
         running = dict(self.running)
-        gamma = min(gamma, 1 - 1 / _LONGEST_HORIZON)
+        gamma = bounded_discount(gamma)
         agents = zip(transitions.env.tolist(), transitions.slot.tolist(), strict=True)
         steps = zip(agents, reward.tolist(), transitions.terminated.tolist(), strict=True)
         sums = np.empty(len(transitions))
@@ -73,3 +73,13 @@ class ReturnScale:
             return cls()
         count, mean, variance, largest = weights[_MOMENTS].tolist()
         return cls(count=count, mean=mean, variance=variance, largest=largest)
+
+
+def scale_of(variance: Any, largest: Any, xp: Any = np) -> Any:
+    """`xp` is NumPy or `jax.numpy`."""
+    return xp.maximum(xp.maximum(xp.sqrt(variance), largest / LARGEST_VALUE), _SMALLEST_SCALE)
+
+
+def bounded_discount(gamma: float) -> float:
+    """Return the discount of the sums, which must not grow without end."""
+    return min(gamma, 1 - 1 / _LONGEST_HORIZON)
