@@ -7,7 +7,17 @@ from benchmarks.harness import ROOT
 
 TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play", "unity"
 ADVICE = "predictions", "watching", "guides", "tuning"
-OTHERS = "growth", "scores", "games", "signals", "cluster", "fmu", "sac", "replay_learners"
+OTHERS = (
+    "growth",
+    "scores",
+    "games",
+    "signals",
+    "cluster",
+    "fmu",
+    "sac",
+    "replay_learners",
+    "on_device",
+)
 LONG = "faults", "soak"
 
 if __name__ == "__main__":

@@ -1,74 +1,98 @@
-"""Checks that podrace trains correctly on a GPU, then compares its speed with the CPU's.
+"""Checks that podrace trains correctly on a GPU, and then times it beside other trainers there.
 
-pip install -e ".[cuda,atari]" && python -m benchmarks.gpu
+pip install -e ".[cuda13,onnx,atari,brax]" stable-baselines3 && python -m benchmarks.gpu
 
-It takes a few minutes. With no GPU it says why, and exits with 1; --anyway runs on what there is.
+It needs no network, and skips a case whose packages are missing. Each result is written as it
+comes. With no GPU it says why, and exits with 1; --anyway runs on what there is.
 """
 
 import argparse
+import contextlib
+import importlib.util
+import os
+import subprocess
 import sys
-from typing import Any
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from benchmarks.harness import print_machine, print_table, run_podrace, steady_rate
-from benchmarks.workloads import PONG, throughput_settings
+import psutil
+
+from benchmarks.gpu_cases import CHECKS, TIMINGS, Case
+from benchmarks.harness import ROOT, describe_machine, select_cases
+from podrace.core.machine import usable_cpus
 from podrace.nets.devices import start_jax, unused_card
 
-WORKLOADS = {
-    "W64": throughput_settings(64),
-    "W256": throughput_settings(256),
-    "W1024": throughput_settings(1024),
-    "W256, CartPole in JAX": throughput_settings(256, "jax:CartPole-v1"),
-    "Pong": PONG,
-}
-LAYOUTS = {"cpu": 1, "acpu_l0": 1, "1gpu": 1, "a0_l1": 2, "a0_l01": 2, "a0_l12": 3}
-"""Each layout, and how many devices it needs."""
-DETERMINISTIC_XLA = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
+_CHECKS_SHARE = 0.4
+"""The checks may take this much of the time."""
+_SHORTEST_CASE_S = 10
+_CORES_PER_CHECK = 3
 
 
-def with_layout(settings: dict[str, Any], devices: str, lag: int) -> dict[str, Any]:
-    return settings | {
-        "layout": {"devices": devices},
-        "rollout": settings.get("rollout", {}) | {"lag": lag},
-    }
-
-
-def check(devices: str) -> list[Any]:
-    """Return a row: whether CartPole is solved, and whether two runs give the same weights."""
-    settings = with_layout({"env": "CartPole-v1", "stop": {"mean_return": 475}}, devices, 1)
-    first, second = (run_podrace(settings, variables=DETERMINISTIC_XLA).result for _ in range(2))
-    return [devices, first["reached_target"], first["weights_sha256"] == second["weights_sha256"]]
+def run_case(name: str, case: Case, devices: int, deadline: float) -> tuple[str, str]:
+    """Run a case in a process of its own, and return its status and its result."""
+    if missing := [module for module in case.modules if not importlib.util.find_spec(module)]:
+        return "skipped", f"{', '.join(missing)} is not installed"
+    if case.devices > devices:
+        return "skipped", f"it needs {case.devices} devices"
+    limit_s = min(case.limit_s, deadline - time.monotonic())
+    if limit_s < _SHORTEST_CASE_S:
+        return "skipped", "there was no time left"
+    process = psutil.Popen(
+        [sys.executable, "-m", "benchmarks.gpu_cases", name],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=ROOT,
+        env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | os.environ,
+    )
+    try:
+        out, err = process.communicate(timeout=limit_s)
+    except subprocess.TimeoutExpired:
+        for member in (*process.children(recursive=True), process):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+        process.wait()
+        return "failed" if limit_s == case.limit_s else "skipped", f"stopped after {limit_s:.0f} s"
+    if process.returncode:
+        print(f"{name}:\n{err[-3000:]}", file=sys.stderr, flush=True)
+        return "failed", err.strip().rpartition("\n")[2]
+    return "ok", out.strip().rpartition("\n")[2]
 
 
 def main() -> int:
+    started = time.monotonic()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--anyway", action="store_true")
-    parser.add_argument("--workloads", default=";".join(WORKLOADS), help="separated by semicolons")
-    arguments = parser.parse_args()
+    parser.add_argument("--minutes", type=float, default=8.75)
+    parser.add_argument("--only", nargs="*", default=[], help="words in the names of the cases")
+    parser.add_argument("--out", type=Path, default=Path("gpu-results.md"))
+    options = parser.parse_args()
     devices = start_jax()
-    if devices[0].platform == "cpu" and not arguments.anyway:
+    if devices[0].platform == "cpu" and not options.anyway:
         print(unused_card() or "JAX finds no GPU here.")
         return 1
-    print_machine()
-    print(f"{len(devices)} of {devices[0].device_kind}")
-    layouts = [layout for layout, needed in LAYOUTS.items() if needed <= len(devices)]
-    checks = [check(layout) for layout in layouts[1:]]
-    print_table("Checks", ["Devices", "Solves CartPole", "Repeats exactly"], checks)
 
-    rows = []
-    for name in arguments.workloads.split(";"):
-        for layout in layouts:
-            runs = [
-                run_podrace(with_layout(WORKLOADS[name], layout, lag), steady_s=5).result
-                for lag in (0, 1)
-            ]
-            rates = [f"{steady_rate(summary['metrics']):,.0f}" for summary in runs]
-            rows.append(
-                [name, layout, *rates, runs[1]["layout"]["placement"], runs[1]["bottleneck"]]
-            )
-    print_table(
-        "Steps a second", ["Workload", "Devices", "Lag 0", "Lag 1", "Placement", "Bottleneck"], rows
-    )
-    return 0 if all(solved for _, solved, _ in checks) else 1
+    def write(line: str) -> None:
+        print(line, flush=True)
+        with options.out.open("a", encoding="utf-8") as file:
+            print(line, file=file)
+
+    def report(name: str, case: Case, share: float) -> str:
+        case_started = time.monotonic()
+        status, result = run_case(name, case, len(devices), started + share * 60 * options.minutes)
+        write(f"| {name} | {status} | {result} | {time.monotonic() - case_started:.0f} |")
+        return status
+
+    write(f"\n{len(devices)} of {devices[0].device_kind}; {describe_machine()}\n")
+    write("| Case | Status | Result | Seconds |\n| --- | --- | --- | --- |")
+    checks = select_cases(CHECKS, options.only)
+    with ThreadPoolExecutor(max(1, int(usable_cpus()) // _CORES_PER_CHECK)) as pool:
+        statuses = list(pool.map(lambda name: report(name, checks[name], _CHECKS_SHARE), checks))
+    statuses += [
+        report(name, case, 1.0) for name, case in select_cases(TIMINGS, options.only).items()
+    ]
+    return 1 if "failed" in statuses else 0
 
 
 if __name__ == "__main__":

@@ -67,6 +67,12 @@ def run_peer(name: str, job: Mapping[str, Any], script: Path | None = None) -> O
     return Outcome(json.loads(output.splitlines()[-1]), seconds, peak)
 
 
+def run_script(arguments: Sequence[Any], job: Mapping[str, Any]) -> Outcome:
+    """Run a job with a trainer that is installed beside podrace."""
+    output, seconds, peak = _run([sys.executable, *arguments, json.dumps(job)], {}, False)
+    return Outcome(json.loads(output.splitlines()[-1]), seconds, peak)
+
+
 def _run(
     command: Sequence[Any], variables: Mapping[str, str], watch_memory: bool
 ) -> tuple[str, float, int]:
@@ -149,6 +155,10 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
 
 
 def print_machine() -> None:
+    print(describe_machine(), flush=True)
+
+
+def describe_machine() -> str:
     cpu = platform.processor() or platform.machine()
     with contextlib.suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
@@ -156,7 +166,4 @@ def print_machine() -> None:
     packages = ", ".join(
         f"{name} {version(name)}" for name in ("podrace", "jax", "gymnasium", "numpy")
     )
-    print(
-        f"{usable_cpus():g} cores of {cpu}; Python {platform.python_version()}, {packages}",
-        flush=True,
-    )
+    return f"{usable_cpus():g} cores of {cpu}; Python {platform.python_version()}, {packages}"

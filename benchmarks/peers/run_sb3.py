@@ -1,6 +1,7 @@
 """PPO by Stable-Baselines3, or by SBX, its JAX port.
 
-SB3's layout has "threads" for PyTorch and "subprocesses", which gives each env a process.
+SB3's layout has "threads" for PyTorch and "subprocesses", which gives each env a process. It
+may name a "device".
 SBX's `target_kl` adapts the learning rate and never stops an update, so SBX ignores `kl_limit`.
 """
 
@@ -115,7 +116,7 @@ def make_model(job: Job, envs: vec_env.VecEnv) -> BaseAlgorithm:
         clip_range=decaying(job.clip_range, job) if job.decay_clip else job.clip_range,
         ent_coef=job.entropy_coef,
         seed=job.seed,
-        device="cpu",
+        device=job.layout.get("device", "cpu"),
         **options,
     )
     # The default logger makes a folder even when it writes nothing.
