@@ -28,7 +28,27 @@ class BraxTask(NamedTuple):
     limit_s: float
 
 
-CPU_TASK = BraxTask("hopper", "positional", 1000, {}, limit_s=300)
+CPU_TASK = BraxTask(
+    "hopper",
+    "positional",
+    1000,
+    {
+        "num_envs": 64,
+        "batch_size": 8,
+        "num_minibatches": 8,
+        "unroll_length": 32,
+        "num_updates_per_batch": 8,
+        "learning_rate": 1e-3,
+        "discounting": 0.99,
+        "entropy_cost": 0,
+        "reward_scaling": 0.1,
+        "clipping_epsilon": 0.2,
+        "max_grad_norm": 0.5,
+        "hidden": [64, 64],
+    },
+    limit_s=300,
+)
+"""Brax publishes no settings for a CPU. These were the quickest of three on seed 100."""
 GPU_TASK = BraxTask(
     "ant",
     "positional",

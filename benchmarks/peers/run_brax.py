@@ -26,6 +26,9 @@ def put_replicated(tree: Any, devices: list[Any]) -> Any:
 def main(job: dict[str, Any]) -> None:
     started = time.perf_counter()
     jax.device_put_replicated = put_replicated
+    if jax.__version_info__ < (0, 11):  # podrace compiles physics with this too.
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
     def stop_at_score(steps: int, metrics: dict[str, float]) -> None:
         score = float(metrics.get("episode/sum_reward", "nan"))

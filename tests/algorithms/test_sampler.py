@@ -120,7 +120,7 @@ def draw(n_step, window, share):
 def test_each_replayed_step_is_what_its_episode_would_have_given_for_its_goal(
     n_step, window, share
 ):
-    walk, (windows, _, _, all_steps) = draw(n_step, window, share)
+    walk, (windows, _, _, all_steps, _) = draw(n_step, window, share)
 
     endings = Counter()
     for row, t in np.argwhere(windows.real[0]):

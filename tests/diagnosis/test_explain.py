@@ -94,7 +94,7 @@ def change_with(result, flag):
 def test_a_simulators_facts_are_stored_under_its_own_key(env):
     facts = make_facts(resolve([settings_layer(env=env)]).config)
     stored = json.loads(json.dumps(facts.to_json()))
-    assert list(stored)[-2:] == ["native_env", "unity"]
+    assert "unity" in stored and "simulator" not in stored
     assert stored["unity"]["editor"] if env == "unity:" else stored["unity"] is None
     assert RunFacts.from_json(stored) == facts
 

@@ -67,6 +67,7 @@ def test_an_env_in_braxs_convention_keeps_its_last_observations_and_starts_anew(
     replay = replays(run)["agent"]
     size, next_size = np.abs(replay["obs"][:, 0]), np.abs(replay["next"][:, 0])
     np.testing.assert_allclose(next_size, size + 2, rtol=1e-5)
+    assert size.min() > 0
     assert set(replay["reward"]) == {2}
     assert (replay["terminated"] == (next_size >= 12)).all()
     assert replay["truncated"].any()
@@ -83,6 +84,16 @@ def test_privileged_observations_go_to_the_critic_alone():
 def test_an_automatic_reset_below_another_wrapper_is_refused():
     with pytest.raises(podrace.InputError, match="leave out AutoResetWrapper"):
         plan_of(lambda: Logged(AutoResetWrapper(Counts())))
+
+
+@pytest.fixture
+def broadcasting(monkeypatch):
+    """The other tests forbid the implicit broadcasts that these libraries use."""
+    before = jax.config.jax_numpy_rank_promotion
+    monkeypatch.setenv("JAX_NUMPY_RANK_PROMOTION", "allow")
+    jax.config.update("jax_numpy_rank_promotion", "allow")
+    yield
+    jax.config.update("jax_numpy_rank_promotion", before)
 
 
 def check_against_the_raw_env(target, raw, limit):
@@ -105,7 +116,7 @@ def check_against_the_raw_env(target, raw, limit):
 
 
 @pytest.mark.long
-def test_brax_is_truncated_with_its_real_last_observation_and_learns():
+def test_brax_is_truncated_with_its_real_last_observation_and_learns(broadcasting):
     envs = pytest.importorskip("brax.envs")
     target = {
         "id": "brax:inverted_pendulum",
@@ -125,7 +136,7 @@ def test_brax_is_truncated_with_its_real_last_observation_and_learns():
 
 
 @pytest.mark.long
-def test_playground_is_truncated_with_its_real_last_observation_and_keeps_privileges():
+def test_playground_is_truncated_with_its_real_last_observation_and_keeps_privileges(broadcasting):
     registry = pytest.importorskip("mujoco_playground").registry
     from mujoco_playground import wrapper
 

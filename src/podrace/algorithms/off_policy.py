@@ -47,7 +47,6 @@ _MAX_CALL_BYTES = 1 << 24
 _ACCELERATOR_CALLS = 4
 """A round's steps take this many calls, so that the host draws for one while another runs."""
 _LONGEST_UNROLLED_PERIOD = 4
-_DEVICE_MEMORY_FOR_REPLAY = 0.6
 
 _CPU_PASS_PIXELS = 2**18
 _ROUNDING_SLACK = 1e-9
@@ -244,8 +243,7 @@ class OffPolicy(BaseLearner, ABC):
             return replay
         relabelled = self._hindsight.changed_entries if self._hindsight else ()
         copied = {name: values for name, values in one_obs.items() if name not in relabelled}
-        room = _DEVICE_MEMORY_FOR_REPLAY * min(map(backends.free_bytes, devices))
-        if rows * _count_bytes(copied) <= room:
+        if rows * _count_bytes(copied) <= backends.replay_room_bytes(devices):
             replay.device_copy = DeviceCopy(copied, rows, self._mesh, self._observation_cache)
         return replay
 

@@ -99,7 +99,7 @@ class DeviceRounds:
         run = mesh.shard_map_with_results(
             program.run, (carry, mesh.replicated), (carry, mesh.replicated)
         )
-        self._run = Compiled(run, donate=0)
+        self._run = Compiled(run, donate=0, physics=env.traits.is_physics)
         self._sampler = RolloutSampler(program, config.metrics.noise_scale_every)
         self._carry = _begin(program, progress, streams)
         self._rounds_run = 0

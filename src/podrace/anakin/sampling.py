@@ -12,6 +12,9 @@ from podrace.anakin.program import Carry, Inputs, Program
 from podrace.nets.compiled import Compiled, shape_of
 from podrace.rollout.jax_rollout import Steps
 
+_COMPILES_FIRST = 10
+"""A sample compiles the env again, so it waits for this many times the program's own compile."""
+
 
 class RolloutSample(NamedTuple):
     seconds: float
@@ -28,6 +31,7 @@ class RolloutSampler:
     def __init__(self, program: Program, every: int | Literal["auto"] | None) -> None:
         mesh = program.learner.mesh
         self._every = every
+        self._made_at = perf_counter()
         self._due_at: float | None = None
         measurement = program.learner.measurement()
 
@@ -39,7 +43,8 @@ class RolloutSampler:
 
         carry_sharding: Any = Carry(mesh.by_rows, mesh.replicated)
         self._collect = Compiled(
-            mesh.shard_map_with_results(collect, (carry_sharding,), mesh.by_columns)
+            mesh.shard_map_with_results(collect, (carry_sharding,), mesh.by_columns),
+            physics=program.env.traits.is_physics,
         )
         shardings = mesh.replicated, mesh.by_columns, mesh.replicated
         self._measure = Compiled(mesh.shard_map(measure, shardings))
@@ -49,8 +54,10 @@ class RolloutSampler:
         if self._every is None:
             return None
         if self._every == "auto":
-            self._due_at = self._due_at or perf_counter() + AUTO_START_S
-            if perf_counter() < self._due_at:
+            now = perf_counter()
+            if self._due_at is None:
+                self._due_at = now + max(AUTO_START_S, _COMPILES_FIRST * (now - self._made_at))
+            if now < self._due_at:
                 return None
             if not self._collect.is_ready(None):
                 self._collect.prepare(None, jax.tree.map(shape_of, carry))

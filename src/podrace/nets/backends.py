@@ -1,10 +1,13 @@
 """Tells the code that has a form for the CPU, and another for accelerators, which one to use."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 
 from podrace.core import machine
+
+_MEMORY_FOR_REPLAY = 0.6
 
 
 def is_cpu(device: Any) -> bool:
@@ -25,3 +28,8 @@ def free_bytes(device: Any) -> int:
     if not statistics or "bytes_limit" not in statistics:
         return machine.available_memory()
     return statistics["bytes_limit"] - statistics["bytes_in_use"]
+
+
+def replay_room_bytes(devices: Iterable[Any]) -> float:
+    """Return how much of a replay each of these devices may hold."""
+    return _MEMORY_FOR_REPLAY * min(map(free_bytes, devices))

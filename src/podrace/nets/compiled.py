@@ -24,6 +24,8 @@ _QUICK: dict[str, Any] = {
 }
 """Options that leave large operations to XLA's ready-made CPU kernels, and optimise no others."""
 _OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+_PHYSICS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+"""XLA's older CPU emitters compile physics in half the time, and it runs faster. Updates do not."""
 _SEVERAL_HOSTS: dict[str, Any] = {"xla_gpu_shard_autotuning": False}
 """XLA would divide the tuning of kernels between the hosts, and wait for ever for a host that has
 found the program in its own cache."""
@@ -35,6 +37,7 @@ class Compiled:
     """A function with one executable for each `key`, which must determine its arguments' shapes.
 
     `quick` is for the CPU. The function then compiles several times faster, but runs slower.
+    `physics` says that most of its work is a simulation.
     `donate` is the position of an argument whose memory the results may take over. An `exact`
     function multiplies matrices in full float32, where a GPU would round them to TF32.
     """
@@ -44,12 +47,14 @@ class Compiled:
         function: Callable[..., Any],
         *,
         quick: bool = False,
+        physics: bool = False,
         donate: int | None = None,
         exact: bool = False,
     ) -> None:
         configure_jax()
         self._jitted = jax.jit(function, donate_argnums=donate)
-        self._quick = quick
+        optimised = _OPTIMISED | (_PHYSICS if physics else {})
+        self._options_to_try = (_QUICK, optimised) if quick else (optimised,)
         self._exact = exact
         self._ready: dict[Hashable, Callable[..., Any]] = {}
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
@@ -95,7 +100,7 @@ class Compiled:
 
     def _compile_lowered(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         always = _SEVERAL_HOSTS if jax.distributed.is_initialized() else {}
-        for options in (_QUICK, _OPTIMISED) if self._quick else (_OPTIMISED,):
+        for options in self._options_to_try:
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 return _compile_with(lowered, options | always)
         return _compile_with(lowered, always)

@@ -22,20 +22,19 @@ _ACCELERATOR_ITERATIONS = 512
 _MOST_ROUNDS = 32
 _MOST_KEPT_BYTES = 200e6
 """A call keeps the learner's state after each of its rounds."""
-_DEVICE_MEMORY_FOR_REPLAY = 0.6
 
 
 def why_not_on_device(
     config: Config, probe: Probe, size: RolloutSize, footprint: Footprint, devices: Devices
 ) -> str | None:
     """Name the first setting that needs the host in every round, if there is one."""
-    from podrace.nets.backends import free_bytes
+    from podrace.nets.backends import replay_room_bytes
 
     settings = config.algorithm_of(SOLE_ROLE)
     traits = traits_of(settings)
     spec = probe.roles[SOLE_ROLE]
     count = len(devices.learners)
-    replay_room = _DEVICE_MEMORY_FOR_REPLAY * count * min(map(free_bytes, devices.learners))
+    replay_room = count * replay_room_bytes(devices.learners)
     applies = {
         "the learner is your own": settings.name not in ALGORITHMS,
         f"{settings.name} learns from whole episodes": traits.critic == "none",

@@ -74,7 +74,9 @@ class JaxEnvRunner:
         """Take the job's `length` steps in every env."""
         policy = self._policies.live(SOLE_ROLE, self._spec, version, self._device)
         if self._compiled_rollout is None:
-            self._compiled_rollout = Compiled(partial(self._rollout, policy))
+            self._compiled_rollout = Compiled(
+                partial(self._rollout, policy), physics=self._env.traits.is_physics
+            )
         with span("inference"):
             held = self._draw_held_noise() if self._held_noise else None
             noise = self._draw_noise() if held is None else held.total

@@ -1,5 +1,6 @@
 """A rollout of JAX envs as a pure function: a `scan` over inference and the envs' steps."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,8 @@ class RunningEnvs(NamedTuple):
 
     states: Any
     obs: dict[str, Any]
+    started: Any = None
+    """Only if a reset is costly. Until this is true, the states and observations are zeros."""
 
 
 class Steps(NamedTuple):
@@ -39,18 +42,30 @@ class Steps(NamedTuple):
 
 
 def begin(env: JaxEnvAdapter, state_size: int, seeds: jax.Array) -> RunningEnvs:
-    """Reset an env for each seed. `state_size` is that of the policy's recurrent state."""
-    states, obs = env.begin(seeds)
+    """Reset an env for each seed. `state_size` is that of the policy's recurrent state.
+
+    A costly reset is left to the first `play`, so that it is compiled only once.
+    """
+    states, obs = env.placeholders(seeds) if env.costly_reset else env.begin(seeds)
     if state_size:
         obs = obs | {MEMORY: jnp.zeros((len(seeds), state_size))}
-    return RunningEnvs(states, obs)
+    return RunningEnvs(states, obs, jnp.zeros(len(seeds), bool) if env.costly_reset else None)
 
 
 def play(
     env: JaxEnvAdapter, policy: Inference, weights: Any, envs: RunningEnvs, noise: jax.Array
 ) -> tuple[RunningEnvs, Steps]:
     """Take a step for each row of `noise`. `weights` take the place of the policy's `leaves`."""
-    resets = env.prepare_resets(envs.states)
+    resets = None
+    if env.costly_reset:
+        resets, first_obs = env.prepare_resets(envs.states)
+        keys, states = envs.states
+        states, obs = jax.tree.map(
+            partial(jax.vmap(jnp.where), envs.started),
+            (states, envs.obs),
+            (resets, envs.obs | first_obs),
+        )
+        envs = RunningEnvs((keys, states), obs, jnp.ones_like(envs.started))
 
     def step(envs: RunningEnvs, noise: jax.Array) -> tuple[RunningEnvs, Steps]:
         decision = policy.trace_decision(weights, envs.obs, noise)
@@ -73,7 +88,7 @@ def play(
             truncated=result.truncated,
             info=result.info,
         )
-        return RunningEnvs(states, obs_after_reset), recorded
+        return RunningEnvs(states, obs_after_reset, envs.started), recorded
 
     return jax.lax.scan(step, envs, noise)
 

@@ -60,6 +60,7 @@ class JaxEnvAdapter(JaxBatch):
         self.num_envs = num_envs
         self.warnings = []
         self.traits = self.env.traits if isinstance(self.env, JaxEnv) else JaxTraits()
+        self.costly_reset = isinstance(self.env, JaxEnv) and self.env.costly_reset
         self._device = device
         self._info_keys = info_keys
         self._spec, _ = convert_spaces(
@@ -85,17 +86,24 @@ class JaxEnvAdapter(JaxBatch):
 
         return jax.vmap(reset_one)(seeds)
 
-    def prepare_resets(self, states: _KeyAndState) -> Any:
-        """If a reset is costly, return a new start for each env, for the next steps to share.
+    def placeholders(self, seeds: Any) -> tuple[_KeyAndState, dict[str, Any]]:
+        """Return what `begin` does, with zeros for all but the keys."""
+        (_, states), obs = jax.eval_shape(self.begin, seeds)
+        states, obs = jax.tree.map(jnp.zeros_like, (states, obs))
+        return (jax.vmap(jax.random.key)(seeds), states), obs
 
-        Otherwise return None. A batch computes a reset in every step, whether or not it is used.
+    def prepare_resets(self, states: _KeyAndState) -> tuple[Any, dict[str, Any]]:
+        """Return a new start for each env, for the next steps to share, and its observation.
+
+        Without these, a batch computes a reset in every step, whether or not it is used.
         """
-        if not (isinstance(self.env, JaxEnv) and self.env.costly_reset):
-            return None
+
+        def reset_one(key: jax.Array) -> tuple[Any, dict[str, Any]]:
+            obs, state = self.env.reset(jax.random.fold_in(key, 2), self._params)
+            return self._cast_state(state), self._convert_obs(obs)
+
         keys, _ = states
-        return jax.vmap(
-            lambda key: self.env.initial_state(jax.random.fold_in(key, 2), self._params)
-        )(keys)
+        return jax.vmap(reset_one)(keys)
 
     def advance(
         self, states: _KeyAndState, actions: Mapping[str, Any], resets: Any = None
