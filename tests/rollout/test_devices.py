@@ -109,7 +109,7 @@ def test_every_layout_uses_its_devices_and_learns_what_one_device_does(
     ],
 )
 def test_three_learners_match_one_with_memory_pixels_and_rows_that_do_not_divide(target, changes):
-    one = weights(train(target, **changes))
+    one = weights(train(target, layout={"devices": "a1_l0"}, **changes))
     run = train(target, layout={"devices": "a03_l012"}, **changes)
     for name, values in weights(run).items():
         np.testing.assert_allclose(values, one[name], atol=1e-4, rtol=1e-4, err_msg=name)

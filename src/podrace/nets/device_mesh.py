@@ -23,6 +23,9 @@ class DeviceMesh:
 
     def __init__(self, devices: Sequence[Any]) -> None:
         self.count = len(devices)
+        if self.count > 1 and jax.__version_info__ == (0, 11, 2):
+            # Its default partitioner crashes on an empty array, such as a discrete policy's scales.
+            jax.config.update("jax_use_shardy_partitioner", False)
         self.on_cpu = backends.is_cpu(devices[0])
         self._mesh = Mesh(np.array(devices), (_AXIS,))
         self.replicated = self._sharding(PartitionSpec())
