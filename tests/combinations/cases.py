@@ -55,6 +55,19 @@ WORKING = cover(FACTORS, REFUSED, SEED, first_rows=[_SAC_ROW, _POCA_ROW, _IMPALA
 """These rows hold every pair that is not refused. None has a refused pair, which would hide the
 row's other pairs."""
 
+ON_DEVICE = [
+    _row(levels)
+    for levels in (
+        "ppo nested alone on_device lstm no critic_only yes 1 a01_l01 yes yes yes",
+        "a2c image alone on_device gru no shared no 0 cpu no yes yes",
+        "impala unbounded alone on_device no no custom yes 1 cpu yes no yes",
+        "sac multi alone on_device gru no critic_only no 0 cpu yes yes no",
+        "fast_sac nested alone on_device lstm no shared yes 1 a01_l01 no no yes",
+        "dqn image alone on_device no no built_in yes 0 a01_l01 yes yes yes",
+    )
+]
+"""Whole rounds run on the device only with some levels. These rows have each of those."""
+
 QUICK = [_SAC_ROW, _IMPALA_ROW]
 """The working rows that run by default. All the others are long."""
 

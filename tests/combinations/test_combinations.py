@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import podrace
-from tests.combinations.cases import QUICK, REFUSALS, WORKING, label
+from tests.combinations.cases import ON_DEVICE, QUICK, REFUSALS, WORKING, label
 from tests.combinations.envs import EPISODE, SHORT_EPISODE, Task, leaves
 from tests.support import exports
 
@@ -44,12 +44,16 @@ def constant_learning_rate(value):
     return {"learning_rate": {"start": value, "end": value}}
 
 
+def placement_of(row):
+    return "compiled" if row in ON_DEVICE else row["placement"]
+
+
 def env_of(row):
     kwargs = {"spaces": row["spaces"]}
     if row["agents"] != "alone":
         env_class = "envs:MultiAgent"
         kwargs |= AGENT_KWARGS[row["agents"]]
-    elif row["placement"] == "compiled":
+    elif placement_of(row) == "compiled":
         env_class = "in_jax:SingleAgent"
     else:
         env_class = "envs:SingleAgent"
@@ -66,8 +70,8 @@ def algorithm_of(row):
         algorithm |= {"n_step": 2, "hindsight": "auto"}
     if name in REPLAY_LEARNERS:
         algorithm |= {"warmup": 8, "replay_size": 100, "updates_per_transition": 0.25}
-        algorithm |= {"minibatch_size": 8, "save_replay": True}
-    else:
+        algorithm |= {"minibatch_size": 8, "save_replay": row not in ON_DEVICE}
+    elif row not in ON_DEVICE:
         algorithm["batch_size"] = 8 if row["agents"] == "turns" else 16
     if name in ("ppo", "mappo", "poca"):
         algorithm |= {"minibatch_size": 8, "epochs": 2}
@@ -88,7 +92,7 @@ def network_of(row):
 
 
 def layout_of(row):
-    placement = row["placement"]
+    placement = placement_of(row)
     layout = {"workers": int(placement in ("central", "local")), "devices": row["devices"]}
     layout |= {"start_timeout_s": 900, "step_timeout_s": 900}
     if placement != "inline":
@@ -148,7 +152,8 @@ def movement(run, start, end):
 def check_counts(run, row, steps):
     summary, metrics = run.summary, run.metrics
     assert (summary["status"], summary["env_steps"], summary["restarts"]) == ("finished", steps, 0)
-    assert summary["layout"]["placement"] == row["placement"]
+    assert summary["layout"]["placement"] == placement_of(row)
+    assert summary["layout"]["on_device"] == (row in ON_DEVICE)
     assert [line["env_steps"] for line in metrics] == [*range(ROUND, steps + 1, ROUND)]
     assert {name for line in metrics for name, value in line.items() if value is None} == set()
 
@@ -202,7 +207,7 @@ def check_resume(run, row, learned):
         name for name, array in before.items() if array.dtype.kind == "i" and not array.ndim
     ]
     assert counters and [name for name in counters if after[name] < before[name]] == []
-    if row["algorithm"] in REPLAY_LEARNERS:
+    if algorithm_of(row).get("save_replay"):
         replay_sizes = [
             line["learn/replay_size"] for line in run.metrics if "learn/replay_size" in line
         ]
@@ -238,10 +243,14 @@ def check_model(file, task, policy, actions, critic_only):
 
 @pytest.mark.parametrize(
     "row",
-    [pytest.param(row, marks=() if row in QUICK else pytest.mark.long) for row in WORKING],
+    [
+        pytest.param(row, marks=() if row in QUICK else pytest.mark.long)
+        for row in WORKING + ON_DEVICE
+    ],
     ids=label,
 )
-def test_features_work_together(row):
+def test_features_work_together(row, monkeypatch):
+    monkeypatch.setattr("podrace.planning.on_device._MOST_ROUNDS", 2)  # One call is all warm-up.
     run = train(row)
     task = Task(row["spaces"])
 
@@ -261,7 +270,7 @@ def test_features_work_together(row):
             check_model(files[role], task, policy, actions, network_of(row).get("critic_only"))
 
     explanation = podrace.explain(run)
-    assert explanation["cause"] and explanation["layout"].startswith(row["placement"])
+    assert explanation["cause"] and explanation["layout"].startswith(placement_of(row))
     assert sum(explanation["time_shares"].values()) == pytest.approx(1, abs=0.01)
     page = html.unescape(podrace.write_report(run).read_text("utf-8"))
     assert page.count(explanation["verdict"])
