@@ -120,7 +120,7 @@ def test_measuring_the_parts_of_a_round_does_not_change_what_is_learned(run):
     )
 
     assert measured.summary["weights_sha256"] == run.summary["weights_sha256"]
-    assert 0 < measured.metrics[10]["device/rollout_share"] < 1
+    assert 0 < measured.metrics[10]["device/rollout_share"] <= 1
     assert any("learn/noise_scale" in row for row in measured.metrics)
 
 

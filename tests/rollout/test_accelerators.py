@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import podrace
+from podrace.algorithms.off_policy import OffPolicy
 from podrace.distributed.card_shares import VisibleCards, own_cards
 from podrace.nets import backends, compiled
 from podrace.nets.inference import Inference
@@ -204,8 +205,10 @@ def test_a_replay_is_read_on_the_device_if_it_fits(transfers, for_cuda, monkeypa
 
 
 @pytest.mark.parametrize("actor_every", [long(2), long(5)])
-def test_the_loop_for_accelerators_takes_the_steps_of_the_cpus(actor_every):
-    algorithm = SAC | {"actor_every": actor_every, "warmup": 60}
+def test_the_loop_for_accelerators_takes_the_steps_of_the_cpus(actor_every, monkeypatch):
+    """With 31 steps a round, the rounds begin in the middle of the actor's periods."""
+    monkeypatch.setattr(OffPolicy, "_whole_periods", lambda *_: 32)  # Both draw the same rows.
+    algorithm = SAC | {"actor_every": actor_every, "updates_per_transition": 31 / ROUND}
     card, cpu = (
         train(signs(continuous=True), algorithm=algorithm, layout={"devices": devices})
         for devices in ("1gpu", "cpu")
@@ -216,11 +219,11 @@ def test_the_loop_for_accelerators_takes_the_steps_of_the_cpus(actor_every):
 
 @pytest.mark.long
 def test_self_play_and_a_saved_replay_work_with_weights_and_replay_on_the_devices():
-    algorithm = {"name": "dqn", "warmup": 61, "replay_size": 600, "save_replay": True}
+    algorithm = {"name": "dqn", "warmup": 61, "replay_size": 2000, "save_replay": True}
     options = {"self_play": {"snapshot_every": 100}, "layout": {"devices": "a0_l12"}}
     run = train("pgx:tic_tac_toe", algorithm=algorithm, **options)
     resumed = podrace.resume(run.path, stop={"steps": 640}, quiet=True)
-    assert resumed.metrics[-1]["learn/replay_size"] > run.metrics[-2]["learn/replay_size"]
+    assert resumed.metrics[-1]["learn/replay_size"] > run.metrics[-2]["learn/replay_size"] > 512
 
 
 @pytest.mark.parametrize(
