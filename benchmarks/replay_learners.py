@@ -48,6 +48,7 @@ TASKS = {
     "MountainCar-v0": Task("dqn", -110, 120_000, 5000, 20),
 }
 MUJOCO = [env for env in TASKS if env.endswith("-v5")]
+PEERS = "sbx", "ppo"
 FINAL = "Hopper-v5", "Walker2d-v5"
 
 PARTS: dict[str, dict[str, Any]] = {
@@ -151,7 +152,7 @@ def scores(options: argparse.Namespace) -> None:
 def peers(options: argparse.Namespace) -> None:
     envs = chosen_envs(MUJOCO, options)
     seeds = range(options.seeds)
-    runs = [(env, seed, trainer) for trainer in ("sbx", "ppo") for env in envs for seed in seeds]
+    runs = [(env, seed, trainer) for trainer in options.peers for env in envs for seed in seeds]
     score_table(runs, options)
 
 
@@ -223,6 +224,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("sections", nargs="*", default=list(sections))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--peer-minutes", type=float, default=20)
     parser.add_argument("--only", nargs="*", default=[], help="words in the names of the cases")
     arguments = parser.parse_args()

@@ -102,6 +102,8 @@ def test_dqn_learns_each_branch_and_never_counts_on_an_illegal_choice():
 def test_only_hindsight_reaches_a_sparse_goal(name, target, steps):
     def success(hindsight):
         algorithm = {"hindsight": hindsight, "gamma": 0.8, "learning_rate": 0.01}
+        if name == "fast_sac":  # So small a target needs a policy that has settled.
+            algorithm["learning_rate"] = {"start": 0.01}
         _, run = learn(name, target, steps, algorithm, network={"hidden": [64]})
         assert alarm_kinds(run) in ([], ["constant_reward"])
         return podrace.evaluate(run, episodes=40, eval={"envs": 40}).info["is_success"]
@@ -154,22 +156,28 @@ def test_only_a_memory_recalls_a_cue(name, memory):
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["dqn", "fast_sac"])
 def test_it_learns_from_pixels(name):
-    _, run = learn(name, lambda: Spots(12), 2048, {"learning_rate": 2e-3})
+    _, run = learn(name, {"id": Spots, "kwargs": {"side": 12}}, 2048, {"learning_rate": 2e-3})
     assert podrace.evaluate(run, episodes=40).mean_return > 0.9
 
 
 @pytest.mark.long
 @pytest.mark.parametrize(("name", "steps"), [("ppo", 60_000), ("fast_sac", 15_000)])
 @pytest.mark.parametrize("held_steps", [64, 1])
-def test_only_held_noise_drives_the_car_up_the_mountain(name, steps, held_steps):
-    run = podrace.train(
-        "MountainCarContinuous-v0",
-        quiet=True,
-        algorithm={"name": name, "held_noise_steps": held_steps},
-        layout={"workers": 0},
-        stop={"steps": steps},
-    )
-    assert (podrace.evaluate(run, episodes=3).mean_return > 80) == (held_steps > 1)
+def test_only_held_noise_always_drives_the_car_up_the_mountain(name, steps, held_steps):
+    """Without it, PPO finds the flag by luck on two seeds in five."""
+
+    def solves(seed):
+        run = podrace.train(
+            "MountainCarContinuous-v0",
+            quiet=True,
+            seed=seed,
+            algorithm={"name": name, "held_noise_steps": held_steps},
+            layout={"workers": 0},
+            stop={"steps": steps},
+        )
+        return podrace.evaluate(run, episodes=3).mean_return > 80
+
+    assert all(map(solves, range(4))) == (held_steps > 1)
 
 
 def test_dqn_refuses_continuous_actions_and_other_algorithms_weights():

@@ -299,7 +299,7 @@ class FastSACConfig(SACConfig):
     NETWORK: ClassVar = {"squash": True, **_NORMALIZED_NETWORK}
 
     name: str = "fast_sac"
-    learning_rate: Scheduled = Schedule(start=2e-3, end=2e-3)
+    learning_rate: Scheduled = Schedule(start=2e-3, end=1e-4, steps=1_000_000)
     minibatch_size: Count = 128
     updates_per_transition: _Ratio = 0.25
     warmup: Natural = 4000
