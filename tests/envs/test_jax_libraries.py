@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import podrace
 from podrace.core.spaces import MASK
 from podrace.core.steps import SOLE_ROLE
+from podrace.envs.env_types import is_brax_env
 from tests.envs.helpers import all_deciding, all_ended, open_env, play
 from tests.support import long, train
 from tests.support.plans import plan_of
@@ -79,6 +81,14 @@ def test_an_env_in_braxs_convention_keeps_its_last_observations_and_starts_anew(
 def test_privileged_observations_go_to_the_critic_alone():
     assert plan_of(Counts).config.network.critic_only == ("privileged_state",)
     assert plan_of(Counts, network={"critic_only": []}).config.network.critic_only == ()
+
+
+def test_a_game_that_has_braxs_names_is_still_a_game():
+    sized = type("Sized", (), {"observation_size": 1, "action_size": 1, "reset": 0, "step": 0})
+    assert is_brax_env(sized())
+    env = sized()
+    env.observation_spaces = env.action_spaces = {"agent": spaces.Discrete(2)}
+    assert not is_brax_env(env)
 
 
 def test_an_automatic_reset_below_another_wrapper_is_refused():

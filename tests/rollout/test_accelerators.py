@@ -250,11 +250,22 @@ def test_auto_keeps_light_work_on_the_cpu(target, changes, actor, learner):
         ({"algorithm": {"minibatch_size": 100}}, 4096, 100),
         ({"algorithm": "dqn"}, 1024, 4096),
         ({"layout": {"devices": "cpu"}}, 16, 256),
+        ({"stop": {"steps": 500_000}}, 16, 256),
     ],
 )
 def test_a_jax_env_fills_a_card_as_far_as_the_settings_allow(changes, envs, minibatch_size):
     config = plan_of(signs(), **changes).config
     assert (config.rollout.envs, config.algorithm.minibatch_size) == (envs, minibatch_size)
+
+
+def test_a_cards_defaults_keep_the_schedules_gradient_steps_and_stay_off_the_cpu(cards):  # noqa: F811
+    dqn = plan_of(signs(), algorithm="dqn").config.algorithm
+    assert dqn.epsilon.steps * dqn.updates_per_transition == 10_000 * 0.25
+    own = plan_of(signs(), algorithm={"name": "dqn", "epsilon": {"start": 1, "steps": 99}})
+    assert own.config.algorithm.epsilon.steps == 99
+    assert plan_of(signs(), rollout={"envs": 16}).config.stop.steps == 1_000_000
+    borrowed = plan_of("jax:Breakout-MinAtar", algorithm="a2c", layout={"devices": "1gpu"})
+    assert borrowed.envs == 4096
 
 
 def test_a_program_for_the_cpu_gets_its_fast_gradients_beside_a_card(cards):  # noqa: F811

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from podrace.core.steps import Env
 from podrace.envs.games import dicts, openspiel
 from podrace.envs.games.game import Game
 
@@ -20,8 +21,10 @@ def is_jax_env(instance: Any) -> bool:
 def is_brax_env(instance: Any) -> bool:
     """The sizes are looked for on the class, because computing them can take seconds."""
     names = "observation_size", "action_size", "reset", "step"
-    has_names = all(hasattr(type(instance), name) for name in names)
-    return has_names and not hasattr(instance, "observation_space")
+    if not all(hasattr(type(instance), name) for name in names):
+        return False
+    has_own_spaces = hasattr(instance, "observation_space") or isinstance(instance, Env)
+    return not has_own_spaces and as_game(instance) is None
 
 
 def is_pgx_env(instance: Any) -> bool:

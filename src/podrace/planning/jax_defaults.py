@@ -10,8 +10,12 @@ from podrace.config.algorithms import ALGORITHMS, PPOConfig, traits_of
 from podrace.config.layers import Layer, merge
 from podrace.config.resolve import ResolvedConfig, resolve
 from podrace.config.schema import Config
+from podrace.config.values import Schedule
 from podrace.envs.probe import Probe
-from podrace.planning.probe import may_compile_env
+from podrace.envs.source import EnvSource
+from podrace.planning import sizing
+from podrace.planning.layout import choose_devices
+from podrace.planning.probe import ProbeResult, may_compile_env
 
 _MOST_ENVS = 4096
 _FEWEST_ENVS = 64
@@ -20,25 +24,42 @@ _MOST_ROUND_BYTES = 1e9
 _MINIBATCHES = 16
 
 
-def with_jax_defaults(resolved: ResolvedConfig, probe: Probe) -> ResolvedConfig:
+def with_jax_defaults(
+    resolved: ResolvedConfig, source: EnvSource, probed: ProbeResult
+) -> ResolvedConfig:
     """Add the defaults for the env's traits, and for the device that it will run on."""
     from podrace.nets.devices import learns_on_accelerator
 
-    traits, config = probe.jax_traits, resolved.config
+    probe, config = probed.probe, resolved.config
+    traits = probe.jax_traits
     if traits is None:
         return resolved
-    defaults: dict[str, Any] = {}
-    if config.algorithm.name in ALGORITHMS and not resolved.recipe:
-        if may_compile_env(config.layout) and learns_on_accelerator(config.layout.devices):
-            defaults = _for_accelerator(config, merge(resolved.layers), probe)
-        elif traits.is_physics and isinstance(config.algorithm, PPOConfig):
-            defaults = _for_physics_on_cpu()
     if traits.critic_only and traits_of(config.algorithm).critic not in ("none", "unknown"):
-        defaults["network"] = {"critic_only": list(traits.critic_only)}
-    if not defaults:
+        resolved = _with_defaults(resolved, {"network": {"critic_only": list(traits.critic_only)}})
+    if config.algorithm.name not in ALGORITHMS or _has_own_recipe(resolved):
         return resolved
+    if may_compile_env(config.layout) and learns_on_accelerator(config.layout.devices):
+        large = _with_defaults(resolved, _for_accelerator(config, merge(resolved.layers), probe))
+        size = sizing.rollout_size(large, source, probe)
+        footprint = sizing.host_footprint(size.applied_to(large.config), size, probe)
+        if not choose_devices(large, probed, size, footprint).use().learners_on_cpu:
+            return large
+    if traits.is_physics and isinstance(config.algorithm, PPOConfig):
+        return _with_defaults(resolved, _for_physics_on_cpu())
+    return resolved
+
+
+def _with_defaults(resolved: ResolvedConfig, defaults: dict[str, Any]) -> ResolvedConfig:
     layers = [Layer("the defaults for this env", defaults), *resolved.layers]
     return replace(resolve(layers, use_recipe=False), recipe=resolved.recipe)
+
+
+def _has_own_recipe(resolved: ResolvedConfig) -> bool:
+    """Another algorithm's recipe lends only a network, and does not name an algorithm."""
+    return any(
+        layer.source == resolved.recipe and "name" in layer.data.get("algorithm", {})
+        for layer in resolved.layers
+    )
 
 
 def _for_physics_on_cpu() -> dict[str, Any]:
@@ -71,10 +92,12 @@ def _for_accelerator(config: Config, chosen: dict[str, Any], probe: Probe) -> di
 
     algorithm: dict[str, Any] = {}
     if replays:
+        ratio = min(0.25, 2 / envs)
         algorithm = {
             "minibatch_size": max(256, 4 * envs),
-            "updates_per_transition": min(0.25, 2 / envs),
+            "updates_per_transition": ratio,
             "warmup": max(4000, 2 * envs * length),
+            **_stretched_schedules(config, chosen, ratio),
         }
     elif isinstance(config.algorithm, PPOConfig):
         algorithm = {"epochs": 4, "minibatch_size": max(256, envs * length // _MINIBATCHES)}
@@ -82,3 +105,17 @@ def _for_accelerator(config: Config, chosen: dict[str, Any], probe: Probe) -> di
     if probe.jax_traits and probe.jax_traits.is_board_game:
         sizes["groups"] = min(2, envs)
     return {"rollout": sizes, "algorithm": algorithm, "stop": {"steps": steps}}
+
+
+def _stretched_schedules(config: Config, chosen: dict[str, Any], ratio: float) -> dict[str, Any]:
+    """Keep the default schedules as many gradient steps long, at `ratio` updates a transition."""
+    users = chosen.get("algorithm")
+    users = users if isinstance(users, dict) else {}
+    if "updates_per_transition" in users:
+        return {}
+    factor = traits_of(config.algorithm).updates_per_transition / ratio
+    return {
+        name: dict(value) | {"steps": round(value.steps * factor)}
+        for name, value in config.algorithm
+        if isinstance(value, Schedule) and value.steps and name not in users
+    }

@@ -99,7 +99,7 @@ def make_plan(
     probe, factory = probed.probe, source.factory
 
     if not resumed:
-        resolved = with_jax_defaults(resolved, probe)
+        resolved = with_jax_defaults(resolved, source, probed)
     resolved = role_checks.drop_absent_roles(resolved, probe.roles, probe.teams)
     role_checks.check_roles(
         resolved, probe.roles, probe.teams, roles_may_appear=factory.many_matches

@@ -152,8 +152,8 @@ class AuxiliaryLearners:
             states, step_losses = self._compiled_step(
                 None, states, self._constants, draw(self._rng)
             )
-            losses.append(np.asarray(step_losses))
-        return SignalsResult(states, self._named_losses(np.mean(losses, axis=0)))
+            losses.append(step_losses)
+        return SignalsResult(states, self._named_losses(np.mean(jax.device_get(losses), axis=0)))
 
     def rewards(self, steps: Steps, chunk_rows: int) -> Array:
         """Return a column of rewards for each signal, computed in chunks of a fixed size."""
