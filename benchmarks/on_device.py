@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.harness import (
     ROOT,
+    one_core_each,
     print_machine,
     print_table,
     run_podrace,
@@ -124,11 +125,9 @@ def bare(repeats: int) -> None:
 
 def brax(repeats: int) -> None:
     trainers = {"podrace": podrace_to_score, "Brax's PPO": brax_to_score}
-    attempts: dict[str, list[Attempt]] = {name: [] for name in trainers}
-    for seed in range(repeats):
-        for name, to_score in trainers.items():
-            attempts[name].append(to_score(CPU_TASK, seed))
-            print(name, "seed", seed, attempts[name][-1], flush=True)
+    runs = [(name, seed) for seed in range(repeats) for name in trainers]
+    results = one_core_each(lambda name, seed: trainers[name](CPU_TASK, seed), runs)
+    attempts = {name: results[index :: len(trainers)] for index, name in enumerate(trainers)}
     rows = [
         [
             name,
