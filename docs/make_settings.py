@@ -51,6 +51,7 @@ NESTED_TABLES = [
     Table("A player", {"": league.PlayerConfig}, "A name alone is short for `{id: NAME}`."),
     Table("A lesson", {"": parameters.LessonConfig}),
     Table("A sampler", {"": parameters.SamplerConfig}, "Give exactly one of the first four."),
+    Table("`eval.env`", {"": schema.EvalEnvConfig}, "A name alone is short for `{id: NAME}`."),
     Table("`env.kwargs` of an FMU", {"": FmuOptions}, "See [FMUs](simulink.md)."),
     Table("An FMU's input", {"": InputConfig}),
     Table("`env.kwargs` of Unity", {"": UnityOptions}, "For a [`unity:` target](unity.md)."),

@@ -20,7 +20,8 @@ from podrace.core import spaces
 from podrace.core.errors import HostLost
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
-from podrace.nets.observations import ObsPreprocessor, RunningMoments
+from podrace.nets.observations import ObsPreprocessor
+from podrace.nets.running_moments import RunningMoments
 
 
 class ProcessGroup(Protocol):

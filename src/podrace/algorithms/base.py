@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from podrace.algorithms.outliers import OutlierFilter
 from podrace.algorithms.return_scale import ReturnScale
 from podrace.config.algorithms import traits_of
 from podrace.config.values import Schedule
@@ -18,12 +19,12 @@ from podrace.core.goals import GoalFunctions
 from podrace.core.learner import Clock
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array, Arrays
-from podrace.core.transitions import Transitions
+from podrace.core.transitions import Outlier, Transitions
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ActorParams, ModelSpec
 from podrace.nets.networks import Actor
 from podrace.nets.observation_cache import ObservationCache
-from podrace.nets.observations import RunningMoments
+from podrace.nets.running_moments import RunningMoments
 from podrace.rewards.auxiliary import AuxiliaryLearners
 
 Knobs = Mapping[str, jax.Array]
@@ -105,6 +106,7 @@ class BaseLearner:
         self._mesh = setup.across_hosts or DeviceMesh(setup.devices)
         self._rng = setup.streams.generator("minibatches", setup.blueprint.role)
         self._moments = setup.blueprint.acting.observations
+        self._outliers = OutlierFilter(setup.blueprint.reader.boxes, setup.envs * setup.agents)
         self._updates = 0
         self._transitions = 0
         self._batches_scaled = 0
@@ -231,6 +233,12 @@ def learner_at(learner: _Learner, progress: LearnerProgress) -> _Learner:
     other._steps_owed = progress.steps_owed
     other._returns = progress.returns
     return other
+
+
+def take_outliers(learner: BaseLearner) -> list[Outlier]:
+    """Return the outliers that were found since the last call."""
+    found, learner._outliers.found = learner._outliers.found, []
+    return found
 
 
 def acting_state_on_device(learner: BaseLearner) -> Arrays:

@@ -125,6 +125,7 @@ class OffPolicy(BaseLearner, ABC):
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
         """Store the transitions, take the gradient steps that are due, and return the metrics."""
         self._refuse_overflowing_rewards(transitions, clock)
+        transitions = self._outliers.clip_observations(transitions)
         replay = self._replay
         hindsight = self._hindsight
         obs = hindsight.with_mixed_goals(transitions.obs) if hindsight else transitions.obs
@@ -266,10 +267,11 @@ class OffPolicy(BaseLearner, ABC):
         self, transitions: Transitions, signal_rewards: Array | None
     ) -> ReturnScale | None:
         """Return the statistics of returns as they are after this round, if any are kept."""
+        scaled = self._scale_rewards(transitions.reward)
+        reward = self._outliers.screen_rewards(transitions, scaled).values
         if self._returns is None:
             return None
         gamma = self.settings.gamma
-        reward = self._scale_rewards(transitions.reward)
         if signal_rewards is not None:
             reward = reward + signal_rewards.sum(axis=1)
         returns = self._returns.including(transitions, reward, gamma)

@@ -239,6 +239,7 @@ class OnPolicy(BaseLearner, ABC):
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
         if self._traits.horizon:
             transitions = transitions.mended()
+        transitions = self._outliers.clip_observations(transitions)
         # The normaliser moves first, so the update trains the policy as it will be published.
         moments = self._moments and self._mesh.update_moments(
             self._moments, self._model_spec.reader, transitions.obs
@@ -250,6 +251,8 @@ class OnPolicy(BaseLearner, ABC):
         indices = self._minibatches.shuffle(self._traits.epochs, self._rng)
         progress = self._schedule_progress(self._transitions + self.batch_size, clock)
         knobs = self._knobs(progress)
+        if self._has_outlying_reward(transitions):
+            knobs["return_share"] = 0.0
         packed = pack_knobs(knobs)
 
         self._noise_scale.measure_if_due(
@@ -276,6 +279,12 @@ class OnPolicy(BaseLearner, ABC):
             "lag": float(lag.mean()),
             "max_lag": int(lag.max()),
         }
+
+    def _has_outlying_reward(self, transitions: Transitions) -> bool:
+        """Whether any host's share of the batch has one."""
+        screened = self._outliers.screen_rewards(transitions, self.rewards(transitions))
+        by_host, _ = self._mesh.gather_from_hosts(np.array([screened.is_outlier is not None]))
+        return bool(by_host.any())
 
     def _send_rows(self, transitions: Transitions) -> Rows:
         with span("transfer"):

@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from podrace.algorithms.base import Knobs, LearnerProgress, TrainState
+from podrace.anakin.outliers import ScreenedRewards
 from podrace.core.learner import Clock
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ModelSpec
-from podrace.nets.observations import VARIANCE_FLOOR, RunningMoments
+from podrace.nets.running_moments import floored
 from podrace.rollout.jax_rollout import Steps
 
 
@@ -23,6 +24,7 @@ class Learned(NamedTuple):
     state: TrainState
     moments: Float[Array, "2 F"] | Any
     """The observations' mean and variance, or None if they are not normalised."""
+    least_variance: Any
     returns: Float[Array, " 3"] | Any
     """The mean, the variance and the largest of a replay learner's returns, or None."""
 
@@ -32,6 +34,7 @@ class Learned(NamedTuple):
         return cls(
             state=progress.state,
             moments=moments and np.array([moments.mean, moments.variance], np.float32),
+            least_variance=moments and np.float32(moments.least_variance),
             returns=returns
             and np.array([returns.mean, returns.variance, returns.largest], np.float32),
         )
@@ -40,7 +43,8 @@ class Learned(NamedTuple):
         """Undo `of`, for arrays that are on the host."""
         progress = counters._replace(state=self.state)
         if counters.moments:
-            moments = RunningMoments(counters.moments.seen, *self.moments.astype(float))
+            mean, variance = self.moments.astype(float)
+            moments = counters.moments._replace(mean=mean, variance=variance)
             progress = progress._replace(moments=moments)
         if counters.returns:
             returns = type(counters.returns)(counters.returns.count, *self.returns.tolist())
@@ -52,7 +56,7 @@ class Learned(NamedTuple):
         if self.moments is None:
             return None
         mean, variance = self.moments
-        return jnp.stack([mean, jax.lax.rsqrt(variance + VARIANCE_FLOOR)])
+        return jnp.stack([mean, jax.lax.rsqrt(floored(mean, variance, self.least_variance, jnp))])
 
 
 class PlannedRound(NamedTuple):
@@ -71,7 +75,14 @@ class DeviceLearner(ABC):
     Schedules and counters do not depend on what happens in a round, so the host can plan ahead.
     """
 
-    def __init__(self, model_spec: ModelSpec, mesh: DeviceMesh, round_steps: int) -> None:
+    def __init__(
+        self,
+        model_spec: ModelSpec,
+        mesh: DeviceMesh,
+        round_steps: int,
+        scale_rewards: Callable[[Any], Any],
+    ) -> None:
+        self.scale_rewards = scale_rewards
         self.model_spec = model_spec
         self.mesh = mesh
         self._round_steps = round_steps
@@ -90,6 +101,7 @@ class DeviceLearner(ABC):
         learned: Learned,
         memory: Any,
         steps: Steps,
+        rewards: ScreenedRewards,
         key: Array,
         knobs: Knobs,
         step_range: Array,

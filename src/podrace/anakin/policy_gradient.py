@@ -16,6 +16,7 @@ from podrace.algorithms.policy_gradient.programs import state_values
 from podrace.algorithms.policy_gradient.targets import Outcomes
 from podrace.algorithms.policy_gradient.update import Rows
 from podrace.anakin.learner import DeviceLearner, Learned, PlannedRound
+from podrace.anakin.outliers import ScreenedRewards
 from podrace.core.learner import Clock
 from podrace.nets.model import ModelSpec
 from podrace.rollout.jax_rollout import Steps, by_env_then_time
@@ -25,7 +26,7 @@ class DevicePolicyGradient(DeviceLearner):
     """Runs the learner's own `Update` on each round, as one batch."""
 
     def __init__(self, parts: OnPolicyParts, model_spec: ModelSpec, round_steps: int) -> None:
-        super().__init__(model_spec, parts.update.mesh, round_steps)
+        super().__init__(model_spec, parts.update.mesh, round_steps, parts.scale_rewards)
         self._parts = parts
         self._update = parts.update
 
@@ -42,12 +43,14 @@ class DevicePolicyGradient(DeviceLearner):
         learned: Learned,
         memory: None,
         steps: Steps,
+        rewards: ScreenedRewards,
         key: Array,
         knobs: Knobs,
         step_range: Array,
     ) -> tuple[Learned, None, Array]:
         learned = self._with_observations(learned, steps, knobs)
         rows, outcomes = self._batch(learned, steps)
+        knobs = {**knobs, "return_share": jnp.where(rewards.has_outlier, 0, knobs["return_share"])}
         by_block = shuffle(self._update.minibatches, self._parts.epochs, key).T
         indices = self.mesh.local_share(by_block).T
         state, metrics = self._update(

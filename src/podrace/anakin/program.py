@@ -12,6 +12,7 @@ from podrace.anakin.checks import StepsSummary
 from podrace.anakin.episodes import Endings, Piece, RunningEpisodes
 from podrace.anakin.learner import DeviceLearner, Learned
 from podrace.anakin.noise import DeviceNoise, NoiseState
+from podrace.anakin.outliers import DeviceOutlierFilter, FoundOutliers, UsualRanges
 from podrace.envs.jax_envs.adapter import JaxEnvAdapter
 from podrace.nets.inference import Inference
 from podrace.rollout.jax_rollout import RunningEnvs, Steps, begin, play, with_held_noise
@@ -33,6 +34,7 @@ class Shared(NamedTuple):
     older_weights: tuple[list[Array], ...]
     """With `rollout.lag`, the weights that act in the next rounds, oldest first."""
     key: Array
+    usual: UsualRanges
 
 
 class Carry(NamedTuple):
@@ -55,6 +57,7 @@ class Summary(NamedTuple):
     steps: StepsSummary
     episode_count: Any
     learner: Any
+    outliers: FoundOutliers
 
 
 class Outputs(NamedTuple):
@@ -75,6 +78,7 @@ class Program:
     policy: Inference
     noise: DeviceNoise
     learner: DeviceLearner
+    outliers: DeviceOutlierFilter
     knob_names: tuple[str, ...]
     lag: int
 
@@ -88,8 +92,8 @@ class Program:
         )
         older_weights = (_acting_weights(learned),) * self.lag
         # These arrays will be donated, so none may be the caller's, or occur twice.
-        learned, older_weights = jax.tree.map(jnp.copy, (learned, older_weights))
-        return Carry(actors, Shared(learned, older_weights, jax.random.key(seed)))
+        shared = Shared(learned, older_weights, jax.random.key(seed), self.outliers.begin())
+        return Carry(actors, jax.tree.map(jnp.copy, shared))
 
     def run(self, carry: Carry, inputs: Inputs) -> tuple[Carry, Outputs]:
         carry, results = jax.lax.scan(self._round, carry, inputs)
@@ -122,24 +126,22 @@ class Program:
         running, endings = episodes.track(actors.episodes, steps)
         endings = jax.tree.map(lambda values: mesh.gather(values, axis=1), endings)
 
+        usual, steps, rewards, outliers = self.outliers.screen(before.usual, steps)
         key, learner_key = jax.random.split(before.key)
         learned, memory, results = self.learner.learn(
             before.learned,
             actors.learner_memory,
             steps,
+            rewards,
             learner_key,
             self.name_knobs(inputs.knobs),
             inputs.step_range,
         )
         older_weights = (*before.older_weights, _acting_weights(before.learned))[1:]
         actors = actors._replace(episodes=running, learner_memory=memory)
-        summary = Summary(steps_summary, (endings.length > 0).sum(), results)
-        return Carry(actors, Shared(learned, older_weights, key)), (
-            summary,
-            endings,
-            suspects,
-            learned,
-        )
+        summary = Summary(steps_summary, (endings.length > 0).sum(), results, outliers)
+        carry = Carry(actors, Shared(learned, older_weights, key, usual))
+        return carry, (summary, endings, suspects, learned)
 
 
 def _acting_weights(learned: Learned) -> list[Array]:

@@ -16,6 +16,7 @@ from podrace.algorithms.replay.sampler import first_steps
 from podrace.algorithms.replay.update import STEP_PERIOD, Minibatch, StepsReport
 from podrace.algorithms.return_scale import bounded_discount, scale_of
 from podrace.anakin.learner import DeviceLearner, Learned, PlannedRound
+from podrace.anakin.outliers import ScreenedRewards
 from podrace.anakin.replay_buffer import DeviceReplay
 from podrace.config.algorithms import OffPolicyConfig, traits_of
 from podrace.core.learner import Clock
@@ -46,7 +47,7 @@ class DeviceReplayLearner(DeviceLearner):
         envs: int,
         length: int,
     ) -> None:
-        super().__init__(model_spec, parts.update.mesh, envs * length)
+        super().__init__(model_spec, parts.update.mesh, envs * length, parts.scale_rewards)
         self._parts = parts
         self._gamma = settings.gamma
         self._n_step = traits_of(settings).n_step
@@ -81,6 +82,7 @@ class DeviceReplayLearner(DeviceLearner):
         learned: Learned,
         memory: _Memory,
         steps: Steps,
+        rewards: ScreenedRewards,
         key: Array,
         knobs: Knobs,
         step_range: Array,
@@ -89,7 +91,8 @@ class DeviceReplayLearner(DeviceLearner):
         replay = memory.replay.add(self._with_legal_last_actions(steps))
         running, scale = memory.running_returns, None
         if learned.returns is not None:
-            running, returns = self._track_returns(learned.returns, running, steps, knobs)
+            paid = steps._replace(reward=rewards.clipped)
+            running, returns = self._track_returns(learned.returns, running, paid, knobs)
             learned = learned._replace(returns=returns)
             scale = scale_of(variance=returns[1], largest=returns[2], xp=jnp)
         minibatches = self._draw(replay, self.mesh.own_key(key), scale)
@@ -137,8 +140,7 @@ class DeviceReplayLearner(DeviceLearner):
             total = bounded_discount(self._gamma) * running + reward
             return jnp.where(terminated, 0.0, total), total
 
-        reward = self._parts.scale_rewards(steps.reward)
-        running, sums = jax.lax.scan(add_step, running, (reward, steps.terminated))
+        running, sums = jax.lax.scan(add_step, running, (steps.reward, steps.terminated))
         moments = self._merge(returns[:2], sums.ravel(), knobs["returns_share"])
         largest = self.mesh.gather(jnp.abs(sums).max()[None]).max()
         return running, jnp.append(moments, jnp.maximum(returns[2], largest))

@@ -16,6 +16,7 @@ from podrace.anakin import episodes
 from podrace.anakin.checks import NO_STEP
 from podrace.anakin.learner import DeviceLearner, Learned, PlannedRound
 from podrace.anakin.noise import DeviceNoise
+from podrace.anakin.outliers import DeviceOutlierFilter
 from podrace.anakin.program import Carry, Inputs, Outputs, Program, Summary
 from podrace.anakin.sampling import RolloutSample, RolloutSampler
 from podrace.config.algorithms import traits_of
@@ -25,7 +26,7 @@ from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array
 from podrace.core.spans import Spans, Timer, current_timer, span
 from podrace.core.steps import ROLLOUT_SHARE, SOLE_ROLE
-from podrace.core.transitions import Episodes
+from podrace.core.transitions import Episodes, Outlier
 from podrace.envs.jax_envs.adapter import JaxEnvAdapter
 from podrace.nets.compiled import Compiled
 from podrace.nets.inference import Inference
@@ -41,6 +42,7 @@ class DeviceRound(NamedTuple):
     episodes: Episodes
     learner_metrics: dict[str, float]
     metrics: dict[str, float]
+    outliers: list[Outlier]
     spans: list[Spans]
     """The time of a whole call comes with its first round."""
     progress: Callable[[], LearnerProgress]
@@ -86,11 +88,19 @@ class DeviceRounds:
 
         plans = self._plan_call()
         traits = traits_of(config.algorithm_of(SOLE_ROLE))
+        self._outliers = DeviceOutlierFilter(
+            learner.model_spec.reader.boxes,
+            learner.scale_rewards,
+            learner.mesh,
+            self._envs,
+            self._length,
+        )
         program = Program(
             env=env,
             policy=Inference(learner.model_spec),
             noise=DeviceNoise(learner.model_spec.spec, traits, self._length),
             learner=learner,
+            outliers=self._outliers,
             knob_names=tuple(plans[0].knobs),
             lag=self._lag,
         )
@@ -186,6 +196,7 @@ class DeviceRounds:
             episodes=call.episodes.take(slice(earlier, earlier + int(summary.episode_count))),
             learner_metrics=learner_metrics,
             metrics=metrics,
+            outliers=self._outliers.describe(summary.outliers, self._rounds_taken * self._length),
             spans=[] if index else [call.spans],
             progress=partial(_fetch_progress, call.outputs.learned[index], planned.after),
         )

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from podrace.cli.options import (
+    Algorithm,
     Assignments,
     Json,
     RunDir,
@@ -84,7 +85,9 @@ def scale(
     from podrace.studies.grid import read_axes
     from podrace.studies.scaling import run_grid
 
-    flags = flag_layers(assignments, seed=seed, steps=steps, workers=workers, window=window)
+    flags = flag_layers(
+        assignments, algo=algo, seed=seed, steps=steps, workers=workers, window=window
+    )
     layers = [target_layer(target), *flags]
     axes = read_axes(vary or ())
     score_list = None if scores is None else scores.split(",")
@@ -104,6 +107,7 @@ def tune(
     out: Annotated[
         Path | None, typer.Option(metavar="F", help="A new YAML file. [default: tuned-ENV.yaml]")
     ] = None,
+    algo: Algorithm = None,
     seed: Seed = None,
     steps: Steps = None,
     workers: Workers = None,
@@ -114,7 +118,7 @@ def tune(
     from podrace.config.layers import target_layer
     from podrace.studies.tuning import run_tuning
 
-    flags = flag_layers(assignments, seed=seed, steps=steps, workers=workers)
+    flags = flag_layers(assignments, algo=algo, seed=seed, steps=steps, workers=workers)
     result = run_tuning(
         target_layer(target),
         flags,

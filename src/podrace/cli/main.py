@@ -9,6 +9,7 @@ import typer
 import podrace
 from podrace.cli import analysis
 from podrace.cli.options import (
+    Algorithm,
     Assignments,
     Devices,
     Json,
@@ -53,6 +54,7 @@ def train(
     run_dir: Annotated[
         Path | None, typer.Option(metavar="D", help="A new folder for the run. [default: in runs/]")
     ] = None,
+    algo: Algorithm = None,
     seed: Seed = None,
     steps: Steps = None,
     target_return: TargetReturn = None,
@@ -71,6 +73,7 @@ def train(
 
     flags = flag_layers(
         assignments,
+        algo=algo,
         seed=seed,
         steps=steps,
         target_return=target_return,

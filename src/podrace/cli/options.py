@@ -32,11 +32,15 @@ Devices = Annotated[
     str | None,
     typer.Option(metavar="a0_l12", help="Actor and learner devices, or 1gpu, cpu or auto."),
 ]
+Algorithm = Annotated[
+    str | None, typer.Option("--algo", metavar="NAME", help="Such as ppo, fast_sac or dqn.")
+]
 Seed = Annotated[str | None, typer.Option(metavar="S", help="The seed of every random stream.")]
 WhichCheckpoint = Annotated[str, typer.Option(metavar="WHICH", help="latest, best or a step.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 _SETTING_OF_FLAG = {
+    "algo": "algorithm.name",
     "seed": "seed",
     "steps": "stop.steps",
     "target_return": "stop.mean_return",

@@ -1,5 +1,6 @@
 """Decides which observations are images, and which encoder reads each."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from podrace.config.schema import NetworkConfig
 from podrace.config.values import Encoder
 from podrace.core.errors import InputError
-from podrace.core.spaces import Leaf, RoleSpec
+from podrace.core.spaces import Arrays, Leaf, RoleSpec
 
 _MIN_SIDE: dict[Encoder, int] = {
     "nature": 36,
@@ -22,6 +23,7 @@ _MIN_SIDE: dict[Encoder, int] = {
 }
 """The shortest side, in pixels, that each encoder can read."""
 _MIN_AUTO_SIDE = 5
+_LARGEST_CODE = 32
 
 
 class ImageSpec(NamedTuple):
@@ -31,12 +33,14 @@ class ImageSpec(NamedTuple):
     axes: tuple[int, ...]
     """The leaf's axes in this order: height, width, and then all that make up the channels."""
     encoder: Encoder
+    frames: int = 1
+    """How many are stacked. Each adds its channels."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """Height, width and channels."""
         height, width = (self.leaf.shape[axis] for axis in self.axes[:2])
-        return height, width, self.leaf.size // (height * width)
+        return height, width, self.frames * self.leaf.size // (height * width)
 
 
 def find_images(spec: RoleSpec, network: NetworkConfig) -> tuple[ImageSpec, ...]:
@@ -55,6 +59,21 @@ def find_images(spec: RoleSpec, network: NetworkConfig) -> tuple[ImageSpec, ...]
             f"{_MIN_SIDE[network.encoder]} or more, but the observation is {spec.observation}."
         )
     return tuple(images)
+
+
+def has_only_code_grids(spec: RoleSpec, batches: Sequence[Arrays]) -> bool:
+    """Whether all that would be read as images are small grids of codes, such as MiniGrid's.
+
+    Their spaces say 0 to 255, and scaled as pixels their few low values would all be nearly black.
+    """
+    images = find_images(spec, NetworkConfig())
+    return bool(images) and all(
+        image.leaf.form == "plain"
+        and image.encoder == "small"
+        and image.leaf.high.max() == 255
+        and 0 < max(batch[image.leaf.name].max() for batch in batches) <= _LARGEST_CODE
+        for image in images
+    )
 
 
 def _declared_image(leaf: Leaf, encoder: Encoder | Literal["auto"]) -> ImageSpec:

@@ -45,6 +45,8 @@ def normalize_settings(settings: Mapping[str, Any], folder: Path) -> dict[str, A
     }
     if "env" in data:
         data["env"] = _normalize_env(data["env"], folder)
+    if (env := _setting(data, "eval", "env")) not in (None, "off"):
+        data["eval"]["env"] = _normalize_env(env, folder)
     if (custom := _setting(data, "network", "custom")) is not None:
         data["network"]["custom"] = _normalize_reference(custom, "id", folder)
     if "algorithm" in data:

@@ -9,7 +9,14 @@ from collections.abc import Callable, Mapping
 from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    SerializeAsAny,
+    WrapValidator,
+    model_validator,
+)
 
 from podrace.config.algorithms import AlgorithmConfig
 from podrace.config.cluster import ClusterText
@@ -44,11 +51,17 @@ UNLIMITED_STEPS = 2**53
 def _validate_code(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
-    if hasattr(value, "step"):
-        raise ValueError(
-            "must be a class or a function that makes a new env, as podrace needs many"
-        )
     raise ValueError("must be a name, or a function")
+
+
+def is_env_object(value: Any) -> bool:
+    """Whether it is an env itself, and not a class or a function that makes one."""
+    is_env = hasattr(value, "step") or hasattr(value, "new_initial_state")
+    return is_env and not isinstance(value, type)
+
+
+def _validate_env_id(value: Any, validate_code: Callable[[Any], Any]) -> Any:
+    return value if is_env_object(value) else validate_code(value)
 
 
 def _number_to_name(value: Any) -> Any:
@@ -57,6 +70,9 @@ def _number_to_name(value: Any) -> Any:
 
 
 Code = Annotated[str | Callable[..., Any], BeforeValidator(_validate_code)]
+EnvId = Annotated[
+    Code, WrapValidator(_validate_env_id), PlainSerializer(lambda value: value, return_type=Any)
+]
 Rules = Annotated[tuple[RuleText, ...], OneOrMore]
 Names = Annotated[tuple[Annotated[str, BeforeValidator(_number_to_name)], ...], OneOrMore]
 
@@ -79,13 +95,15 @@ class Call(Section):
     @property
     def label(self) -> str:
         """Its name in messages."""
+        if is_env_object(self.id):
+            return type(getattr(self.id, "unwrapped", self.id)).__name__
         return self.id if isinstance(self.id, str) else getattr(self.id, "__name__", "env")
 
 
 class EnvConfig(Call):
     """The `env` section."""
 
-    id: Code
+    id: EnvId
     """Which env to train on; see [envs](envs.md)."""
     kwargs: Keywords = Field(default_factory=dict)
     """Arguments for the env, parameters for a `jax:` env, or the settings of [an
@@ -127,6 +145,9 @@ class NetworkConfig(TorsoConfig):
     """The number of units in the recurrent layer."""
     sequence_length: Count = 16
     """How many steps the recurrent layer's gradient flows back through."""
+    frame_stack: Annotated[int, Range(1, 64, whole=True)] = 1
+    """How many of the latest observations the networks read. The
+    [stack](algorithms.md#frame-stacking) is a part of the policy and of its export."""
     custom: Call | None = None
     """[Your own Equinox module](extending.md), in place of the encoders and dense layers."""
 
@@ -136,11 +157,13 @@ class NetworkConfig(TorsoConfig):
         return {None: 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
 
     @model_validator(mode="after")
-    def _check_shared_critic(self) -> "NetworkConfig":
+    def _check_combinations(self) -> "NetworkConfig":
         if self.shared_critic and self.critic_hidden is not None:
             raise ValueError("a shared critic has no layers of its own: drop critic_hidden")
         if self.shared_critic and self.critic_only:
             raise ValueError("a shared critic reads only what the actor does: drop critic_only")
+        if self.memory and self.frame_stack > 1:
+            raise ValueError("memory already holds the earlier observations: drop frame_stack")
         return self
 
 
@@ -291,12 +314,29 @@ class CheckpointConfig(Section):
     """How many checkpoints saved by `when` to keep. The newest are kept."""
 
 
+class EvalEnvConfig(Section):
+    """The `eval.env` section. A name alone is short for `{id: NAME}`."""
+
+    _SHORT_FORMS: ClassVar = (str,)
+
+    id: EnvId | None = None
+    """Another env, which does not inherit `env.kwargs`. By default it is `env.id`."""
+    kwargs: Keywords = Field(default_factory=dict)
+    """The arguments that differ."""
+    wrappers: Annotated[tuple[Call, ...], OneOrMore] | None = None
+    """They take the place of `env.wrappers`."""
+    max_episode_steps: Count | None = None
+    """It takes the place of `env.max_episode_steps`."""
+
+
 class EvalConfig(Section):
     """The `eval` section."""
 
     every_steps: Count | None = None
     """Env steps between evaluations during training. If it is set, the run also evaluates at its
     end."""
+    env: EvalEnvConfig | None = None
+    """[What differs](#evalenv) from `env` in an evaluation. The spaces must be the same."""
     episodes: Count = 10
     """Episodes in an evaluation."""
     envs: Count = 5
@@ -362,6 +402,11 @@ class AlarmsConfig(Section):
     goal_reward: _AlarmAction = "warn"
     """With hindsight replay, over 5% of the env's rewards differ from what its `compute_reward`
     gives, for 2 updates."""
+    outlying_observation: _AlarmAction = "warn"
+    """A value is 20 times further out than any other of its feature; see
+    [outliers](envs.md#outliers)."""
+    outlying_reward: _AlarmAction = "warn"
+    """A reward is 200 times any other, or 2,000 times in an episode's last step."""
 
 
 class RoleConfig(Section):

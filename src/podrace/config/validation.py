@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from podrace.config.algorithms import ALGORITHMS
 from podrace.config.layers import Layer, location_of
+from podrace.config.sb3_names import translate_setting
 from podrace.config.schema import Config
 from podrace.config.targets import CONFIG_FORMATS
 from podrace.config.yaml_reader import KeyPath
@@ -18,6 +19,7 @@ from podrace.core.errors import InputError, suggest
 _Model = TypeVar("_Model", bound=BaseModel)
 
 _MAX_ERRORS = 10
+_FOREIGN_KEYS = {key for config_format in CONFIG_FORMATS for key in config_format.keys}
 _ANY_NAME = "NAME"
 """In a key path, it stands for a name that the user chooses, such as a role's."""
 _EXPECTED_BY_ERROR_TYPE = {
@@ -53,9 +55,12 @@ def _describe(
             algorithm = model.model_fields["name"].default
             return (
                 f"{location}: {algorithm} takes no {name}, which is for {', '.join(others)}. "
-                "Remove it, or change the algorithm."
+                f"Remove it, or change the algorithm.{translate_setting(str(key[-1]))}"
             )
-        return f"{location}: there is no setting {name!r}.{_suggest_key(key, model, prefix)}"
+        is_native = str(key[0]) not in _FOREIGN_KEYS and key[:2] != ("env", "kwargs")
+        translation = translate_setting(str(key[-1])) if is_native else ""
+        hint = translation or _suggest_key(key, model, prefix)
+        return f"{location}: there is no setting {name!r}.{hint}"
     if error["type"] == "missing":
         return f"{location}: {name} is missing."
     problem = _problem(error)
@@ -105,10 +110,9 @@ def _suggest_key(unknown: KeyPath, model: type[BaseModel], prefix: KeyPath) -> s
 def _known_keys(parents: list[str], model: type[BaseModel], prefix: KeyPath) -> set[KeyPath]:
     """Return the key paths that may be suggested for an unknown key under `parents`."""
     known = set(_key_paths(model, prefix))
-    foreign_keys = {key for config_format in CONFIG_FORMATS for key in config_format.keys}
-    if not (parents and parents[0] in foreign_keys):
+    if not (parents and parents[0] in _FOREIGN_KEYS):
         known.update(_key_paths(Config, ()))
-        known.update((key,) for key in foreign_keys)
+        known.update((key,) for key in _FOREIGN_KEYS)
         if len(prefix) in (0, 2):  # The top level, or a role.
             for algorithm in ALGORITHMS.values():
                 known.update(_key_paths(algorithm.settings, (*prefix, "algorithm")))

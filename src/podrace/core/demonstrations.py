@@ -9,6 +9,7 @@ import numpy as np
 
 from podrace.core.actions import action_limits
 from podrace.core.errors import ContractError
+from podrace.core.offsets import as_observed, offsets_of, with_offsets
 from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
 from podrace.core.steps import concatenate_arrays
 from podrace.core.validation import find_fault, find_non_finite
@@ -69,7 +70,8 @@ class Demonstrations:
         if by_shape:
             difference = shape_difference(spec, self.spec)
         else:
-            difference = spec.difference(replace(self.spec, masked=spec.masked))
+            recorded_spec = with_offsets(self.spec, offsets_of(spec))
+            difference = spec.difference(replace(recorded_spec, masked=spec.masked))
         if difference:
             raise ContractError(f"in the env, {difference}")
         obs = spec.empty(len(self))
@@ -77,6 +79,9 @@ class Demonstrations:
             values = self.obs[recorded.name]
             if by_shape and recorded.form == "image" and leaf.storage != recorded.storage:
                 values = np.rint(values * 255) if leaf.storage == np.uint8 else values / 255
+            if leaf.offset is not None or recorded.offset is not None:
+                shift = 0 if leaf.offset is None else leaf.offset[None]
+                values = as_observed(recorded, values) - shift
             obs[leaf.name] = values.astype(leaf.storage, copy=False)
         if spec.masked and self.spec.masked:
             # The expert's own action counts as legal, whatever the recorded mask says.

@@ -56,10 +56,10 @@ class ContractError(ValueError):
     """A value does not fit its space. The code that catches this adds the env and the step."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return " Did you mean ...?" for the nearest known word, or nothing if none is near."""
     by_lower_case = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.6)
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 

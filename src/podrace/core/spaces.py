@@ -32,6 +32,7 @@ CACHED = "cached"
 KeyPath = tuple[str | int, ...]
 LeafKind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
 BoxForm = Literal["plain", "image", "entities"]
+_ARRAY_TYPES = np.ndarray, np.generic
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class Leaf:
     """What a Box holds, if the env says so: an image with channels first, or a row per entity."""
     goal: bool = False
     """Whether it describes the task that the agent has to solve."""
+    offset: Array | None = None
+    """Is subtracted from a Box's observations before they are stored. See `core/offsets.py`."""
 
     @cached_property
     def name(self) -> str:
@@ -78,6 +81,12 @@ class Leaf:
             return np.dtype(np.int32)
         return self.dtype if self.dtype.itemsize == 1 else np.dtype(np.float32)
 
+    def stores_unchanged(self, dtype: np.dtype[Any]) -> bool:
+        """Whether an array of this type needs neither a check nor a shift before it is stored."""
+        if self.storage.kind == "f":
+            return self.offset is None
+        return dtype == self.storage or (self.kind != "box" and dtype.kind in "iub")
+
     def pick(self, value: Any) -> Any:
         """Return this leaf's part of a nested value."""
         try:
@@ -101,6 +110,7 @@ class Leaf:
         return text.strip()
 
     def to_json(self) -> dict[str, Any]:
+        optional = {} if self.offset is None else {"offset": _bound_to_json(self.offset)}
         return {
             "path": list(self.path),
             "kind": self.kind,
@@ -110,11 +120,13 @@ class Leaf:
             "high": _bound_to_json(self.high),
             "form": self.form,
             "goal": self.goal,
+            **optional,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Leaf:
         dtype = np.dtype(data["dtype"])
+        offset = data.get("offset")
         return cls(
             path=tuple(data["path"]),
             kind=data["kind"],
@@ -123,6 +135,7 @@ class Leaf:
             high=_bound_from_json(data["high"], data["shape"], dtype),
             form=data.get("form", "plain"),
             goal=data.get("goal", False),
+            offset=offset and _bound_from_json(offset, data["shape"], np.dtype(float)),
         )
 
 
@@ -156,11 +169,12 @@ class Space:
     def write(self, batch: Arrays, row: int, value: Any) -> None:
         """Copy one nested observation into a row of a batch.
 
-        The shape is checked first, because NumPy would silently broadcast a wrong one.
+        It is checked first, because NumPy would silently broadcast a shape or round a value.
         """
         for leaf in self.leaves:
             part = leaf.pick(value) if leaf.path else value
-            if getattr(part, "shape", None) != leaf.shape:
+            is_array = isinstance(part, _ARRAY_TYPES)
+            if not (is_array and part.shape == leaf.shape and leaf.stores_unchanged(part.dtype)):
                 part = _to_array(leaf, part, leaf.shape)
             try:
                 batch[leaf.name][row] = part
@@ -187,16 +201,29 @@ class Space:
 
 
 def _to_array(leaf: Leaf, value: Any, shape: tuple[int, ...]) -> Array:
-    """Return a copy of `value` in the leaf's storage type, after checking its shape."""
+    """Return a copy of `value` in the leaf's storage type, if that has room for it."""
     try:
-        array = np.array(value, leaf.storage)
+        given = np.asarray(value)
+        if given.dtype.kind not in "fiub":
+            given = np.array(value, float)
     except (TypeError, ValueError, OverflowError) as error:
         raise ContractError(f"observation{leaf.name} is not an array of numbers: {error}") from None
-    if array.shape != shape:
+    if given.shape != shape:
         raise ContractError(
-            f"observation{leaf.name} has shape {array.shape}, but its space says {shape}"
+            f"observation{leaf.name} has shape {given.shape}, but its space says {shape}"
         )
-    return array
+    if leaf.offset is not None:
+        return (given - np.broadcast_to(leaf.offset, shape)).astype(leaf.storage)
+    if leaf.stores_unchanged(given.dtype):
+        return given.astype(leaf.storage)
+    with np.errstate(invalid="ignore"):
+        stored = given.astype(leaf.storage)
+    if (is_changed := stored != given).any():
+        raise ContractError(
+            f"observation{leaf.name} is {given.dtype}, but its space says {leaf.dtype}, which "
+            f"cannot hold its value {given[is_changed][0]:g}. Change the space or the values"
+        )
+    return stored
 
 
 def _nest(parts: list[tuple[KeyPath, Any]]) -> Any:
@@ -259,6 +286,8 @@ class RoleSpec:
                 raise ContractError("the action mask lacks one of the action's keys") from None
         try:
             flags = _flatten_flags(mask, batch_shape)
+        except ContractError:
+            raise
         except (TypeError, ValueError) as error:
             raise ContractError(f"the action mask is not an array of flags: {error}") from None
         if flags.shape[-1] != sum(self.choices):
@@ -283,6 +312,8 @@ class RoleSpec:
                         f"{name}{new.name} runs from {new.low} to {new.high}, "
                         f"not from {old.low} to {old.high}"
                     )
+                if not np.array_equal(new.offset, old.offset):  # type: ignore[arg-type]
+                    return f"{name}{new.name} is counted from {new.offset}, not from {old.offset}"
         if self.masked != other.masked:
             return f"actions are {'now' if self.masked else 'no longer'} masked"
         return None
@@ -308,4 +339,16 @@ def _flatten_flags(mask: Any, batch_shape: tuple[int, ...]) -> Array:
     if nested and not np.isscalar(mask[0]):
         parts = [_flatten_flags(part, batch_shape) for part in mask if part is not None]
         return np.concatenate(parts, axis=-1)
-    return np.array(mask, bool).reshape(*batch_shape, -1)
+    return to_flags(np.asarray(mask)).reshape(*batch_shape, -1)
+
+
+def to_flags(mask: Array) -> Array:
+    """Return a mask as Booleans. Other values than 0 and 1 show that it means something else."""
+    flags = mask.astype(bool)
+    if mask.dtype.kind != "b" and np.count_nonzero(flags != mask):
+        raise ContractError(
+            f"the action mask holds {mask[flags != mask].flat[0]}, but each flag must be 1 for a "
+            "legal action or 0 for an illegal one. If it is meant to be added to logits, return "
+            "`mask == 0`"
+        )
+    return flags

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,19 @@ from podrace.core.steps import Restart, Statistic, concatenate_arrays, concatena
 
 SAMPLED_ACTIONS = 256
 """About how many of a round's actions the alarms look at."""
+REWARD = "the reward"
+
+
+class Outlier(NamedTuple):
+    """A value that was far from all the others of its feature."""
+
+    name: str
+    """`REWARD`, or an element of the observation."""
+    value: float
+    usual: tuple[float, float] | None
+    """For an observation, the lowest and the highest of the others."""
+    env: int
+    tick: int
 
 
 @dataclass(frozen=True)

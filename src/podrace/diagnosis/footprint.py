@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from podrace.config.algorithms import traits_of
+from podrace.config.policy_state import state_size
 from podrace.config.schema import Config, NetworkConfig
 from podrace.core.spaces import RoleSpec
 
@@ -80,7 +81,7 @@ def estimate_footprint(
         weights += traits.network_copies * size.weights
         learning_flops += agents * size.judging_flops * traits.passes_per_transition
         replay_bytes += traits.replay_rows * _replay_row_bytes(network, spec)
-        input_bytes = observed_agents * spec.observation_bytes + 4 * network.state_size
+        input_bytes = observed_agents * spec.observation_bytes + 4 * state_size(network, spec)
         transition_bytes = rounds_in_flight * input_bytes + _BOOKKEEPING_BYTES + size.working_bytes
         rollout_bytes += max(agents * round_steps, traits.batch_size or 0) * transition_bytes
     return Footprint(
@@ -94,4 +95,4 @@ def estimate_footprint(
 
 def _replay_row_bytes(network: NetworkConfig, spec: RoleSpec) -> int:
     """Count an observation, its recurrent state and action, a reward, a link and two flags."""
-    return spec.observation_bytes + 4 * (network.state_size + spec.action_dims) + 10
+    return spec.observation_bytes + 4 * (state_size(network, spec) + spec.action_dims) + 10

@@ -7,8 +7,9 @@ from typing import Any
 import gymnasium
 
 from podrace.core.heartbeat import Heartbeat
+from podrace.core.offsets import Offsets
 from podrace.core.restarts import RestartBudget
-from podrace.core.steps import Env
+from podrace.core.steps import SOLE_ROLE, Env
 from podrace.envs.concatenated import ConcatenatedEnvs
 from podrace.envs.env_types import is_single_env
 from podrace.envs.games.adapter import GameAdapter
@@ -35,6 +36,7 @@ class EnvAssembler:
     info_keys: Sequence[str]
     naming: AgentMapping
     max_episode_steps: int | None
+    offsets: Offsets
 
     def assemble(self, instances: list[Any]) -> Env:
         """Return the instances as one Env. They must all be of one type."""
@@ -48,7 +50,8 @@ class EnvAssembler:
             )
         elif is_single_env(instances[0]):
             restarter = self._restarter(first, 1)
-            adapter = GymEnvAdapter(instances, self.info_keys, heartbeat, first, restarter)
+            offsets = self.offsets.get(SOLE_ROLE)
+            adapter = GymEnvAdapter(instances, self.info_keys, heartbeat, first, restarter, offsets)
         else:
             return self._concatenate(instances)
         return GuardedEnv(adapter, heartbeat, first, 1, self.env_parameters.configure)
@@ -69,5 +72,6 @@ class EnvAssembler:
         return self._adapt_vector_env(self.make_instance(first_env))
 
     def _adapt_vector_env(self, instance: Any) -> Any:
-        is_vector_env = isinstance(instance, gymnasium.vector.VectorEnv)
-        return VectorEnvAdapter(instance, self.info_keys) if is_vector_env else instance
+        if isinstance(instance, gymnasium.vector.VectorEnv):
+            return VectorEnvAdapter(instance, self.info_keys, self.offsets.get(SOLE_ROLE))
+        return instance

@@ -23,7 +23,7 @@ from podrace.core.validation import (
     find_reported_fault,
     reset_looks_broken,
 )
-from podrace.envs.inspection import Inspector
+from podrace.envs.inspector import Inspector
 from podrace.envs.probe import SAME_EPISODES_MESSAGE
 from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
 from podrace.envs.source import EnvSource
@@ -105,6 +105,7 @@ class _EnvChecker:
         except EnvError as error:
             report.problems.append(str(error))
         report.problems = [*self._inspector.problems.values(), *report.problems]
+        report.notes += self._inspector.notes.values()
         return report
 
     def _open(self, global_seed: int) -> closing[Env]:

@@ -1,6 +1,7 @@
 """Converts Gymnasium's spaces, action masks, rewards and infos to podrace's types."""
 
 import math
+import reprlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
@@ -8,13 +9,18 @@ import numpy as np
 from gymnasium import spaces
 
 from podrace.core.errors import ContractError, InputError
-from podrace.core.spaces import MASK, KeyPath, Leaf, RoleSpec, Space
+from podrace.core.offsets import with_offsets
+from podrace.core.spaces import MASK, Arrays, KeyPath, Leaf, RoleSpec, Space
 
 MaskSource = Literal["observation", "info", "method"]
 """Where an env gives its action masks."""
 
 MASK_METHOD = "action_masks"
 """The method from which Stable-Baselines3's MaskablePPO also reads masks."""
+
+MAX_SPACE_DEPTH = 32
+MAX_FEATURES = {"observation": 20_000_000, "action": 1_000_000}
+"""A discrete value counts once for each of its choices."""
 
 BAD_STEP_RESULT = (
     "step must return five values: observation, reward, terminated, truncated and info"
@@ -26,11 +32,38 @@ def convert_space(space: Any, name: str) -> Space:
     """Convert a Gymnasium space. `name` is "observation" or "action", for error messages."""
     leaves = tuple(leaf for leaf in _convert_leaves(space, (), name) if leaf.size)
     if not leaves:
-        raise InputError(f"The env's {name} space, {space}, is empty.")
+        problem = "is only text" if any(text_parts(space)) else "is empty"
+        raise InputError(f"The env's {name} space, {space}, {problem}. podrace needs numbers.")
+    if (features := sum(leaf.width for leaf in leaves)) > MAX_FEATURES[name]:
+        widest = max(leaves, key=lambda leaf: leaf.width)
+        advice = "Make it smaller" if widest.kind == "box" else "Split it, or use a Box"
+        raise InputError(
+            f"The env's {name} space is too large: it needs {features:,} units, mostly for "
+            f"{widest}, and the limit is {MAX_FEATURES[name]:,}. {advice}."
+        )
     return Space(leaves)
 
 
+def text_parts(space: Any, name: str = "observation") -> Iterator[str]:
+    """Name the parts of an observation space that hold text, which podrace leaves out."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
+            yield from text_parts(part, f"{name}[{key!r}]")
+    elif _is_text(space):
+        yield name
+
+
+def _is_text(space: Any) -> bool:
+    """Gymnasium's `Text` has this type, and so do other libraries' spaces, such as MiniGrid's."""
+    return getattr(getattr(space, "dtype", None), "kind", None) == "U"
+
+
 def _convert_leaves(space: Any, path: KeyPath, name: str) -> Iterator[Leaf]:
+    if len(path) > MAX_SPACE_DEPTH:
+        raise InputError(f"The env's {name} space is nested more than {MAX_SPACE_DEPTH} deep.")
+    if name == "observation" and _is_text(space):
+        return
     if isinstance(space, spaces.Dict) and all(isinstance(key, str) for key in space.spaces):
         for key, subspace in space.spaces.items():
             yield from _convert_leaves(subspace, (*path, key), name)
@@ -64,6 +97,7 @@ def convert_spaces(
     *,
     info_has_mask: bool = False,
     has_mask_method: bool = False,
+    offsets: Arrays | None = None,
 ) -> tuple[RoleSpec, MaskSource | None]:
     """Return an env's spec, and where its action masks come from.
 
@@ -81,7 +115,13 @@ def convert_spaces(
             mask_source = "info"
         elif has_mask_method:
             mask_source = "method"
-    return RoleSpec(observation, action, masked=mask_source is not None), mask_source
+    spec = RoleSpec(observation, action, masked=mask_source is not None)
+    return with_offsets(spec, offsets), mask_source
+
+
+def check_step_info(info: Any) -> None:
+    if not isinstance(info, Mapping):
+        raise ContractError(f"step's info must be a dict, such as {{}}; it is {reprlib.repr(info)}")
 
 
 def get_mask(mapping: Any, source: MaskSource) -> Any:

@@ -14,6 +14,7 @@ from podrace.envs.gym_conversion import (
     BAD_RESET_RESULT,
     BAD_STEP_RESULT,
     MASK_METHOD,
+    check_step_info,
     convert_reward,
     convert_spaces,
     convert_statistic,
@@ -39,6 +40,7 @@ class GymEnvAdapter:
         heartbeat: Heartbeat,
         first_env: int,
         restarter: EnvRestarter,
+        offsets: Arrays | None = None,
     ) -> None:
         """`first_env` is the index of `envs[0]` in the whole run."""
         self.num_envs = len(envs)
@@ -48,6 +50,7 @@ class GymEnvAdapter:
         self._heartbeat_cells = heartbeat.cells
         self._first_env = first_env
         self._restarter = restarter
+        self._offsets = offsets
         self._env_indices = np.arange(len(envs), dtype=np.int32)
         self._slots = np.zeros(len(envs), np.int32)
 
@@ -78,8 +81,10 @@ class GymEnvAdapter:
         failures: Failures = {}
         autoreset_failures: Failures = {}
         # The usual observation is one array with no mask, which is copied directly.
-        obs_array = obs_batch[""] if list(obs_batch) == [""] else None
-        obs_shape = spec.observation.leaves[0].shape
+        leaf = spec.observation.leaves[0]
+        obs_array = obs_batch[""] if list(obs_batch) == [""] and leaf.offset is None else None
+        obs_shape, obs_type = leaf.shape, leaf.storage
+        takes_any_type = obs_type.kind == "f"
         for index, action in enumerate(spec.action.rows(actions[SOLE_ROLE])):
             heartbeat_cells[ENV] = first_env + index
             try:
@@ -88,6 +93,8 @@ class GymEnvAdapter:
                     obs, reward, terminated, truncated, info = result
                 except (TypeError, ValueError):
                     raise ContractError(BAD_STEP_RESULT) from None
+                if type(info) is not dict:
+                    check_step_info(info)
                 reward_list[index] = reward if isinstance(reward, float) else convert_reward(reward)
                 if terminated or truncated:
                     final_obs = final_obs or spec.empty(self.num_envs)
@@ -99,6 +106,7 @@ class GymEnvAdapter:
                     obs_array is not None
                     and type(obs) is np.ndarray
                     and obs.shape == obs_shape
+                    and (takes_any_type or obs.dtype is obs_type)
                     and MASK not in info
                 ):
                     obs_array[index] = obs
@@ -151,6 +159,7 @@ class GymEnvAdapter:
             env.action_space,
             info_has_mask=MASK in info,
             has_mask_method=env.has_wrapper_attr(MASK_METHOD),
+            offsets=self._offsets,
         )
         if not self.roles:
             self._spec = spec

@@ -11,6 +11,7 @@ from podrace.core.spaces import MASK, Array, Arrays, RoleSpec
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
 from podrace.envs.gym_conversion import (
     MASK_METHOD,
+    check_step_info,
     convert_spaces,
     convert_statistic,
     get_mask,
@@ -33,12 +34,15 @@ class VectorEnvAdapter:
     from.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], info_keys: Sequence[str]) -> None:
+    def __init__(
+        self, env: VectorEnv[Any, Any, Any], info_keys: Sequence[str], offsets: Arrays | None = None
+    ) -> None:
         self.num_envs = env.num_envs
         self.roles: dict[str, RoleSpec] = {}
         self.metadata = env.metadata
         self._env = env
         self._info_keys = info_keys
+        self._offsets = offsets
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._env_indices = np.arange(env.num_envs, dtype=np.int32)
         self._slots = np.zeros(env.num_envs, np.int32)
@@ -61,6 +65,7 @@ class VectorEnvAdapter:
             env.single_action_space,
             info_has_mask=MASK in info,
             has_mask_method=bool(self._mask_method),
+            offsets=self._offsets,
         )
         self.roles[SOLE_ROLE] = self._spec
         self._active = slice(None)
@@ -77,6 +82,7 @@ class VectorEnvAdapter:
         obs, reward, terminated, truncated, info = self._env.step(
             self._spec.action.nest(self._last_actions)
         )
+        check_step_info(info)
         rewards = self._one_per_env(reward, np.float64, "reward")
         terminated = self._one_per_env(terminated, np.bool_, "terminated")
         done = terminated | self._one_per_env(truncated, np.bool_, "truncated")
@@ -187,7 +193,7 @@ def _stack_masks(masks: Any) -> Any:
     size = max(map(len, rows))
     if any(len(row) not in (0, size) for row in rows):
         raise ContractError("the envs' action masks differ in size")
-    return np.array([row or [False] * size for row in rows], bool)
+    return np.array([row or [False] * size for row in rows])
 
 
 def _flat_list(mask: Any) -> list[Any]:

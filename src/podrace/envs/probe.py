@@ -3,23 +3,25 @@
 import statistics
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
+from podrace.config.images import has_only_code_grids
 from podrace.core import machine
 from podrace.core.goals import has_goals
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.matchups import RoleTeam
+from podrace.core.offsets import find_offsets, with_offsets
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.steps import Env, Step, Teams, teams_of
 from podrace.envs.games.game import Game
 from podrace.envs.goals import NO_REWARD_FUNCTION, find_goal_problem
-from podrace.envs.inspection import wrapper_warnings
+from podrace.envs.inspector import Inspector
 from podrace.envs.jax_envs import JaxBatch, JaxTraits
 from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
 from podrace.envs.source import EnvSource
@@ -72,6 +74,8 @@ class Probe(NamedTuple):
     """Why hindsight replay cannot work, even if the observations have goals."""
     jax_traits: JaxTraits | None = None
     """If the env is written in JAX."""
+    code_grids: frozenset[str] = frozenset()
+    """The roles whose images all turned out to be small grids of codes."""
 
 
 @dataclass
@@ -84,11 +88,15 @@ class _Measurements:
     fingerprints: list[str] = field(default_factory=list)
     roles: dict[str, RoleSpec] = field(default_factory=dict)
     agents_per_env: dict[str, int] = field(default_factory=dict)
-    obs: dict[str, Arrays] = field(default_factory=dict)
-    """A batch of each role's observations."""
+    obs: dict[str, list[Arrays]] = field(default_factory=dict)
+    """Each role's batches of observations."""
     cpu_s: list[float] = field(default_factory=list)
     wait_s: list[float] = field(default_factory=list)
     slowness: list[float] = field(default_factory=list)
+
+    @property
+    def latest_obs(self) -> dict[str, Arrays]:
+        return {role: batches[-1] for role, batches in self.obs.items()}
 
 
 def probe_env(
@@ -105,12 +113,15 @@ def probe_env(
     generators_before = global_generator_state()
 
     started = perf_counter()
-    env, instance = source.open_instance(heartbeat, envs, seed)
+    inspector = Inspector()
+    env, instance = replace(source, outer_wrapper=inspector.wrap).open_instance(
+        heartbeat, envs, seed
+    )
     with closing(env):
         slow_to_make = perf_counter() - started > _SLOW_CONSTRUCTION_S
         traits = instance.traits if isinstance(instance, JaxBatch) else None
         compiled = traits is not None and not traits.is_board_game
-        warnings = [("stateful_wrapper", message) for message in wrapper_warnings(instance)]
+        warnings: list[tuple[str, str]] = []
         if traits is not None:
             warnings += instance.warnings
             if may_compile:
@@ -125,14 +136,18 @@ def probe_env(
                     goal_problem=problem,
                     jax_traits=traits,
                 )
-        measured = _measure(env, streams)
+        measured = _measure(env, streams, inspector)
+        warnings += inspector.warnings()
+        roles = measured.roles
+        if not isinstance(instance, Env):  # An adapter stores its own observations.
+            roles = _with_new_offsets(measured, source)
         width = env.num_envs
         teams = teams_of(env)
         process_bytes = process.memory_info().rss
         if isinstance(instance, Game) and instance.seats_look_alike and len(measured.roles) == 1:
             warnings.append(("blind_seats", _BLIND_SEATS_MESSAGE))
         uses_global_generator = global_generator_state() != generators_before
-        goal_problem = _find_goal_problem(instance, measured.roles, measured.obs)
+        goal_problem = _find_goal_problem(instance, roles, measured.latest_obs)
         del instance
         expected = measured.fingerprints
         repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
@@ -145,7 +160,8 @@ def probe_env(
         with closing(source.open(heartbeat, envs, seed)) as env:
             repeats = play_fingerprints(env, streams, len(expected)) == expected
             instance_bytes = max(0, process.memory_info().rss - bytes_before)
-    if repeats and not (repeats_after_reset or uses_global_generator or warnings):
+    keeps_statistics = any(kind == "stateful_wrapper" for kind, _ in warnings)
+    if repeats and not (repeats_after_reset or uses_global_generator or keeps_statistics):
         with closing(source.open(heartbeat, envs, seed)) as env:
             if play_fingerprints(env, streams, len(expected), "other seeds") == expected:
                 warnings.append(("identical_envs", SAME_EPISODES_MESSAGE))
@@ -155,7 +171,7 @@ def probe_env(
     if width == 1 and not source.sized:
         step_cpu_s = _without_adapter_overhead(step_cpu_s, slowness)
     return Probe(
-        roles=measured.roles,
+        roles=roles,
         compiled=compiled,
         width=width,
         step_cpu_s=step_cpu_s,
@@ -170,7 +186,22 @@ def probe_env(
         slowness=slowness,
         goal_problem=goal_problem,
         jax_traits=traits,
+        code_grids=frozenset(
+            role
+            for role, batches in measured.obs.items()
+            if has_only_code_grids(roles[role], batches)
+        ),
     )
+
+
+def _with_new_offsets(measured: _Measurements, source: EnvSource) -> dict[str, RoleSpec]:
+    """A role whose saved weights have decided its offsets keeps those."""
+    return {
+        role: spec
+        if role in source.offsets
+        else with_offsets(spec, find_offsets(spec, measured.obs.get(role, [])))
+        for role, spec in measured.roles.items()
+    }
 
 
 def _find_goal_problem(
@@ -184,7 +215,7 @@ def _find_goal_problem(
     return next(filter(None, problems), None)
 
 
-def _measure(env: Env, streams: RandomStreams) -> _Measurements:
+def _measure(env: Env, streams: RandomStreams, inspector: Inspector) -> _Measurements:
     measured = _Measurements()
     for index, timed in enumerate(play_randomly(env, streams)):
         if index < _MIN_STEPS:
@@ -193,7 +224,8 @@ def _measure(env: Env, streams: RandomStreams) -> _Measurements:
             _update_agents_per_env(measured.agents_per_env, timed.step)
             for role, (_, deciding) in timed.step.reports.items():
                 if deciding is not None and len(deciding.env):
-                    measured.obs[role] = deciding.obs
+                    measured.obs.setdefault(role, []).append(deciding.obs)
+        inspector.is_active = index < _MIN_STEPS
         if index < _WARM_UP_STEPS:
             timing_started = perf_counter()
             continue

@@ -17,15 +17,19 @@ from podrace.config.resolve import ResolvedConfig
 from podrace.config.yaml_writer import find_not_stored
 from podrace.core.errors import InputError
 from podrace.core.heartbeat import Heartbeat, Phase
+from podrace.core.offsets import Offsets, offsets_of
 from podrace.core.restarts import RestartBudget, RestartLimit
 from podrace.core.seeding import seed_global_generators
+from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Env, Samplers, configure
 from podrace.envs.assembly import EnvAssembler
 from podrace.envs.curriculum import samplers_at
 from podrace.envs.env_types import as_game, is_jax_env, is_single_env
 from podrace.envs.factories.base import EnvFactory, EnvRequest
 from podrace.envs.factories.gym import explain_missing_extras
+from podrace.envs.factories.instance import keep_open
 from podrace.envs.factories.wrappers import apply_wrapper, find_wrapper_problem
+from podrace.envs.foreign import to_gymnasium
 from podrace.envs.games.agent_groups import AgentMapping
 from podrace.envs.games.game import Game
 from podrace.envs.games.openspiel import is_openspiel_game
@@ -48,6 +52,7 @@ class EnvSource:
     outer_wrapper: Callable[[Any], Any] | None = None
     """A wrapper for each instance, which is applied after the user's own wrappers."""
     samplers: Samplers = field(default_factory=dict)
+    offsets: Offsets = field(default_factory=dict)
     for_evaluation: bool = False
     """Whether the envs are for evaluation, and run beside the training envs."""
     device: Any = None
@@ -61,7 +66,7 @@ class EnvSource:
     ) -> "EnvSource":
         """Return the config's source, after checking the env, its wrappers and their arguments.
 
-        No env is made. `lessons` come from a checkpoint, and set the envs' first parameters.
+        `lessons` come from a checkpoint, and set the envs' first parameters.
         """
         config = resolved.config
         if setting := find_not_stored(config.env.model_dump(), "env"):
@@ -73,12 +78,19 @@ class EnvSource:
             if problem := find_wrapper_problem(wrapper):
                 raise resolved.error("env.wrappers", problem)
         samplers = samplers_at(config, lessons)
-        return cls(factory, config.metrics.info_keys, AgentMapping.of(config), samplers=samplers)
+        source = cls(factory, config.metrics.info_keys, AgentMapping.of(config), samplers=samplers)
+        factory.verify(lambda other: replace(source, factory=other).open(Heartbeat(), range(1), 0))
+        return source
 
     @property
     def sized(self) -> bool:
         """Whether one instance holds as many envs as are requested."""
         return self.factory.sized
+
+    def with_offsets_of(self, specs: Mapping[str, RoleSpec]) -> "EnvSource":
+        """Return a source whose roles have these offsets, such as those of saved weights."""
+        offsets = {role: offsets_of(spec) for role, spec in specs.items()}
+        return replace(self, offsets={**self.offsets, **offsets})
 
     def pack(self, dumps: Callable[[Any], bytes] = cloudpickle.dumps) -> bytes:
         """Serialise this for a worker, with any envs that the user's own code registered."""
@@ -128,6 +140,7 @@ class EnvSource:
             info_keys=self.info_keys,
             naming=self.naming,
             max_episode_steps=self.factory.config.max_episode_steps,
+            offsets=self.offsets,
         )
         return assembler.assemble(instances)
 
@@ -137,7 +150,7 @@ class EnvSource:
 
         def keep(instance: Any) -> Any:
             instances.append(instance)
-            return instance
+            return self.outer_wrapper(instance) if self.outer_wrapper else instance
 
         env = replace(self, outer_wrapper=keep).open(heartbeat, envs, global_seed)
         return env, instances.pop()
@@ -185,7 +198,7 @@ class EnvSource:
             for_evaluation=self.for_evaluation,
         )
         with explain_missing_extras():
-            env = self.factory.make(request)
+            env = to_gymnasium(self.factory.make(request))
             if env is not None:
                 for wrapper in config.wrappers:
                     env = apply_wrapper(env, wrapper)
@@ -194,9 +207,11 @@ class EnvSource:
                 f"{config.label} returned a function. Have it call that, and return the env."
             )
         is_stateless = is_jax_env(env) or is_openspiel_game(env)
-        if not is_stateless:
+        if not (is_stateless or self.factory.only_instance):
             claim_env(env, self.run_id, (first_env, self.for_evaluation), config.label)
         env = self._as_supported_type(env, num_envs)
+        if self.factory.only_instance:
+            env = keep_open(env)
         env = self._attach_parameters(env, env_parameters)
         return self.outer_wrapper(env) if self.outer_wrapper else env
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from podrace.core.actions import centre_and_scale
-from podrace.core.spaces import Leaf
+from podrace.core.spaces import MEMORY, Leaf
 from podrace.export.graph import element_type
 from podrace.export.tensor import Tensor, concatenate
 from podrace.export.translation import translate
@@ -64,8 +64,11 @@ def add_actor(
     empty = {leaf.name: np.zeros((1, *leaf.shape)) for leaf in spec.observation if not leaf.size}
 
     def forward(obs: dict[str, Any], state: Array | None) -> tuple[Array, Array | None]:
-        features = preprocessor.encode_for_actor(obs | empty, params.scaling())
+        obs = obs | empty | {MEMORY: state}
+        features = preprocessor.encode_for_actor(obs, params.scaling())
         hidden, next_state = actor.step(features, state)
+        if preprocessor.frame_stack:
+            next_state = preprocessor.frame_stack.next_state(obs)
         return actor.head(hidden), next_state
 
     output, next_state = translate(forward, dict(obs), state)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from podrace.config.policy_state import state_size
 from podrace.core.spaces import Leaf, Space
 from podrace.export.actor import Actions, add_actor, scale_to_bounds
 from podrace.export.graph import DEFAULT_OPSET, Graph
@@ -17,8 +18,8 @@ def plain_graph(model: ModelSpec, params: ActorParams) -> Graph:
     mask = state = None
     if spec.masked:
         mask = Tensor.input(graph, "action_mask", bool, (sum(spec.choices),)).cast(np.float32)
-    if model.network.memory:
-        state = Tensor.input(graph, "state", np.float32, (model.network.state_size,))
+    if size := state_size(model.network, model.spec):
+        state = Tensor.input(graph, "state", np.float32, (size,))
 
     outputs = add_actor(params, model.reader, obs, mask, state)
 
@@ -37,7 +38,9 @@ def _observation_inputs(graph: Graph, space: Space) -> dict[str, Tensor]:
     obs = {}
     for leaf, name in _tensor_names("obs", space).items():
         values = Tensor.input(graph, name, leaf.dtype, leaf.shape)
-        if leaf.size:
+        if leaf.offset is not None:
+            obs[leaf.name] = (values.cast(np.float64) - leaf.offset).cast(np.float32)
+        elif leaf.size:
             needs_cast = leaf.kind in ("box", "multi_binary") and leaf.dtype != np.float32
             obs[leaf.name] = values.cast(np.float32) if needs_cast else values
     return obs

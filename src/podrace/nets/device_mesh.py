@@ -10,7 +10,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_
 from podrace.core import spaces
 from podrace.nets import backends
 from podrace.nets.compiled import Compiled
-from podrace.nets.observations import ObsPreprocessor, RunningMoments
+from podrace.nets.observations import ObsPreprocessor
+from podrace.nets.running_moments import RunningMoments
 
 _AXIS = "learners"
 

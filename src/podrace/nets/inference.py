@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from podrace.config.policy_state import state_size
 from podrace.core.actions import ActionDecoder
 from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.steps import concatenate_arrays
@@ -50,7 +51,7 @@ class Inference:
     ) -> None:
         """See `Compiled` for `exact`."""
         self.spec = model.spec
-        self.state_size = model.network.state_size
+        self.state_size = state_size(model.network, model.spec)
         self.decode = ActionDecoder(self.spec)
         self._model = model
         self._leaves: list[jax.Array] | None = None
@@ -130,6 +131,8 @@ class Inference:
         actor, scaling = jax.tree.unflatten(self._structure, leaves)
         features = self._model.reader.encode(obs, scaling)
         hidden, next_state = actor.step(features, obs.get(MEMORY))
+        if stack := self._model.reader.frame_stack:
+            next_state = stack.next_state(obs)
         return ForwardPass(features, hidden, actor.distribution(hidden, obs.get(MASK)), next_state)
 
     def best_value(self, leaves: list[jax.Array], obs: Mapping[str, Any]) -> jax.Array:

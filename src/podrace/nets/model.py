@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
+from podrace.config.policy_state import state_size
 from podrace.config.schema import NetworkConfig
 from podrace.config.traits import CriticKind
 from podrace.core import spaces
@@ -18,8 +19,9 @@ from podrace.nets.distributions import ActionDistribution
 from podrace.nets.layers import Initializer
 from podrace.nets.named_arrays import from_arrays, name_leaves, to_arrays
 from podrace.nets.networks import Actor, Critic
-from podrace.nets.observations import Features, ObsPreprocessor, RunningMoments
+from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.q_critic import QCritic
+from podrace.nets.running_moments import FIXED_FLOOR, RunningMoments
 from podrace.nets.team_critic import TeamCritic
 
 # The prefixes of the arrays' names in a checkpoint.
@@ -29,6 +31,7 @@ Q_CRITIC = "q_critic"
 RETURN_SCALE = "return_scale"
 """The array that turns a replay learner's values into reward units, if it scales its rewards."""
 
+_LEAST_VARIANCE = f"{ACTOR}.observations.least_variance"
 _Q_OUTPUT_BIAS = f"{Q_CRITIC}.twins.0.1.bias"
 
 
@@ -49,6 +52,8 @@ class ActorParams(NamedTuple):
         return name_leaves(self, ACTOR)
 
     def with_arrays(self, arrays: Arrays) -> "ActorParams":
+        if self.observations is not None:
+            arrays = {_LEAST_VARIANCE: np.array(FIXED_FLOOR)} | arrays
         return from_arrays(self, ACTOR, arrays)
 
 
@@ -135,8 +140,8 @@ class ModelSpec:
     def empty(self, rows: int) -> Arrays:
         """Return a blank batch of all that the networks read: observations, masks, memory, team."""
         batch = self.spec.empty(rows) | (self.team.empty(rows) if self.team else {})
-        if self.network.state_size:
-            batch[MEMORY] = np.zeros((rows, self.network.state_size), np.float32)
+        if size := state_size(self.network, self.spec):
+            batch[MEMORY] = np.zeros((rows, size), np.float32)
         if self.held_noise:
             batch[HELD_NOISE] = np.zeros((rows, self.spec.continuous), np.float32)
         return batch

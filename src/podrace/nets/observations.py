@@ -10,13 +10,14 @@ from jaxtyping import Array, Bool, Float
 
 from podrace.config.critic_only import actor_spec
 from podrace.config.images import ImageSpec, find_images
+from podrace.config.policy_state import stacked_leaves
 from podrace.config.schema import NetworkConfig
 from podrace.core import spaces
-from podrace.core.spaces import Arrays, Leaf, RoleSpec
+from podrace.core.spaces import Leaf, RoleSpec
 from podrace.core.teammates import SELF, TeammateSpec, TeamView
+from podrace.nets.frame_stack import FrameStack
 from podrace.nets.operators import standard_operator
 
-VARIANCE_FLOOR = 1e-8
 _CLIP_BY_STYLE = {"podrace": 10.0, "mlagents": 5.0}
 """A normalised observation is clipped at this many standard deviations."""
 
@@ -56,25 +57,35 @@ class ObsPreprocessor:
         self.spec = spec
         self.team = team
         self.clip = _CLIP_BY_STYLE[network.style]
+        self.frames = network.frame_stack
+        kept = stacked_leaves(network, spec)
+        self.frame_stack = FrameStack(kept, self.frames) if kept else None
         self.teammates: list[tuple[TeammateSpec, ObsPreprocessor]] = []
         if team is not None:
             default = NetworkConfig(encoder="flat" if network.encoder == "flat" else "auto")
             self.teammates = [
-                (role, self if role.spec is spec else ObsPreprocessor(role.spec, default))
+                (
+                    role,
+                    self
+                    if role.spec is spec and self.frames == 1
+                    else ObsPreprocessor(role.spec, default),
+                )
                 for role in team.roles
             ]
 
-        self.images = find_images(spec, network)
+        self.images = tuple(
+            image._replace(frames=self.frames) for image in find_images(spec, network)
+        )
         self.sets = [leaf for leaf in spec.observation if leaf.form == "entities" and leaf.size]
         have_encoders = [*(image.leaf for image in self.images), *self.sets]
         in_vector = [leaf for leaf in spec.observation if leaf.size and leaf not in have_encoders]
         self.boxes = [leaf for leaf in in_vector if leaf.kind == "box"]
         self._discrete = [leaf for leaf in in_vector if leaf.kind != "box"]
 
-        self.width = 0
+        self.width = (self.frames - 1) * sum(leaf.width for leaf in in_vector)
         """The length of the vector."""
         self.columns: dict[Leaf, slice] = {}
-        """Where each leaf lies in the vector."""
+        """Where each leaf lies in the vector. Any earlier frames come before the newest."""
         for leaf in self.boxes + self._discrete:
             self.columns[leaf] = slice(self.width, self.width + leaf.width)
             self.width += leaf.width
@@ -116,11 +127,21 @@ class ObsPreprocessor:
         return self.actor.encode_own(obs, scaling)
 
     def encode_own(self, obs: Mapping[str, Any], scaling: Array | spaces.Array | None) -> Features:
-        """Return the features without the teammates'.
+        """Return the features without the teammates'."""
+        if self.frames == 1:
+            return self._encode_frame(obs, scaling)
+        raw = self.frame_stack.unstack(obs) if self.frame_stack else [obs] * self.frames
+        frames = [self._encode_frame(frame, scaling) for frame in raw]
+        images = zip(*(frame.images for frame in frames), strict=True)
+        return frames[-1]._replace(
+            vector=jnp.concatenate([frame.vector for frame in frames], axis=1),
+            images=tuple(jnp.stack(stack, axis=1) for stack in images),
+        )
 
-        The vector holds the Box leaves, standardised if there is a `scaling`, and then the
-        discrete leaves, one-hot.
-        """
+    def _encode_frame(
+        self, obs: Mapping[str, Any], scaling: Array | spaces.Array | None
+    ) -> Features:
+        """The vector has the Boxes, standardised by any `scaling`, and then the rest one-hot."""
         rows = len(obs[self.spec.observation.leaves[0].name])
         parts = [obs[leaf.name].reshape(rows, -1).astype(jnp.float32) for leaf in self.boxes]
         if parts and scaling is not None:
@@ -158,7 +179,10 @@ class ObsPreprocessor:
         return TeammateFeatures(features, obs[role.present], obs.get(role.action))
 
     def nested(self, features: Features) -> Any:
-        """Return the features as floats, nested as the observation is. Images are channel-first."""
+        """Return the features as floats, nested as the observation is. Images are channel-first.
+
+        A frame stack adds channels to an image, and a first axis to any other leaf but a set.
+        """
         rows = len(features.vector)
         space = self.spec.observation
         parts = {leaf.name: jnp.zeros((rows, *leaf.shape)) for leaf in space if not leaf.size}
@@ -166,7 +190,12 @@ class ObsPreprocessor:
             parts[leaf.name] = entities
         for leaf, columns in self.columns.items():
             shape = leaf.shape if leaf.kind in ("box", "multi_binary") else (leaf.width,)
-            parts[leaf.name] = features.vector[:, columns].reshape(-1, *shape)
+            starts = columns.start - self.width // self.frames * np.arange(self.frames)[::-1]
+            frames = [
+                features.vector[:, start : start + leaf.width].reshape(-1, *shape)
+                for start in starts.tolist()
+            ]
+            parts[leaf.name] = frames[0] if self.frames == 1 else jnp.stack(frames, axis=1)
         for image, stored in zip(self.images, features.images, strict=True):
             parts[image.leaf.name] = pixels(image, stored).transpose(0, 3, 1, 2)
         return space.nest(parts)
@@ -174,7 +203,11 @@ class ObsPreprocessor:
 
 def pixels(image: ImageSpec, stored: Array) -> Float[Array, "B H W C"]:
     """Put the channels last, and scale by the space's upper bound."""
-    ordered = stored.transpose(0, *(axis + 1 for axis in image.axes)).reshape(-1, *image.shape)
+    axes = [axis + 1 for axis in image.axes]
+    if image.frames > 1:
+        height, width, *channels = (axis + 1 for axis in axes)
+        axes = [height, width, 1, *channels]
+    ordered = stored.transpose(0, *axes).reshape(-1, *image.shape)
     return ordered.astype(jnp.float32) * (1 / pixel_range(image.leaf))
 
 
@@ -196,43 +229,3 @@ def one_hot_columns(leaf: Leaf) -> tuple[spaces.Array, spaces.Array]:
     ranges = zip(leaf.low.ravel().tolist(), leaf.choices, strict=True)
     meanings = [np.arange(low, low + count, dtype=np.int64) for low, count in ranges]
     return np.repeat(np.arange(leaf.size), leaf.choices), np.concatenate(meanings)
-
-
-class RunningMoments(NamedTuple):
-    """Running statistics of Box observations, in 64 bits so that they never saturate."""
-
-    seen: spaces.Array
-    """The number of observations so far."""
-    mean: spaces.Array
-    variance: spaces.Array
-
-    @classmethod
-    def initial(cls, preprocessor: ObsPreprocessor) -> "RunningMoments":
-        size = sum(leaf.size for leaf in preprocessor.boxes)
-        return cls(seen=np.zeros((), np.int64), mean=np.zeros(size), variance=np.ones(size))
-
-    def including(self, preprocessor: ObsPreprocessor, obs: Arrays) -> "RunningMoments":
-        """Return the statistics after one more batch of observations."""
-        boxes = [obs[leaf.name] for leaf in preprocessor.boxes]
-        if not boxes:
-            return self
-        rows = len(boxes[0])
-        columns = np.concatenate([box.reshape(rows, -1).T for box in boxes], dtype=np.float64)
-        columns = np.ascontiguousarray(columns)
-        return self.merged(
-            RunningMoments(np.asarray(rows), columns.mean(axis=1), columns.var(axis=1))
-        )
-
-    def merged(self, other: "RunningMoments") -> "RunningMoments":
-        """Combine two sets of statistics (Chan et al. 1979). No variance term can be negative."""
-        if not other.seen:
-            return self
-        seen = np.asarray(self.seen + other.seen)
-        share = other.seen / seen
-        delta = other.mean - self.mean
-        variance = (1 - share) * (self.variance + share * delta**2) + share * other.variance
-        return RunningMoments(seen, self.mean + share * delta, variance)
-
-    def scaling(self) -> spaces.Array:
-        """Return two rows: the mean to subtract, and the factor to multiply by afterwards."""
-        return np.stack([self.mean, 1 / np.sqrt(self.variance + VARIANCE_FLOOR)]).astype(np.float32)

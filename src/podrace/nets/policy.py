@@ -1,6 +1,8 @@
 """A trained policy as users call it: with raw observations, one at a time or in a batch."""
 
+import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +13,20 @@ from podrace.core.errors import ContractError, InputError
 from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.validation import find_fault
 from podrace.nets.compiled import Compiled
+from podrace.nets.devices import start_jax
 from podrace.nets.inference import Inference
 from podrace.nets.model import RETURN_SCALE, CriticParams, ModelSpec, saved_critic_kind
 from podrace.nets.q_critic import QCritic
 
 
 class Policy:
-    """A role's trained behaviour, as `podrace.load` returns it. Using it never changes it.
+    """A role's trained behaviour, as `podrace.load` returns it. It can be pickled and copied.
 
     `act`, `value` and `probabilities` take one observation as the env gives it, or a batch with a
     leading axis on every leaf. A `recurrent` policy also takes a `state`: `initial_state()` at the
-    start of each episode, and after that the one that `act` returned. Only `value` needs the
-    parts of an observation that are `network.critic_only`.
+    start of each episode, and after that the one that `act` returned. If a policy that stacks
+    frames is given no `state`, it keeps its own until `reset()`. Only `value` needs the parts of an
+    observation that are `network.critic_only`.
     """
 
     def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
@@ -30,13 +34,37 @@ class Policy:
         self._model = model.in_float32()
         self._inference = Inference(self._model, weights, exact=True)
         self._rng = np.random.default_rng()
+        self._own_state: Array | None = None
         self._critic_kind = saved_critic_kind(self._inference.weights)
         self._probabilities = Compiled(self._trace_probabilities, exact=True)
         self._value = Compiled(self._trace_value, exact=True)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code and built networks are left out."""
+        weights = {name: np.asarray(values) for name, values in self._inference.weights.items()}
+        kept = {"_rng": copy.deepcopy(self._rng), "_own_state": self._own_state}
+        return {"model": replace(self._model), "weights": weights, "kept": kept}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        start_jax()
+        Policy.__init__(self, stored["model"], stored["weights"])
+        vars(self).update(stored["kept"])
+
     @property
     def recurrent(self) -> bool:
-        return self._model.network.memory is not None
+        """Whether it has a state: that of its `network.memory`, or its earlier frames."""
+        return self._inference.state_size > 0
+
+    def reset(self, rows: Any = None) -> None:
+        """Forget the state that the policy keeps itself. Call it when an episode begins.
+
+        For a batch, `rows` picks the episodes, as a list of indices or of flags.
+        """
+        if rows is None or self._own_state is None:
+            self._own_state = None
+        else:
+            self._own_state = self._own_state.copy()
+            self._own_state[rows] = 0
 
     def initial_state(self, rows: int | None = None) -> Array:
         """Return the state for the start of an episode, or for a batch of that many."""
@@ -46,13 +74,16 @@ class Policy:
     def act(self, obs: Any, deterministic: bool = True, mask: Any = None, state: Any = None) -> Any:
         """Return an action for `env.step`: the most likely one, or else a sample.
 
-        A recurrent policy returns the action and its next state.
+        Given a `state`, a recurrent policy returns the action and its next state.
         """
         batch, selection = self._to_batch(obs, mask, state)
-        sampled, state = self._inference.choose(batch, None if deterministic else self._rng)
+        sampled, next_state = self._inference.choose(batch, None if deterministic else self._rng)
         decoded = self._inference.decode(sampled)
         action = self.spec.action.nest({name: part[selection] for name, part in decoded.items()})
-        return (action, state[selection].copy()) if self.recurrent else action
+        if self.recurrent and state is not None:
+            return action, next_state[selection].copy()
+        self._own_state = next_state
+        return action
 
     def value(self, obs: Any, state: Any = None, mask: Any = None) -> Any:
         """Return the critic's estimate of the discounted return, in the env's own reward units.
@@ -92,6 +123,13 @@ class Policy:
             raise InputError("This policy was saved without a critic, so it has no values.")
         return self._model.load_critic(self._inference.weights)
 
+    def _own_state_for(self, batch: Arrays) -> Array | None:
+        if not self.recurrent or self._own_state is None:
+            return None
+        if len(self._own_state) != len(batch[MEMORY]):
+            raise ContractError("the batch has changed its size since the last reset()")
+        return self._own_state
+
     def _trace_probabilities(self, leaves: list[jax.Array], obs: Arrays) -> jax.Array:
         return self._inference.forward(leaves, obs).distribution.probabilities()
 
@@ -117,7 +155,7 @@ class Policy:
             mask = obs.get(MASK)
         if mask is not None and not spec.masked:
             raise InputError("This policy was trained without action masks, so it takes none.")
-        if self.recurrent and state is None:
+        if self._model.network.memory and state is None:
             raise InputError("This policy is recurrent, so pass state=. See its initial_state().")
         try:
             shape = np.shape(leaf.pick(obs))
@@ -131,10 +169,20 @@ class Policy:
                 if mask is None:
                     raise InputError("This policy was trained with action masks, so pass mask=.")
                 batch[MASK][:] = spec.flatten_mask(mask, () if single else shape[:1])
-            if self.recurrent:
+            state = self._own_state_for(batch) if state is None else state
+            if self.recurrent and state is not None:
                 batch[MEMORY][:] = np.reshape(state, batch[MEMORY].shape)
         except (ContractError, ValueError) as error:
             raise InputError(f"The policy cannot read its input: {error}.") from None
         if fault := find_fault(spec, batch, deciding=True):
             raise InputError(f"The policy cannot read its input: {fault.what}.")
         return batch, 0 if single else slice(shape[0])
+
+
+def with_weights(policy: Policy, weights: Arrays) -> Policy:
+    """Return a new policy that shares the compiled code."""
+    other = Policy.__new__(Policy)
+    vars(other).update(vars(policy), _rng=np.random.default_rng(), _own_state=None)
+    vars(other).pop("_critic", None)
+    other._inference = policy._inference.with_weights(weights, device=None)
+    return other

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from podrace.config.sb3_names import comes_from
 from podrace.config.schema import Call, NetworkConfig
 from podrace.core.errors import InputError
 from podrace.core.references import in_running_script, load_reference
+from podrace.core.spaces import MEMORY
 from podrace.nets.attention import ENTITY_WIDTH, EntityEncoder
 from podrace.nets.encoders import ImageEncoder, make_image_encoder
 from podrace.nets.layers import MLP, Body, Dense, Initializer, layer_norm, make_mlp
@@ -130,6 +132,12 @@ class CustomTorso(eqx.Module):
         shapes = _observation_shapes(preprocessor)
         make = in_running_script(custom.id) if isinstance(custom.id, str) else custom.id
         make = load_reference(make) if isinstance(make, str) else make
+        if comes_from(make, "torch"):
+            raise InputError(
+                f"network.custom: {custom.label} is a PyTorch module, and podrace's networks run "
+                "in JAX. Write it as an Equinox module (see docs/extending.md), or use "
+                "network.hidden and network.encoder."
+            )
         module = make(shapes, key=jax.random.key(int(rng.integers(2**31))), **custom.kwargs)
         module = eqx.nn.inference_mode(module)
         weights, structure = eqx.partition(module, eqx.is_inexact_array)
@@ -155,9 +163,10 @@ class CustomTorso(eqx.Module):
 
 def _observation_shapes(preprocessor: ObsPreprocessor) -> Any:
     """Return the shape and type of each part of one observation, as a user's module gets it."""
-    batch = jax.eval_shape(
-        lambda obs: preprocessor.nested(preprocessor.encode(obs, None)), preprocessor.spec.empty(1)
-    )
+    obs = preprocessor.spec.empty(1)
+    if stack := preprocessor.frame_stack:
+        obs[MEMORY] = stack.states_of_episodes(obs, last=np.ones(1, bool))
+    batch = jax.eval_shape(lambda obs: preprocessor.nested(preprocessor.encode(obs, None)), obs)
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
 
 

@@ -3,17 +3,17 @@
 They lie below the recipe and the user's settings. A run stores the result, so a resume keeps it.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from podrace.config.algorithms import ALGORITHMS, PPOConfig, traits_of
-from podrace.config.layers import Layer, merge
-from podrace.config.resolve import ResolvedConfig, resolve
+from podrace.config.layers import merge
+from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config
 from podrace.config.values import Schedule
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
 from podrace.planning import sizing
+from podrace.planning.env_defaults import with_defaults
 from podrace.planning.layout import choose_devices
 from podrace.planning.probe import ProbeResult, may_compile_env
 
@@ -35,23 +35,18 @@ def with_jax_defaults(
     if traits is None:
         return resolved
     if traits.critic_only and traits_of(config.algorithm).critic not in ("none", "unknown"):
-        resolved = _with_defaults(resolved, {"network": {"critic_only": list(traits.critic_only)}})
+        resolved = with_defaults(resolved, {"network": {"critic_only": list(traits.critic_only)}})
     if config.algorithm.name not in ALGORITHMS or _has_own_recipe(resolved):
         return resolved
     if may_compile_env(config.layout) and learns_on_accelerator(config.layout.devices):
-        large = _with_defaults(resolved, _for_accelerator(config, merge(resolved.layers), probe))
+        large = with_defaults(resolved, _for_accelerator(config, merge(resolved.layers), probe))
         size = sizing.rollout_size(large, source, probe)
         footprint = sizing.host_footprint(size.applied_to(large.config), size, probe)
         if not choose_devices(large, probed, size, footprint).use().learners_on_cpu:
             return large
     if traits.is_physics and isinstance(config.algorithm, PPOConfig):
-        return _with_defaults(resolved, _for_physics_on_cpu())
+        return with_defaults(resolved, _for_physics_on_cpu())
     return resolved
-
-
-def _with_defaults(resolved: ResolvedConfig, defaults: dict[str, Any]) -> ResolvedConfig:
-    layers = [Layer("the defaults for this env", defaults), *resolved.layers]
-    return replace(resolve(layers, use_recipe=False), recipe=resolved.recipe)
 
 
 def _has_own_recipe(resolved: ResolvedConfig) -> bool:

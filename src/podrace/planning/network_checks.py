@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from podrace.config.algorithms import traits_of
 from podrace.config.critic_only import actor_spec
 from podrace.config.images import find_images
+from podrace.config.layers import merge
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config, NetworkConfig
 from podrace.config.traits import Traits
@@ -123,3 +124,26 @@ def unsquashed_roles(config: Config, specs: Mapping[str, RoleSpec]) -> list[str]
         and config.algorithm_of(role).NETWORK.get("squash")
         and not config.network_of(role).squash
     ]
+
+
+def custom_network_warnings(
+    resolved: ResolvedConfig, specs: Mapping[str, RoleSpec]
+) -> list[tuple[str, str]]:
+    """Warn of settings that the user has changed, and that their own network replaces."""
+    config, warnings = resolved.config, []
+    own_settings = merge([layer for layer in resolved.layers if layer.source != resolved.recipe])
+    for role in specs:
+        network, algorithm = config.network_of(role), config.algorithm_of(role)
+        if not network.custom:
+            continue
+        role_settings = own_settings.get("roles", {}).get(role) or {}
+        given = {*own_settings.get("network", ()), *(role_settings.get("network") or ())}
+        default = NetworkConfig.model_validate(algorithm.NETWORK)
+        critic_has_layers = network.memory or traits_of(algorithm).critic != "state_value"
+        for name in ("hidden", "activation", "rms_norm", "critic_hidden"):
+            is_changed = name in given and getattr(network, name) != getattr(default, name)
+            if is_changed and not (critic_has_layers and name == "critic_hidden"):
+                effect = "shapes only the critic" if critic_has_layers else "does nothing"
+                message = f"network.{name} {effect}, as network.custom replaces the dense layers."
+                warnings.append(("idle_setting", message))
+    return list(dict.fromkeys(warnings))

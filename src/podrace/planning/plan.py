@@ -21,6 +21,8 @@ from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
 from podrace.planning import network_checks, role_checks, sizing
 from podrace.planning.demonstrations import DemoLibrary
+from podrace.planning.env_defaults import with_code_grids_flat
+from podrace.planning.evaluation_env import find_evaluation_source
 from podrace.planning.hindsight import check_hindsight
 from podrace.planning.jax_defaults import with_jax_defaults
 from podrace.planning.layout import (
@@ -67,6 +69,8 @@ class Plan(NamedTuple):
     opponents: list[Opponent]
     """Those of evaluation during the run."""
     demos: DemoLibrary
+    evaluation_source: EnvSource | None
+    """That of `eval.env`, if the run evaluates on one."""
 
     @property
     def lead_role(self) -> str:
@@ -98,7 +102,9 @@ def make_plan(
     probed = run_probe(resolved, source, streams, interrupts, reaper)
     probe, factory = probed.probe, source.factory
 
+    source = source.with_offsets_of(probe.roles)
     if not resumed:
+        resolved = with_code_grids_flat(resolved, probe)
         resolved = with_jax_defaults(resolved, source, probed)
     resolved = role_checks.drop_absent_roles(resolved, probe.roles, probe.teams)
     role_checks.check_roles(
@@ -107,6 +113,7 @@ def make_plan(
     if resumed:
         role_checks.refuse_other_teams(resolved, resumed.progress["league"], probe.teams)
     inputs = _load_role_inputs(resolved, probe, resumed)
+    evaluation_source = find_evaluation_source(resolved, source, probe, reaper)
     hindsight_warnings = check_hindsight(resolved, probe)
 
     size = sizing.rollout_size(resolved, source, probe)
@@ -122,7 +129,7 @@ def make_plan(
     on_host = footprint
     if on_device and not devices.use().learners_on_cpu:
         on_host = footprint._replace(rollout_bytes=0, replay_bytes=0)
-    spare_bytes = sizing.check_memory(resolved, on_host, env_bytes)
+    spare_bytes = sizing.check_memory(resolved, on_host, env_bytes, probe.roles.values())
     if not on_device:
         check_actor_devices(resolved, devices, ceil_div(size.groups, hosts))
     if hosts > 1:
@@ -155,6 +162,7 @@ def make_plan(
         config, probe.roles, probe.teams, roles_may_appear=factory.many_matches
     )
     role_warnings += network_checks.idle_setting_warnings(config, probe.roles) + hindsight_warnings
+    role_warnings += network_checks.custom_network_warnings(resolved, probe.roles)
     return Plan(
         config=config,
         source=source,
@@ -176,6 +184,7 @@ def make_plan(
         starting_weights=inputs.starting_weights,
         opponents=inputs.opponents,
         demos=inputs.demos,
+        evaluation_source=evaluation_source,
     )
 
 

@@ -1,12 +1,15 @@
 """How many envs and groups a run has, how long its rounds are, and whether it fits in memory."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from podrace.config.algorithms import traits_of
+from podrace.config.layers import merge
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config, default_groups
 from podrace.core import machine
 from podrace.core.errors import format_bytes
+from podrace.core.spaces import RoleSpec
 from podrace.diagnosis.footprint import Footprint, estimate_footprint
 from podrace.envs.factories.base import EnvFactory
 from podrace.envs.probe import Probe
@@ -14,6 +17,8 @@ from podrace.envs.source import EnvSource
 
 _EXTERNAL_ENVS_PER_GROUP = 8
 _SHORTEST_ROUND = 4
+_LARGE_BOX = 200_000
+_MANY_CHOICES = 10_000
 _SMALLEST_MEASURABLE_BYTES = 4e6
 """The probe cannot tell a smaller env's memory from the allocator's noise."""
 
@@ -50,7 +55,7 @@ def envs_and_groups(config: Config, factory: EnvFactory, width: int = 1) -> tupl
     """Return the numbers of envs and of groups, given that each instance holds `width` envs."""
     rollout = config.rollout
     default_envs = traits_of(config.algorithm).default_envs
-    if width > 1 or factory.many_matches:
+    if width > 1 or factory.many_matches or factory.only_instance:
         default_envs = width
     envs = default_envs if rollout.envs == "auto" else rollout.envs
     if rollout.groups != "auto":
@@ -65,13 +70,20 @@ def envs_and_groups(config: Config, factory: EnvFactory, width: int = 1) -> tupl
 
 
 def evaluation_envs(config: Config, factory: EnvFactory) -> int:
-    return 1 if factory.many_matches else min(config.eval.envs, config.eval.episodes)
+    has_one = factory.many_matches or factory.only_instance
+    return 1 if has_one else min(config.eval.envs, config.eval.episodes)
 
 
 def rollout_size(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> RolloutSize:
     """Fill in the sizes that are `auto`, and refuse those that the env's instances cannot give."""
     width = 1 if source.sized else probe.width
     envs, groups = envs_and_groups(resolved.config, source.factory, width)
+    if source.factory.only_instance and envs != width:
+        raise resolved.error(
+            "rollout.envs",
+            f"rollout.envs must be {width}, because {source.factory.in_process_only}. For more, "
+            "pass a function that makes one env.",
+        )
     if envs % width:
         raise resolved.error(
             "rollout.envs",
@@ -88,7 +100,7 @@ def rollout_size(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> R
         envs=envs,
         groups=groups,
         instances=groups if source.sized else most_groups,
-        length=_round_length(resolved.config, envs, probe),
+        length=_round_length(resolved, envs, probe, source.factory),
     )
 
 
@@ -117,7 +129,9 @@ def env_bytes(size: RolloutSize, probe: Probe) -> int:
     return size.instances * probe.instance_bytes if measurable else 0
 
 
-def check_memory(resolved: ResolvedConfig, needs: Footprint, envs_bytes: float) -> float:
+def check_memory(
+    resolved: ResolvedConfig, needs: Footprint, envs_bytes: float, specs: Iterable[RoleSpec] = ()
+) -> float:
     """Refuse a run that does not fit in the free memory. Returns the bytes that are left over."""
     replay_settings = "algorithm.replay_size, which ML-Agents' files call buffer_size"
     rollout_settings = "rollout.envs or rollout.length"
@@ -131,17 +145,37 @@ def check_memory(resolved: ResolvedConfig, needs: Footprint, envs_bytes: float) 
     free = machine.available_memory()
     if needed > free:
         largest = max(uses, key=lambda use: use.size_bytes)
-        raise resolved.error(
-            largest.setting,
-            f"this run needs about {format_bytes(needed)} of memory, mostly for "
-            f"{largest.name}, and {format_bytes(free)} is free. Lower {largest.to_lower}.",
-        )
+        amounts = f"{format_bytes(needed)} of memory, mostly for {largest.name}"
+        shortage = f"this run needs about {amounts}, and {format_bytes(free)} is free"
+        if largest.setting != "rollout.envs" and (cause := _describe_large_space(specs)):
+            raise resolved.error(
+                "env",
+                f"{cause}. So {shortage}. Make the space smaller, or lower {largest.to_lower}.",
+            )
+        raise resolved.error(largest.setting, f"{shortage}. Lower {largest.to_lower}.")
     return free - needed
 
 
-def _round_length(config: Config, envs: int, probe: Probe) -> int:
-    """Unless the user set it, shorten a round that would overfill some role's `batch_size`."""
+def _describe_large_space(specs: Iterable[RoleSpec]) -> str | None:
+    for spec in specs:
+        for name, space in (("observation", spec.observation), ("action", spec.action)):
+            for leaf in space:
+                if leaf.width > (_LARGE_BOX if leaf.kind == "box" else _MANY_CHOICES):
+                    return (
+                        f"the env's {name} space is very large: {leaf} needs {leaf.width:,} units"
+                    )
+    return None
+
+
+def _round_length(resolved: ResolvedConfig, envs: int, probe: Probe, factory: EnvFactory) -> int:
+    """Unless the user set it, shorten a round that would overfill some role's `batch_size`.
+
+    If the env is an object that cannot be multiplied, a longer round makes up for the missing envs.
+    """
+    config = resolved.config
     length = config.rollout.length
+    if factory.only_instance and "length" not in merge(resolved.layers).get("rollout", {}):
+        length *= max(1, traits_of(config.algorithm).default_envs // envs)
     if "length" in config.rollout.model_fields_set:
         return length
     for role in probe.roles:

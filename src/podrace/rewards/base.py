@@ -17,6 +17,7 @@ from podrace.nets.layers import Initializer
 from podrace.nets.model import ModelSpec
 from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.optimisers import ADAM, initial_adam_state
+from podrace.nets.running_moments import LEAST_VARIANCE, floored
 from podrace.nets.torsos import Torso
 
 Metrics = dict[str, Array]
@@ -122,7 +123,8 @@ class Signal(ABC):
     def _features(self, state: SignalState, obs: dict[str, Any]) -> Features:
         scaling = None
         if state.moments is not None:
-            scaling = jnp.stack([state.moments[0], jax.lax.rsqrt(state.moments[1] + 1e-8)])
+            mean, variance = state.moments
+            scaling = jnp.stack([mean, jax.lax.rsqrt(floored(mean, variance, LEAST_VARIANCE, jnp))])
         return self.preprocessor.encode(self._select_inputs(obs), scaling)
 
     def _select_inputs(self, obs: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from podrace.config.signals import CloningConfig
 from podrace.core import spaces
 from podrace.core.demonstrations import Demonstrations
-from podrace.core.spaces import MASK
+from podrace.core.spaces import MASK, MEMORY
 from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
@@ -77,7 +77,10 @@ class Cloning:
         self._settings = settings
         self._learning_rate = learning_rate
         self._rng = rng
-        self._demos = mesh.replicate((demos.obs, demos.action))
+        obs = demos.obs
+        if stack := model_spec.reader.frame_stack:
+            obs = obs | {MEMORY: stack.states_of_episodes(obs, demos.last)}
+        self._demos = mesh.replicate((obs, demos.action))
         window = model_spec.network.sequence_length if model_spec.network.memory else 1
         self._windows = _split_into_windows(demos.last, window)
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from podrace.config.policy_state import state_size
 from podrace.core.learner import PolicyVersion
 from podrace.core.spaces import Array, Arrays
 from podrace.core.spans import span
@@ -67,8 +68,8 @@ class JaxEnvRunner:
         self._running_lengths = np.zeros(num_envs, int)
 
         seeds = np.array(job.streams.seeds("env", self._env_ids), np.uint32)
-        state_size = job.role_settings.network(SOLE_ROLE).state_size
-        self._envs = Compiled(partial(begin, env, state_size))(None, jax.device_put(seeds, device))
+        size = state_size(job.role_settings.network(SOLE_ROLE), self._spec)
+        self._envs = Compiled(partial(begin, env, size))(None, jax.device_put(seeds, device))
 
     def collect(self, version: PolicyVersion) -> Round:
         """Take the job's `length` steps in every env."""

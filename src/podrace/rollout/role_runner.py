@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from podrace.config.policy_state import state_size
 from podrace.core.actions import ActionDecoder
 from podrace.core.episodes import EpisodeTracker
 from podrace.core.learner import PolicyVersion
@@ -67,7 +68,7 @@ class RoleRunner:
         self._learning_rows: Deciding
         """The agents of `deciding` that are learning, with their RNN states attached."""
         self._context = context
-        self._state_size = context.policies.role_settings.network(role).state_size
+        self._state_size = state_size(context.policies.role_settings.network(role), spec)
         self._team_view = context.policies.role_settings.team_view(role, spec)
         traits = context.policies.role_settings.traits(role)
         holds_noise = context.explores and traits.holds_noise(spec.continuous)
@@ -205,12 +206,12 @@ class RoleRunner:
             )
         return self._frozen_policies[policy_id]
 
-    def _with_rnn_state(self, rows: Agents, state_size: int) -> Agents:
-        if not state_size:
+    def _with_rnn_state(self, rows: Agents, size: int) -> Agents:
+        if not size:
             return rows
-        if state_size not in self._rnn_states:
-            self._rnn_states[state_size] = RNNStateBuffer(self._context.num_envs, state_size)
-        return self._rnn_states[state_size].attach(rows)
+        if size not in self._rnn_states:
+            self._rnn_states[size] = RNNStateBuffer(self._context.num_envs, size)
+        return self._rnn_states[size].attach(rows)
 
     def _for_learner(self, rows: Agents) -> Agents:
         """Add the entries that only the learner reads. Two are filled in when the agents act."""

@@ -9,6 +9,7 @@ import numpy as np
 from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.errors import ContractError, EnvError
 from podrace.core.matchups import ScriptedPlayer
+from podrace.core.offsets import as_observed
 from podrace.core.references import in_running_script, load_reference
 from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
 from podrace.envs.guard import users_traceback
@@ -38,7 +39,7 @@ class ScriptedPolicy:
             return random_actions(self._spec, obs, rng)
         space = self._spec.observation
         masks = obs.get(MASK)
-        copies = {leaf.name: obs[leaf.name].copy() for leaf in space}
+        copies = {leaf.name: as_observed(leaf, obs[leaf.name]) for leaf in space}
         actions = []
         for row, agent_obs in enumerate(space.rows(copies)):
             if masks is not None and isinstance(agent_obs, dict):

@@ -1,14 +1,14 @@
 """The round runner in which rollout workers collect transitions and learners update on them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 
 from podrace.core.errors import HostLost, NonFiniteError
 from podrace.core.learner import Clock, PolicyVersion, RoleStates, clock_after_round
 from podrace.core.spans import inclusive_span, span
-from podrace.core.steps import configure
+from podrace.core.steps import Env, configure
 from podrace.core.transitions import SAMPLED_ACTIONS, Round, Transitions
 from podrace.distributed.host_checks import global_batch_size
 from podrace.distributed.multi_host_placement import MultiHostPlacement
@@ -18,7 +18,11 @@ from podrace.planning.sizing import ceil_div
 from podrace.rollout.placements import PLACEMENTS, Placement, PlacementContext
 from podrace.rollout.rollout_queue import RolloutQueue
 from podrace.runs.checkpoints import SavedRole
-from podrace.training.evaluating import evaluate_weights, evaluation_instances
+from podrace.training.evaluating import (
+    SeparateEvaluationEnvs,
+    evaluate_weights,
+    evaluation_instances,
+)
 from podrace.training.learner_group import LearnerGroup
 from podrace.training.round_runner import ExperienceSummary, RoundResult, RunnerContext
 
@@ -38,6 +42,7 @@ class ActorLearnerRunner:
         self.can_save = False
         self._learners = LearnerGroup(context.plan, context.job)
         self._version = PolicyVersion(self.clock.version, {})
+        self._evaluation_envs = SeparateEvaluationEnvs.of(context)
         self._rollout_queue = _make_rollout_queue(context.plan, self.clock)
         self.placement = _make_placement(context, self._rollout_queue)
         self.placement.policies.observation_caches = self._learners.observation_caches
@@ -79,6 +84,7 @@ class ActorLearnerRunner:
             episodes=collected.episodes,
             learner_metrics=learner_metrics,
             runner_metrics=queue_metrics,
+            outliers=self._learners.take_outliers(),
             env_statistics=collected.statistics,
             match_reports=collected.plays,
             spans=[*rollout.actors, *rollout.env_workers],
@@ -87,8 +93,12 @@ class ActorLearnerRunner:
     def evaluate(self) -> Evaluation | None:
         """Evaluate on envs that no training round touches."""
         plan, version = self._context.plan, self._version
-        instances = evaluation_instances(plan)
-        with inclusive_span("evaluate"), self.placement.separate_envs(instances) as env:
+        lent: AbstractContextManager[Env]
+        if self._evaluation_envs:
+            lent = self._evaluation_envs.lend()
+        else:
+            lent = self.placement.separate_envs(evaluation_instances(plan))
+        with inclusive_span("evaluate"), lent as env:
             configure(env, version.lesson.samplers)
             if not version.weights:
                 return None
@@ -106,6 +116,8 @@ class ActorLearnerRunner:
     def close(self, grace_s: float) -> list[str]:
         problems = self.placement.close(grace_s)
         self._learners.close()
+        if self._evaluation_envs:
+            problems += self._evaluation_envs.close()
         return problems
 
     @contextmanager

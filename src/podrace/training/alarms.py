@@ -10,6 +10,7 @@ from podrace.config.schema import Config
 from podrace.config.values import Rule
 from podrace.core.errors import PodraceError
 from podrace.core.spaces import RoleSpec
+from podrace.core.transitions import Outlier
 from podrace.diagnosis.alarms import NoEpisodesDetector, RoleMonitor
 from podrace.diagnosis.return_alarms import Alarm
 from podrace.planning.plan import Plan
@@ -63,6 +64,8 @@ class Alarms:
             if episodes := result.episodes.get(role):
                 alarms = watch.add_episodes(episodes, env_steps_before)
                 self._pending += [(role, alarm) for alarm in alarms]
+        for role, outliers in result.outliers.items():
+            self._pending += [(role, _outlier_alarm(outlier)) for outlier in outliers]
         env_steps = env_steps_before + result.env_steps
         if alarm := self._episode_watch.add(bool(result.episodes), env_steps):
             self._pending.append((None, alarm))
@@ -186,6 +189,25 @@ def silent_failures(
     for name in sorted(expected.difference(metric_names)):
         warnings.append(("missing_statistic", f"There was no {name}: {cause}."))
     return warnings
+
+
+def _outlier_alarm(outlier: Outlier) -> Alarm:
+    when = f"step {outlier.tick:,}" if outlier.tick else "the reset"
+    seen = f"In {when} of env {outlier.env}, {outlier.name} was {outlier.value:.4g}"
+    if outlier.usual is None:
+        return Alarm(
+            "outlying_reward",
+            f"{seen}, hundreds of times any other.",
+            "It counts in full, in the returns too, but not in the critic's scale unless such "
+            "rewards recur. If it is a fault, mend the env or set algorithm.clip_rewards.",
+        )
+    low, high = outlier.usual
+    return Alarm(
+        "outlying_observation",
+        f"{seen}, and it is usually from {low:.4g} to {high:.4g}.",
+        "Such values are clipped unless they last, so that they cannot spoil the normaliser. If "
+        "it is a fault, mend the env.",
+    )
 
 
 def _envs_of_each_worker(plan: Plan, job: RolloutJob) -> list[range]:

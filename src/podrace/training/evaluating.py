@@ -1,13 +1,22 @@
 """Evaluation during a run, for any round runner."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+from podrace.core.errors import PodraceError
+from podrace.core.seeding import global_generators_restored
 from podrace.core.spaces import Arrays
 from podrace.core.steps import Env
+from podrace.envs.source import EnvSource
 from podrace.evaluation.evaluator import Evaluator
 from podrace.evaluation.results import Evaluation
 from podrace.planning.plan import Plan
 from podrace.planning.sizing import evaluation_envs
 from podrace.rollout.job import instance_ranges
 from podrace.rollout.policy_cache import PolicyCache
+from podrace.training.round_runner import RunnerContext
+from podrace.workers.in_process import InProcessSupervisor
 
 
 def evaluation_instances(plan: Plan) -> list[range]:
@@ -15,6 +24,45 @@ def evaluation_instances(plan: Plan) -> list[range]:
     factory = plan.source.factory
     count = evaluation_envs(plan.config, factory)
     return instance_ranges(count, count if factory.sized else plan.probe.width)
+
+
+class SeparateEvaluationEnvs:
+    """Envs that only evaluate, such as those of `eval.env`. They step in the trainer's process."""
+
+    def __init__(self, context: RunnerContext, source: EnvSource) -> None:
+        self._context = context
+        self._source = replace(source, device=context.plan.devices.actors[0])
+        self._supervisor = InProcessSupervisor(context.job.layout, context.reaper, context.on_hang)
+        self._env: Env | None = None
+
+    @classmethod
+    def of(cls, context: RunnerContext) -> "SeparateEvaluationEnvs | None":
+        source = context.plan.evaluation_source
+        return source and cls(context, source)
+
+    @contextmanager
+    def lend(self) -> Iterator[Env]:
+        context = self._context
+        with self._supervisor.running():
+            if self._env is None:
+                envs = range(evaluation_envs(context.plan.config, self._source.factory))
+                seed = context.job.global_seed(envs, "evaluation global")
+                heartbeat = self._supervisor.new_heartbeat()
+                with global_generators_restored():
+                    self._env = self._source.open(heartbeat, envs, seed, context.restart_budget)
+            yield self._env
+
+    def close(self) -> list[str]:
+        """Return a message for what went wrong, if anything did."""
+        try:
+            with closing(self._supervisor), self._supervisor.running():
+                if self._env is not None:
+                    self._env.close()
+        except PodraceError as error:
+            return [str(error)]
+        finally:
+            self._source.factory.close()
+        return []
 
 
 def evaluate_weights(

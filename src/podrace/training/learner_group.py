@@ -8,10 +8,12 @@ from typing import Any
 
 from podrace.algorithms.across_hosts import MultiHostMesh
 from podrace.algorithms.base import (
+    BaseLearner,
     LearnerSetup,
     acting_state_on_device,
     learner_at,
     progress_of,
+    take_outliers,
 )
 from podrace.algorithms.off_policy import OffPolicy
 from podrace.algorithms.on_policy import OnPolicy
@@ -25,7 +27,7 @@ from podrace.core.matchups import FrozenPolicy
 from podrace.core.seeding import global_generators_restored
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.steps import Env
-from podrace.core.transitions import Transitions
+from podrace.core.transitions import Outlier, Transitions
 from podrace.distributed.host_checks import global_batch_size
 from podrace.envs.goals import EnvGoals
 from podrace.nets import backends
@@ -101,6 +103,14 @@ class LearnerGroup:
             role: self.learners[role].learn(transitions[role], clock)
             for role in sorted(transitions)
             if role not in self.finished_roles
+        }
+
+    def take_outliers(self) -> dict[str, list[Outlier]]:
+        """Return those that each role's learner has found since the last call."""
+        return {
+            role: take_outliers(learner)
+            for role, learner in self.learners.items()
+            if isinstance(learner, BaseLearner)
         }
 
     def acting_state(self, role: str) -> Arrays:

@@ -13,6 +13,7 @@ from podrace.core.spans import by_thread, current_timer, span
 from podrace.report.explain import write_report
 from podrace.runs.logs import Logs
 from podrace.training.alarms import silent_failures
+from podrace.training.current_policies import CurrentPolicies
 from podrace.training.display import Display, RunStatus
 from podrace.training.hooks import RoundReport, RunHook
 from podrace.training.progress import Callback, CallbackRequests, Progress, run_callbacks
@@ -43,6 +44,7 @@ class TrainingLoop:
         self._config = state.plan.config
         self._config_data = to_data(self._config)
         self._callbacks = callbacks
+        self._policies = CurrentPolicies(self._config)
         self._display = display
         self._hook = hook
         self._interrupts = interrupts
@@ -138,7 +140,10 @@ class TrainingLoop:
         time_shares = state.profile.time_shares
         progress = Progress(state.run, self._config_data, clock.env_steps, metrics, time_shares)
         try:
-            requests = run_callbacks(self._callbacks, progress)
+            requests = CallbackRequests(save=False, stop=False)
+            if self._callbacks:
+                get_policy = self._policies.of(self._runner.learner_states())
+                requests = run_callbacks(self._callbacks, progress, get_policy)
         finally:
             state.metric_names.update(metrics)
             self._logs.spans(clock.version, clock.env_steps, threads)

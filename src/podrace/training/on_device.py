@@ -13,10 +13,10 @@ from podrace.anakin.rounds import DeviceRounds
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import clock_after_round
 from podrace.core.spans import inclusive_span, span
-from podrace.core.steps import SOLE_ROLE, Env
+from podrace.core.steps import SOLE_ROLE
 from podrace.evaluation.results import Evaluation
 from podrace.runs.checkpoints import SavedRole
-from podrace.training.evaluating import evaluate_weights, evaluation_instances
+from podrace.training.evaluating import SeparateEvaluationEnvs, evaluate_weights
 from podrace.training.learner_group import LearnerGroup
 from podrace.training.round_runner import ExperienceSummary, RoundResult, RunnerContext
 
@@ -32,7 +32,8 @@ class OnDeviceRunner:
         self._learners = LearnerGroup(context.plan, context.job)
         self._policies = context.job.policies()
         self._rounds: DeviceRounds | None = None
-        self._evaluation_envs: Env | None = None
+        source = context.plan.evaluation_source or replace(context.plan.source, for_evaluation=True)
+        self._evaluation_envs = SeparateEvaluationEnvs(context, source)
         self._new_roles = context.plan.probe.roles
 
     @property
@@ -86,19 +87,15 @@ class OnDeviceRunner:
             episodes={SOLE_ROLE: result.episodes} if len(result.episodes) else {},
             learner_metrics={SOLE_ROLE: metrics},
             runner_metrics=result.metrics,
+            outliers={SOLE_ROLE: result.outliers},
             spans=result.spans,
         )
 
     def evaluate(self) -> Evaluation | None:
         plan = self._plan
-        with inclusive_span("evaluate"):
-            if self._evaluation_envs is None:
-                envs = range(evaluation_instances(plan)[-1].stop)
-                source = replace(plan.source, for_evaluation=True, device=plan.devices.actors[0])
-                seed = self._context.job.global_seed(envs, "evaluation global")
-                self._evaluation_envs = source.open(Heartbeat(), envs, seed)
+        with inclusive_span("evaluate"), self._evaluation_envs.lend() as env:
             weights = {SOLE_ROLE: learner_at(self._learner, self._progress()).acting_state()}
-            return evaluate_weights(plan, self._evaluation_envs, self._policies, weights)
+            return evaluate_weights(plan, env, self._policies, weights)
 
     def stop_learning(self, roles: Iterable[str]) -> None:
         """There is one role, so the run ends when it has finished."""
@@ -119,7 +116,7 @@ class OnDeviceRunner:
         rounds, self._rounds = self._rounds, None
         if rounds is not None:
             rounds.close()
-        return []
+        return self._evaluation_envs.close()
 
     def _make_device_learner(self) -> DeviceLearner:
         learner, plan = self._learner, self._plan

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import podrace
 from podrace.core.errors import InputError
 
 
@@ -24,6 +25,20 @@ class Progress:
     """The fraction of the wall clock that each kind of work has taken, after warm-up."""
     _save_requested: bool = field(default=False, init=False, repr=False)
     _stop_requested: bool = field(default=False, init=False, repr=False)
+    _get_policy: "Callable[[str | None], podrace.Policy] | None" = field(
+        default=None, init=False, repr=False
+    )
+
+    @property
+    def policy(self) -> "podrace.Policy":
+        """The policy after this round. Later learning does not change it."""
+        return self.policy_of(None)
+
+    def policy_of(self, role: str | None) -> "podrace.Policy":
+        """Return `policy`, for a run that has several roles."""
+        if self._get_policy is None:
+            raise InputError("This Progress does not come from a run, so it has no policy.")
+        return self._get_policy(role)
 
     def log(self, name: str, value: float) -> None:
         """Add a metric, as `user/NAME`. Stop and save rules can use it."""
@@ -51,7 +66,12 @@ class CallbackRequests(NamedTuple):
     stop: bool
 
 
-def run_callbacks(callbacks: Iterable[Callback], progress: Progress) -> CallbackRequests:
+def run_callbacks(
+    callbacks: Iterable[Callback],
+    progress: Progress,
+    get_policy: "Callable[[str | None], podrace.Policy]",
+) -> CallbackRequests:
+    progress._get_policy = get_policy
     for callback in callbacks:
         callback(progress)
     return CallbackRequests(save=progress._save_requested, stop=progress._stop_requested)

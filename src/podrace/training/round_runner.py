@@ -16,7 +16,7 @@ from podrace.core.restarts import RestartBudget
 from podrace.core.spaces import Array, RoleSpec
 from podrace.core.spans import Spans
 from podrace.core.steps import Restart, Statistic
-from podrace.core.transitions import Episodes
+from podrace.core.transitions import Episodes, Outlier
 from podrace.evaluation.results import Evaluation
 from podrace.league.matchmaker import Matchmaker
 from podrace.planning.plan import Plan
@@ -54,6 +54,7 @@ class RoundResult(NamedTuple):
     """By role. They are logged as `learn/NAME`, and are empty if the role made no update."""
     runner_metrics: Mapping[str, float] = {}
     """The runner's own metrics, such as those of its queues. They are logged under these names."""
+    outliers: Mapping[str, Sequence[Outlier]] = {}
     env_statistics: Sequence[Statistic] = ()
     match_reports: Sequence[MatchReport] = ()
     spans: Sequence[Spans] = ()

@@ -26,7 +26,14 @@ from podrace.training.stats import RoundStatistics, RunStats, Statistics
 from podrace.training.stopping import StopRules
 from podrace.workers.reaper import Reaper
 
-_UNSTORED_PROBE_FIELDS = ("roles", "warnings", "agents_per_env", "goal_problem", "jax_traits")
+_UNSTORED_PROBE_FIELDS = (
+    "roles",
+    "warnings",
+    "agents_per_env",
+    "goal_problem",
+    "jax_traits",
+    "code_grids",
+)
 
 
 class RunState:

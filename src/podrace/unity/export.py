@@ -3,6 +3,7 @@
 import numpy as np
 
 from podrace.config.images import ImageSpec
+from podrace.config.policy_state import state_size
 from podrace.core.errors import InputError
 from podrace.core.spaces import Leaf, Space
 from podrace.export.actor import Actions, add_actor, scale_to_bounds
@@ -18,19 +19,19 @@ def unity_graph(model: ModelSpec, params: ActorParams) -> Graph:
     """Build the model that docs/export.md describes under "For Unity"."""
     graph = Graph(UNITY_OPSET)
     spec = model.spec
-    state_size = model.network.state_size
+    memory_size = state_size(model.network, spec)
     _check_actions(spec.action)
     obs = _sensor_inputs(graph, model.reader.actor)
     mask = state = None
     if spec.choices:
         mask = Tensor.input(graph, "action_masks", np.float32, (sum(spec.choices),))
-    if state_size:
-        state = Tensor.input(graph, "recurrent_in", np.float32, (1, state_size)).flatten()
+    if memory_size:
+        state = Tensor.input(graph, "recurrent_in", np.float32, (1, memory_size)).flatten()
 
     outputs = add_actor(params, model.reader, obs, mask, state)
 
     graph.add_constant_output("version_number", [_MODEL_VERSION])
-    graph.add_constant_output("memory_size", [state_size])
+    graph.add_constant_output("memory_size", [memory_size])
     if outputs.continuous is not None:
         scaled = _scale_continuous(spec.action, outputs.continuous)
         scaled.sampled.output("continuous_actions", np.float32)
@@ -41,7 +42,7 @@ def unity_graph(model: ModelSpec, params: ActorParams) -> Graph:
         graph.add_constant_output("discrete_action_output_shape", [spec.choices])
         outputs.discrete.most_likely.output("deterministic_discrete_actions", np.int64)
     if outputs.next_state is not None:
-        outputs.next_state.reshape(1, state_size).output("recurrent_out", np.float32)
+        outputs.next_state.reshape(1, memory_size).output("recurrent_out", np.float32)
     return graph
 
 
@@ -50,13 +51,15 @@ def _sensor_inputs(graph: Graph, preprocessor: ObsPreprocessor) -> dict[str, Ten
 
     Unity gives only floats. An image has its channels first, and pixels from 0 to 1.
     """
-    images = {image.leaf: image for image in preprocessor.images}
+    images = {image.leaf: image._replace(frames=1) for image in preprocessor.images}
     obs = {}
     for index, leaf in enumerate(preprocessor.spec.observation):
         image = images.get(leaf)
         sensor = Tensor.input(graph, f"obs_{index}", np.float32, _sensor_shape(leaf, image))
         if not leaf.size:
             continue
+        if leaf.offset is not None:
+            sensor -= leaf.offset.astype(np.float32).reshape(sensor.shape)
         if (image or leaf.form == "image") and pixel_range(leaf) != 1:
             sensor *= pixel_range(leaf)
         obs[leaf.name] = _to_leaf_layout(image, sensor) if image else sensor.reshape(*leaf.shape)

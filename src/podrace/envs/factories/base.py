@@ -1,13 +1,14 @@
 """What every kind of target provides: a factory that makes its envs and declares their traits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
 from podrace.config.resolve import ResolvedConfig
 from podrace.core.heartbeat import Heartbeat
+from podrace.core.steps import Env
 
 
 class EnvRequest(NamedTuple):
@@ -40,6 +41,8 @@ class EnvFactory(ABC):
     """Whether each env holds many matches, and reports a role only once its agents appear."""
     in_process_only: str | None = None
     """The reason why workers cannot make the envs, if there is one."""
+    only_instance: str | None = None
+    """The reason why `make` always returns the same object, if it does."""
     episode_limit_setting = "env.max_episode_steps"
     """What a user sets to limit the length of an episode."""
     warnings: Sequence[tuple[str, str]] = ()
@@ -60,6 +63,9 @@ class EnvFactory(ABC):
     def find_argument_problem(self) -> str | None:
         """Describe what is wrong with `env.kwargs`, if that can be seen without making an env."""
         return None
+
+    def verify(self, open_env: Callable[["EnvFactory"], Env]) -> None:  # noqa: B027
+        """Try any envs that must be tried before a run. `open_env` opens one of any factory."""
 
     def gym_specs(self) -> list[EnvSpec]:
         """Return the entries of Gymnasium's registry that a worker needs to make the envs."""

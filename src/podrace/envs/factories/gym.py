@@ -14,6 +14,7 @@ from gymnasium.envs.registration import (
 )
 
 from podrace.config.resolve import ResolvedConfig
+from podrace.config.schema import is_env_object
 from podrace.core.errors import InputError, import_extra, install_hint, suggest
 from podrace.core.references import (
     import_location,
@@ -21,7 +22,6 @@ from podrace.core.references import (
     load_reference,
     split_reference,
 )
-from podrace.envs.env_types import as_game, is_jax_env, is_single_env
 from podrace.envs.factories.arguments import (
     ANY_KEYWORD,
     describe_missing_argument,
@@ -30,6 +30,10 @@ from podrace.envs.factories.arguments import (
     restore_tuples,
 )
 from podrace.envs.factories.base import EnvFactory, EnvRequest
+from podrace.envs.factories.discovery import import_registering_package, old_gym_registry
+from podrace.envs.factories.instance import InstanceFactory
+from podrace.envs.factories.wrappers import limit_episodes
+from podrace.envs.foreign import to_gymnasium
 
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari"}
 """podrace's extra for each package that Gymnasium may report as missing."""
@@ -39,7 +43,7 @@ def function_or_registered_factory(resolved: ResolvedConfig) -> EnvFactory:
     """Return the right factory for an id like `module:name`, which can be either of the two."""
     env_id = resolved.config.env.id
     if not isinstance(env_id, str):
-        return FunctionFactory(resolved)
+        return InstanceFactory(resolved) if is_env_object(env_id) else FunctionFactory(resolved)
     place, attribute = split_reference(env_id)
     if place and isinstance(in_running_script(env_id), str):
         # Gymnasium's `module:Env-v0` imports the module to register the env.
@@ -47,7 +51,23 @@ def function_or_registered_factory(resolved: ResolvedConfig) -> EnvFactory:
     looks_like_code = place and all(part.isidentifier() for part in attribute.split("."))
     if looks_like_code and attribute not in gymnasium.registry:
         return FunctionFactory(resolved)
+    package = place or import_registering_package(attribute, _is_registered)
+    if attribute in old_gym_registry() and not _newest_id(attribute):
+        return OldGymFactory(resolved, package)
     return RegisteredFactory(resolved)
+
+
+def _is_registered(name: str) -> bool:
+    return bool(_newest_id(name)) or name in old_gym_registry()
+
+
+def _newest_id(name: str) -> str | None:
+    """Return the id in Gymnasium's registry, if there is one. `name` may lack the version."""
+    with contextlib.suppress(gymnasium.error.Error):
+        namespace, bare, version = parse_env_id(name)
+        if version is None and (newest := find_highest_version(namespace, bare)) is not None:
+            name = f"{name}-v{newest}"
+    return name if name in gymnasium.registry else None
 
 
 class FunctionFactory(EnvFactory):
@@ -90,18 +110,7 @@ class FunctionFactory(EnvFactory):
                 f"{self.config.label} did not make an env that renders. Give it a render_mode "
                 f"parameter, support {request.render_mode!r}, and set the env's render_mode."
             )
-        return self._limit_episodes(env)
-
-    def _limit_episodes(self, env: Any) -> Any:
-        """Apply `env.max_episode_steps`. The adapters of JAX envs and games apply it themselves."""
-        limit = self.config.max_episode_steps
-        if limit is None or is_jax_env(env) or as_game(env):
-            return env
-        if not is_single_env(env):
-            raise InputError(
-                "env.max_episode_steps cannot reach inside a vector env; set it there."
-            )
-        return gymnasium.wrappers.TimeLimit(env, limit)
+        return limit_episodes(to_gymnasium(env), self.config.max_episode_steps)
 
     def _function(self) -> Callable[..., Any]:
         return load_reference(self._code) if isinstance(self._code, str) else self._code
@@ -113,17 +122,14 @@ class RegisteredFactory(EnvFactory):
     def __init__(self, resolved: ResolvedConfig) -> None:
         super().__init__(resolved)
         _, name = split_reference(str(self.config.id))
-        with contextlib.suppress(gymnasium.error.Error):
-            namespace, bare, version = parse_env_id(name)
-            if version is None and (newest := find_highest_version(namespace, bare)) is not None:
-                name = f"{name}-v{newest}"
-        if name not in gymnasium.registry:
+        if (env_id := _newest_id(name)) is None:
             raise InputError(
-                f"There is no env {name!r}.{suggest(name, gymnasium.registry)} For an env that a "
-                "package registers, write package:Name-v0; for your own, file.py:make_env."
+                f"There is no env {name!r}, in Gymnasium or in any installed package that podrace "
+                f"could find.{suggest(name, gymnasium.registry, cutoff=0.8)} Install its package, "
+                "or name it as package:Name-v0. For your own env, write file.py:make_env."
             )
         # podrace checks every step itself, so Gymnasium's two checking wrappers only cost time.
-        spec = _portable(gymnasium.registry[name])
+        spec = _portable(gymnasium.registry[env_id])
         self._spec = dataclasses.replace(spec, disable_env_checker=True, order_enforce=False)
 
     def find_argument_problem(self) -> str | None:
@@ -137,6 +143,25 @@ class RegisteredFactory(EnvFactory):
 
     def make(self, request: EnvRequest) -> Any:
         return gymnasium.make(self._spec, **self._gym_kwargs(request))
+
+
+class OldGymFactory(EnvFactory):
+    """Makes an env from the registry of the old `gym` package."""
+
+    def __init__(self, resolved: ResolvedConfig, package: str | None) -> None:
+        super().__init__(resolved)
+        self._package = package
+
+    def make(self, request: EnvRequest) -> Any:
+        if self._package:
+            import_location(self._package)
+        _, name = split_reference(str(self.config.id))
+        spec = old_gym_registry()[name]
+        # gym's own wrappers expect its newest API, which the env may not follow.
+        create = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else None
+        kwargs = spec.kwargs | self.config.kwargs | request.render_kwargs()
+        env = to_gymnasium((create or spec.entry_point)(**kwargs))
+        return limit_episodes(env, self.config.max_episode_steps or spec.max_episode_steps)
 
 
 class AtariFactory(RegisteredFactory):

@@ -8,7 +8,7 @@ import gymnasium
 from podrace.config.schema import Call
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import in_running_script, load_reference
-from podrace.envs.env_types import is_jax_env
+from podrace.envs.env_types import as_game, is_jax_env, is_single_env
 from podrace.envs.factories.arguments import (
     describe_unknown_argument,
     parameters_of,
@@ -27,6 +27,15 @@ def apply_wrapper(env: Any, wrapper: Call) -> Any:
         return apply_wrapper(jax_env, wrapper), env_params
     function = _load_wrapper(wrapper, vector=isinstance(env, gymnasium.vector.VectorEnv))
     return function(env, **restore_tuples(function, wrapper.kwargs))
+
+
+def limit_episodes(env: Any, limit: int | None) -> Any:
+    """Apply `env.max_episode_steps`. The adapters of JAX envs and games apply it themselves."""
+    if limit is None or is_jax_env(env) or as_game(env):
+        return env
+    if not is_single_env(env):
+        raise InputError("env.max_episode_steps cannot reach inside a vector env; set it there.")
+    return gymnasium.wrappers.TimeLimit(env, limit)
 
 
 def _load_wrapper(wrapper: Call, *, vector: bool = False) -> Callable[..., Any]:

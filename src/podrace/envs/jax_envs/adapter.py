@@ -11,7 +11,7 @@ from gymnasium import spaces
 from jax.typing import DTypeLike
 
 from podrace.core.errors import ContractError
-from podrace.core.spaces import MASK, Array, Arrays
+from podrace.core.spaces import MASK, Array, Arrays, to_flags
 from podrace.core.steps import SOLE_ROLE, Actions, Deciding, Ended, Report, Step, take
 from podrace.envs.gym_conversion import convert_spaces
 from podrace.envs.jax_envs import JaxBatch, JaxTraits
@@ -75,6 +75,7 @@ class JaxEnvAdapter(JaxBatch):
         # here also makes a broken env fail during construction, where its errors are explained.
         self._state_types = jax.eval_shape(self._state_after_two_steps)
         jax.eval_shape(self.begin, np.zeros(1, np.uint32))
+        self._check_first_observation()
 
     def begin(self, seeds: Any) -> tuple[_KeyAndState, dict[str, Any]]:
         """Reset as a pure function. Return the envs' keys and states, and their observations."""
@@ -214,6 +215,25 @@ class JaxEnvAdapter(JaxBatch):
             lambda value, like: jnp.asarray(value, like.dtype), state, self._state_types
         )
 
+    def _check_first_observation(self) -> None:
+        """If its types could hold values that do not fit, check one observation on the host."""
+
+        def first_obs() -> Any:
+            obs, _ = self.env.reset(jax.random.key(0), self._params)
+            return {leaf.name: jnp.asarray(leaf.pick(obs)) for leaf in spec.observation}, (
+                jnp.asarray(obs[MASK]) if spec.masked else jnp.ones(0, bool)
+            )
+
+        spec = self._spec
+        if not spec.masked and all(leaf.storage.kind == "f" for leaf in spec.observation):
+            return
+        types, mask_type = jax.eval_shape(first_obs)
+        is_safe = all(leaf.stores_unchanged(types[leaf.name].dtype) for leaf in spec.observation)
+        if not is_safe or mask_type.dtype != bool:
+            parts, mask = jax.device_get(jax.jit(first_obs)())
+            spec.observation.write(spec.empty(1), 0, spec.observation.nest(parts))
+            to_flags(mask)
+
     def _convert_obs(self, obs: Any) -> dict[str, Any]:
         """Return one env's observation and mask as named arrays."""
         arrays = {}
@@ -225,7 +245,12 @@ class JaxEnvAdapter(JaxBatch):
                     f"but its space says {leaf.shape}"
                 )
         if self._spec.masked:
-            arrays[MASK] = jnp.asarray(obs[MASK]).astype(bool).reshape(sum(self._spec.choices))
+            mask = jnp.asarray(obs[MASK]).reshape(sum(self._spec.choices))
+            flags = mask.astype(bool)
+            # Nothing can raise here, but a mask that allows no action is refused later.
+            arrays[MASK] = (
+                flags if mask.dtype == bool else flags & (flags.astype(mask.dtype) == mask).all()
+            )
         return arrays
 
 
