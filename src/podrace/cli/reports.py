@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from podrace.core.errors import shell_quote
+from podrace.core.solver_failures import SOLVER_FAILED
 from podrace.report import tables
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ def evaluation_data(result: Evaluation) -> dict[str, Any]:
     """Return what `podrace eval --json` prints."""
     data: dict[str, Any] = {
         **result.statistics(),
+        "solver_failures": result.solver_failures,
         "returns": result.returns,
         "lengths": result.lengths,
         "checkpoint": str(result.checkpoint),
@@ -38,7 +40,9 @@ def describe_evaluation(result: Evaluation, written_files: Sequence[Path]) -> st
             f"over {result.episodes} episodes."
         )
         lines.append(f"Mean length {result.mean_length:,.5g}.")
-    lines += [f"Mean {key} {value:.4g}." for key, value in result.info.items()]
+    lines += [
+        f"Mean {key} {value:.4g}." for key, value in result.info.items() if key != SOLVER_FAILED
+    ]
     if has_several_roles and not result.contests:
         lines += [f"Role {role}: mean return {value:,.5g}." for role, value in result.roles.items()]
     for contest in result.contests:
@@ -56,6 +60,9 @@ def describe_evaluation(result: Evaluation, written_files: Sequence[Path]) -> st
         lines.append(
             f"{result.unfinished} had not ended at eval.max_episode_steps, and were cut off."
         )
+    if result.solver_failures:
+        share = f"{result.solver_failures} of {result.episodes} episodes"
+        lines.append(f"{share} ended because the solver failed.")
     lines += [f"Wrote {file}." for file in written_files]
     return "\n".join(lines)
 

@@ -15,6 +15,7 @@ from podrace.core.episodes import EpisodeTracker
 from podrace.core.errors import EnvError
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
+from podrace.core.solver_failures import count_solver_failures
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Env, Report, Step, teams_of
 from podrace.core.validation import (
@@ -53,6 +54,8 @@ class CheckReport:
     """Each team's roles, and how many agents it has of each."""
     steps: int = 0
     episodes: int = 0
+    solver_failures: int = 0
+    """How many of the episodes ended because a simulator's solver failed."""
     step_s: float | None = None
     """The mean wall time of one env's step, with its share of the resets."""
     step_cpu_s: float | None = None
@@ -104,6 +107,11 @@ class _EnvChecker:
                 )
         except EnvError as error:
             report.problems.append(str(error))
+        if report.solver_failures:
+            report.notes.append(
+                f"{report.solver_failures:,} of {report.episodes:,} episodes ended because the "
+                "solver failed. To see why, set env.kwargs.on_error and on_discard to restart."
+            )
         report.problems = [*self._inspector.problems.values(), *report.problems]
         return report
 
@@ -142,9 +150,10 @@ class _EnvChecker:
                 total_cpu_s += timed.cpu_s
                 report.step_s = total_wall_s / number / env.num_envs
                 report.step_cpu_s = total_cpu_s / number / env.num_envs
-            report.episodes += sum(
-                len(ended.env) for ended, _ in timed.step.reports.values() if ended
-            )
+            for ended, _ in timed.step.reports.values():
+                if ended:
+                    report.episodes += len(ended.env)
+                    report.solver_failures += count_solver_failures(ended.info)
             report.roles = list(env.roles)
             report.spaces = [_describe_role(role, spec) for role, spec in env.roles.items()]
             report.teams = {name: dict(roles) for name, roles in teams_of(env).items()}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podrace.core.matchups import MatchResults
+from podrace.core.solver_failures import count_solver_failures
 from podrace.core.spaces import Array
 from podrace.core.transitions import Episodes
 
@@ -46,6 +47,8 @@ class Evaluation:
     contests: list[Contest] = field(default_factory=list)
     checkpoint: Path | None = None
     """The file that was played, if the weights came from one."""
+    solver_failures: int = 0
+    """How many episodes ended because a simulator's solver failed. They count in the returns."""
 
     @property
     def episodes(self) -> int:
@@ -136,17 +139,19 @@ def score_episodes(
     for episodes in scored:
         returns += _mean_over_agents(episodes, episodes.total_reward)
         lengths += map(round, _mean_over_agents(episodes, episodes.length))
+    info = Episodes.merge(scored).info
     return Evaluation(
         returns=returns,
         lengths=lengths,
         info={
             key: float(np.nanmean(values))
-            for key, values in Episodes.merge(scored).info.items()
+            for key, values in info.items()
             if np.isfinite(values).any()
         },
         unfinished=sum(played.unfinished for played, _ in matchups),
         roles={role: float(np.mean(values)) for role, values in returns_by_role.items()},
         contests=contests,
+        solver_failures=count_solver_failures(info),
     )
 
 

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from podrace.core.references import load_reference
+from podrace.core.solver_failures import SOLVER_FAILED
 from podrace.fmu.archive import Archive
 from podrace.fmu.description import with_offsets
 from podrace.fmu.folders import InstanceFolder
@@ -15,9 +16,6 @@ from podrace.fmu.remote import RemoteSimulation
 from podrace.fmu.run_mode import RunMode
 from podrace.fmu.simulation import FmuError, Simulation
 from podrace.fmu.task import Formula, Task
-
-SOLVER_FAILED = "solver_failed"
-"""A key in the `info` of an episode's last step, beside the variables that were read."""
 
 
 class FmuEnv(gymnasium.Env[Any, Any]):
