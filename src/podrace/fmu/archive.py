@@ -2,6 +2,7 @@
 
 import io
 import lzma
+import math
 import re
 import shutil
 import stat
@@ -12,6 +13,8 @@ from pathlib import Path, PurePosixPath
 from podrace.core.errors import InputError, format_bytes, suggest
 
 _MAX_FILES = 100_000
+_MAX_FOLDER_DEPTH = 100
+_BLOCK_BYTES = 4096
 _DAMAGE_ERRORS = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
 
 
@@ -27,6 +30,9 @@ class Archive:
         self._data, members = self._load()
         self._check_members(members)
         self.files = [_path_of(member) for member in members if not _is_folder(member)]
+        blocks = sum(math.ceil(member.file_size / _BLOCK_BYTES) for member in members)
+        self.disk_bytes = blocks * _BLOCK_BYTES
+        """About how much of a disk one unpacked copy takes."""
 
     def open(self) -> io.BytesIO:
         return io.BytesIO(self._data)
@@ -64,6 +70,10 @@ class Archive:
             if path.is_absolute() or ".." in path.parts or re.match(r"\w:", str(path)):
                 raise InputError(
                     f"{self.path} would unpack {member.filename!r} outside its folder."
+                )
+            if len(path.parent.parts) > _MAX_FOLDER_DEPTH:
+                raise InputError(
+                    f"{self.path} has folders that are nested more than {_MAX_FOLDER_DEPTH} deep."
                 )
         if len(members) > _MAX_FILES:
             raise InputError(f"{self.path} holds more than {_MAX_FILES:,} files.")

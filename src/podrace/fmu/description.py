@@ -105,6 +105,11 @@ def read_description(archive: Archive) -> ModelDescription:
     except InputError:
         raise
     except Exception as error:  # FMPy raises plain Exceptions, and missing parts cause any other.
+        if "XML_PARSE_HUGE" in str(error):  # That option would lift libxml2's limits.
+            raise InputError(
+                f"{path}: its {_DESCRIPTION} is nested more than 256 deep, or has a text or an "
+                "attribute of more than 10 MB."
+            ) from None
         raise InputError(f"{path}: its {_DESCRIPTION} cannot be read ({error}).") from None
     if description is None:
         kind = "model exchange" if model.modelExchange else "scheduled execution"
