@@ -143,7 +143,7 @@ def test_a_source_that_was_packed_for_a_worker_needs_no_file(fmus, load_fmu):
 
 
 def test_a_chosen_reset_level_is_used(fmus, load_fmu):
-    assert load_fmu(fmus.fmi2, reset="process").run_mode == ("process", True, [])
+    assert load_fmu(fmus.fmi2, reset="process").run_mode == RunMode("process", True, [])
 
 
 def test_a_model_that_never_repeats_is_not_blamed_on_its_reset(fmus, load_fmu):

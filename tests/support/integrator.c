@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 enum { NONE, GLOBAL, STALE, STALE_GLOBAL, RESET_CRASHES, RESET_HANGS, PROCESS_WIDE, FILES, NOISY };
+enum { EULER_TANK = NOISY + 1, DIVIDING_TANK, DISCRETE };
 enum { NOT_A_NUMBER = 6, CRASH };
 
 static double shared;
@@ -42,7 +43,17 @@ static int initialize(double *v) {
     return OK;
 }
 
+/* A tank that drains through a hole. From x0, with no inflow, x is (sqrt(x0) - time / 20)^2. */
+static int drain(double *v, double step) {
+    long parts = v[quirk] == DIVIDING_TANK ? lround(step / SOLVER_STEP) : 1;
+    double length = v[quirk] == DIVIDING_TANK ? SOLVER_STEP : step;
+    while (parts--) v[x] += length * (v[gain] * v[u] - sqrt(v[x]) / 10);
+    return v[x] >= 0 ? OK : FAILED;
+}
+
 static int advance(double *v, double time, double step) {
+    if (v[quirk] == EULER_TANK || v[quirk] == DIVIDING_TANK) return drain(v, step);
+    if (v[quirk] == DISCRETE) step = 1; /* Its sample time, whatever is asked. */
     int failure = time > v[fail_at] - 1e-9 ? v[fail_with] : OK;
     if (failure == CRASH) raise(SIGSEGV);
     double rate = v[brake] ? 0 : v[gain] * v[u] + (v[quirk] == NOISY) * getpid();

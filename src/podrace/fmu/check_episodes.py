@@ -1,5 +1,6 @@
-"""The short episodes that check how an FMU resets. Each function is run in a new process."""
+"""The short episodes of the start-up trial. Each function is run in a new process."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,6 +12,7 @@ from podrace.fmu.simulation import Simulation, SimulationSpec
 
 _MIN_STEPS = 5
 _ENOUGH_S = 0.1
+_ENOUGH_TO_RECORD_S = 2.0
 
 
 class EpisodeScript(NamedTuple):
@@ -25,6 +27,37 @@ class EpisodeScript(NamedTuple):
 
 Trace = list[Any]
 """What the model gave at the reset, and after each step. Equal episodes have equal traces."""
+
+
+class Outputs(NamedTuple):
+    """The outputs at the reset and after each step, and whether the step after those failed."""
+
+    rows: list[list[float]]
+    failed: bool = False
+
+    def equals(self, other: "Outputs") -> bool:
+        """Return whether the two are exactly the same, as far as both were played."""
+        if self.failed or other.failed:
+            return self == other
+        count = min(len(self.rows), len(other.rows))
+        return self.rows[:count] == other.rows[:count]
+
+
+def record_outputs(spec: SimulationSpec, folder: Path, script: EpisodeScript) -> Outputs:
+    """Play `script` on a new instance. A slow model plays only its start."""
+    with closing(Simulation(spec, folder, reuse_instance=False)) as simulation:
+        # An output may be NaN until the first step has computed it.
+        first = simulation.begin(script.parameters)
+        rows = [[value if math.isfinite(value) else 0.0 for value in first]]
+        deadline = time.monotonic() + _ENOUGH_TO_RECORD_S
+        for inputs in script.inputs:
+            status, outputs = simulation.step(inputs)
+            if status in ("discard", "error"):
+                return Outputs(rows, failed=True)
+            rows.append(outputs)
+            if status == "stopped" or time.monotonic() > deadline:
+                break
+    return Outputs(rows)
 
 
 def play_first(

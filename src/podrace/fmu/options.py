@@ -104,7 +104,11 @@ class FmuOptions(Section):
     """Seconds between actions, which is the agent's `SampleTime`. A multiple of the solver's step,
     and by default that step."""
     solver_step: Positive | None = None
-    """The solver's step, in seconds. Set it if the FMU declares none, or only a preference."""
+    """The [length of each step](simulink.md#the-solvers-step) that the FMU is asked to take, in
+    seconds. The default is the step that it declares."""
+    step_by: Literal["solver_step", "control_period"] = "solver_step"
+    """With `control_period`, an FMU that declares a variable step takes one step for each action.
+    A stored run that lacks this key was trained in that way, and keeps it."""
     stop_time: Real | None = None
     """The simulated time at which an episode is truncated; its last value is then bootstrapped.
     The default is the FMU's own stop time, unless `env.max_episode_steps` is set."""

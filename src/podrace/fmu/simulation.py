@@ -28,6 +28,7 @@ class SimulationSpec(NamedTuple):
     """The variables that are read after each step, of any causality."""
     start_values: dict[str, list[Any]]
     """A value for each element of each of these variables."""
+    control_period: float
     step_size: float
     substeps: int
     """The number of FMI steps of `step_size` in one env step."""
@@ -37,6 +38,15 @@ class SimulationSpec(NamedTuple):
     def time(self, steps: int, substeps: int = 0) -> float:
         """Return the model's time. It is computed from counts, so that errors do not add up."""
         return self.description.start_time + (steps * self.substeps + substeps) * self.step_size
+
+    def in_one_step(self) -> "SimulationSpec":
+        """Return a copy that takes one FMI step in each env step."""
+        return self._replace(step_size=self.control_period, substeps=1)
+
+    @property
+    def output_names(self) -> list[str]:
+        """The name of the variable to which each element of the outputs belongs."""
+        return [variable.name for variable in self.outputs for _ in range(variable.size)]
 
     @property
     def stop_time(self) -> float | None:
@@ -155,7 +165,7 @@ class Simulation:
         return f"at time {self._spec.time(self._steps):g}, {failure}{_quote_log()}"
 
     def _describe_divergence(self, outputs: Sequence[float]) -> str:
-        names = [variable.name for variable in self._spec.outputs for _ in range(variable.size)]
+        names = self._spec.output_names
         sizes = [math.inf if math.isnan(value) else abs(value) for value in outputs]
         worst = sizes.index(max(sizes))
         time = self._spec.time(self._steps)

@@ -16,6 +16,7 @@ from podrace.fmu.simulation import SimulationSpec
 _KWARGS = "env.kwargs"
 _ROUNDING = 1e-6
 _MAX_LISTED = 12
+_MAX_ELEMENTS = 10_000_000
 
 Formula = dict[str, float] | Function | str
 """Computes a number from the variables: their weights by name, a function, or its reference."""
@@ -30,6 +31,10 @@ class Task(NamedTuple):
     """The observation is this many values from the start of the simulation's outputs."""
     reward: Formula
     terminated: Formula | None
+
+    def in_one_step(self) -> "Task":
+        """Return a copy that takes one FMI step in each env step."""
+        return self._replace(simulation=self.simulation.in_one_step())
 
 
 def make_task(resolved: ResolvedConfig, options: FmuOptions, model: ModelDescription) -> Task:
@@ -54,6 +59,8 @@ class _TaskBuilder:
                 "an FMU has no reward of its own. For a config to start from, run: podrace check "
                 f"{self._config.env.id}",
             )
+        for output in self._model.numeric_variables("output"):  # The start-up trial reads them all.
+            self._check_size("env.id", output)
         actions = self._actions()
         reward = self._formula("reward", options.reward)
         terminated = None
@@ -86,12 +93,13 @@ class _TaskBuilder:
         solver_step = self._options.solver_step or model.solver_step
         period = self._control_period(solver_step)
         solver_step = solver_step or period
-        substeps = 1 if model.variable_step else round(period / solver_step)
+        substeps = round(period / solver_step)
         return SimulationSpec(
             description=model._replace(variables={variable.name: variable for variable in needed}),
             inputs=inputs,
             outputs=outputs,
             start_values=start_values,
+            control_period=period,
             step_size=period if substeps == 1 else solver_step,
             substeps=substeps,
             max_steps=self._max_steps(period),
@@ -232,6 +240,7 @@ class _TaskBuilder:
         variables = self._model.variables
         variable = variables.get(name)
         if variable is not None and is_suitable(variable):
+            self._check_size(setting, variable)
             return variable
         suitable = [other.name for other in variables.values() if is_suitable(other)]
         ellipsis = ", ..." if len(suitable) > _MAX_LISTED else ""
@@ -244,6 +253,14 @@ class _TaskBuilder:
             f"{name!r} must be {requirement}; its causality is {variable.causality} and its type "
             f"{variable.type}.{listing}",
         )
+
+    def _check_size(self, setting: str, variable: Variable) -> None:
+        if variable.size > _MAX_ELEMENTS:
+            raise self._error(
+                setting,
+                f"{variable.name!r} has {variable.size:,} elements, past the limit of "
+                f"{_MAX_ELEMENTS:,}. Export the model with a smaller array.",
+            )
 
     def _error(self, setting: str, problem: str) -> InputError:
         return self._resolved.error(setting, f"{setting}: {problem}")
