@@ -1,11 +1,35 @@
-"""Reads a checkpoint's network settings, and runs no code that the user did not ask for."""
+"""Reads a stored run's env and network settings. It runs no code that the user did not ask for."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from podrace.config.schema import NetworkConfig
+from podrace.config.targets import FMU, kind_of
+from podrace.config.yaml_writer import NOT_STORED
 from podrace.core.errors import InputError
-from podrace.core.references import is_loaded
+from podrace.core.references import is_loaded, reference_to
+
+
+def stored_env(env: Mapping[str, Any], env_id: Any) -> dict[str, Any]:
+    """Return a run's stored `env` section, for use with `env_id`, which may be another env's.
+
+    Another env gets the stored arguments only if podrace defines them for both, as for two FMUs.
+    """
+    kwargs = env.get("kwargs")
+    if not kwargs or not isinstance(kwargs, dict):
+        return dict(env)
+    name = reference_to(env_id) or env_id
+    kind = kind_of(env.get("id"))
+    takes_same_arguments = kind.options is not None and kind_of(name) is kind
+    if env.get("id") not in (name, NOT_STORED) and not takes_same_arguments:
+        warnings.warn(
+            f"The stored env's arguments, {kwargs}, are not passed to {name}.", stacklevel=3
+        )
+        kwargs = {}
+    elif kind is FMU:  # Only a run that took one step for each action lacks this key.
+        kwargs = {"step_by": "control_period"} | kwargs
+    return {**env, "kwargs": kwargs}
 
 
 def stored_network(settings: Mapping[str, Any], custom_override: Any) -> NetworkConfig:
