@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from podrace.core.errors import InputError
+from podrace.core.errors import EnvError, InputError
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.spans import current_timer
 from podrace.envs.source import EnvSource
@@ -198,6 +198,15 @@ def test_what_each_status_means(fmus, load_fmu, name):
     assert third_step(env, Failure.STOP) == [0.3, 0.3, False, True, False]
     with pytest.raises(FmuError, match=r"x is nan.*on_error: end"):
         third_step(env, Failure.NOT_A_NUMBER)
+
+
+@pytest.mark.parametrize("failure", [Failure.ERROR, Failure.FATAL])
+def test_a_failure_names_the_model_and_the_env_with_no_traceback(fmus, load_fmu, failure):
+    source = load_fmu(fmus.fmi2, run_mode=IN_PROCESS, start={"fail_with": int(failure)}).source
+    with closing(source.open(Heartbeat(), range(3, 4), 0)) as env:
+        env.reset([0])
+        with pytest.raises(EnvError, match=r"^fmi2.fmu in env 3: at time 0, .*did not converge"):
+            env.step({"agent": {"": np.zeros((1, 1))}})
 
 
 def test_a_crash_in_its_own_process_raises_and_leaves_other_envs_working(fmus, load_fmu):

@@ -21,9 +21,12 @@ from podrace.fmu.task import Formula, Task
 class FmuEnv(gymnasium.Env[Any, Any]):
     """One instance of an FMU, in this process or in its own."""
 
-    def __init__(self, archive: Archive, task: Task, options: FmuOptions, mode: RunMode) -> None:
+    def __init__(
+        self, archive: Archive, task: Task, options: FmuOptions, mode: RunMode, index: int
+    ) -> None:
+        """`index` is the env's number in the whole run."""
         spec = self._spec = task.simulation
-        self._name = archive.path.name
+        self._name = f"{archive.path.name} in env {index}"
         self._actions = task.actions
         self._observation_size = task.observation_size
         self._options = options
@@ -47,8 +50,10 @@ class FmuEnv(gymnasium.Env[Any, Any]):
             else:
                 reuse = mode.reset == "reset"
                 self._simulation = Simulation(spec, self._folder.model, reuse_instance=reuse)
-        except BaseException:
+        except BaseException as error:
             self._folder.close()
+            if isinstance(error, FmuError):
+                raise self._named(error) from None
             raise
 
     def set_parameters(self, values: Mapping[str, float]) -> None:
@@ -57,12 +62,18 @@ class FmuEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._steps = 0
-        self._values = self._simulation.begin(self._parameters)
+        try:
+            self._values = self._simulation.begin(self._parameters)
+        except FmuError as error:
+            raise self._named(error) from None
         return self._observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         inputs = self._actions.input_values(action)
-        status, result = self._simulation.step(inputs)
+        try:
+            status, result = self._simulation.step(inputs)
+        except FmuError as error:
+            raise self._named(error) from None
         if status in ("error", "discard"):
             self._raise_if_restarting(status, result)
             reward = self._options.failure_reward
@@ -81,6 +92,9 @@ class FmuEnv(gymnasium.Env[Any, Any]):
             self._simulation.close()
         finally:
             self._folder.close()
+
+    def _named(self, error: FmuError) -> FmuError:
+        return FmuError(f"{self._name}: {error}")
 
     def _raise_if_restarting(self, status: str, problem: str) -> None:
         response = self._options.on_error if status == "error" else self._options.on_discard

@@ -76,7 +76,7 @@ class FmuFactory(EnvFactory):
         if request.render_mode:
             raise InputError("An FMU does not render.")
         _remove_abandoned_folders_once()  # This worker may be replacing one that was killed.
-        return FmuEnv(self._archive, self._task, self._options, self.run_mode)
+        return FmuEnv(self._archive, self._task, self._options, self.run_mode, request.first_env)
 
     def close(self) -> None:
         remove_abandoned_folders()

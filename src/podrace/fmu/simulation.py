@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from fmpy.fmi1 import FMICallException
 
+from podrace.core.errors import EnvError
 from podrace.fmu.description import ModelDescription, Variable
 from podrace.fmu.instance import DISCARD, FATAL, FmuInstance, VariableAccessor, recent_log
 
@@ -14,7 +15,7 @@ _FLOAT32_LIMIT = 3e38
 """Observations are single precision."""
 
 
-class FmuError(Exception):
+class FmuError(EnvError):
     """The model failed, so its env must be made again."""
 
 
