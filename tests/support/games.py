@@ -4,6 +4,7 @@ import itertools
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -202,3 +203,30 @@ class Secret:
 
     def step(self, actions):
         return {}, dict.fromkeys(actions, self.number), {ALL: True}, {}, {}
+
+
+class Foragers(gymnasium.Env):
+    """In the tuple style. Each agent earns its action, and ends after its own number of steps."""
+
+    def __init__(self, lifespans=(3, 3), choices=(4, 4), combine=list):
+        self.observation_space = spaces.Tuple([box(2)] * len(lifespans))
+        self.action_space = spaces.Tuple([spaces.Discrete(count) for count in choices])
+        self.lifespans = lifespans
+        self.combine = combine
+        self.actions = []
+        """Those of the current episode."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.previous_actions, self.actions = self.actions, []
+        return self._observe(), {}
+
+    def step(self, actions):
+        assert self.action_space.contains(actions)
+        self.actions.append(actions)
+        ended = [len(self.actions) >= lifespan for lifespan in self.lifespans]
+        terminated = ended[0] if len(set(self.lifespans)) == 1 else ended
+        return self._observe(), self.combine(list(map(float, actions))), terminated, False, {}
+
+    def _observe(self):
+        return tuple(float_vector(index, len(self.actions)) for index in range(len(self.lifespans)))

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 
 from podrace.core.steps import Env
-from podrace.envs.games import dicts, openspiel
+from podrace.envs.games import detection, openspiel
 from podrace.envs.games.game import Game
 
 
@@ -24,7 +24,7 @@ def is_brax_env(instance: Any) -> bool:
     if not all(hasattr(type(instance), name) for name in names):
         return False
     has_own_spaces = hasattr(instance, "observation_space") or isinstance(instance, Env)
-    return not has_own_spaces and as_game(instance) is None
+    return not has_own_spaces and not has_named_agents(instance)
 
 
 def is_pgx_env(instance: Any) -> bool:
@@ -38,13 +38,19 @@ def _is_gymnax_env(instance: Any) -> bool:
     """
     env = instance[0] if isinstance(instance, tuple) and len(instance) == 2 else instance
     spaces_are_methods = inspect.isroutine(getattr(env, "observation_space", None))
-    return spaces_are_methods and hasattr(env, "step") and as_game(env) is None
+    return spaces_are_methods and hasattr(env, "step") and not has_named_agents(env)
+
+
+def has_named_agents(instance: Any) -> bool:
+    """Whether it is a game other than one of the tuple style, which takes Gymnasium's wrappers."""
+    return openspiel.is_openspiel_game(instance) or detection.as_named_game(instance) is not None
 
 
 def as_game(instance: Any) -> Game | None:
-    """Return a multi-agent env as a `Game`, and None for anything else."""
-    return (
-        openspiel.OpenSpielGame(instance)
-        if openspiel.is_openspiel_game(instance)
-        else dicts.as_game(instance)
-    )
+    """Return a multi-agent env as a `Game`, and None for anything else.
+
+    If its class and attributes do not tell, the env is reset, and perhaps stepped once.
+    """
+    if openspiel.is_openspiel_game(instance):
+        return openspiel.OpenSpielGame(instance)
+    return detection.as_named_game(instance) or detection.as_tuple_game(instance)

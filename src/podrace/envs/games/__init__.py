@@ -1,1 +1,1 @@
-"""Multi-agent envs whose agents have names: PettingZoo, OpenSpiel, and RLlib-style envs."""
+"""Multi-agent envs as games of named agents: PettingZoo, OpenSpiel, RLlib's style and tuples."""

@@ -4,8 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from podrace.core.errors import ContractError
+
 AgentId = Hashable
 Info = Mapping[str, Any]
+
+GYMNASIUM_SEEDING_ADVICE = "Call super().reset(seed=seed), and draw only from self.np_random."
+_NO_INFO: Info = {}
 
 
 class GameStep(NamedTuple):
@@ -31,6 +38,8 @@ class Game(ABC):
     """Whether its agents are known to be one team."""
     seats_look_alike = False
     """Whether agents that act at the same time are known to get the same observation."""
+    seeding_advice = GYMNASIUM_SEEDING_ADVICE
+    """A sentence that says how an env of this library should use its seed."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -67,3 +76,21 @@ class Game(ABC):
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+
+def checked_info(info: Any, agent: AgentId) -> Info:
+    """Return an agent's info as a dict. An info of None is an empty one."""
+    if type(info) is dict or isinstance(info, Mapping):
+        return info
+    if info is None or (isinstance(info, Sequence) and not info):
+        return _NO_INFO
+    raise ContractError(f"for agent {agent!r}, the info is {info!r}, not a dict")
+
+
+def checked_flag(flag: Any, name: str, agent: AgentId) -> bool:
+    """Return an agent's `terminated` or `truncated` as a bool."""
+    if type(flag) is bool:
+        return flag
+    if isinstance(flag, list | tuple | dict) or np.size(flag) != 1:
+        raise ContractError(f"for agent {agent!r}, {name} is {flag!r}, not True or False")
+    return bool(flag)

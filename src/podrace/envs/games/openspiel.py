@@ -47,6 +47,8 @@ class OpenSpielGame(Game):
     A player sees its information state if the game hides information, and else its observation.
     """
 
+    seeding_advice = "Make each random event a chance node, or take an rng_seed parameter."
+
     def __init__(self, game: Any) -> None:
         super().__init__(None)
         game_type = game.get_type()
