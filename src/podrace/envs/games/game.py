@@ -78,6 +78,11 @@ class Game(ABC):
             self.env.close()
 
 
+def seeding_advice_for(instance: Any) -> str:
+    """Return a sentence that says how any env, a game or not, should use its seed."""
+    return instance.seeding_advice if isinstance(instance, Game) else GYMNASIUM_SEEDING_ADVICE
+
+
 def checked_info(info: Any, agent: AgentId) -> Info:
     """Return an agent's info as a dict. An info of None is an empty one."""
     if type(info) is dict or isinstance(info, Mapping):
