@@ -12,6 +12,7 @@ from pettingzoo.utils import BaseWrapper, parallel_to_aec
 import podrace
 from podrace.envs.env_types import as_game
 from tests.envs.helpers import all_ended, play
+from tests.support import long
 from tests.support.envs import box
 from tests.support.games import float_vector
 
@@ -210,7 +211,12 @@ def returns_of_game(game, seed):
 
 
 @pytest.mark.parametrize(
-    "env_id", [name for name in pettingzoo.aec_registry if name.startswith(("classic/", "mpe/"))]
+    "env_id",
+    [
+        long(name) if "/chess-" in name else name
+        for name in pettingzoo.aec_registry
+        if name.startswith(("classic/", "mpe/"))
+    ],
 )
 def test_pettingzoos_own_envs_pay_what_its_own_loop_sums(env_id):
     kwargs = {"board_size": 5} if "/go-" in env_id else {}
