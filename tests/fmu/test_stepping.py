@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from podrace.core.errors import InputError
+from podrace.core.errors import EnvError, InputError
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.spans import current_timer
 from podrace.envs.source import EnvSource
@@ -143,7 +143,7 @@ def test_a_source_that_was_packed_for_a_worker_needs_no_file(fmus, load_fmu):
 
 
 def test_a_chosen_reset_level_is_used(fmus, load_fmu):
-    assert load_fmu(fmus.fmi2, reset="process").run_mode == ("process", True, [])
+    assert load_fmu(fmus.fmi2, reset="process").run_mode == RunMode("process", True, [])
 
 
 def test_a_model_that_never_repeats_is_not_blamed_on_its_reset(fmus, load_fmu):
@@ -198,6 +198,15 @@ def test_what_each_status_means(fmus, load_fmu, name):
     assert third_step(env, Failure.STOP) == [0.3, 0.3, False, True, False]
     with pytest.raises(FmuError, match=r"x is nan.*on_error: end"):
         third_step(env, Failure.NOT_A_NUMBER)
+
+
+@pytest.mark.parametrize("failure", [Failure.ERROR, Failure.FATAL])
+def test_a_failure_names_the_model_and_the_env_with_no_traceback(fmus, load_fmu, failure):
+    source = load_fmu(fmus.fmi2, run_mode=IN_PROCESS, start={"fail_with": int(failure)}).source
+    with closing(source.open(Heartbeat(), range(3, 4), 0)) as env:
+        env.reset([0])
+        with pytest.raises(EnvError, match=r"^fmi2.fmu in env 3: at time 0, .*did not converge"):
+            env.step({"agent": {"": np.zeros((1, 1))}})
 
 
 def test_a_crash_in_its_own_process_raises_and_leaves_other_envs_working(fmus, load_fmu):
