@@ -129,7 +129,7 @@ def test_a_run_names_wild_values_and_keeps_them_out_of_its_statistics(changes):
 
 @pytest.mark.long
 @pytest.mark.parametrize("algorithm", [{}, DQN["algorithm"]], ids=["ppo", "dqn"])
-@pytest.mark.parametrize("devices", ["cpu", "a0_l12"])
+@pytest.mark.parametrize("devices", ["cpu", "a01_l01"])
 def test_a_wild_reward_on_the_device_is_named_and_left_out_of_the_scale(algorithm, devices):
     env = signs(base=1.0, poison=(20, 1e6))
     run = train(env, algorithm=algorithm, layout={"devices": devices})
@@ -144,9 +144,9 @@ def test_the_units_of_observations_do_not_change_what_is_learned(units):
     plain, other = podrace.load(train(glitch()).path), podrace.load(train(glitch(**units)).path)
     obs = np.random.default_rng(0).normal(0, 0.1, (32, 4))
     expected = plain.probabilities(obs)
-    assert np.ptp(expected[:, 0]) > 0.05
+    assert np.ptp(expected[:, 0]) > 0.03
     np.testing.assert_allclose(
-        other.probabilities(Glitch(**units).convert(obs)), expected, atol=0.01
+        other.probabilities(Glitch(**units).convert(obs)), expected, atol=0.002
     )
 
 

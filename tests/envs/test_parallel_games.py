@@ -127,6 +127,33 @@ def test_the_advice_on_seeding_names_only_what_the_env_has():
     assert "super().reset(seed=seed)" in as_game(Foragers()).seeding_advice
 
 
+def test_check_tells_a_new_generator_in_each_reset_from_an_ignored_seed():
+    class Reseeded(ParallelBots):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            return dict.fromkeys(BOTS, float_vector(np.random.default_rng(seed).random())), {}
+
+    class Unseeded(Reseeded):
+        def reset(self, seed=None, options=None):
+            return super().reset()
+
+    (reseeded,), (unseeded,) = (
+        podrace.check(make, steps=20, layout={"workers": 0}).problems
+        for make in (Reseeded, Unseeded)
+    )
+    assert "new generator in reset(seed=None). Reseed only if seed is not None" in reseeded
+    assert "ignores its seed" in unseeded
+    assert "np_random" not in reseeded + unseeded
+
+
+def test_a_step_limit_stays_when_a_wrapper_makes_the_tuple_style_one_agent():
+    def summed(env):
+        return gymnasium.wrappers.TransformReward(env, sum)
+
+    steps = play({"id": Foragers, "max_episode_steps": 2, "wrappers": [summed]}, 2)
+    assert steps[2].reports[SOLE_ROLE].ended.terminated.tolist() == [False]
+
+
 class Plain:
     """It has no base class, and declares no agents."""
 

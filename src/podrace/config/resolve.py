@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from podrace.config import targets, yaml_reader
 from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig, traits_of
 from podrace.config.layers import Layer, location_of, merge
+from podrace.config.sb3_names import translate_algorithm
 from podrace.config.schema import DEFAULT_ALGORITHM, FORMAT_VERSION, Config, RoleConfig
 from podrace.config.validation import validate
 from podrace.config.values import infer_types
@@ -169,9 +170,10 @@ def _algorithm_model(name: Any, location: str) -> type[AlgorithmConfig]:
     if isinstance(name, str) and name in ALGORITHMS:
         return ALGORITHMS[name].settings
     if not isinstance(name, str) or ":" not in name:
+        hint = translate_algorithm(name) or suggest(str(name), ALGORITHMS)
         raise InputError(
             f"{location}: algorithm.name must be {', '.join(ALGORITHMS)} or your own "
-            f"module:Class, not {name!r}.{suggest(str(name), ALGORITHMS)}"
+            f"module:Class, not {name!r}.{hint}"
         )
     # A user's learner need not declare any settings.
     settings = getattr(load_reference(name), "Settings", AlgorithmConfig)

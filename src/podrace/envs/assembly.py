@@ -46,7 +46,14 @@ class EnvAssembler:
             restarter = self._restarter(first, 1)
             limit = self.max_episode_steps
             adapter = GameAdapter(
-                instances, self.naming, self.info_keys, limit, heartbeat, first, restarter
+                instances,
+                self.naming,
+                self.info_keys,
+                limit,
+                heartbeat,
+                first,
+                restarter,
+                self.offsets,
             )
         elif is_single_env(instances[0]):
             restarter = self._restarter(first, 1)

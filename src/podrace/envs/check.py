@@ -24,6 +24,7 @@ from podrace.core.validation import (
     find_reported_fault,
     reset_looks_broken,
 )
+from podrace.envs.games.game import GYMNASIUM_SEEDING_ADVICE, Game, seeding_advice_for
 from podrace.envs.inspector import Inspector
 from podrace.envs.probe import SAME_EPISODES_MESSAGE
 from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
@@ -85,6 +86,10 @@ class _EnvChecker:
         self._envs = range(_NUM_ENVS if source.sized and not source.factory.outside else 1)
         self._inspector = Inspector()
         self._report = CheckReport()
+        self._endings: list[str | None] = []
+        """For each step of the first play, the fingerprint of how episodes ended in it."""
+        self._is_game = False
+        self._seeding_advice = GYMNASIUM_SEEDING_ADVICE
 
     def run(self, steps: int) -> CheckReport:
         report = self._report
@@ -119,19 +124,24 @@ class _EnvChecker:
     def _open(self, global_seed: int) -> closing[Env]:
         return closing(self._source.open(self._heartbeat, self._envs, global_seed))
 
+    def _inspect(self, instance: Any) -> Any:
+        self._is_game = isinstance(instance, Game)
+        self._seeding_advice = seeding_advice_for(instance)
+        return self._inspector.wrap(instance)
+
     def _check_first_instance(self, steps: int) -> list[str]:
         """Play an instance under the inspector, and return the fingerprints of its steps."""
         seed_global_generators(self._seed)
         generators_before = global_generator_state()
         started = perf_counter()
-        inspected = dataclasses.replace(self._source, outer_wrapper=self._inspector.wrap)
+        inspected = dataclasses.replace(self._source, outer_wrapper=self._inspect)
         with closing(inspected.open(self._heartbeat, self._envs, self._seed)) as env:
             self._report.construction_s = perf_counter() - started
             fingerprints = self._check_steps(env, steps)
         if global_generator_state() != generators_before:
             self._report.notes.append(
                 "It draws from a global random generator, so results will depend on the number of "
-                "workers. Use self.np_random."
+                f"workers. {self._seeding_advice}"
             )
         return fingerprints
 
@@ -143,6 +153,7 @@ class _EnvChecker:
         total_wall_s = total_cpu_s = 0.0
         for number, timed in enumerate(islice(play_randomly(env, self._streams), steps + 1)):
             fingerprints.append(fingerprint(timed.step))
+            self._endings.append(self._fingerprint_ending(timed.step))
             report.steps = number
             if number == 0:
                 deadline = perf_counter() + _MAX_PLAY_S
@@ -166,6 +177,12 @@ class _EnvChecker:
                 break
         return fingerprints
 
+    def _fingerprint_ending(self, step: Step) -> str | None:
+        """Return a fingerprint of the ended agents alone, if an env was reset in this step."""
+        endings = {role: Report(ended, None) for role, (ended, _) in step.reports.items() if ended}
+        was_reset = step.matches is not None if self._is_game else bool(endings)
+        return fingerprint(step._replace(reports=endings)) if was_reset else None
+
     def _check_new_object_each_call(self) -> None:
         """Open the envs that would come next in a run. That raises if they are the same objects."""
         next_envs = range(self._envs.stop, 2 * self._envs.stop)
@@ -186,13 +203,14 @@ class _EnvChecker:
         if with_other_seeds != expected:
             return
         if differs_after_reset:
-            self._report.problems.append(SAME_EPISODES_MESSAGE)
+            self._report.problems.append(f"{SAME_EPISODES_MESSAGE} {self._seeding_advice}")
         else:
             self._report.notes.append("Two different seeds gave the same episodes.")
 
     def _check_replay(self, env: Env, fingerprints: list[str]) -> None:
         """Repeat the first play on a new instance, and time it without the inspector's cost."""
         first_difference = None
+        differs_at_reset = False
         wall_s = []
         cpu_s = []
         play = islice(play_randomly(env, self._streams), len(fingerprints))
@@ -202,10 +220,18 @@ class _EnvChecker:
                 cpu_s.append(timed.cpu_s)
             if first_difference is None and fingerprint(timed.step) != fingerprints[number]:
                 first_difference = number
+                ending = self._fingerprint_ending(timed.step)
+                differs_at_reset = ending is not None and ending == self._endings[number]
         if wall_s:
             self._report.step_s = float(np.mean(wall_s)) / env.num_envs
             self._report.step_cpu_s = float(np.mean(cpu_s)) / env.num_envs
-        if first_difference is not None:
+        if differs_at_reset:
+            self._report.problems.append(
+                f"It follows its seed until an episode ends, in step {first_difference}, and then "
+                "two envs with the same seed differ. It seems to make a new generator in "
+                "reset(seed=None). Reseed only if seed is not None."
+            )
+        elif first_difference is not None:
             when = (
                 f"from step {first_difference}"
                 if first_difference
@@ -213,7 +239,7 @@ class _EnvChecker:
             )
             self._report.problems.append(
                 f"It ignores its seed: two envs with the same seed and actions differed {when}. "
-                "Call super().reset(seed=seed), and draw only from self.np_random."
+                f"{self._seeding_advice}"
             )
 
     def _check_reset(self) -> None:

@@ -15,6 +15,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from podrace.core.errors import import_extra
 from podrace.core.spaces import MASK
+from podrace.envs.env_types import has_named_agents
 from podrace.envs.gym_conversion import MASK_METHOD
 
 
@@ -24,27 +25,47 @@ def to_gymnasium(env: Any) -> Any:
         return env
     if all(hasattr(type(env), name) for name in ("step_async", "step_wait", "env_method")):
         return _FromVecEnv(env)
-    if "gym" in sys.modules and isinstance(env, getattr(sys.modules["gym"], "Env", ())):
-        return _from_old_gym(env)
-    return _FromPlainClass(env) if _is_plain_env(env) else env
+    is_old_gym = isinstance(env, getattr(sys.modules.get("gym"), "Env", ()))
+    has_spaces = isinstance(getattr(env, "action_space", None), gymnasium.Space)
+    has_methods = hasattr(env, "reset") and hasattr(env, "step") and not hasattr(env, "num_envs")
+    if not (is_old_gym or (has_spaces and has_methods)) or has_named_agents(env):
+        return env
+    return _FromPlainClass(env) if has_spaces else _from_old_gym(env)
 
 
 def _from_old_gym(env: Any) -> Any:
     """Before gym 0.26, `reset` took no seed and `step` returned four values."""
     shimmy = import_extra("shimmy.openai_gym_compatibility", "gym")
     parameters = inspect.signature(env.unwrapped.reset).parameters
-    if "return_info" in parameters or not parameters.keys() & {"seed", "kwargs"}:
-        if not hasattr(env.unwrapped, "seed"):
-            env.unwrapped.seed = lambda seed: None
-        return shimmy.GymV21CompatibilityV0(env=env)
-    return shimmy.GymV26CompatibilityV0(env=env)
+    if "seed" in parameters and "return_info" not in parameters:
+        return shimmy.GymV26CompatibilityV0(env=env)
+    if "kwargs" in parameters and "seed" not in parameters:
+        result = env.reset()
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
+            return shimmy.GymV26CompatibilityV0(env=env)
+    return shimmy.GymV21CompatibilityV0(env=_OldApi(env))
 
 
-def _is_plain_env(env: Any) -> bool:
-    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-    has_spaces = all(isinstance(space, gymnasium.Space) for space in spaces)
-    has_agents = any(hasattr(env, name) for name in ("possible_agents", "agents", "num_envs"))
-    return has_spaces and not has_agents and hasattr(env, "reset") and hasattr(env, "step")
+class _OldApi:
+    """Smooths over what Shimmy does not take: no `seed`, and lists with an item for each agent."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space, self.action_space = (
+            sys.modules["gym"].spaces.Tuple(space) if isinstance(space, list) else space
+            for space in (env.observation_space, env.action_space)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def seed(self, seed: int) -> None:
+        if hasattr(self.env, "seed"):
+            self.env.seed(seed)
+
+    def step(self, action: Any) -> Any:
+        obs, reward, done, info = self.env.step(action)
+        return obs, reward, bool(np.all(done)), info
 
 
 class _FromPlainClass(gymnasium.Env[Any, Any]):

@@ -66,5 +66,5 @@ def wrapped_envs(env: Any) -> Iterator[Any]:
     while env is not None:
         yield env
         attributes = getattr(env, "__dict__", {})
-        env = attributes.get("env") or attributes.get("venv")
+        env = attributes.get("env") or attributes.get("venv") or attributes.get("gym_env")
         env = env or next(iter(attributes.get("envs") or ()), None)

@@ -19,7 +19,7 @@ from podrace.core.offsets import find_offsets, with_offsets
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.steps import Env, Step, Teams, teams_of
-from podrace.envs.games.game import Game
+from podrace.envs.games.game import Game, seeding_advice_for
 from podrace.envs.goals import NO_REWARD_FUNCTION, find_goal_problem
 from podrace.envs.inspector import Inspector
 from podrace.envs.jax_envs import JaxBatch, JaxTraits
@@ -35,8 +35,7 @@ _ADAPTER_OVERHEAD_S = 25e-6
 """The cost of one call of an adapter's `step`, on the reference core."""
 
 SAME_EPISODES_MESSAGE = (
-    "The env is random, but its seed changes nothing, so every copy plays the same episodes. Call "
-    "super().reset(seed=seed), and draw only from self.np_random."
+    "The env is random, but its seed changes nothing, so every copy plays the same episodes."
 )
 _BLIND_SEATS_MESSAGE = (
     "The players share weights, and their observations do not show their seats. Unless the game is "
@@ -148,6 +147,7 @@ def probe_env(
             warnings.append(("blind_seats", _BLIND_SEATS_MESSAGE))
         uses_global_generator = global_generator_state() != generators_before
         goal_problem = _find_goal_problem(instance, roles, measured.latest_obs)
+        seeding_advice = seeding_advice_for(instance)
         del instance
         expected = measured.fingerprints
         repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
@@ -164,7 +164,7 @@ def probe_env(
     if repeats and not (repeats_after_reset or uses_global_generator or keeps_statistics):
         with closing(source.open(heartbeat, envs, seed)) as env:
             if play_fingerprints(env, streams, len(expected), "other seeds") == expected:
-                warnings.append(("identical_envs", SAME_EPISODES_MESSAGE))
+                warnings.append(("identical_envs", f"{SAME_EPISODES_MESSAGE} {seeding_advice}"))
 
     slowness = statistics.median(measured.slowness or [1.0])
     step_cpu_s = statistics.fmean(measured.cpu_s or [0.0])

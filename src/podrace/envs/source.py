@@ -78,7 +78,8 @@ class EnvSource:
             if problem := find_wrapper_problem(wrapper):
                 raise resolved.error("env.wrappers", problem)
         samplers = samplers_at(config, lessons)
-        source = cls(factory, config.metrics.info_keys, AgentMapping.of(config), samplers=samplers)
+        info_keys = tuple(dict.fromkeys([*config.metrics.info_keys, *factory.info_keys]))
+        source = cls(factory, info_keys, AgentMapping.of(config), samplers=samplers)
         factory.verify(lambda other: replace(source, factory=other).open(Heartbeat(), range(1), 0))
         return source
 

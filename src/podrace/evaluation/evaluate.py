@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -84,6 +85,9 @@ def evaluate_run(
         if render or video is not None:
             source = replace(source, render_mode="human" if render else "rgb_array")
             num_envs = 1
+        source.factory.check_room_for(num_envs, "eval.envs")
+        for _, message in source.factory.warnings:
+            warnings.warn(message, stacklevel=3)
         video_recorder = (
             None if video is None else stack.enter_context(VideoRecorder(Path(video).expanduser()))
         )

@@ -14,7 +14,7 @@ def plain_graph(model: ModelSpec, params: ActorParams) -> Graph:
     """Build the model that docs/export.md describes under "Running a model"."""
     graph = Graph(DEFAULT_OPSET)
     spec = model.reader.actor.spec
-    obs = _observation_inputs(graph, spec.observation)
+    obs = _observation_inputs(graph, spec.observation, model.network.frame_stack > 1)
     mask = state = None
     if spec.masked:
         mask = Tensor.input(graph, "action_mask", bool, (sum(spec.choices),)).cast(np.float32)
@@ -34,14 +34,15 @@ def plain_graph(model: ModelSpec, params: ActorParams) -> Graph:
     return graph
 
 
-def _observation_inputs(graph: Graph, space: Space) -> dict[str, Tensor]:
+def _observation_inputs(graph: Graph, space: Space, is_stacked: bool) -> dict[str, Tensor]:
     obs = {}
     for leaf, name in _tensor_names("obs", space).items():
         values = Tensor.input(graph, name, leaf.dtype, leaf.shape)
         if leaf.offset is not None:
             obs[leaf.name] = (values.cast(np.float64) - leaf.offset).cast(np.float32)
         elif leaf.size:
-            needs_cast = leaf.kind in ("box", "multi_binary") and leaf.dtype != np.float32
+            is_numeric = leaf.kind in ("box", "multi_binary") or is_stacked
+            needs_cast = is_numeric and leaf.dtype != np.float32
             obs[leaf.name] = values.cast(np.float32) if needs_cast else values
     return obs
 

@@ -99,6 +99,7 @@ def make_plan(
     """Probe the env, check the roles, size the rollout, and then choose devices and a layout."""
     resumes = len(resumed.progress["resumed_at"]) + 1 if resumed else 0
     streams = RandomStreams(resolved.config.seed, resumes)
+    sizing.check_disk(resolved.config, source.factory)
     probed = run_probe(resolved, source, streams, interrupts, reaper)
     probe, factory = probed.probe, source.factory
 
@@ -117,7 +118,7 @@ def make_plan(
     hindsight_warnings = check_hindsight(resolved, probe)
 
     size = sizing.rollout_size(resolved, source, probe)
-    config = size.applied_to(resolved.config)
+    config = size.applied_to(resolved.config).model_copy(update={"env": factory.config})
     hosts, on_cluster = config.layout.learners, machines.cluster is not None
     footprint = sizing.host_footprint(config, size, probe)
     env_bytes = 0 if on_cluster else sizing.env_bytes(size, probe) / hosts

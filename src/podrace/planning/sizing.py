@@ -74,6 +74,17 @@ def evaluation_envs(config: Config, factory: EnvFactory) -> int:
     return 1 if has_one else min(config.eval.envs, config.eval.episodes)
 
 
+def check_disk(config: Config, factory: EnvFactory) -> None:
+    """Refuse a run whose envs' files will not fit on this host. A cluster has other disks."""
+    if config.layout.cluster:
+        return
+    envs = ceil_div(envs_and_groups(config, factory)[0], config.layout.learners)
+    if config.eval.every_steps:
+        factory.check_room_for(envs + evaluation_envs(config, factory), "rollout.envs or eval.envs")
+    else:
+        factory.check_room_for(envs, "rollout.envs")
+
+
 def rollout_size(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> RolloutSize:
     """Fill in the sizes that are `auto`, and refuse those that the env's instances cannot give."""
     width = 1 if source.sized else probe.width

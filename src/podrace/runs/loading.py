@@ -1,7 +1,6 @@
 """Opens stored runs, and checks that their weights fit the env and settings at hand."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +9,9 @@ from typing import Any
 from podrace.config.layers import Layer, file_layer, merge
 from podrace.config.resolve import ResolvedConfig, translate_formats
 from podrace.config.schema import NetworkConfig
-from podrace.config.yaml_writer import NOT_STORED, find_not_stored, section_data
+from podrace.config.stored import stored_env
+from podrace.config.yaml_writer import find_not_stored, section_data
 from podrace.core.errors import InputError
-from podrace.core.references import reference_to
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import SOLE_ROLE
 from podrace.runs import checkpoints
@@ -47,17 +46,14 @@ def open_checkpoint(path: str | os.PathLike[str], which: str | int) -> tuple[Che
 def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:
     """Return a run's stored config, followed by `changes`.
 
-    If they name another env, it keeps the stored wrappers and time limit, but not the arguments.
+    If they name another env, it keeps the stored wrappers and time limit, but not the arguments,
+    unless `stored_env` finds that they apply to it too.
     """
     stored = file_layer(run.path / CONFIG)
     env = stored.data.get("env", {})
     env_id = merge(changes).get("env", {}).get("id", env.get("id"))
-    name = reference_to(env_id) or env_id
-    if env.get("kwargs") and env.get("id") not in (name, NOT_STORED):
-        warnings.warn(
-            f"The stored env's arguments, {env['kwargs']}, are not passed to {name}.", stacklevel=2
-        )
-        stored = replace(stored, data=stored.data | {"env": env | {"kwargs": {}}})
+    if env:
+        stored = replace(stored, data=stored.data | {"env": stored_env(env, env_id)})
     return [stored, *changes]
 
 

@@ -47,9 +47,12 @@ class EnvFactory(ABC):
     """What a user sets to limit the length of an episode."""
     warnings: Sequence[tuple[str, str]] = ()
     """The kind and the message of each warning about the target."""
+    info_keys: Sequence[str] = ()
+    """What is read from the `info` of each episode's last step, beside `metrics.info_keys`."""
 
     def __init__(self, resolved: ResolvedConfig) -> None:
         self.config = resolved.config.env
+        """A run stores these settings, so a subclass may fill in what a resume must keep."""
 
     @property
     def sized(self) -> bool:
@@ -66,6 +69,9 @@ class EnvFactory(ABC):
 
     def verify(self, open_env: Callable[["EnvFactory"], Env]) -> None:  # noqa: B027
         """Try any envs that must be tried before a run. `open_env` opens one of any factory."""
+
+    def check_room_for(self, num_envs: int, setting: str) -> None:  # noqa: B027
+        """Raise InputError if the files of this many envs will not fit. `setting` lowers it."""
 
     def gym_specs(self) -> list[EnvSpec]:
         """Return the entries of Gymnasium's registry that a worker needs to make the envs."""

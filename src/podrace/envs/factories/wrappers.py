@@ -8,7 +8,7 @@ import gymnasium
 from podrace.config.schema import Call
 from podrace.core.errors import InputError, suggest
 from podrace.core.references import in_running_script, load_reference
-from podrace.envs.env_types import as_game, is_jax_env, is_single_env
+from podrace.envs.env_types import has_named_agents, is_jax_env, is_single_env
 from podrace.envs.factories.arguments import (
     describe_unknown_argument,
     parameters_of,
@@ -31,7 +31,7 @@ def apply_wrapper(env: Any, wrapper: Call) -> Any:
 
 def limit_episodes(env: Any, limit: int | None) -> Any:
     """Apply `env.max_episode_steps`. The adapters of JAX envs and games apply it themselves."""
-    if limit is None or is_jax_env(env) or as_game(env):
+    if limit is None or is_jax_env(env) or has_named_agents(env):
         return env
     if not is_single_env(env):
         raise InputError("env.max_episode_steps cannot reach inside a vector env; set it there.")

@@ -9,7 +9,8 @@ import numpy as np
 
 from podrace.core.errors import ContractError
 from podrace.core.heartbeat import ENV, Heartbeat
-from podrace.core.spaces import MASK, RoleSpec
+from podrace.core.offsets import Offsets
+from podrace.core.spaces import MASK, RoleSpec, to_flags
 from podrace.core.steps import (
     GROUP_REWARD,
     Actions,
@@ -129,6 +130,7 @@ class GameAdapter:
         heartbeat: Heartbeat,
         first_env: int,
         restarter: EnvRestarter,
+        offsets: Offsets | None = None,
     ) -> None:
         """`first_env` is the index of `games[0]` in the whole run."""
         self.num_envs = len(games)
@@ -139,6 +141,7 @@ class GameAdapter:
         self._heartbeat_cells = heartbeat.cells
         self._first_env = first_env
         self._restarter = restarter
+        self._offsets = offsets or {}
         self._groups: AgentGroups | None = None
         self._matches: dict[int, MatchState] = {}
         # What the current step will report:
@@ -219,7 +222,7 @@ class GameAdapter:
         game = self._games[env]
         game_step = game.reset(seed)
         if self._groups is None:
-            self._groups = AgentGroups(game, game_step, self._agent_mapping)
+            self._groups = AgentGroups(game, game_step, self._agent_mapping, self._offsets)
         self._matches[env] = MatchState(game, self._groups)
         self._record_reset(env, game_step)
 
@@ -302,7 +305,7 @@ class GameAdapter:
             mask = get_mask(obs if mask_source == "observation" else info, mask_source)
             masks = batch.obs[MASK]
             is_flat = type(mask) is np.ndarray and mask.shape == masks.shape[1:]
-            masks[row] = mask if is_flat else role.spec.flatten_mask(mask)
+            masks[row] = to_flags(mask) if is_flat else role.spec.flatten_mask(mask)
             if not np.count_nonzero(masks[row]):
                 raise ContractError("the action mask allows no action")
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from podrace.config.schema import Config
 from podrace.core.errors import InputError
+from podrace.core.offsets import Offsets
 from podrace.core.spaces import MASK, RoleSpec
 from podrace.core.steps import SOLE_ROLE
 from podrace.envs.games.game import AgentId, Game, GameStep, Info
@@ -97,7 +98,10 @@ class Role(NamedTuple):
 class AgentGroups:
     """A game's roles and teams. They come from the agents that it lists, and its first reset."""
 
-    def __init__(self, game: Game, first_reset: GameStep, mapping: AgentMapping) -> None:
+    def __init__(
+        self, game: Game, first_reset: GameStep, mapping: AgentMapping, offsets: Offsets
+    ) -> None:
+        self._offsets = offsets
         self._mapping = mapping
         self._cooperative = game.cooperative
         infos = {agent: info for agent, _, info in first_reset.deciding}
@@ -152,12 +156,13 @@ class AgentGroups:
         """Return the agent's role. Create it if it is new, or else check the agent's spaces."""
         name = self._mapping.role_of(str(agent))
         observation_space, action_space = game.spaces(agent)
+        offsets = self._offsets.get(name)
         role = self.roles.get(name)
         if role is None:
             mask_is_optional = info is None and self._infos_have_masks
             info_has_mask = mask_is_optional or MASK in (info or {})
             spec, mask_source = convert_spaces(
-                observation_space, action_space, info_has_mask=info_has_mask
+                observation_space, action_space, info_has_mask=info_has_mask, offsets=offsets
             )
             role = self.roles[name] = Role(
                 name=name,
@@ -169,7 +174,10 @@ class AgentGroups:
             )
         elif observation_space is not role.spaces[0] or action_space is not role.spaces[1]:
             spec, _ = convert_spaces(
-                observation_space, action_space, info_has_mask=role.mask_source == "info"
+                observation_space,
+                action_space,
+                info_has_mask=role.mask_source == "info",
+                offsets=offsets,
             )
             if difference := spec.difference(role.spec):
                 raise InputError(
