@@ -242,9 +242,9 @@ def test_the_only_env_gets_every_step_and_is_left_open():
     assert len(run.metrics) == 1 and run.summary["alarms"][0]["kind"] == "only_env"
     assert list(env.return_queue)[-5:] == [episode["return"] for episode in run.episodes[-5:]]
     assert len(podrace.evaluate(run, env=env, episodes=3).returns) == 3
-    with pytest.raises(podrace.InputError, match="rollout.envs must be 1"):
+    with pytest.raises(podrace.InputError, match="envs must be 1"):
         train(env)
-    with pytest.raises(podrace.InputError, match="Give another as eval.env"):
+    with pytest.raises(podrace.InputError, match="Give another as eval"):
         podrace.train(env, eval={"every_steps": 100})
 
 
