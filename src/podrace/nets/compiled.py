@@ -2,18 +2,16 @@
 
 import contextlib
 import functools
-import os
 import threading
-import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import jax
 
 from podrace.core.spans import current_timer, span
+from podrace.nets.compile_cache import enable_compile_cache
 
 _QUICK: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
@@ -146,21 +144,4 @@ def configure_jax() -> None:
     with contextlib.suppress(AttributeError):  # JAX does not promise to keep this setting.
         jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.monitoring.register_event_duration_secs_listener(_record_compile_time)
-    _enable_compile_cache()
-
-
-def _enable_compile_cache() -> None:
-    """Keep executables between runs, unless the user has set up JAX's cache in their own way."""
-    if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:
-        return
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podrace"
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", os.fspath(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        # JAX does not write an entry atomically, so a worker may read half of another's. It then
-        # compiles for itself, and nothing is wrong.
-        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")
+    enable_compile_cache()
