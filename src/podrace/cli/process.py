@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from podrace.core.command_line import mark_podrace_command
 from podrace.core.errors import InputError, PodraceError
-from podrace.core.process import collect_garbage_rarely
+from podrace.core.process import collect_garbage_rarely, exiting_despite_threads
 
 
 def _format_warning(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> str:
@@ -22,15 +23,17 @@ def command_process() -> Iterator[None]:
     The status is 2 for bad input and 1 for other errors. Any other exception keeps its traceback.
     """
     collect_garbage_rarely()
+    mark_podrace_command()
     warnings.formatwarning = _format_warning
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    try:
-        yield
-    except PodraceError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    with exiting_despite_threads():
+        try:
+            yield
+        except PodraceError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, InputError) else 1)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Turns Ctrl-C, SIGTERM and SIGHUP into exceptions, delayed while a run's state is changing."""
 
+import os
 import signal
 import sys
 import threading
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 _SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_handling: list["Interrupts"] = []
 
 
 class Interrupted(KeyboardInterrupt):
@@ -41,15 +43,21 @@ class Interrupts:
                     self._previous_handlers[number] = signal.signal(number, self._on_signal)
             self._previous_unraisablehook = sys.unraisablehook
             sys.unraisablehook = self._on_unraisable
+            _handling.append(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.restore_handlers()
+        if isinstance(error, Interrupted) and error.signal != signal.SIGINT:
+            raise SystemExit(128 + error.signal) from None
+
+    def restore_handlers(self) -> None:
         for number, handler in self._previous_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if sys.unraisablehook == self._on_unraisable:
             sys.unraisablehook = self._previous_unraisablehook
-        if isinstance(error, Interrupted) and error.signal != signal.SIGINT:
-            raise SystemExit(128 + error.signal) from None
+        if self in _handling:
+            _handling.remove(self)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -87,3 +95,13 @@ class Interrupts:
         self._pending = number
         if not (is_first and self._deferring):
             raise Interrupted(number)
+
+
+def _restore_handlers_in_fork() -> None:
+    """An env must be able to terminate a process that it forks, which would delay the signal."""
+    while _handling:
+        _handling[-1].restore_handlers()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_restore_handlers_in_fork)

@@ -2,12 +2,17 @@
 
 import atexit
 import gc
+import os
 import sys
+import threading
+import time
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 _OPEN_FILES = 10_240
 """The highest limit that every version of macOS allows."""
+_THREAD_GRACE_S = 1.0
 
 
 def collect_garbage_rarely() -> None:
@@ -17,6 +22,42 @@ def collect_garbage_rarely() -> None:
     """
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def exiting_despite_threads() -> Iterator[None]:
+    """Enclose a whole program, so that it ends even if an env has left a thread running.
+
+    Python would wait for ever for a thread that is not a daemon.
+    """
+    earlier = set(threading.enumerate())
+    try:
+        yield
+    except BaseException as error:
+        _exit_if_threads_remain(earlier, error)
+        raise
+    _exit_if_threads_remain(earlier, SystemExit(0))
+
+
+def _exit_if_threads_remain(earlier: set[threading.Thread], ending: BaseException) -> None:
+    threads = [thread for thread in set(threading.enumerate()) - earlier if not thread.daemon]
+    deadline = time.monotonic() + _THREAD_GRACE_S
+    for thread in threads:
+        # JAX crashes if it is shut down while it compiles.
+        thread.join(None if thread.name == "compiler" else max(0.0, deadline - time.monotonic()))
+    if not any(thread.is_alive() for thread in threads):
+        return
+    status = 130 if isinstance(ending, KeyboardInterrupt) else 1
+    try:
+        if isinstance(ending, SystemExit) and not isinstance(ending.code, str):
+            status = ending.code or 0
+        else:
+            traceback.print_exception(ending)
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
 
 
 @contextmanager
