@@ -207,7 +207,7 @@ def test_sigterm_saves_the_run_and_gives_status_143(run_command, monkeypatch):
     summary = podrace.Run("run").summary
     assert result.returncode == 128 + signal.SIGTERM
     assert (summary["status"], summary["stop_reason"]) == ("interrupted", "SIGTERM")
-    assert result.stdout.endswith("Continue with: podrace resume run\n")
+    assert result.stdout.endswith(f"Continue with: podrace resume {Path('run').absolute()}\n")
 
 
 def test_the_chart_draws_the_curve():

@@ -64,4 +64,4 @@ def test_a_signal_leaves_nothing_behind(signals, layout):
         checkpoint = CheckpointManager(Path("run")).get("latest")[0]
         assert checkpoint.env_steps == summary["env_steps"] > 0
         assert checkpoint.roles["agent"].state.training["updates"] == checkpoint.env_steps // 128
-        assert result.stdout.endswith("Continue with: podrace resume run\n")
+        assert result.stdout.endswith(f"Continue with: podrace resume {Path('run').absolute()}\n")

@@ -110,5 +110,5 @@ def test_special_characters_are_safe_in_a_run_name_and_an_info_key():
         return Tagged(gymnasium.make("CartPole-v1"))
 
     run = train_replay(make, name="../../s3: [x] $(y)", metrics={"info_keys": [key]})
-    assert run.path.parent == Path("runs")
+    assert run.path.parent == Path("runs").absolute()
     assert json.loads((run.path / "episodes.jsonl").read_text().splitlines()[0])[f"info/{key}"] == 2

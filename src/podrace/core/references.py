@@ -3,19 +3,18 @@
 The part before the colon is the reference's *location*.
 """
 
-import hashlib
 import importlib
-import importlib.util
 import os
 import sys
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from podrace.core.errors import InputError, suggest
-
-_files_being_imported: list[Path] = []
+from podrace.core.user_files import import_file, is_file_module, module_name
+from podrace.core.working_folder import following_import, starting_folder
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -38,13 +37,16 @@ def anchor_reference(reference: str, folder: Path) -> str:
 def import_location(location: str) -> ModuleType:
     """Import a file or a module. An exception in the user's own code keeps its traceback."""
     if location.endswith(".py"):
-        return _load_file(Path(location).expanduser().resolve())
+        path = Path(location).expanduser().resolve()
+        with following_import(str(path), is_new=module_name(path) not in sys.modules):
+            return import_file(path)
     if not all(part.isidentifier() for part in location.split(".")):
         raise InputError(f"{location!r} is neither a module's name nor a .py file.")
-    if os.fspath(Path.cwd()) not in sys.path:
-        sys.path.append(os.fspath(Path.cwd()))
+    if (folder := starting_folder()) and os.fspath(folder) not in sys.path:
+        sys.path.append(os.fspath(folder))
     try:
-        return importlib.import_module(location)
+        with following_import(location, is_new=location not in sys.modules):
+            return importlib.import_module(location)
     except ModuleNotFoundError as error:
         if not f"{location}.".startswith(f"{error.name}."):
             raise
@@ -80,11 +82,22 @@ def reference_to(target: Any) -> str | None:
     except AttributeError:  # A lambda or a local function, for example.
         return None
     file = getattr(module, "__file__", None)
-    if module.__package__ or (file and "site-packages" in Path(file).parts):
+    is_importable = module.__package__ or (file and "site-packages" in Path(file).parts)
+    if is_importable and not is_file_module(module.__name__):
         return f"{module.__spec__.name if module.__spec__ else module.__name__}:{name}"
     if file is None or not file.endswith(".py") or not Path(file).is_file():
         return None
     return f"{Path(file).resolve()}:{name}"
+
+
+def is_running_script(reference: str) -> bool:
+    """Whether the reference's location is the script, or the `python -m` module, that runs."""
+    location = split_reference(reference)[0]
+    main = sys.modules["__main__"]
+    if not location.endswith(".py"):
+        return location == getattr(getattr(main, "__spec__", None), "name", None)
+    file = getattr(main, "__file__", None)
+    return file is not None and Path(location) == Path(file).resolve()
 
 
 def in_running_script(reference: str) -> Any:
@@ -92,61 +105,21 @@ def in_running_script(reference: str) -> Any:
 
     Importing that script a second time would lose whatever its main block has set up.
     """
-    location, attribute = split_reference(reference)
-    main = sys.modules["__main__"]
-    file = getattr(main, "__file__", None)
-    is_main = (
-        file is not None and location.endswith(".py") and Path(location) == Path(file).resolve()
-    )
-    return getattr(main, attribute, reference) if is_main else reference
+    if is_running_script(reference):
+        with suppress(AttributeError):
+            return attrgetter(split_reference(reference)[1])(sys.modules["__main__"])
+    return reference
 
 
 def is_loaded(reference: str) -> bool:
     """Whether the reference's module is already imported, so that loading it runs no new code."""
     location = split_reference(reference)[0]
     files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
-    return location in sys.modules or any(
+    if location in sys.modules or is_running_script(reference):
+        return True
+    return any(
         isinstance(file, str)
         and file.endswith(Path(location).name)
         and Path(file).resolve() == Path(location)
         for file in files
     )
-
-
-class _StopImport(BaseException):
-    """Ends the import of a script when the script reaches its own call of podrace."""
-
-
-def stop_script_import() -> None:
-    """If podrace is importing a user's script, end that import here.
-
-    Every function that starts a run calls this. A script that is imported only for its env must
-    not start training again.
-    """
-    if _files_being_imported:
-        raise _StopImport
-
-
-def _load_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        siblings = (sibling.name for sibling in path.parent.glob("*.py"))
-        raise InputError(f"There is no file {path}.{suggest(path.name, siblings)}")
-    name = f"_podrace_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
-    if name in sys.modules:
-        return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if os.fspath(path.parent) not in sys.path:
-        sys.path.append(os.fspath(path.parent))
-    _files_being_imported.append(path)
-    try:
-        spec.loader.exec_module(module)
-    except _StopImport:
-        pass
-    except BaseException:
-        del sys.modules[name]
-        raise
-    finally:
-        _files_being_imported.pop()
-    return module

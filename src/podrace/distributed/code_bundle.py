@@ -3,23 +3,24 @@
 import io
 import os
 import pickle
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from podrace.config.schema import Config
 from podrace.core.errors import InputError, format_bytes
+from podrace.core.global_values import library_folders
 from podrace.core.references import (
     in_running_script,
     load_reference,
     reference_to,
     split_reference,
 )
+from podrace.core.user_files import is_file_module
 
 MAX_BUNDLE_BYTES = 500 * 10**6
 _PODRACE_FOLDER = Path(__file__).parents[1]
@@ -38,7 +39,7 @@ class PathPickler(NamedTuple):
                 return self._marker(item) if isinstance(item, str | PurePath) else None
 
             def reducer_override(pickler, item: Any) -> Any:
-                if isinstance(item, type) and (reference := _file_reference(item)):
+                if isinstance(item, type | FunctionType) and (reference := _file_reference(item)):
                     return load_reference, (reference,)
                 return super().reducer_override(item)
 
@@ -93,6 +94,8 @@ class CodeBundle(NamedTuple):
     """The folders that `layout.ship` names."""
     import_roots: list[str]
     cwd: str
+    argv: list[str]
+    """The command line, which the user's modules may read when they are imported."""
 
     @classmethod
     def of(cls, config: Config) -> "CodeBundle":
@@ -117,6 +120,7 @@ class CodeBundle(NamedTuple):
             folders=folders,
             import_roots=[os.fspath(root) for root in user_modules],
             cwd=os.fspath(Path.cwd()),
+            argv=list(sys.argv),
         )
 
     @property
@@ -137,6 +141,7 @@ class CodeBundle(NamedTuple):
         for folder in (self.cwd, *self.folders):
             location.local_path(folder).mkdir(parents=True, exist_ok=True)
         os.chdir(location.local_path(self.cwd))
+        sys.argv = list(self.argv)
         sys.path[:0] = [os.fspath(location.local_path(root)) for root in self.import_roots]
         return location
 
@@ -154,19 +159,13 @@ class CodeBundle(NamedTuple):
             copy.chmod(0o700 if path in self.executables else 0o600)
 
 
-def _file_reference(cls: type) -> str | None:
-    """Return `file.py:name` for a class that a setting loaded by its path, or else None.
+def _file_reference(code: type | FunctionType) -> str | None:
+    """Return `file.py:name` for code that a setting loaded by its path, or else None.
 
-    Its module has a made-up name, which no other process can import. An example is the settings
+    Its module's name holds a path, which another machine may not have. An example is the settings
     class of a user's algorithm.
     """
-    if "." in cls.__module__ or cls.__module__ == "__main__":
-        return None
-    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    if file is None or Path(file).stem == cls.__module__:
-        return None
-    reference = reference_to(cls)
-    return reference if reference and split_reference(reference)[0] == file else None
+    return reference_to(code) if is_file_module(str(code.__module__)) else None
 
 
 def _read_files(paths: set[Path]) -> dict[str, bytes]:
@@ -186,15 +185,6 @@ def _read_files(paths: set[Path]) -> dict[str, bytes]:
 
 def _user_modules() -> dict[Path, set[Path]]:
     """Return the files of the user's own imported modules, by the folder they were found from."""
-    library_folders = [
-        Path(folder).resolve()
-        for folder in (
-            *map(sysconfig.get_path, ("stdlib", "purelib", "platlib", "scripts")),
-            *site.getsitepackages(),
-            site.getusersitepackages(),
-            str(_PODRACE_FOLDER),
-        )
-    ]
     files_by_root: dict[Path, set[Path]] = {}
     for name, module in list(sys.modules.items()):
         attributes = getattr(module, "__dict__", {})  # Asking a lazy module itself would load it.
@@ -202,9 +192,10 @@ def _user_modules() -> dict[Path, set[Path]]:
         if not isinstance(filename, str) or "-packages" in filename:
             continue
         file = Path(filename).absolute()
-        if not file.is_file() or any(map(file.resolve().is_relative_to, library_folders)):
+        if not file.is_file() or any(map(file.resolve().is_relative_to, library_folders())):
             continue
-        depth = getattr(attributes.get("__spec__"), "name", name).count(".")
+        full_name = getattr(attributes.get("__spec__"), "name", name)
+        depth = 0 if is_file_module(full_name) else full_name.count(".")
         if "__path__" in attributes:  # A package's file is one folder deeper.
             depth += 1
         root = file.parents[min(depth, len(file.parents) - 1)]

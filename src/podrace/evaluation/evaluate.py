@@ -20,6 +20,7 @@ from podrace.core.matchups import FIXED, LIVE, Matchups, PlayersByRole
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Env, teams_of
+from podrace.core.working_folder import absolute_path, working_folder_restored
 from podrace.envs.source import EnvSource
 from podrace.envs.video import VideoRecorder
 from podrace.evaluation.demo_recorder import DemoRecorder
@@ -37,6 +38,7 @@ from podrace.runs import recordings
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.folder import CONFIG, Run
 from podrace.runs.loading import check_fit, network_layer, open_checkpoint, stored_layers
+from podrace.runs.user_code import UserCode
 from podrace.workers.containment import contain_side_effects
 from podrace.workers.in_process import InProcessSupervisor
 from podrace.workers.reaper import Reaper
@@ -53,7 +55,8 @@ def load_policy(path: PathLike, *, checkpoint: str | int, role: str | None, netw
     saved = loaded.roles[role]
     network_config = stored_network(saved.network, network)
     start_jax()
-    return Policy(ModelSpec(role, saved.spec, network_config, 0), saved.state.weights)
+    with working_folder_restored():
+        return Policy(ModelSpec(role, saved.spec, network_config, 0), saved.state.weights)
 
 
 def evaluate_run(
@@ -67,16 +70,19 @@ def evaluate_run(
     """Evaluate the checkpoint that `which` names. The other arguments are `podrace.evaluate`'s."""
     if render and video is not None:
         raise InputError("An env draws to a window or to a video, not both. Choose one.")
-    record_file = None if record is None else Path(record).expanduser()
+    record_file = None if record is None else absolute_path(record)
+    video_file = None if video is None else absolute_path(video)
     demo_recorder = None if record is None else DemoRecorder()
     with contain_side_effects() as (_, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(path, which)
         layers = _settings_for(checkpoint, file, changes)
         if record_file is not None:
             recordings.refuse_to_replace(record_file)
+        code = stack.enter_context(UserCode(_run_of(file), layers, changes))
         resolved = resolve(layers, use_recipe=False)
         config = resolved.config
         source = EnvSource.find(resolved, checkpoint.progress.get("lessons"))
+        code.check()
         source = replace(
             source, device=acting_device(config.layout.devices, source.factory.compiled)
         )
@@ -85,7 +91,7 @@ def evaluate_run(
             source = replace(source, render_mode="human" if render else "rgb_array")
             num_envs = 1
         video_recorder = (
-            None if video is None else stack.enter_context(VideoRecorder(Path(video).expanduser()))
+            None if video_file is None else stack.enter_context(VideoRecorder(video_file))
         )
         seed = RandomStreams(config.seed).seeds("evaluation global", range(1))[0]
         env = stack.enter_context(_opened(source, config, reaper, num_envs, seed))
@@ -176,10 +182,15 @@ def _run_folder_of(file: Path) -> Path:
     return file.resolve().parent.parent
 
 
+def _run_of(file: Path) -> Path | None:
+    """Return the folder of the run that a checkpoint belongs to, unless it stands alone."""
+    run_folder = _run_folder_of(file)
+    return run_folder if (run_folder / CONFIG).is_file() else None
+
+
 def _settings_for(checkpoint: Checkpoint, file: Path, changes: Sequence[Layer]) -> Sequence[Layer]:
     """Return the run's settings with the changes. A lone checkpoint gives only its network."""
-    run_folder = _run_folder_of(file)
-    if (run_folder / CONFIG).is_file():
+    if run_folder := _run_of(file):
         return stored_layers(Run(run_folder), changes)
     if any("env" in layer.data for layer in changes):
         return [network_layer(checkpoint, file, changes), *changes]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from podrace.core.errors import InputError
+from podrace.core.working_folder import working_folder_restored
 from podrace.export.graph import is_model
 from podrace.export.model import to_onnx
 from podrace.nets.devices import start_jax
@@ -44,12 +45,15 @@ def export_onnx(
 
     if any(saved.roles[name].network["custom"] for name in roles):
         start_jax()
-    models = {name: _role_to_onnx(saved, name, unity=unity, network=network) for name in roles}
+    destinations = {name: file.absolute() for name, file in files.items()}
+    folder = target.absolute().parent
+    with working_folder_restored():
+        models = {name: _role_to_onnx(saved, name, unity=unity, network=network) for name in roles}
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{target} cannot be written to: {error.strerror}.") from None
-    for name, file in files.items():
+    for name, file in destinations.items():
         write_atomically(file, models[name])
     return files
 

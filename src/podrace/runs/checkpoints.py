@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from podrace.core.errors import InputError, suggest
+from podrace.core.errors import InputError, shell_quote, suggest
 from podrace.core.learner import LearnerState, digest
 from podrace.core.spaces import RoleSpec
 from podrace.runs.arrays import DamagedFileError, arrays_under, read_arrays, write_arrays
@@ -164,7 +164,10 @@ class CheckpointManager:
         entries = self.entries("best" if which == "best" else None)
         if not entries:
             missing = "best checkpoint" if which == "best" else "checkpoint"
-            raise InputError(f"{self._run} has no {missing} yet.")
+            advice = (
+                f" If it was killed, `podrace resume {shell_quote(self._run)}` starts it again."
+            )
+            raise InputError(f"{self._run} has no {missing} yet.{'' if self.entries() else advice}")
         if which in ("latest", "best"):
             return entries
         step = str(which).lstrip("0") or "0"  # It may be copied from a file's name.

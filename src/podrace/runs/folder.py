@@ -12,7 +12,8 @@ from typing import Any
 
 import filelock
 
-from podrace.core.errors import InputError
+from podrace.core.errors import InputError, shell_quote
+from podrace.core.working_folder import absolute_path
 from podrace.runs import logs
 from podrace.runs.files import (
     FORMAT_VERSION,
@@ -26,6 +27,7 @@ CONFIG = "config.yaml"
 SUMMARY = "summary.json"
 LEAGUE = "league.json"
 REPORT = "report.html"
+SCRIPT = "script.json"
 _LOCK = ".lock"
 _IGNORED_FILES = _LOCK, ".DS_Store", "desktop.ini", "Thumbs.db"
 """A folder that holds only these counts as empty. Finder and Explorer leave the last three."""
@@ -35,10 +37,10 @@ class Run:
     """A run's results. Each property reads the folder afresh, so the run may still be going."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = absolute_path(path)
         if not (self.path / CONFIG).is_file():
             problem = f"it has no {CONFIG}" if self.path.is_dir() else "there is no such folder"
-            raise InputError(f"{self.path} is not a run: {problem}.")
+            raise InputError(f"{os.fspath(path)} is not a run: {problem}.")
 
     def __repr__(self) -> str:
         return f"Run({os.fspath(self.path)!r})"
@@ -94,10 +96,11 @@ def refuse_if_used(path: Path) -> None:
     """Raise InputError unless `path` is new or an empty folder."""
     if (path / CONFIG).exists() and (path / SUMMARY).exists():
         raise InputError(
-            f"{path} already holds a run. Continue it with `podrace resume`, or choose another "
-            "--run-dir."
+            f"{path} already holds a run. Continue it with `podrace resume {shell_quote(path)}`, "
+            "or choose another --run-dir."
         )
-    empty = path.is_dir() and all(file.name in _IGNORED_FILES for file in path.iterdir())
+    ignored = (*_IGNORED_FILES, CONFIG + PARTIAL_SUFFIX)
+    empty = path.is_dir() and all(file.name in ignored for file in path.iterdir())
     if path.exists() and not empty:
         raise InputError(f"{path} exists and is not an empty folder. Choose another --run-dir.")
 
@@ -107,14 +110,14 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w.+-]+", "-", name).strip("-.")[-60:] or "run"
 
 
-def create(path: Path | None, name: str) -> Path:
-    """Make the folder for a new run: `path`, or else a fresh one under runs/."""
+def create(path: Path | None, name: str, parent: Path = Path("runs")) -> Path:
+    """Make the folder for a new run: `path`, or else a fresh one under `parent`."""
     try:
         if path is not None:
             path.mkdir(parents=True, exist_ok=True)
             return path
         stem = f"{slug(name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-        candidates = (Path("runs", stem + (f"-{n}" if n > 1 else "")) for n in count(1))
+        candidates = (parent / (stem + (f"-{n}" if n > 1 else "")) for n in count(1))
         return next(filter(_try_mkdir, candidates))
     except OSError as error:
         raise InputError(f"{error.filename} cannot be created: {error.strerror}.") from None
@@ -149,7 +152,7 @@ def claimed(path: Path) -> Iterator[None]:
 
 def _remove_partial_files(path: Path) -> None:
     """Delete what a killed process was writing. The user's own files are left alone."""
-    for name in (CONFIG, SUMMARY, LEAGUE, REPORT):
+    for name in (CONFIG, SUMMARY, LEAGUE, REPORT, SCRIPT):
         (path / f"{name}{PARTIAL_SUFFIX}").unlink(missing_ok=True)
     # safetensors writes a replay to a .tmp file first.
     for pattern in (f"*/*.safetensors{PARTIAL_SUFFIX}", "checkpoints/.tmp*"):

@@ -11,13 +11,14 @@ from podrace.config.layers import Layer, file_layer, merge
 from podrace.config.resolve import ResolvedConfig, translate_formats
 from podrace.config.schema import NetworkConfig
 from podrace.config.yaml_writer import NOT_STORED, find_not_stored, section_data
-from podrace.core.errors import InputError
+from podrace.core.errors import InputError, shell_quote
 from podrace.core.references import reference_to
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import SOLE_ROLE
+from podrace.core.working_folder import absolute_path
 from podrace.runs import checkpoints
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager, SavedRole
-from podrace.runs.folder import CONFIG, Run
+from podrace.runs.folder import CONFIG, SUMMARY, Run
 
 _MAY_DIFFER = ("initial_std", "sequence_length", "custom")
 """The network settings that may differ from a checkpoint's.
@@ -39,9 +40,36 @@ def open_checkpoint(path: str | os.PathLike[str], which: str | int) -> tuple[Che
             "once with podrace, and start from that."
         )
     if path.is_file():
-        return checkpoints.read(path), path
-    run_folder = path if has_checkpoints else Run(path).path  # Run refuses what is not a run.
+        return checkpoints.read(path), path.absolute()
+    # Run refuses what is not a run.
+    run_folder = absolute_path(path) if has_checkpoints else Run(path).path
     return CheckpointManager(run_folder).get(which)
+
+
+def first_weights(run: Run) -> str | None:
+    """For a run that has no checkpoint, return the file that its first weights came from, if any.
+
+    Raises InputError unless the run can start again with nothing lost.
+    """
+    again = (
+        f"Train with its settings in a new folder: podrace train {shell_quote(run.path / CONFIG)}"
+    )
+    if not (run.path / SUMMARY).exists():
+        raise InputError(
+            f"{run.path} was stopped before training began. {again} (with its --init-from, if any)"
+        )
+    summary = run.summary
+    if summary["env_steps"] and summary["status"] != "running":
+        raise InputError(
+            f"{run.path} trained for {summary['env_steps']:,} steps, but has no checkpoint. {again}"
+        )
+    init_from = summary["init_from"]
+    if init_from and not Path(init_from).is_file():
+        raise InputError(
+            f"{run.path} has no checkpoint, and its first weights, {init_from}, are gone. {again} "
+            "--init-from RUN"
+        )
+    return init_from
 
 
 def stored_layers(run: Run, changes: Sequence[Layer]) -> list[Layer]:

@@ -13,17 +13,18 @@ from podrace.config.schema import Config
 from podrace.config.values import Range
 from podrace.config.yaml_writer import NOT_STORED, to_yaml
 from podrace.core.errors import InputError, PodraceError
-from podrace.core.references import stop_script_import
+from podrace.core.working_folder import absolute_path
 from podrace.runs import folder, logs
 from podrace.runs.studies import SCALE
 from podrace.studies import grid, statistics
 from podrace.studies.goal import MEAN_RETURN, Goal, TimeToScore
 from podrace.studies.options import read_number, read_scores
-from podrace.studies.trial import TrialProcess, pickle_settings
+from podrace.studies.trial import TrialProcess, pickle_settings, running_study
 
 _NO_REPORT = python_layer("the study", {"metrics": {"report": False}})
 
 
+@running_study()
 def run_grid(
     layers: Sequence[Layer],
     axes: Mapping[str, Sequence[Any]],
@@ -37,20 +38,22 @@ def run_grid(
 
     `note` is called with each line of progress.
     """
-    stop_script_import()
+    path = None if run_dir is None else absolute_path(run_dir)
+    default_parent = absolute_path("runs")
+    grid_cells = list(grid.cells(axes))
     config = resolve(layers).config
     scores = read_scores(scores, default=config.stop.mean_return)
     goals = [Goal(statistic, score, config.stop.window) for score in scores]
     num_seeds = read_number(seeds, "--seeds", Range(1, 10_000, whole=True))
     cells = [
         grid.Cell(cell.label, [*layers, *cell.layers, goals[-1].stop_layer()])
-        for cell in grid.cells(axes)
+        for cell in grid_cells
     ]
     for cell in cells:
         resolve(cell.layers)  # Refuse a bad setting before anything runs.
 
     name = folder.slug(config.title)
-    path = Path("runs", f"scale-{name}") if run_dir is None else Path(run_dir).expanduser()
+    path = path or default_parent / f"scale-{name}"
     if not (path / SCALE).exists():
         folder.refuse_if_used(path)
     with folder.claimed(folder.create(path, name)):

@@ -12,20 +12,31 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from podrace.config.layers import Layer
+from podrace.core.command_line import own_arguments_hidden
 from podrace.core.errors import InputError, PodraceError
-from podrace.core.process import collect_garbage_rarely
+from podrace.core.process import collect_garbage_rarely, exiting_despite_threads
+from podrace.core.user_files import stop_script_import
+from podrace.core.working_folder import starting_folder, working_folder_restored
 from podrace.runs import logs
 
 _GRACE_S = 30.0
 _INPUT_ERROR_STATUS = 2
 _MAIN_SCRIPT = "from podrace.studies.trial import main; main()"
+
+
+@contextlib.contextmanager
+def running_study() -> Iterator[None]:
+    """Enclose a study, which imports some of the user's code to check its settings."""
+    stop_script_import()
+    with working_folder_restored(), own_arguments_hidden():
+        yield
 
 
 def pickle_settings(settings: Any) -> bytes:
@@ -43,7 +54,7 @@ class TrialProcess(contextlib.ExitStack):
         super().__init__()
         self._path = path
         # The settings are pickled apart, because the process needs sys.path to unpickle them.
-        payload = pickle.dumps((sys.path, pickle_settings((layers, path))))
+        payload = pickle.dumps((sys.path, sys.argv, pickle_settings((layers, path))))
         self._stderr = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-c", _MAIN_SCRIPT],
@@ -51,6 +62,7 @@ class TrialProcess(contextlib.ExitStack):
             stdout=subprocess.DEVNULL,
             stderr=self._stderr,
             env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+            cwd=starting_folder(),
             start_new_session=True,
         )
         self.callback(self._stop)
@@ -90,6 +102,7 @@ class TrialProcess(contextlib.ExitStack):
             self._process.wait()
 
 
+@exiting_despite_threads()
 def main() -> None:
     """Train with the settings on standard input. This runs in the trial's process."""
     collect_garbage_rarely()
@@ -100,7 +113,7 @@ def main() -> None:
         os.read(sys.stdin.fileno(), 1)
         os.kill(os.getpid(), signal.SIGTERM)
 
-    sys.path[:], payload = pickle.load(sys.stdin.buffer)
+    sys.path[:], sys.argv[:], payload = pickle.load(sys.stdin.buffer)
     threading.Thread(target=stop_when_input_closes, daemon=True).start()
     layers, path = pickle.loads(payload)
     try:

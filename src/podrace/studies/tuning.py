@@ -14,7 +14,7 @@ from podrace.config.schema import Config
 from podrace.config.values import Range
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError, import_extra
-from podrace.core.references import stop_script_import
+from podrace.core.working_folder import absolute_path
 from podrace.runs.files import write_output
 from podrace.runs.folder import slug
 from podrace.studies.confirmation import Confirmation
@@ -22,6 +22,7 @@ from podrace.studies.goal import Goal
 from podrace.studies.options import read_budget, read_number
 from podrace.studies.runner import TrialResult, TrialRunner, as_assignments, as_layers
 from podrace.studies.space import SearchSpace
+from podrace.studies.trial import running_study
 
 PathLike = str | os.PathLike[str]
 Note = Callable[[str], None]
@@ -33,6 +34,7 @@ _FEW_TRIALS = 10
 _BUDGET_ADVICE = "Allow about 30 times what one run takes."
 
 
+@running_study()
 def run_tuning(
     target: Layer,
     held: Sequence[Layer],
@@ -46,7 +48,8 @@ def run_tuning(
 
     The search changes no setting that `held` sets. `note` is called with each line of progress.
     """
-    stop_script_import()
+    out = None if out is None else absolute_path(out)
+    default_folder = Path.cwd()
     config = resolve([target, *held]).config
     budget_s = read_budget(budget)
     if score is None:
@@ -55,7 +58,7 @@ def run_tuning(
         raise InputError("Give the score to reach, with --target-return.")
     goal = Goal(statistic, read_number(score, "--target-return", Range()), config.stop.window)
     layers = [target, *held, goal.stop_layer()]
-    file = _choose_output(out, slug(config.title))
+    file = _choose_output(out, default_folder, slug(config.title))
     import_extra("optuna", "tune")
 
     with tempfile.TemporaryDirectory(prefix="podrace-tune-") as scratch:
@@ -105,14 +108,14 @@ def _run_baseline(runner: TrialRunner, budget_s: float) -> TrialResult:
     return baseline
 
 
-def _choose_output(out: PathLike | None, name: str) -> Path:
+def _choose_output(out: PathLike | None, default_folder: Path, name: str) -> Path:
     """Return a new file for the tuned config. One that cannot be written is refused at once."""
     if out is None:
         suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
-        candidates = (Path(f"tuned-{name}{suffix}.yaml") for suffix in suffixes)
+        candidates = (default_folder / f"tuned-{name}{suffix}.yaml" for suffix in suffixes)
         file = next(path for path in candidates if not path.exists())
     else:
-        file = Path(out).expanduser()
+        file = Path(out)
     if file.suffix.lower() not in (".yaml", ".yml") or file.exists():
         raise InputError(f"--out must name a new .yaml file, which {file} is not.")
     write_output(file, "", replaces="")
@@ -126,7 +129,7 @@ def _write_config(file: Path, layers: Sequence[Layer], result: dict[str, Any]) -
     lines = [result["verdict"], *(f"Changed: {text}" for text in as_assignments(changes))]
     comments = "".join(f"# {line}\n" for line in lines)
     if file.exists():  # Someone made it during the search.
-        file = _choose_output(None, file.stem.removeprefix("tuned-"))
+        file = _choose_output(None, file.parent, file.stem.removeprefix("tuned-"))
     config = resolve([*layers, *as_layers(changes)]).config
     write_output(file, comments + to_yaml(config), replaces=comments)
     return file

@@ -17,6 +17,7 @@ from podrace.config.schema import Config
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Timer, span
+from podrace.core.working_folder import absolute_path
 from podrace.distributed.leader import dismiss_followers
 from podrace.distributed.machines import connect_machines
 from podrace.envs.source import EnvSource
@@ -27,7 +28,14 @@ from podrace.runs import folder
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.files import write_atomically
 from podrace.runs.folder import Run
-from podrace.runs.loading import check_fit, network_layer, open_checkpoint, stored_layers
+from podrace.runs.loading import (
+    check_fit,
+    first_weights,
+    network_layer,
+    open_checkpoint,
+    stored_layers,
+)
+from podrace.runs.user_code import UserCode
 from podrace.training import follower
 from podrace.training.display import Display
 from podrace.training.hooks import RunHook
@@ -51,18 +59,22 @@ def start_run(
     hook: RunHook | None = None,
 ) -> Run:
     """Train a new run. Its folder must be unused, unless a `hook` deals with what is there."""
+    path = None if run_dir is None else absolute_path(run_dir)
+    init_from = None if init_from is None else absolute_path(init_from)
+    default_parent = absolute_path("runs")
+    copied_run = _run_with_config(layers[0])
     follower.follow_if_launched(lambda: resolve(layers).config.layout)
     with _launching(callback, display, hook) as launch:
+        code = launch.enter(UserCode(copied_run, layers, layers[1:]))
         checkpoint, file = None, None
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
             layers = [network_layer(checkpoint, file, layers), *layers]
         resolved = resolve(layers)
-        path = None if run_dir is None else Path(run_dir).expanduser()
         if path is not None and hook is None:
             folder.refuse_if_used(path)
-        plan = launch.plan(resolved, checkpoint, resuming=False)
-        path = folder.create(path, plan.config.title)
+        plan = launch.plan(resolved, code, checkpoint, resuming=False)
+        path = folder.create(path, plan.config.title, default_parent)
         with folder.claimed(path):
             if hook is None:
                 folder.refuse_if_used(path)  # Another run may have used it while we planned.
@@ -74,7 +86,7 @@ def start_run(
                     display.note(
                         f"Warning: {role!r} goes on without network.squash, as they lack it."
                     )
-            return launch.train(plan, path, checkpoint, init_from=file and file.resolve())
+            return launch.train(plan, code, path, checkpoint, init_from=file and file.resolve())
 
 
 def resume_run(
@@ -86,31 +98,52 @@ def resume_run(
     *,
     whole: bool = False,
 ) -> Run:
-    """Continue a run from its latest checkpoint.
+    """Continue a run from its latest checkpoint. If it was killed before its first, start it again.
 
     The `changes` apply on top of the stored settings. If `whole`, they replace them.
     """
 
-    def resolve_settings() -> ResolvedConfig:
-        return resolve(changes if whole else stored_layers(Run(path), changes), use_recipe=False)
+    def read_layers() -> Sequence[Layer]:
+        return changes if whole else stored_layers(Run(path), changes)
 
-    follower.follow_if_launched(lambda: resolve_settings().config.layout)
+    path = absolute_path(path)
+    follower.follow_if_launched(lambda: resolve(read_layers(), use_recipe=False).config.layout)
     run = Run(path)
     with _launching(callback, display, hook) as launch, folder.claimed(run.path):
-        resolved = resolve_settings()
+        layers = read_layers()
+        code = launch.enter(UserCode(run.path, layers, changes))
+        resolved = resolve(layers, use_recipe=False)
         stored = resolve(stored_layers(run, []), use_recipe=False).config
         _refuse_changed_roles(resolved, stored)
         _refuse_changed_signals(resolved, stored)
         checkpoints = CheckpointManager(run.path)
+        if not checkpoints.entries():
+            return _start_again(launch, resolved, code, run, display)
         checkpoint, file = checkpoints.get("latest")
         if rule := rule_already_met(resolved.config, checkpoint):
             _finish_without_training(run, rule, display)
             dismiss_followers(resolved.config.layout)
             return run
-        plan = launch.plan(resolved, checkpoint, resuming=True)
+        plan = launch.plan(resolved, code, checkpoint, resuming=True)
         checkpoints.set_aside_after(file)
         display.note(f"Resuming from {file}.")
-        return launch.train(plan, run.path, checkpoint, init_from=None)
+        return launch.train(plan, code, run.path, checkpoint, init_from=None)
+
+
+def _start_again(
+    launch: _Launch, resolved: ResolvedConfig, code: UserCode, run: Run, display: Display
+) -> Run:
+    init_from = first_weights(run)
+    checkpoint, file = open_checkpoint(init_from, "latest") if init_from else (None, None)
+    plan = launch.plan(resolved, code, checkpoint, resuming=False)
+    display.note(f"{run.path} was stopped before its first checkpoint, so it starts again.")
+    return launch.train(plan, code, run.path, checkpoint, init_from=file)
+
+
+def _run_with_config(layer: Layer) -> Path | None:
+    """Return the run whose config.yaml the layer is, if it is one."""
+    file = absolute_path(layer.source) if layer.source.endswith(folder.CONFIG) else None
+    return file.parent if file and file.with_name(folder.SUMMARY).is_file() else None
 
 
 def make_runner(context: RunnerContext) -> RoundRunner:
@@ -151,8 +184,16 @@ class _Launch:
         Timer("main")
         self._interrupts, self._reaper = stack.enter_context(contain_side_effects())
 
+    def enter(self, code: UserCode) -> UserCode:
+        return self._stack.enter_context(code)
+
     def plan(
-        self, resolved: ResolvedConfig, checkpoint: Checkpoint | None, *, resuming: bool
+        self,
+        resolved: ResolvedConfig,
+        code: UserCode,
+        checkpoint: Checkpoint | None,
+        *,
+        resuming: bool,
     ) -> Plan:
         """Plan the run, and refuse it if it cannot work. Nothing is written yet."""
         with span("start"):
@@ -162,6 +203,7 @@ class _Launch:
             )
             source = EnvSource.find(resolved, resumed.progress["lessons"] if resumed else None)
             self._stack.callback(source.factory.close)
+            code.check()
             plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper, machines)
             _check_rules(resolved, plan)
             if checkpoint is not None:
@@ -170,7 +212,13 @@ class _Launch:
         return plan
 
     def train(
-        self, plan: Plan, path: Path, checkpoint: Checkpoint | None, *, init_from: Path | None
+        self,
+        plan: Plan,
+        code: UserCode,
+        path: Path,
+        checkpoint: Checkpoint | None,
+        *,
+        init_from: Path | None,
     ) -> Run:
         with span("start"):
             from podrace.training.loop import TrainingLoop
@@ -182,6 +230,7 @@ class _Launch:
             if self._hook is not None:
                 self._hook.open(path, plan.config, None if init_from else checkpoint)
             write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())
+            code.save(path)
             state = RunState(
                 plan=plan,
                 start=StartingPoint(self._started_at, checkpoint, init_from),

@@ -17,6 +17,7 @@ from podrace.core.environ import WORKER_VARIABLES, environment, thread_limits
 from podrace.core.errors import InputError, PodraceError, WorkerLost
 from podrace.core.heartbeat import HEARTBEAT_BYTES, Heartbeat, Phase
 from podrace.core.spans import SpanKind
+from podrace.core.working_folder import import_moves
 from podrace.workers import rpc
 from podrace.workers.channel import Channel
 from podrace.workers.reaper import Reaper
@@ -56,9 +57,9 @@ class WorkerProcess:
         pipes: list[tuple[Any, Any]] = [_SPAWN.Pipe() for _ in range(num_connections)]
         self.connections = [WorkerConnection(self, Channel(our_end)) for our_end, _ in pipes]
         worker_ends = [worker_end for _, worker_end in pipes]
-        self._process = _SPAWN.Process(
-            target=serve, args=(name, worker_ends, memory, idle_span), name=name
-        )
+        start_method = multiprocessing.get_start_method(allow_none=True)
+        arguments = (name, worker_ends, memory, idle_span, start_method, dict(import_moves))
+        self._process = _SPAWN.Process(target=serve, args=arguments, name=name)
         variables = WORKER_VARIABLES | thread_limits() | reaper.mark(self._reaper_group)
         with _spawn_lock, _signals_blocked(), _main_module_hidden(), environment(variables):
             self._process.start()

@@ -6,7 +6,7 @@ import multiprocessing.connection
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from time import perf_counter
 from typing import Any
@@ -14,8 +14,10 @@ from typing import Any
 from podrace.core.errors import EnvError, PodraceError
 from podrace.core.heartbeat import Heartbeat, Phase
 from podrace.core.spans import SpanKind, Timer, span
+from podrace.core.working_folder import Move, import_moves
 from podrace.envs.guard import users_traceback
 from podrace.workers.channel import Channel
+from podrace.workers.env_children import prepare_for_children
 from podrace.workers.rpc import CONNECTION_ERRORS, Dispatcher
 
 _MAX_WAIT_HANDLES = 60 if sys.platform == "win32" else sys.maxsize
@@ -25,13 +27,20 @@ _MIN_IDLE_S = 2e-4
 
 
 def serve(
-    name: str, connections: Sequence[Connection], heartbeat_memory: Any, idle_span: SpanKind
+    name: str,
+    connections: Sequence[Connection],
+    heartbeat_memory: Any,
+    idle_span: SpanKind,
+    start_method: str | None,
+    trainers_moves: Mapping[str, Move],
 ) -> None:
     """Answer requests until the trainer has closed every connection.
 
     Every function and factory that is called receives the worker's heartbeat as its first argument.
     """
     _detach_from_trainer(connections)
+    prepare_for_children(start_method)
+    import_moves.update(trainers_moves)
     if sys.stderr is not None:
         faulthandler.enable()
     Timer(name)
