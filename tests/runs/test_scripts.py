@@ -232,6 +232,14 @@ def test_a_value_that_workers_do_not_get_is_named():
 
 
 @pytest.mark.long
+def test_a_script_that_was_run_as_a_module_is_imported_in_the_same_way():
+    Path("project").mkdir()
+    Path("project/script.py").write_text(HEAD + NO_GUARD)
+    assert finish(python("-m", "project.script", "--length", 2)).returncode == 0
+    assert '"mean_length": 2.0' in command("eval", "run", "--json").stdout
+
+
+@pytest.mark.long
 def test_the_commands_and_their_workers_get_the_scripts_command_line():
     Path("script.py").write_text(HEAD + NO_GUARD)
     assert finish(python("script.py", "--length", 2)).returncode == 0

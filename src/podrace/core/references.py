@@ -3,7 +3,6 @@
 The part before the colon is the reference's *location*.
 """
 
-import importlib
 import os
 import sys
 from contextlib import suppress
@@ -13,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from podrace.core.errors import InputError, suggest
-from podrace.core.user_files import import_file, is_file_module, module_name
+from podrace.core.user_files import import_file, import_module, is_file_module, module_name
 from podrace.core.working_folder import following_import, starting_folder
 
 
@@ -46,7 +45,7 @@ def import_location(location: str) -> ModuleType:
         sys.path.append(os.fspath(folder))
     try:
         with following_import(location, is_new=location not in sys.modules):
-            return importlib.import_module(location)
+            return import_module(location)
     except ModuleNotFoundError as error:
         if not f"{location}.".startswith(f"{error.name}."):
             raise

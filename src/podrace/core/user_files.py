@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +20,7 @@ from podrace.core.errors import InputError, suggest
 
 __path__: list[str] = []
 _PREFIX = f"{__name__}."
-_files_being_imported: list[Path] = []
+_being_imported: ContextVar[str | None] = ContextVar("being_imported", default=None)
 
 
 def module_name(path: Path) -> str:
@@ -39,6 +40,21 @@ def import_file(path: Path) -> ModuleType:
     return importlib.import_module(module_name(path))
 
 
+def import_module(name: str) -> ModuleType:
+    """Import a module by its name. It too may be a script, which was run with `python -m`."""
+    token = _being_imported.set(name)
+    try:
+        return importlib.import_module(name)
+    except _StopImport as stop:
+        if stop.module is None:
+            raise InputError(
+                f"Importing the package of {name} calls podrace. Remove that call."
+            ) from None
+        return sys.modules.setdefault(name, stop.module)  # Python has dropped it, as unfinished.
+    finally:
+        _being_imported.reset(token)
+
+
 @contextmanager
 def imported_afresh(path: Path) -> Iterator[None]:
     """Inside the block the file is a new module, which runs when it is first imported."""
@@ -55,6 +71,9 @@ def imported_afresh(path: Path) -> Iterator[None]:
 class _StopImport(BaseException):
     """Ends the import of a script when the script reaches its own call of podrace."""
 
+    def __init__(self, module: ModuleType | None) -> None:
+        self.module = module
+
 
 def stop_script_import() -> None:
     """If podrace is importing a user's script, end that import here.
@@ -62,8 +81,8 @@ def stop_script_import() -> None:
     Every function that starts a run calls this. A script that is imported only for its env must
     not start training again.
     """
-    if _files_being_imported:
-        raise _StopImport
+    if name := _being_imported.get():
+        raise _StopImport(sys.modules.get(name))
 
 
 class _Loader(SourceFileLoader):
@@ -72,7 +91,7 @@ class _Loader(SourceFileLoader):
         module.__package__ = ""
         if os.fspath(path.parent) not in sys.path:
             sys.path.append(os.fspath(path.parent))
-        _files_being_imported.append(path)
+        token = _being_imported.set(self.name)
         try:
             super().exec_module(module)
         except _StopImport:
@@ -84,7 +103,7 @@ class _Loader(SourceFileLoader):
                 '"__main__":`, and pass the values to the env in env.kwargs.'
             ) from None
         finally:
-            _files_being_imported.pop()
+            _being_imported.reset(token)
 
 
 class _Finder:
