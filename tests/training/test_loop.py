@@ -178,7 +178,7 @@ def test_the_hint_to_resume_can_be_pasted(capsys):
     with pytest.raises(KeyboardInterrupt):
         podrace.train(Corridor, run_dir="it's $mine", callback=interrupt, **settings())
     hint = capsys.readouterr().out.partition("Continue with: ")[2]
-    assert shlex.split(hint) == ["podrace", "resume", "it's $mine"]
+    assert shlex.split(hint) == ["podrace", "resume", str(Path("it's $mine").absolute())]
 
 
 @fake_rounds()
