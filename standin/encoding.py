@@ -127,7 +127,7 @@ class Encoder:
         if self._options.channels_first:
             shape = [channels, height, width]
             properties = properties[::-1]
-        pixels_are_chw = self._options.channels_first and not self._options.layout_trap
+        pixels_are_chw = self._options.planar_floats
         compressed = (
             sensor.png
             and (channels <= 3 or "concatenatedPngObservations" in self._capabilities)

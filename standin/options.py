@@ -48,7 +48,7 @@ class Options:
     grayscale: bool = False
     stack: int = 1
     png: bool = True
-    layout_trap: bool = True
+    layout_trap: bool | None = None
     reveal_state: bool = False
     symmetric: bool = False
     hint: float = 0.05
@@ -76,6 +76,13 @@ class Options:
         """Whether image shapes go on the wire as [C, H, W], as they do from package 3 on."""
         return int(self.package_version.split(".")[0]) >= 3
 
+    @property
+    def planar_floats(self) -> bool:
+        """Whether uncompressed pixels go channel by channel, as they do after package 4.0.0."""
+        if self.layout_trap is not None:
+            return self.channels_first and not self.layout_trap
+        return [*map(int, self.package_version.partition("-")[0].split("."))] > [4, 0, 0]
+
     def names(self, *defaults: str) -> list[str]:
         """Return a game's behavior names. Those in `behavior` replace the first `defaults`."""
         overrides = self.behavior.split(",") if isinstance(self.behavior, str) else self.behavior
@@ -95,7 +102,7 @@ def parse(argv: Sequence[str], presets: dict[str, Any]) -> Options:
 
 
 def _convert(name: str, text: str, default: Any) -> Any:
-    if isinstance(default, bool):
+    if isinstance(default, bool) or name == "layout_trap":
         return text.lower() not in ("false", "0", "no")
     if isinstance(default, str) or name in ("behavior", "journal", "fault", "fault_once"):
         return text

@@ -1,6 +1,7 @@
 """Unity players as an `Env`. Their agents are reported by behavior, as whole arrays."""
 
 import functools
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,12 +15,10 @@ from podrace.envs.external.process import LaunchSettings
 from podrace.unity import messages, side_channels
 from podrace.unity.agents import AgentBatch, AgentTracker
 from podrace.unity.behavior import Behavior, BehaviorId
+from podrace.unity.image_order import describes_channels_last, writes_planar_floats
 from podrace.unity.messages import Message
 from podrace.unity.options import UnityOptions
 from podrace.unity.player import UnityPlayer
-
-_CHANNELS_LAST_PACKAGES = ("", "0", "1", "2")
-"""The major versions of com.unity.ml-agents that describe an image with its channels last."""
 
 _Batches = dict[str, AgentBatch]
 """By role."""
@@ -50,7 +49,6 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
     def __init__(
         self, settings: LaunchSettings, options: UnityOptions, envs: range, heartbeat: Heartbeat
     ) -> None:
-        self._planar_floats = options.planar_floats
         self._behaviors: dict[str, Behavior] = {}
         self._samplers: Samplers = {}
         self._states: dict[int, _PlayerState] = {}
@@ -64,6 +62,11 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
         )
         new_player = functools.partial(UnityPlayer, settings, options)
         super().__init__(new_player, envs, heartbeat, restart_rules)
+
+    @property
+    def planar_floats(self) -> bool:
+        """Whether uncompressed images are read channel by channel. It is known after a reset."""
+        return self._processes[0].planar_floats
 
     def configure(self, samplers: Samplers) -> None:
         if samplers != self._samplers:  # Sending the same ones would make a player draw again.
@@ -140,20 +143,30 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
         """Learn the spaces of a behavior that is new to a player, and check them."""
         state = self._states[env]
         behavior_id = state.behavior_ids[full_name] = BehaviorId.parse(full_name)
-        package_version = self._processes[env].handshake.package_version
+        player = self._processes[env]
+        package_version = player.handshake.package_version
         try:
             if full_name not in state.brains:
                 raise ContractError("its agents came before its parameters")
             behavior = Behavior(
                 state.brains[full_name],
                 first_record,
-                channels_last=package_version.split(".")[0] in _CHANNELS_LAST_PACKAGES,
-                planar_floats=self._planar_floats,
+                channels_last=describes_channels_last(package_version),
+                planar_floats=player.planar_floats,
             )
             known = self._behaviors.setdefault(behavior_id.role, behavior)
             if difference := behavior.spec.difference(known.spec):
                 raise ContractError(f"its agents differ: {difference}")
         except ContractError as error:
             raise ContractError(f"for behavior {full_name!r}, {error}") from None
+        is_scrambled = writes_planar_floats(package_version) and not player.planar_floats
+        if is_scrambled and behavior.open_order_images and self.envs[env] == 0:
+            warnings.warn(
+                f"The images of {behavior_id.role!r} are scrambled, so its exported model will "
+                f"play badly in Unity. Package {package_version} sends them channel by channel, "
+                "and this run reads them pixel by pixel. Train with --set "
+                "env.kwargs.planar_floats=auto, in a new run if this one learned from them.",
+                stacklevel=1,
+            )
         self.roles[behavior_id.role] = known.spec
         return behavior_id

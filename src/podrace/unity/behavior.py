@@ -43,6 +43,10 @@ class Behavior:
         observation = Space(tuple(sensor.leaf for sensor in self._sensors))
         if not any(leaf.size for leaf in observation):
             raise ContractError("its agents observe nothing")
+        self.open_order_images = [
+            sensor.leaf.name for sensor in self._sensors if sensor.has_open_order
+        ]
+        """The observations that `planar_floats` changes."""
         action = _action_space(brain)
         self.spec = RoleSpec(observation, action, masked=any(leaf.kind != "box" for leaf in action))
 

@@ -1,7 +1,9 @@
 """The `unity:` target. A build's path follows the prefix, or nothing for the Editor."""
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
+from podrace.config.layers import Layer
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.targets import UNITY
 from podrace.core.errors import InputError, import_extra
@@ -11,7 +13,11 @@ from podrace.envs.external.factory import ExternalFactory
 from podrace.envs.external.process import LaunchSettings
 from podrace.envs.factories.base import EnvRequest
 from podrace.unity.builds import find_executable
+from podrace.unity.image_order import stored_image_options, stored_run_in
 from podrace.unity.options import UnityOptions
+
+if TYPE_CHECKING:
+    from podrace.unity.adapter import UnityEnvs
 
 
 class UnityFactory(ExternalFactory):
@@ -20,7 +26,7 @@ class UnityFactory(ExternalFactory):
 
     def __init__(self, resolved: ResolvedConfig) -> None:
         config = resolved.config
-        options = self._options = resolved.section(UnityOptions, "env", "kwargs")
+        options = self._options = _read_options(resolved)
         import_extra("podrace.unity.adapter", "unity")
         if config.env.wrappers:
             raise resolved.error("env.wrappers", "a Unity player takes no env.wrappers.")
@@ -50,9 +56,26 @@ class UnityFactory(ExternalFactory):
             raise InputError("A Unity player draws only to its own window, so there is no video.")
         return super().make(request)
 
+    def _after_probe(self, probed: ExternalEnvs[Any]) -> None:
+        """Record in the run's settings how images are read, for its demonstrations and resumes."""
+        for_demos = self._options.demo_planar_floats
+        if for_demos is None:
+            for_demos = cast("UnityEnvs", probed).planar_floats
+        self.config.kwargs.update(
+            planar_floats=self._options.planar_floats, demo_planar_floats=for_demos
+        )
+
     def _launch(
         self, settings: LaunchSettings, envs: range, heartbeat: Heartbeat
     ) -> ExternalEnvs[Any]:
         from podrace.unity.adapter import UnityEnvs  # It needs the extra.
 
         return UnityEnvs(settings, self._options, envs, heartbeat)
+
+
+def _read_options(resolved: ResolvedConfig) -> UnityOptions:
+    """A stored run goes on reading images as it began, unless the user says otherwise."""
+    if run := stored_run_in(resolved.layers):
+        kept = Layer(str(run), {"env": {"kwargs": stored_image_options(run)}})
+        resolved = replace(resolved, layers=[kept, *resolved.layers])
+    return resolved.section(UnityOptions, "env", "kwargs")

@@ -1,8 +1,8 @@
 """The `env.kwargs` of a `unity:` target. Most are ML-Agents' settings of the same names."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator
 
 from podrace.config.values import NonNegative, OneOrMore, Positive, Range, Section
 
@@ -11,6 +11,16 @@ Whole = Annotated[int, Range(0, 2**31 - 1, whole=True)]
 Limit = Annotated[int, Range(-1, 2**31 - 1, whole=True)]
 """A limit, where -1 means that there is none."""
 Argument = Annotated[str, BeforeValidator(str)]
+
+
+def _auto_or_boolean(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValueError:
+        raise ValueError("must be auto, true or false") from None
+
+
+AutoSwitch = Annotated[bool | Literal["auto"], WrapValidator(_auto_or_boolean)]
 
 
 class EngineSettings(Section):
@@ -57,7 +67,11 @@ class UnityOptions(EngineSettings, PlayerSettings):
     """The folder for the players' logs. The default is a temporary folder."""
     show_output: bool = False
     """Show what the players print."""
-    planar_floats: bool = False
-    """Read uncompressed images channel by channel, and not pixel by pixel."""
+    planar_floats: AutoSwitch = "auto"
+    """Read uncompressed images channel by channel, and not pixel by pixel. `auto` does so if the
+    player's package is later than 4.0.0."""
+    demo_planar_floats: bool | None = None
+    """The same for `.demo` files, which name no version. By default they are read as the player's
+    images were when the run began."""
     max_message_mb: Annotated[int, Range(1, 2000, whole=True)] = 256
     """The size limit of a player's message, in MB. A larger message ends the run."""

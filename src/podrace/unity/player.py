@@ -13,6 +13,7 @@ from podrace.envs.external.ports import Address
 from podrace.envs.external.process import LaunchSettings, SimulatorProcess, SimulatorQuit
 from podrace.unity import messages, side_channels
 from podrace.unity.grpc_server import UNREADABLE, GrpcServer
+from podrace.unity.image_order import writes_planar_floats
 from podrace.unity.messages import Message
 from podrace.unity.options import UnityOptions
 
@@ -34,6 +35,13 @@ class UnityPlayer(SimulatorProcess):
         self._options = options
         self._side_channel = b""
         """The frames that go with the next message."""
+
+    @property
+    def planar_floats(self) -> bool:
+        """Whether its uncompressed images are read channel by channel. It must have connected."""
+        if self._options.planar_floats == "auto":
+            return writes_planar_floats(self.handshake.package_version)
+        return self._options.planar_floats
 
     def exchange_handshake(self, seed: int, samplers: Samplers) -> None:
         """Wait for the player to connect, and give it its seed. It then waits to be reset."""

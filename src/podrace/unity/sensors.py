@@ -31,8 +31,8 @@ class Sensor:
     ) -> None:
         """`example` is one of its observations. `channels_last` applies if that leaves it open.
 
-        Unity writes an uncompressed image pixel by pixel, whatever the order of its shape. With
-        `planar_floats`, the image is read in the order of its shape.
+        An uncompressed image is read pixel by pixel, whatever the order of its shape. With
+        `planar_floats`, it is read in the order of its shape.
         """
         self._index = index
         self._compressed = bool(example.compression)
@@ -41,12 +41,15 @@ class Sensor:
         form = self._form_of(example)
         shape = tuple(example.shape)
         self._by_pixel = False
+        self.has_open_order = False
+        """Whether `planar_floats` changes what is read."""
         if form == "image":
             channels_last = self._has_channels_last(example, default=channels_last)
             self._by_pixel = channels_last or not planar_floats
             if channels_last:
                 height, width, channels = shape
                 shape = channels, height, width
+            self.has_open_order = not (self._compressed or channels_last) and shape[0] > 1
         self.leaf = self._make_leaf(form, shape, is_goal=example.kind == _GOAL_KIND)
         # The floats follow a tag of one byte and their length, which has 7 bits in each byte.
         payload_bytes = 4 * self.leaf.size

@@ -72,7 +72,13 @@ class ExternalFactory(EnvFactory):
 
         env = dataclasses.replace(source, outer_wrapper=keep).open(heartbeat, range(num_envs), 0)
         while_starting()
-        return probe_simulators(env, streams, expected_roles)
+        probe = probe_simulators(env, streams, expected_roles)
+        assert self._probed is not None
+        self._after_probe(self._probed)
+        return probe
+
+    def _after_probe(self, probed: ExternalEnvs[Any]) -> None:
+        """Take note of what only the running simulators can tell."""
 
     def close(self) -> None:
         probed, self._probed = self._probed, None

@@ -6,13 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from podrace.config.layers import Layer, assignment_layers, file_layer, python_layer, setting_layer
+from podrace.config.layers import (
+    Layer,
+    assignment_layers,
+    file_layer,
+    merge,
+    python_layer,
+    setting_layer,
+)
 from podrace.config.resolve import resolve
 from podrace.core.errors import InputError
-from podrace.runs.folder import Run
+from podrace.runs.folder import CONFIG, Run
 from podrace.runs.loading import open_checkpoint, stored_layers
 from podrace.training.display import Display
 from podrace.training.launch import resume_run, start_run
+from podrace.unity.image_order import stored_image_options
 from podrace.unity.mlagents.flags import flag_of
 from podrace.unity.mlagents.reading import read_options
 from podrace.unity.mlagents.results import RUN_LOGS, ResultsWriter, holds_results
@@ -45,6 +53,7 @@ def learn(arguments: Mapping[str, Any], display: Display) -> None:
         _play(run if resume or init_from is None else init_from, layers, options, display)
     elif resume:
         layers = _training_layers(layers, run, seed=_stored_seed(run))
+        layers = _with_stored_image_options(layers, run)
         writer = ResultsWriter(options, display.note)
         resume_run(run, layers, callback=None, display=display, hook=writer, whole=True)
     elif holds_results(run) and not settings.force:
@@ -118,6 +127,15 @@ def _training_layers(layers: list[Layer], run: Path, seed: int) -> list[Layer]:
     return [python_layer(LEARN_COMMAND, {"seed": seed}), *layers, python_layer("--run-id", logs)]
 
 
+def _with_stored_image_options(layers: list[Layer], run: Path) -> list[Layer]:
+    """Go on reading images as `run` did, except where the user's layers say otherwise."""
+    if not (run / CONFIG).is_file():
+        return layers
+    given = merge(layers).get("env", {}).get("kwargs") or {}
+    kept = {key: value for key, value in stored_image_options(run).items() if key not in given}
+    return [*layers, Layer(str(run), {"env": {"kwargs": kept}})]
+
+
 def _play(run: Path, layers: list[Layer], options: Options, display: Display) -> None:
     from podrace.evaluation.evaluate import play_until_stopped
 
@@ -125,4 +143,5 @@ def _play(run: Path, layers: list[Layer], options: Options, display: Display) ->
     deterministic = {trainer.network_settings.deterministic for trainer in trainers}
     if len(deterministic) > 1:
         raise InputError("network_settings.deterministic must be the same for every behavior.")
+    layers = _with_stored_image_options(layers, run)
     play_until_stopped(run, [Layer(LEARN_COMMAND, {}), *layers], deterministic.pop(), display.note)
