@@ -45,7 +45,8 @@ class Player:
             self._channels.receive(reply.step.side_channel)
             command = reply.step.command
             if command == RESET:
-                self._journal.write("reset", step=self.counts["steps"])
+                waiting = sum(len(records.ids) for records in reports if records.ending == RUNNING)
+                self._journal.write("reset", step=self.counts["steps"], waiting=waiting)
                 self.counts["resets"] += 1
                 reports = game.reset() or self._advance(game, {})
             elif command == QUIT:

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -10,11 +11,13 @@ import psutil
 import pytest
 
 import podrace
+from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import PolicyVersion
 from podrace.core.seeding import RandomStreams
 from podrace.core.steps import Lesson, Sampler
 from podrace.core.transitions import Episodes, Transitions
 from podrace.envs.random_play import play_randomly
+from podrace.envs.source import EnvSource
 from podrace.rollout.env_runner import EnvRunner
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.role_settings import RoleSettings
@@ -62,6 +65,44 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
     endings = after[data.cut, 7]
     returns = [rewards.sum() for rewards, ended in zip(segments, endings, strict=True) if ended]
     np.testing.assert_allclose(sorted(episodes.total_reward), sorted(returns))
+
+
+def test_the_run_continues_the_probes_episodes_with_no_reset_and_keeps_their_returns():
+    settings = resolved(build(game="counting", agents=24), network={"hidden": [16]})
+    source = EnvSource.find(settings)
+    source.factory.probe(Heartbeat(), source, 1, RandomStreams(0), (), lambda: None)
+    with closing(source.open(Heartbeat(), range(1), 0)) as env:
+        policies = PolicyCache(RoleSettings(settings.config, {}, {}), 0)
+        actor = EnvRunner(env, 0, [1], policies, np.random.default_rng(0))
+        played = actor.collect(PolicyVersion(0, {}), 30)
+
+    assert [entry["waiting"] for entry in journal("reset")] == [0]
+    data = played.transitions["Counting"]
+    obs, after = data.obs["[0]"], data.next_obs()["[0]"]
+    np.testing.assert_array_equal(after[:, 4], obs[:, 4] + 1)
+    np.testing.assert_array_equal(after[:, 6], data.action[:, 0])
+    np.testing.assert_allclose(data.reward, counting.reward_of(after))
+
+    # A reward is its step's number and a fraction, so the last observation bounds the return.
+    episodes = played.episodes["Counting"]
+    steps = after[after[:, 7] > 0, 4]
+    assert episodes.length.sum() < steps.sum()
+    steps = np.sort(steps)
+    beyond_step_numbers = np.sort(episodes.total_reward) - steps * (steps + 1) / 2
+    assert ((beyond_step_numbers >= 0) & (beyond_step_numbers < 0.7 * steps)).all()
+
+
+def test_a_reset_is_sent_only_if_something_has_happened_since_the_last():
+    with open_players(build(game="masked")) as env:
+        first, again = (env.reset([0]).reports["Masked"].deciding for _ in range(2))
+        assert len(journal("reset")) == 1
+        np.testing.assert_equal(again._asdict(), first._asdict())
+        play(env, 1)
+        env.reset([0])
+        assert len(journal("reset")) == 2
+        env.configure({"wind": Sampler("constant", (4.0,))})
+        env.reset([0])
+        assert len(journal("reset")) == 3
 
 
 def test_a_players_image_arrives_with_its_channels_first():

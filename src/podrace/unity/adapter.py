@@ -3,13 +3,13 @@
 import functools
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from podrace.core.errors import ContractError
 from podrace.core.heartbeat import Heartbeat
-from podrace.core.steps import Actions, Report, Samplers
+from podrace.core.steps import Actions, Report, Samplers, Step
 from podrace.envs.external.envs import ExternalEnvs, RestartRule, StepContent
 from podrace.envs.external.process import LaunchSettings
 from podrace.unity import messages, side_channels
@@ -41,6 +41,7 @@ class _PlayerState:
     """The parameters of each behavior, by its full name."""
     behavior_ids: dict[str, BehaviorId] = field(default_factory=dict)
     requests: list[_ActionRequest] = field(default_factory=list)
+    last_message: Any = None
 
 
 class UnityEnvs(ExternalEnvs[UnityPlayer]):
@@ -52,6 +53,8 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
         self._behaviors: dict[str, Behavior] = {}
         self._samplers: Samplers = {}
         self._states: dict[int, _PlayerState] = {}
+        self._may_keep_episodes = False
+        """Whether the episodes in progress will do for the next reset."""
         restart_rules = (
             RestartRule("--max-lifetime-restarts", options.max_lifetime_restarts),
             RestartRule(
@@ -74,6 +77,34 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
             for player in self._processes:
                 player.queue_parameters(samplers)
 
+    def hand_over(self, heartbeat: Heartbeat) -> None:
+        super().hand_over(heartbeat)
+        self._may_keep_episodes = True
+
+    def reset(self, seeds: Sequence[int]) -> Step:
+        """Keep the episodes in progress if they are the probe's, or have only just begun.
+
+        Unity takes no actions with a reset, and gives each waiting agent an action of zeros, even
+        a masked one. So a reset that is not needed is not sent.
+        """
+        has_new_parameters = any(player.has_queued_frames for player in self._processes)
+        if self._may_keep_episodes and not has_new_parameters:
+            return self._continue_episodes()
+        step = super().reset(seeds)
+        self._may_keep_episodes = True
+        return step
+
+    def _continue_episodes(self) -> Step:
+        """Report the waiting agents again, as the first step of a new play."""
+        for state in self._states.values():
+            state.agents = state.agents.successor()
+            for entry in state.last_message.step.behaviors:
+                for record in entry.value.records:  # The tracker has added these rewards already.
+                    record.reward = record.group_reward = 0.0
+        last_messages = ((env, self._states[env].last_message) for env in range(self.num_envs))
+        reports, _ = self._read_step(last_messages)
+        return Step(reports, env_steps=0)
+
     def _send_reset(self, env: int, seed: int) -> None:
         """A player takes a seed only when it connects, so later seeds are ignored."""
         player = self._processes[env]
@@ -85,6 +116,7 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
         player.send_step(Message(input={"step": {"command": messages.RESET}}))
 
     def _send_actions(self, actions: Actions) -> None:
+        self._may_keep_episodes = False
         for env, player in enumerate(self._processes):
             message = Message()
             as_floats = not player.handshake.capabilities.hybrid
@@ -119,6 +151,7 @@ class UnityEnvs(ExternalEnvs[UnityPlayer]):
     def _read_agents(self, env: int, message: Any, ended: _Batches, deciding: _Batches) -> None:
         """Read endings first, as an id may end one episode and begin another in one message."""
         state = self._states[env]
+        state.last_message = message
         state.brains.update((brain.name, brain) for brain in message.handshake.brains)
         waiting = []
         for entry in message.step.behaviors:

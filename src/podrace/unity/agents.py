@@ -85,6 +85,7 @@ class _Agent:
     group: _Group
     group_id: int
     """Unity's id of its group, or 0 if it has none."""
+    own_return: float = 0.0
     group_return: float = 0.0
 
 
@@ -98,6 +99,18 @@ class AgentTracker:
         self._slots: dict[str, _NumberPool] = defaultdict(_NumberPool)
         self._groups: dict[tuple[str, int], _Group] = {}
         self._group_numbers = _NumberPool()
+        self._inherited: dict[tuple[str, int], _Agent] = {}
+        """The agents that a predecessor saw begin, and that have not been reported here yet."""
+
+    def successor(self) -> "AgentTracker":
+        """Return a tracker to which every agent is new, but keeps what it has earned so far."""
+        tracker = AgentTracker(self._env)
+        tracker._inherited = self._inherited | {
+            (name, agent_id): agent
+            for name, agents in self._agents.items()
+            for agent_id, agent in agents.items()
+        }
+        return tracker
 
     def add_ended(self, behavior_id: BehaviorId, records: Sequence[Any], batch: AgentBatch) -> None:
         """Add agents that ended to the batch, except those that never made a decision."""
@@ -112,6 +125,8 @@ class AgentTracker:
                 batch.group_returns.append(agent.group_return + group_reward)
                 self._slots[role].release(agent.slot)
                 self._leave_group(agent.group)
+            else:
+                self._inherited.pop((name, record.id), None)
 
     def add_deciding(
         self, behavior_id: BehaviorId, records: Sequence[Any], batch: AgentBatch
@@ -126,11 +141,19 @@ class AgentTracker:
             if (agent := agents.get(record.id)) is None:
                 group = self._join_group(name, record)
                 agent = agents[record.id] = _Agent(self._slots[role].acquire(), group, group_id)
-                reward = group_reward = 0.0
-            elif group_id != agent.group_id:
+                if earlier := self._inherited.pop((name, record.id), None):
+                    agent.own_return = earlier.own_return + reward
+                    agent.group_return = earlier.group_return + group_reward
+                # A first reward counts in the return, and in no transition. As a group's reward,
+                # it does not reach the teammates' transitions either.
+                so_far = agent.own_return + agent.group_return
+                batch.rows.append((self._env, agent.slot, team, group.number, 0.0, so_far))
+                continue
+            if group_id != agent.group_id:
                 self._leave_group(agent.group)
                 agent.group = self._join_group(name, record)
                 agent.group_id = group_id
+            agent.own_return += reward
             agent.group_return += group_reward
             batch.rows.append(
                 (self._env, agent.slot, team, agent.group.number, reward, group_reward)

@@ -43,6 +43,10 @@ class UnityPlayer(SimulatorProcess):
             return writes_planar_floats(self.handshake.package_version)
         return self._options.planar_floats
 
+    @property
+    def has_queued_frames(self) -> bool:
+        return bool(self._side_channel)
+
     def exchange_handshake(self, seed: int, samplers: Samplers) -> None:
         """Wait for the player to connect, and give it its seed. It then waits to be reset."""
         handshake = self.receive().handshake

@@ -83,6 +83,10 @@ class ExternalEnvs(ABC, Generic[Process]):
         self._send_actions(actions)
         return self._collect(env_steps=self.num_envs)
 
+    def hand_over(self, heartbeat: Heartbeat) -> None:
+        """Pass from the probe to the run, which begins with a reset."""
+        self.heartbeat = heartbeat
+
     def close(self) -> None:
         processes, self._processes = self._processes, []
         for process in processes:

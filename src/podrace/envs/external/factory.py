@@ -48,7 +48,7 @@ class ExternalFactory(EnvFactory):
             return self._launch(settings, envs, request.heartbeat)
         if self._probed is not None and self._probed.envs == envs:
             probed, self._probed = self._probed, None
-            probed.heartbeat = request.heartbeat
+            probed.hand_over(request.heartbeat)
             return probed
         return self._launch(self._settings, envs, request.heartbeat)
 
