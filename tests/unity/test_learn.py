@@ -46,6 +46,23 @@ MASKED = {
 }
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("trainer_type", ["ppo", "poca", "sac"])
+def test_counts_that_mean_never_train_until_another_rule_stops_the_run(trainer_type):
+    counts = "max_steps", "time_horizon", "summary_freq", "checkpoint_interval", "keep_checkpoints"
+    block = dict.fromkeys(counts, 1e20) | {
+        "trainer_type": trainer_type,
+        "hyperparameters": {"batch_size": 64, "buffer_size": 256},
+        "network_settings": SMALL["network_settings"],
+    }
+    config = {"behaviors": {"Masked": block}, "environment_parameters": {"walls": True}}
+    run, _ = learn(config, "--env", build(game="masked"), "--set", "stop.steps=100")
+    assert run.summary["status"] == "finished"
+    assert any("learn/" in name for name in run.metrics[-1])
+    assert [entry["value"] for entry in journal("parameter")] == [1.0]
+    assert [entry["waiting"] for entry in journal("reset")] == [0]
+
+
 def test_a_run_learns_and_writes_ml_agents_results_then_resumes_plays_and_is_explained():
     player = build(game="masked", hybrid=True)
     run, notes = learn(MASKED, "--env", player, "--num-envs", 2, "--seed", 0, "--run-id", "1e5")

@@ -11,6 +11,7 @@ from podrace.config.resolve import resolve
 from podrace.config.yaml_writer import to_yaml
 from podrace.core.steps import Sampler
 from tests.support import SHARED
+from tests.support.unity import learn
 
 FILE = """\
 default_settings:
@@ -181,3 +182,92 @@ def test_ml_agents_keys_are_refused_where_they_would_replace_settings_or_be_drop
         read(to_yaml(read(FILE)), "behaviors.Walker.max_steps=9")
     with pytest.raises(podrace.InputError, match="initialize_from is only for podrace-learn"):
         read(FILE, "checkpoint_settings.initialize_from=first")
+
+
+def test_a_boolean_is_one_or_zero_wherever_a_number_is_wanted():
+    template = """\
+behaviors:
+  A:
+    trainer_type: ppo
+    hyperparameters: {beta: NO, num_epoch: YES}
+    reward_signals: {extrinsic: {strength: YES}}
+    self_play: {team_change: YES}
+environment_parameters:
+  walls: YES
+  mass: {sampler_type: uniform, sampler_parameters: {min_value: NO, max_value: YES}}
+  gaps: {sampler_type: multirangeuniform, sampler_parameters: {intervals: [[NO, YES]]}}
+  door:
+    curriculum:
+      - {name: shut, value: NO, completion_criteria: {behavior: A, threshold: YES}}
+      - {name: open, value: YES}
+engine_settings: {time_scale: YES}
+"""
+    numbers = read(template.replace("YES", "1").replace("NO", "0"))
+    assert numbers.parameters["walls"].lessons[0].value.sampler == Sampler("constant", (1.0,))
+    for yes, no in [("true", "false"), ("Yes", "No"), ("on", "off")]:
+        assert read(template.replace("YES", yes).replace("NO", no)) == numbers
+    with pytest.raises(podrace.InputError, match="must be a number"):
+        read("environment_parameters: {walls: 'true'}")
+
+
+@pytest.mark.parametrize(("text", "expected"), [("2", True), ("0.0", False), ("null", False)])
+def test_a_number_or_nothing_is_a_switch_by_its_truth(text, expected):
+    config = read(f"behaviors: {{A: {{network_settings: {{normalize: {text}}}}}}}")
+    assert config.network.normalize_observations is expected
+
+
+def test_a_fraction_is_cut_off_a_whole_number():
+    config = read(
+        "behaviors: {A: {max_steps: 1234.5678e2, time_horizon: 1.0e+2, "
+        "hyperparameters: {batch_size: 64.9}}}"
+    )
+    algorithm = config.algorithm
+    assert (algorithm.max_transitions, algorithm.horizon) == (123_456, 100)
+    assert algorithm.minibatch_size == 64
+
+
+ENDLESS = """\
+default_settings:
+  max_steps: HUGE
+  time_horizon: HUGE
+  summary_freq: HUGE
+  checkpoint_interval: HUGE
+  keep_checkpoints: HUGE
+  self_play: {save_steps: HUGE, swap_steps: HUGE}
+behaviors:
+  A:
+    behavioral_cloning: {demo_path: a.demo, steps: HUGE, samples_per_update: HUGE}
+env_settings: {max_lifetime_restarts: HUGE, restarts_rate_limit_n: HUGE}
+"""
+
+
+@pytest.mark.parametrize("huge", ["1e20", "1.0e+300", "9" * 30])
+def test_a_count_that_no_run_reaches_means_never(huge):
+    config = read(ENDLESS.replace("HUGE", huge))
+    assert config.algorithm_of("A").max_transitions == config.ghosts_of("A").swap_steps == 2**53
+    assert config.env.kwargs["max_lifetime_restarts"] == 2**31 - 1
+    assert to_yaml(read(to_yaml(config))) == to_yaml(config)
+
+
+def test_a_size_that_is_too_large_is_told_its_limit():
+    with pytest.raises(podrace.InputError, match=r"buffer_size must be .* from 2 to 2,147,483,647"):
+        read("behaviors: {A: {hyperparameters: {buffer_size: 1e20}}}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "default: {trainer: sac, buffer_size: 9}",
+            r"line 1: .* before ML-Agents 0\.17 .*behaviors:",
+        ),
+        ("Walker: {max_steps: 9}", r"before ML-Agents 0\.17"),
+        ("Walker: {trainer_type: ppo}", "'Walker' looks like a behavior"),
+        ("default_setting: {max_steps: 9}", "Did you mean 'default_settings'"),
+        ("behaviors: {A: }\nparameter_randomization: {}", "line 2: .*environment_parameters:"),
+    ],
+)
+def test_a_file_in_an_old_format_is_named_as_one(text, message):
+    Path("trainer.yaml").write_text(text)
+    with pytest.raises(podrace.InputError, match=message):
+        learn("trainer.yaml")

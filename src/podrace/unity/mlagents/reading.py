@@ -12,6 +12,8 @@ from podrace.config.values import Section
 from podrace.config.yaml_reader import KeyPath
 from podrace.core.errors import InputError, suggest
 from podrace.unity.mlagents import schema
+from podrace.unity.mlagents.casts import cast_value
+from podrace.unity.mlagents.old_formats import refuse_old_format
 from podrace.unity.mlagents.schema import LenientSection, Options, Trainer
 
 _Section = TypeVar("_Section", bound=Section)
@@ -19,6 +21,7 @@ _Section = TypeVar("_Section", bound=Section)
 
 def read_options(layers: Sequence[Layer]) -> Options:
     """Return ML-Agents' settings in `layers`, with `default_settings` applied to each behavior."""
+    refuse_old_format(layers)
     merged = merge([layer.with_only(MLAGENTS_CONFIG.keys) for layer in layers])
     data = {key: value for key, value in merged.items() if value is not None}
     reader = _SectionReader(layers)
@@ -66,7 +69,7 @@ class _SectionReader:
         self._layers = layers
 
     def section(self, model: type[_Section], data: Any, key: KeyPath) -> _Section:
-        return validate(model, self._drop_ignored_keys(model, data, key), self._layers, *key)
+        return validate(model, self._as_mlagents_reads(model, data, key), self._layers, *key)
 
     def trainer(self, block: Any, key: KeyPath) -> Any:
         """Validate a behavior's block, whose `trainer_type` decides its hyperparameters' model."""
@@ -127,15 +130,16 @@ class _SectionReader:
         )
         return sampler.model_copy(update={"sampler_parameters": parameters})
 
-    def _drop_ignored_keys(self, annotation: Any, data: Any, key: KeyPath) -> Any:
-        """Remove the unknown keys that ML-Agents ignores, and warn about each."""
+    def _as_mlagents_reads(self, annotation: Any, data: Any, key: KeyPath) -> Any:
+        """Cast values as ML-Agents does. Remove the unknown keys that it ignores, and warn."""
         model = _section_in(annotation)
         if model is None or not isinstance(data, dict):
             return data
         kept = {}
         for name, value in data.items():
             if field := model.model_fields.get(name):
-                kept[name] = self._drop_ignored_keys(field.annotation, value, (*key, name))
+                cast = cast_value(field.rebuild_annotation(), value)
+                kept[name] = self._as_mlagents_reads(field.annotation, cast, (*key, name))
             elif issubclass(model, LenientSection):
                 hint = suggest(str(name), model.model_fields)
                 self._warn((*key, name), f"is no setting, and has no effect.{hint}")

@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, model_validator
 
+from podrace.config.schema import UNLIMITED_STEPS
 from podrace.config.values import (
-    Count,
     Fraction,
-    Natural,
     NonNegative,
     OneOrMore,
     Positive,
@@ -18,10 +17,16 @@ from podrace.config.values import (
     Real,
     Section,
 )
+from podrace.unity.mlagents.casts import Endless
 from podrace.unity.options import Argument, EngineSettings, Limit, PlayerSettings
 
 Decay = Literal["linear", "constant"]
-Integer = Annotated[int, Range(whole=True)]
+_MAX_INT32 = 2**31 - 1
+Size = Annotated[int, Range(1, _MAX_INT32, whole=True)]
+BufferSize = Annotated[int, Range(2, _MAX_INT32, whole=True)]
+Steps = Annotated[int, Range(1, whole=True), Endless(UNLIMITED_STEPS)]
+StepsOrZero = Annotated[int, Range(0, whole=True), Endless(UNLIMITED_STEPS)]
+Restarts = Annotated[Limit, Endless(_MAX_INT32)]
 
 
 class LenientSection(Section):
@@ -31,8 +36,8 @@ class LenientSection(Section):
 class Hyperparameters(Section):
     """The `hyperparameters` that every `trainer_type` has."""
 
-    batch_size: Count = 1024
-    buffer_size: Annotated[int, Range(2, whole=True)] = 10_240
+    batch_size: Size = 1024
+    buffer_size: BufferSize = 10_240
     learning_rate: NonNegative = 3e-4
     learning_rate_schedule: Decay = "linear"
 
@@ -59,10 +64,10 @@ class PPOHyperparameters(POCAHyperparameters):
 
 
 class SACHyperparameters(Hyperparameters):
-    batch_size: Count = 128
-    buffer_size: Annotated[int, Range(2, whole=True)] = 50_000
+    batch_size: Size = 128
+    buffer_size: BufferSize = 50_000
     learning_rate_schedule: Decay = "constant"
-    buffer_init_steps: Natural = 0
+    buffer_init_steps: StepsOrZero = 0
     tau: Fraction = 0.005
     steps_per_update: Positive = 1.0
     reward_signal_steps_per_update: Positive | None = None
@@ -78,7 +83,7 @@ HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
 
 
 class Memory(LenientSection):
-    sequence_length: Count = 64
+    sequence_length: Size = 64
     memory_size: Annotated[int, Range(2, 32_768, whole=True)] = 128
 
     @model_validator(mode="after")
@@ -110,7 +115,7 @@ class Signal(Section):
 
 class Curiosity(Signal):
     learning_rate: Positive = 3e-4
-    encoding_size: Count | None = None
+    encoding_size: Size | None = None
 
 
 class RND(Curiosity):
@@ -132,17 +137,17 @@ class Signals(Section):
 
 class Cloning(LenientSection):
     demo_path: str
-    steps: Natural = 0
+    steps: StepsOrZero = 0
     strength: NonNegative = 1.0
-    samples_per_update: Natural = 0
-    num_epoch: Count | None = None
-    batch_size: Count | None = None
+    samples_per_update: StepsOrZero = 0
+    num_epoch: Size | None = None
+    batch_size: Size | None = None
 
 
 class SelfPlay(LenientSection):
-    save_steps: Count = 20_000
-    team_change: Count | None = None
-    swap_steps: Count = 2000
+    save_steps: Steps = 20_000
+    team_change: Steps | None = None
+    swap_steps: Steps = 2000
     window: Annotated[int, Range(1, 10_000, whole=True)] = 10
     play_against_latest_model_ratio: Real = 0.5
     initial_elo: Real = 1200.0
@@ -153,15 +158,15 @@ class Trainer(Section):
 
     trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
     hyperparameters: SerializeAsAny[Hyperparameters]
-    checkpoint_interval: Count = 500_000
+    checkpoint_interval: Steps = 500_000
     network_settings: Network = Field(default_factory=Network)
     reward_signals: Signals = Field(default_factory=lambda: Signals(extrinsic=Signal()))
     init_path: str | None = None
-    keep_checkpoints: Integer = 5
+    keep_checkpoints: Annotated[int, Range(whole=True), Endless(UNLIMITED_STEPS)] = 5
     even_checkpoints: bool = False
-    max_steps: Count = 500_000
-    time_horizon: Count = 64
-    summary_freq: Count = 50_000
+    max_steps: Steps = 500_000
+    time_horizon: Steps = 64
+    summary_freq: Steps = 50_000
     threaded: bool = False
     self_play: SelfPlay | None = None
     behavioral_cloning: Cloning | None = None
@@ -239,8 +244,10 @@ class Parameter(Section):
 class EnvSettings(PlayerSettings):
     env_path: str | None = None
     env_args: Annotated[tuple[Argument, ...], OneOrMore] = ()
-    num_envs: Count = 1
-    seed: Annotated[int, Range(-1, whole=True)] = -1
+    num_envs: Size = 1
+    max_lifetime_restarts: Restarts = 10
+    restarts_rate_limit_n: Restarts = 1
+    seed: Annotated[int, Range(-1, 2**63, whole=True)] = -1
 
 
 class CheckpointSettings(Section):
