@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from tests.support.envs import Bandit
 ROUND = 128
 BIT = spaces.Discrete(2)
 SPEC = RoleSpec(convert_space(BIT, "observation"), convert_space(BIT, "action"))
+FREEZING = {"learning_rate": 3, "kl_limit": None, "entropy_coef": 0}
+FROZEN = {"constant_actions", "entropy_gone"}
 
 
 def train_matching(rounds, algorithm=(), changes=(), **kwargs):
@@ -50,10 +53,10 @@ def make_monitor(worker_envs=(), has_learning_opponents=False, saved=None):
     return RoleMonitor(SPEC, 8, worker_envs, has_learning_opponents, saved)
 
 
-def test_a_run_that_learns_raises_no_alarm_but_low_entropy():
+def test_a_run_that_learns_raises_no_alarm():
     run = train_matching(60)
     assert run.summary["mean_return"] > 7.5
-    assert alarms(run).keys() <= {"entropy_gone"}
+    assert not alarms(run)
 
 
 def test_a_collapse_is_named_soon_with_a_checkpoint_that_still_plays_well():
@@ -101,11 +104,96 @@ def test_a_reward_that_never_changes_is_reported():
 
 def test_a_rate_far_too_high_spikes_and_then_freezes_the_policy():
     def make():  # With one observation, a certain policy has one action, however the CPU rounds.
+        rng = np.random.default_rng(0)
+        return Bandit(spaces.Discrete(1), spaces.Discrete(2), lambda obs, action: rng.random())
+
+    run = train(make, algorithm=FREEZING, stop={"steps": ROUND * 25})
+    assert alarms(run).keys() >= {"kl_spike", *FROZEN}
+
+
+@pytest.mark.long
+def test_a_policy_that_settles_on_the_best_action_raises_neither_alarm_even_after_a_resume():
+    def make():
         return Bandit(spaces.Discrete(1), spaces.Discrete(2), lambda obs, action: action)
 
-    algorithm = {"learning_rate": 3, "kl_limit": None, "entropy_coef": 0}
-    run = train(make, algorithm=algorithm, stop={"steps": ROUND * 25})
-    assert alarms(run).keys() == {"kl_spike", "entropy_gone", "constant_actions"}
+    run = train(make, algorithm=FREEZING, stop={"steps": ROUND * 25})
+    podrace.resume(run, env=make, quiet=True, stop={"steps": ROUND * 40})
+    assert run.metrics[-1]["learn/entropy"] < 1e-3
+    assert not alarms(run).keys() & FROZEN
+
+
+def frozen_alarms(monitor, exploring, frozen, *, one_action=True, rewards=(0, 1), lengths=(5, 5)):
+    """Explore for 3 rounds, and then stop. The returns are each round's, or None for no episode."""
+    raised = []
+    for index in range(25):
+        is_frozen = index >= 3
+        actions = np.array([[0], [0 if is_frozen and one_action else 1]])
+        monitor.add_transitions(ROUND, np.array(rewards, float), actions)
+        if returns := frozen if is_frozen else exploring:
+            episodes = one_episode_per_env(returns * 4)
+            episodes = replace(episodes, length=np.full(len(episodes), lengths[is_frozen]))
+            raised += monitor.add_episodes(episodes, index)
+        raised += monitor.learned({"entropy": 1e-4 if is_frozen else 0.6}, index)
+    return {alarm.kind for alarm in raised} & FROZEN
+
+
+STEP_PENALTY = {"rewards": (-1, -1), "one_action": False}
+
+
+@pytest.mark.parametrize(
+    ("exploring", "frozen", "options", "expected"),
+    [
+        pytest.param([0, 0, 0, 1], [1], {}, set(), id="finds the goal"),
+        pytest.param([0, 0, 0, 1], [0], {}, FROZEN, id="loses the goal"),
+        pytest.param([0], [0], {}, FROZEN, id="never saw the goal"),
+        pytest.param([0, 0.6, 1], [0.6], {}, FROZEN, id="second best"),
+        pytest.param([0, 1, 10, 11.2], [10, 11], {}, set(), id="best action, varied starts"),
+        pytest.param([2, 4, 6], [2, 4, 6], {}, FROZEN, id="no better than chance"),
+        pytest.param([-9000, -800], [-13], STEP_PENALTY, set(), id="shortest path"),
+        pytest.param([-9000, -30], [-200], STEP_PENALTY, {"entropy_gone"}, id="long path"),
+        pytest.param([-9000, -800], None, STEP_PENALTY, {"entropy_gone"}, id="stuck for ever"),
+        pytest.param(
+            [-9000, -800],
+            [-200],
+            STEP_PENALTY | {"lengths": (150, 200)},
+            {"entropy_gone"},
+            id="stuck until the time limit",
+        ),
+    ],
+)
+def test_a_policy_may_stop_exploring_only_at_a_good_return(exploring, frozen, options, expected):
+    assert frozen_alarms(make_monitor(), exploring, frozen, **options) == expected
+
+
+def test_a_solved_task_stays_solved_in_the_next_lesson_but_not_against_learning_opponents():
+    monitor = make_monitor()
+    assert not frozen_alarms(monitor, [0, 10], [10])
+    monitor.forget()
+    assert not frozen_alarms(monitor, [8], [8])
+    assert frozen_alarms(make_monitor(has_learning_opponents=True), [0, 10], [10]) == FROZEN
+
+
+def test_a_checkpoint_that_holds_only_the_peak_return_still_resumes():
+    monitor = make_monitor(saved=[[16, 144.0, 1296.0], 1.0, 0])
+    assert alarm_kinds(monitor, 15, [1] * 8) == {"collapse"}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("env", "best"),
+    [({"id": "FrozenLake-v1", "kwargs": {"is_slippery": False}}, 1), ("CliffWalking-v1", -13)],
+)
+def test_a_solved_grid_world_raises_neither_alarm(env, best):
+    algorithm = {
+        "learning_rate": 1e-3,
+        "entropy_coef": 0,
+        "gamma": 0.95,
+        "normalize_rewards": False,
+    }
+    run = train(env, algorithm=algorithm, stop={"steps": ROUND * 600})
+    assert run.summary["mean_return"] == pytest.approx(best, rel=0.35)
+    assert max(row["learn/entropy"] for row in run.metrics[-10:]) < 0.01 * np.log(4)
+    assert not alarms(run).keys() & FROZEN
 
 
 @pytest.mark.parametrize(("lag", "stale"), [long(1, False), (12, True)])

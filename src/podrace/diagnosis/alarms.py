@@ -18,6 +18,7 @@ from podrace.diagnosis.return_alarms import (
     CollapseDetector,
     OddWorkerDetector,
 )
+from podrace.diagnosis.solved import SolvedDetector
 
 _ON_POLICY = Traits()
 _MIN_STEPS_WITHOUT_EPISODE = 5000
@@ -97,7 +98,10 @@ class RoleMonitor:
         self._transitions_since_update = 0
 
         self._broken_reset: BrokenResetDetector | None = BrokenResetDetector(envs)
-        self._collapse = CollapseDetector(envs, saved)
+        if not isinstance(saved, dict):  # Earlier checkpoints hold only the collapse detector.
+            saved = {"collapse": saved, "solved": None}
+        self._collapse = CollapseDetector(envs, saved["collapse"])
+        self._solved = SolvedDetector(saved["solved"])
         self._odd_worker = OddWorkerDetector(worker_envs) if len(worker_envs) > 1 else None
 
         self._rewards = _ConstantTracker()
@@ -127,6 +131,7 @@ class RoleMonitor:
         self._rounds += 1
         self._transitions_since_update += count
         self._rewards.add(rewards)
+        self._solved.add_round(rewards)
         parts = self._decode_actions(actions).values()
         self._actions.add(np.hstack([part.reshape(len(part), -1) for part in parts]))
 
@@ -139,6 +144,7 @@ class RoleMonitor:
             yield alarm
         if self._has_learning_opponents:
             return
+        self._solved.add_episodes(episodes)
         if alarm := self._collapse.add(episodes, env_steps, self._updates):
             yield alarm
         if self._odd_worker and (alarm := self._odd_worker.add(episodes)):
@@ -152,8 +158,7 @@ class RoleMonitor:
         self._updates += 1
         self._transitions_since_update = 0
         yield from self._check_rewards(env_steps)
-        yield from self._check_actions(env_steps)
-        yield from self._check_entropy(metrics.get("entropy", math.inf), env_steps)
+        yield from self._check_exploration(metrics.get("entropy", math.inf), env_steps)
         yield from self._check_kl(metrics.get("kl", 0.0), env_steps)
         yield from self._check_lag(metrics, env_steps)
         yield from self._check_goal_rewards(metrics.get("goal_reward_mismatch", 0.0), env_steps)
@@ -162,10 +167,11 @@ class RoleMonitor:
         """Forget the earlier returns, because the task has changed."""
         self._broken_reset = None
         self._collapse = CollapseDetector(self._envs)
+        self._solved.forget()
         self._best_return = -math.inf
 
     def to_json(self) -> Any:
-        return self._collapse.to_json()
+        return {"collapse": self._collapse.to_json(), "solved": self._solved.to_json()}
 
     def _check_rewards(self, env_steps: int) -> Iterator[Alarm]:
         """Look for a reward that never changes.
@@ -198,18 +204,19 @@ class RoleMonitor:
         observation = f"Every reward has been {self._rewards.value:g} for {streak.length} updates."
         yield Alarm("constant_reward", observation, cause, streak.since)
 
-    def _check_actions(self, env_steps: int) -> Iterator[Alarm]:
+    def _check_exploration(self, entropy: float, env_steps: int) -> Iterator[Alarm]:
+        """Look for a policy that has stopped exploring before it has solved its task."""
+        has_one_action = self._actions.check()
+        is_unsolved = not self._solved.is_solved(has_one_action)
         streak = self._constant_actions
-        if streak.add(self._actions.check(), env_steps):
+        if streak.add(has_one_action and is_unsolved, env_steps):
             yield Alarm(
                 "constant_actions",
                 f"The policy has taken one and the same action for {streak.length} updates.",
                 "Unless that one is always best, check the observations and the reward's scale.",
                 streak.since,
             )
-
-    def _check_entropy(self, entropy: float, env_steps: int) -> Iterator[Alarm]:
-        if self._low_entropy.add(entropy < self._min_entropy, env_steps):
+        if self._low_entropy.add(entropy < self._min_entropy and is_unsolved, env_steps):
             yield Alarm(
                 "entropy_gone",
                 f"The policy has stopped exploring: its entropy is {entropy:.2g}.",
