@@ -100,7 +100,10 @@ def _action_space(brain: Any) -> Space:
     continuous, branches = _action_sizes(brain)
     has_valid_sizes = continuous >= 0 and min(branches, default=1) > 0
     if not (has_valid_sizes and 0 < continuous + sum(branches) < _MAX_OUTPUTS):
-        raise ContractError(f"it has {continuous} continuous actions and the branches {branches}")
+        raise ContractError(
+            f"it has {continuous} continuous actions and the branches {branches}, which must add "
+            f"up to between 1 and {_MAX_OUTPUTS - 1:,}"
+        )
     ones = np.ones(continuous, np.float32)
     highest = np.array(branches, np.int32) - 1
     leaves = (

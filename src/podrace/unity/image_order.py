@@ -21,6 +21,8 @@ _LAST_BY_PIXEL = (4, 0, 0)
 _FIRST_WITH_CHANNELS_FIRST = (3,)
 _FRAMES_COMPARED = 32
 _CLEARLY_ROUGHER = 2.0
+_MIN_SIDE = 8
+"""A smaller image has too few neighbours to judge by."""
 
 
 def describes_channels_last(package_version: str) -> bool:
@@ -66,8 +68,9 @@ def looks_scrambled(images: Array, *, read_as_planar: bool) -> bool:
     """
     images = images[:: max(1, len(images) // _FRAMES_COMPARED)].astype(float)
     count, channels, height, width = images.shape
-    if not np.isfinite(images).all():
+    if min(height, width) < _MIN_SIDE or not np.isfinite(images).all():
         return False
+    other: Array
     if read_as_planar:
         other = images.reshape(count, height, width, channels).transpose(0, 3, 1, 2)
     else:

@@ -78,8 +78,10 @@ class Sensor:
     def _form_of(self, example: Any) -> BoxForm:
         shape = list(example.shape)
         properties = _properties_of(example)
-        if min(shape, default=-1) < 0 or math.prod(max(size, 1) for size in shape) > _MAX_VALUES:
+        if min(shape, default=-1) < 0:
             raise self._error(f"has the shape {shape}")
+        if math.prod(max(size, 1) for size in shape) > _MAX_VALUES:
+            raise self._error(f"has the shape {shape}, and the limit is {_MAX_VALUES:,} numbers")
         if len(shape) == 3 and min(shape) and properties in ((), _CHANNELS_FIRST, _CHANNELS_LAST):
             return "image"
         if not self._compressed and len(shape) == 2 and properties == ENTITIES:

@@ -23,6 +23,7 @@ from podrace.unity.options import Argument, EngineSettings, Limit, PlayerSetting
 Decay = Literal["linear", "constant"]
 _MAX_INT32 = 2**31 - 1
 Size = Annotated[int, Range(1, _MAX_INT32, whole=True)]
+Units = Annotated[int, Range(1, 65_536, whole=True)]
 BufferSize = Annotated[int, Range(2, _MAX_INT32, whole=True)]
 Steps = Annotated[int, Range(1, whole=True), Endless(UNLIMITED_STEPS)]
 StepsOrZero = Annotated[int, Range(0, whole=True), Endless(UNLIMITED_STEPS)]
@@ -95,7 +96,7 @@ class Memory(LenientSection):
 
 class Network(LenientSection):
     normalize: bool = False
-    hidden_units: Annotated[int, Range(1, 65_536, whole=True)] = 128
+    hidden_units: Units = 128
     num_layers: Annotated[int, Range(0, 100, whole=True)] = 2
     vis_encode_type: Literal["simple", "nature_cnn", "match3", "fully_connected", "resnet"] = (
         "simple"
@@ -115,7 +116,7 @@ class Signal(Section):
 
 class Curiosity(Signal):
     learning_rate: Positive = 3e-4
-    encoding_size: Size | None = None
+    encoding_size: Units | None = None
 
 
 class RND(Curiosity):
