@@ -43,6 +43,10 @@ class Behavior:
         observation = Space(tuple(sensor.leaf for sensor in self._sensors))
         if not any(leaf.size for leaf in observation):
             raise ContractError("its agents observe nothing")
+        self.open_order_images = [
+            sensor.leaf.name for sensor in self._sensors if sensor.has_open_order
+        ]
+        """The observations that `planar_floats` changes."""
         action = _action_space(brain)
         self.spec = RoleSpec(observation, action, masked=any(leaf.kind != "box" for leaf in action))
 
@@ -96,7 +100,10 @@ def _action_space(brain: Any) -> Space:
     continuous, branches = _action_sizes(brain)
     has_valid_sizes = continuous >= 0 and min(branches, default=1) > 0
     if not (has_valid_sizes and 0 < continuous + sum(branches) < _MAX_OUTPUTS):
-        raise ContractError(f"it has {continuous} continuous actions and the branches {branches}")
+        raise ContractError(
+            f"it has {continuous} continuous actions and the branches {branches}, which must add "
+            f"up to between 1 and {_MAX_OUTPUTS - 1:,}"
+        )
     ones = np.ones(continuous, np.float32)
     highest = np.array(branches, np.int32) - 1
     leaves = (

@@ -48,7 +48,7 @@ class ExternalFactory(EnvFactory):
             return self._launch(settings, envs, request.heartbeat)
         if self._probed is not None and self._probed.envs == envs:
             probed, self._probed = self._probed, None
-            probed.heartbeat = request.heartbeat
+            probed.hand_over(request.heartbeat)
             return probed
         return self._launch(self._settings, envs, request.heartbeat)
 
@@ -72,7 +72,13 @@ class ExternalFactory(EnvFactory):
 
         env = dataclasses.replace(source, outer_wrapper=keep).open(heartbeat, range(num_envs), 0)
         while_starting()
-        return probe_simulators(env, streams, expected_roles)
+        probe = probe_simulators(env, streams, expected_roles)
+        assert self._probed is not None
+        self._after_probe(self._probed)
+        return probe
+
+    def _after_probe(self, probed: ExternalEnvs[Any]) -> None:
+        """Take note of what only the running simulators can tell."""
 
     def close(self) -> None:
         probed, self._probed = self._probed, None
