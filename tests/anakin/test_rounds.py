@@ -81,6 +81,7 @@ def test_the_critic_and_the_episodes_are_those_of_the_hosts_path():
     ("devices", "changes"),
     [("a01_l01", {}), long("a0123_l0123", {"network": {"memory": "gru", "sequence_length": 6}})],
 )
+@pytest.mark.long
 def test_neither_the_devices_nor_the_size_of_a_call_change_what_is_learned(
     run, devices, changes, monkeypatch
 ):

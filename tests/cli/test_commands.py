@@ -96,6 +96,7 @@ def test_train_resume_and_eval_from_another_folder(run_command, monkeypatch):
         pytest.param("clips/play.gif", "pillow", 0.5, marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_a_video_has_a_frame_for_every_step(name, plugin, share_of_frames, recwarn):
     result = podrace.evaluate(train("CartPole-v1").path, episodes=2, video=name)
     assert not [warning for warning in recwarn if "fork" in str(warning.message)]

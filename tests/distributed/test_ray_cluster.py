@@ -140,6 +140,7 @@ def test_a_resume_on_the_cluster_gives_the_weights_of_one_here(head):
     assert podrace.explain(there)["threads"]["worker 0"]["env"] > 0
 
 
+@pytest.mark.long
 def test_a_lost_nodes_work_moves_with_the_users_code_and_no_step_counts_twice(head, lottery):
     with closing(LocalNode(4, head)) as doomed:
 

@@ -23,8 +23,8 @@ from tests.support import ROOT, finish
 INTERPRETERS = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}
 TEST_ONLY_VARIABLES = "JAX_NUM_CPU_DEVICES", "XLA_FLAGS", "PJRT_NPROC"
 """tests/conftest.py sets these. The examples run without them, with XLA as users get it."""
-LONG_PAGES = {"docs/guides/split-gpus.md"}
-"""Their examples are the README's `train` and `explain` again, with other settings."""
+LONG_PAGES = {"docs/guides/split-gpus.md", "docs/gpus.md", "docs/python.md"}
+"""Their examples are the README's again, with other settings or from Python."""
 
 
 def cases():

@@ -40,6 +40,7 @@ def test_novelty_finds_the_last_of_three_rooms_and_plain_ppo_does_not(signal):
     assert train_on("Rooms", 60_000, {}).summary["mean_return"] < 0.1
 
 
+@pytest.mark.long
 def test_gail_with_the_reward_off_goes_to_whichever_prize_the_expert_took():
     def mean_return(expert_action):
         demos = sparse.record(Path("demos"), sparse.Basic(), lambda obs: expert_action, 5)

@@ -77,6 +77,7 @@ def test_temperatures_find_their_entropies_and_actions_their_optimum_within_the_
     assert not [name for name in learning_metrics if f"`{name}`" not in page]
 
 
+@pytest.mark.long
 def test_the_recipe_swings_the_pendulum_up_without_an_alarm_and_not_without_learning():
     def score(steps, **algorithm):
         settings = {

@@ -50,6 +50,7 @@ def test_training_leaves_a_report_that_opens_with_the_verdict():
     assert not [tag for tag, attributes in page.tags if {"src", "href"} & attributes.keys()]
 
 
+@pytest.mark.long
 def test_seeds_of_one_config_make_a_band():
     runs = [train(env_with("Matching"), f"s{seed}", seed=seed) for seed in range(3)]
     other = train(env_with("Matching"), "other", algorithm={"gamma": 0.5})

@@ -187,6 +187,7 @@ def test_ppo_uploads_each_observation_once_and_no_weights(
     )
 
 
+@pytest.mark.long
 def test_a_replay_is_read_on_the_device_if_it_fits(transfers, for_cuda, monkeypatch):
     options = {
         "algorithm": SAC,

@@ -122,6 +122,7 @@ def test_two_resumes_match_each_other_whatever_their_workers(trained, workers):
     )
 
 
+@pytest.mark.long
 def test_counters_and_schedules_stay_exact_past_two_to_the_31():
     run, start = train("CartPole-v1"), 2**31 - 100
     saved, _ = CheckpointManager(run.path).get("latest")

@@ -224,7 +224,7 @@ def test_a_late_behavior_takes_the_default_settings_and_its_name_stays_text():
         "..%2Fcheckpoints.onnx",
     }
     assert run.summary["roles"]["../checkpoints"]["transitions"] >= 2500
-    assert [*Path("results").iterdir()] == [run.path]
+    assert [*Path("results").absolute().iterdir()] == [run.path]
 
     # A role that only the first weights have does not keep the run going.
     early = {"default_settings": SMALL | {"max_steps": 300}}

@@ -87,6 +87,7 @@ def test_a_failing_env_is_named_and_the_run_saved(fault, layout, message):
     assert_failed_run_was_saved(256)
 
 
+@pytest.mark.long
 def test_a_local_worker_outlasts_compiling_and_a_slow_learner_and_reports_its_envs_error():
     """Both take longer than the step deadline, and the env raises only after them."""
     layout = ONE_LOCAL | {"step_timeout_s": 0.5}

@@ -165,6 +165,7 @@ def test_a_new_local_worker_is_sent_the_snapshots_that_the_lost_one_had():
     assert run.metrics[-1]["roles/player/frozen_decision_us"] > 0
 
 
+@pytest.mark.long
 def test_workers_killed_while_idle_are_replaced_and_evaluation_keeps_its_seeds():
     def kill_workers(progress):
         if progress.env_steps == 256:
@@ -238,6 +239,7 @@ def test_a_fault_at_start_up_is_not_restarted():
     assert not list(Path().rglob("faults.log"))
 
 
+@pytest.mark.long
 def test_a_group_that_started_well_does_not_restart_the_worker_that_another_killed():
     victim = ENV_SEEDS[5]
 

@@ -74,6 +74,7 @@ def scale(
         Path | None, typer.Option(metavar="D", help="The study's folder. [default: in runs/]")
     ] = None,
     seed: Annotated[str | None, typer.Option(metavar="S", help="The first seed.")] = None,
+    algo: Algorithm = None,
     steps: Steps = None,
     workers: Workers = None,
     assignments: Assignments = None,

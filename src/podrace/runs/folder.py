@@ -13,7 +13,7 @@ from typing import Any
 
 import filelock
 
-import podrace
+from podrace.config.targets import EntryPoint
 from podrace.core.errors import InputError, shell_quote
 from podrace.core.working_folder import absolute_path
 from podrace.runs import logs
@@ -55,9 +55,9 @@ class Run:
         return read_json(self.path / SUMMARY)
 
     @cached_property
-    def policy(self) -> "podrace.Policy":
-        """What `podrace.load` gives for this run. It is loaded only once."""
-        return podrace.load(self.path)
+    def policy(self) -> Any:
+        """The `Policy` that `podrace.load` gives for this run. It is loaded only once."""
+        return EntryPoint("podrace.api:load").load()(self.path)
 
     @property
     def league(self) -> dict[str, Any] | None:

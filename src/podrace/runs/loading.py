@@ -10,7 +10,7 @@ from podrace.config.layers import Layer, file_layer, merge
 from podrace.config.resolve import ResolvedConfig, translate_formats
 from podrace.config.schema import NetworkConfig
 from podrace.config.stored import stored_env
-from podrace.config.yaml_writer import NOT_STORED, find_not_stored, section_data
+from podrace.config.yaml_writer import find_not_stored, section_data
 from podrace.core.errors import InputError, shell_quote
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import SOLE_ROLE

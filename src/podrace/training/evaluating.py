@@ -38,7 +38,7 @@ class SeparateEvaluationEnvs:
     @classmethod
     def of(cls, context: RunnerContext) -> "SeparateEvaluationEnvs | None":
         source = context.plan.evaluation_source
-        return source and cls(context, source)
+        return None if source is None else cls(context, source)
 
     @contextmanager
     def lend(self) -> Iterator[Env]:

@@ -4,10 +4,12 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import podrace
 from podrace.core.errors import InputError
+
+if TYPE_CHECKING:
+    from podrace.nets.policy import Policy
 
 
 @dataclass
@@ -25,16 +27,16 @@ class Progress:
     """The fraction of the wall clock that each kind of work has taken, after warm-up."""
     _save_requested: bool = field(default=False, init=False, repr=False)
     _stop_requested: bool = field(default=False, init=False, repr=False)
-    _get_policy: "Callable[[str | None], podrace.Policy] | None" = field(
+    _get_policy: "Callable[[str | None], Policy] | None" = field(
         default=None, init=False, repr=False
     )
 
     @property
-    def policy(self) -> "podrace.Policy":
+    def policy(self) -> "Policy":
         """The policy after this round. Later learning does not change it."""
         return self.policy_of(None)
 
-    def policy_of(self, role: str | None) -> "podrace.Policy":
+    def policy_of(self, role: str | None) -> "Policy":
         """Return `policy`, for a run that has several roles."""
         if self._get_policy is None:
             raise InputError("This Progress does not come from a run, so it has no policy.")
@@ -69,7 +71,7 @@ class CallbackRequests(NamedTuple):
 def run_callbacks(
     callbacks: Iterable[Callback],
     progress: Progress,
-    get_policy: "Callable[[str | None], podrace.Policy]",
+    get_policy: "Callable[[str | None], Policy]",
 ) -> CallbackRequests:
     progress._get_policy = get_policy
     for callback in callbacks:
