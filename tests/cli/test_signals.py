@@ -22,7 +22,11 @@ from tests.support import alive, env_with, finish, python, settings, wait_until
         pytest.param(
             [signal.SIGTERM], {"workers": 2, "inference": "central"}, marks=pytest.mark.long
         ),
-        ([signal.SIGINT, signal.SIGINT], {"workers": 2, "inference": "central"}),
+        pytest.param(
+            [signal.SIGINT, signal.SIGINT],
+            {"workers": 2, "inference": "central"},
+            marks=pytest.mark.long,
+        ),
         pytest.param([signal.SIGKILL], {"workers": 0}, marks=pytest.mark.long),
         ([signal.SIGKILL], {"workers": 2, "inference": "central"}),
     ],

@@ -128,7 +128,7 @@ def assert_same_weights(ours, theirs):
         )
 
 
-@pytest.mark.parametrize("algorithm", [PPO, SAC, long({"name": "dqn", "warmup": 61})])
+@pytest.mark.parametrize("algorithm", [PPO, long(SAC), long({"name": "dqn", "warmup": 61})])
 def test_a_round_on_the_device_sends_only_knobs_and_summaries(
     algorithm, transfers, for_cuda, monkeypatch
 ):

@@ -76,9 +76,9 @@ def assert_only_real_steps(run, restarted, agents=1):
         (failing("sys.exit"), INLINE, [5], "SystemExit"),
         (failing("nan"), INLINE, [5], "step 40 of env 5: the reward is nan"),
         (failing("raise", "NativeBatch"), INLINE, [5], "planted"),
-        (failing("raise"), ONE_CENTRAL, [5], "in step 40 of env 5:.*planted"),
+        long_variant(failing("raise"), ONE_CENTRAL, [5], "in step 40 of env 5:.*planted"),
         (failing("segfault"), TWO_CENTRAL, range(4, 8), "Worker 1 was killed by signal SIGSEGV"),
-        (failing("exit"), ONE_LOCAL, range(8), "Worker 0 exited with status 0"),
+        long_variant(failing("exit"), ONE_LOCAL, range(8), "Worker 0 exited with status 0"),
         long_variant(
             failing("raise", exits_in_close=True), ONE_CENTRAL, range(8), "7 in the close.*planted"
         ),
