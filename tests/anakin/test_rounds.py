@@ -145,7 +145,7 @@ def test_a_fault_in_the_middle_of_a_call_leaves_the_round_before_it(reward, algo
 @pytest.mark.parametrize(
     ("algorithm", "network", "devices"),
     [
-        ({"name": "fast_sac"}, {}, "cpu"),
+        long({"name": "fast_sac"}, {}, "cpu"),
         ({"name": "dqn", "epsilon": 0.05}, {}, "a01_l01"),
         long(
             {
