@@ -2,7 +2,7 @@
 
 import socket
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
@@ -70,8 +70,10 @@ def test_every_transition_follows_its_agent_through_a_crash_and_a_reset():
 def test_the_run_continues_the_probes_episodes_with_no_reset_and_keeps_their_returns():
     settings = resolved(build(game="counting", agents=24), network={"hidden": [16]})
     source = EnvSource.find(settings)
-    source.factory.probe(Heartbeat(), source, 1, RandomStreams(0), (), lambda: None)
-    with closing(source.open(Heartbeat(), range(1), 0)) as env:
+    with ExitStack() as stack:
+        stack.callback(source.factory.close)
+        source.factory.probe(Heartbeat(), source, 1, RandomStreams(0), (), lambda: None)
+        env = stack.enter_context(closing(source.open(Heartbeat(), range(1), 0)))
         policies = PolicyCache(RoleSettings(settings.config, {}, {}), 0)
         actor = EnvRunner(env, 0, [1], policies, np.random.default_rng(0))
         played = actor.collect(PolicyVersion(0, {}), 30)

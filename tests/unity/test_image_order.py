@@ -1,6 +1,7 @@
 """The order of an uncompressed image's numbers: from players, in demos and in stored runs."""
 
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +41,8 @@ def sees_true_images(env, channels=3):
 
 def probed_config(settings):
     source = EnvSource.find(settings)
-    source.factory.probe(Heartbeat(), source, 1, RandomStreams(0), (), lambda: None)
-    source.factory.close()
+    with closing(source.factory):
+        source.factory.probe(Heartbeat(), source, 1, RandomStreams(0), (), lambda: None)
     return settings.config
 
 
@@ -69,14 +70,13 @@ def open_stored(config, *assignments):
     Path("run/checkpoints").mkdir(parents=True, exist_ok=True)
     Path("run/config.yaml").write_text(to_yaml(config))
     layers = stored_layers(Run("run"), assignment_layers(assignments))
-    return EnvSource.find(resolve(layers)).open(Heartbeat(), range(1), 0)
+    return closing(EnvSource.find(resolve(layers)).open(Heartbeat(), range(1), 0))
 
 
 def test_a_stored_run_with_no_record_of_the_order_keeps_reading_by_pixel_and_is_warned():
-    env = open_stored(resolved(camera_build("4.0.2")).config)
-    with pytest.warns(UserWarning, match=SCRAMBLED):
+    config = resolved(camera_build("4.0.2")).config
+    with open_stored(config) as env, pytest.warns(UserWarning, match=SCRAMBLED):
         assert not sees_true_images(env)
-    env.close()
 
 
 @pytest.mark.long
@@ -84,9 +84,8 @@ def test_a_stored_run_with_no_record_of_the_order_keeps_reading_by_pixel_and_is_
 def test_a_new_run_follows_its_player_to_a_later_package():
     config = probed_config(resolved(camera_build("4.0.0")))
     assert config.env.kwargs == {"planar_floats": "auto", "demo_planar_floats": False}
-    env = open_stored(config, f"env.id=unity:{camera_build('4.0.2', 'Upgraded')}")
-    assert sees_true_images(env)
-    env.close()
+    with open_stored(config, f"env.id=unity:{camera_build('4.0.2', 'Upgraded')}") as env:
+        assert sees_true_images(env)
 
 
 def picture_demo(planar):
