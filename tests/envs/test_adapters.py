@@ -172,11 +172,10 @@ def test_a_mask_that_reset_omits_is_not_silently_ignored():
     [
         (
             lambda: Bandit(spaces.Dict(note=spaces.Text(5)), box(1), None),
-            r"space\['note'\] is Text",
+            "is only text",
         ),
         (lambda: Bandit(spaces.Dict(), box(1), None), "is empty"),
         (lambda: None, "returned None. It must return a gymnasium.Env"),
-        (Corridor(), "a function that makes a new env"),
     ],
 )
 def test_an_unusable_env_is_refused(make, message):

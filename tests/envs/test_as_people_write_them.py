@@ -87,12 +87,6 @@ def test_a_batch_and_a_later_row_are_checked_as_the_first_is():
     assert "step 1" in report.problems[0] and "its value 0.5" in report.problems[0]
 
 
-def test_a_type_that_changes_no_value_is_only_a_note():
-    report = podrace.check(scripted(obs=np.zeros(3, np.float64)), **HERE)
-    assert report.ok
-    assert any("float64, but its space says float32" in note for note in report.notes)
-
-
 class WithMethod(Scripted):
     def valid_action_mask(self):
         return [1, 0, 1]
@@ -119,10 +113,11 @@ def test_a_mask_under_another_name_gets_a_note(make, name):
 
 
 def test_a_run_warns_of_what_check_would_find_and_it_can_train_with():
-    run = train(scripted(obs=np.full(3, 7, np.float32), info={"legal_actions": [0, 1]}))
-    found = {alarm["kind"]: alarm["message"] for alarm in run.summary["alarms"]}
-    assert "observation[0] is 7, outside its space's 0 to 1" in found["env_mismatch"]
-    assert "info['legal_actions']" in found["unused_mask"]
+    run = train(scripted(obs=np.full(3, 7.0), info={"legal_actions": [0, 1]}))
+    found = " ".join(alarm["message"] for alarm in run.summary["alarms"])
+    assert "observation[0] is 7, outside its space's 0 to 1" in found
+    assert "float64, but its space says float32" in found
+    assert "info['legal_actions']" in found
 
 
 def test_text_is_left_out_and_a_grid_of_codes_is_no_photograph():

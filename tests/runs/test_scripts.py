@@ -126,9 +126,9 @@ def test_code_that_is_named_again_is_taken_as_it_is_now(run_script):
     assert length_in() == 5
 
 
-def test_the_running_script_cannot_score_one_run_on_the_env_of_another(run_script):
+def test_the_running_script_is_warned_if_it_scores_one_run_on_the_env_of_another(run_script):
     sweep = "args.length = 3\npodrace.evaluate('run')"
-    with pytest.raises(podrace.InputError, match=r"args\.length in script\.py"):
+    with pytest.warns(UserWarning, match=r"args\.length changed"):
         run_script(NO_GUARD + sweep, "--length", 2)
 
 

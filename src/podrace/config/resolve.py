@@ -61,6 +61,8 @@ def translate_formats(layers: Sequence[Layer]) -> Sequence[Layer]:
     for config_format in targets.CONFIG_FORMATS:
         if any(layer.data.keys() & config_format.keys for layer in layers):
             layers = config_format.translate.load()(layers)
+        elif any(layer.data.keys() - Config.model_fields.keys() for layer in layers):
+            config_format.refuse_outdated.load()(layers)
     return layers
 
 

@@ -385,10 +385,10 @@ class AlarmsConfig(Section):
     """Rewards and returns have not varied for 20 updates and three episodes of each env, although
     the task is not solved."""
     constant_actions: _AlarmAction = "warn"
-    """Every action has been the same for 10 updates."""
+    """Every action has been the same for 10 updates, although the task is not solved."""
     entropy_gone: _AlarmAction = "warn"
     """For 10 updates, the entropy is under 1% of its maximum, or the actions' standard deviations
-    are under 0.01."""
+    are under 0.01, although the task is not solved."""
     kl_spike: _AlarmAction = "warn"
     """An update's KL divergence is over 2, or is both over 0.5 and ten times its usual size."""
     stale_weights: _AlarmAction = "warn"

@@ -40,6 +40,8 @@ class ConfigFormat:
     """The top-level keys of such a file. Any layer may have them, beside podrace's own."""
     translate: EntryPoint
     """`(layers) -> layers`. It replaces those keys by podrace's settings."""
+    refuse_outdated: EntryPoint
+    """`(layers) -> None`. It raises InputError for that trainer's former formats."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ MLAGENTS_CONFIG = ConfigFormat(
         + [f"{section}_settings" for section in ("env", "engine", "checkpoint", "torch")]
     ),
     translate=EntryPoint("podrace.unity.mlagents.translation:translate_layers"),
+    refuse_outdated=EntryPoint("podrace.unity.mlagents.old_formats:refuse_old_format"),
 )
 UNITY = TargetKind(
     name="Unity",

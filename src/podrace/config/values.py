@@ -104,9 +104,12 @@ class Range:
         if self.word is not None and isinstance(value, str) and value == self.word:
             return self.word
         number = _to_decimal(value)
+        largest = 2**63 if self.whole else 1e38
+        if number is not None and number.is_finite() and largest <= number <= self.high:
+            raise ValueError(f"must be below {largest:.2g}")
         if (
             number is None
-            or not abs(number) < (2**63 if self.whole else 1e38)
+            or not abs(number) < largest
             or not self.low <= float(number) <= self.high
             or (self.above and float(number) == self.low)
             or (self.whole and number != int(number))

@@ -12,8 +12,6 @@ from podrace.envs.gym_conversion import text_parts
 from podrace.envs.inspection import wrapper_warnings
 from podrace.envs.unused_masks import describe_unused_mask
 
-_TYPE = " type"
-
 
 class Inspector:
     """Wraps envs to compare what they return with their spaces, and collects the problems."""
@@ -22,7 +20,7 @@ class Inspector:
         self.problems: dict[str, str] = {}
         """For each kind of problem, a message about the first time that it was seen."""
         self.notes: dict[str, str] = {}
-        """The same for what training takes as it is, or leaves out."""
+        """The same for what training leaves out."""
         self.num_steps = 0
         self.is_active = True
 
@@ -48,15 +46,11 @@ class Inspector:
         for kind, description in (
             _find_mismatches(space, obs, "observation") if self.is_active else ()
         ):
-            if kind.endswith(_TYPE):  # The adapters refuse a value that the type would change.
-                self.notes.setdefault(kind, f"The type is not the space's: {prefix}{description}.")
-            else:
-                self.add_problem(kind, prefix + description)
+            self.add_problem(kind, prefix + description)
 
     def warnings(self) -> list[tuple[str, str]]:
         """Return the kind and the message of each finding that a run should show."""
-        notes = [(kind, note) for kind, note in self.notes.items() if not kind.endswith(_TYPE)]
-        return notes + [
+        return [*self.notes.items()] + [
             ("stateful_wrapper" if kind == message else "env_mismatch", message)
             for kind, message in self.problems.items()
         ]
@@ -90,7 +84,7 @@ def _find_array_mismatches(space: Any, value: Any, name: str) -> Iterator[tuple[
     is_box = isinstance(space, spaces.Box)
     dtype_must_fit = is_box and isinstance(value, np.ndarray | np.generic)
     if not np.can_cast(array.dtype, space.dtype, "safe" if dtype_must_fit else "same_kind"):
-        yield name + _TYPE, f"{name} is {array.dtype}, but its space says {space.dtype}"
+        yield f"{name} type", f"{name} is {array.dtype}, but its space says {space.dtype}"
     if is_box and array.dtype.kind in "fiub":
         out_of_bounds = ((array < space.low) | (array > space.high)) & np.isfinite(array)
         if out_of_bounds.any():

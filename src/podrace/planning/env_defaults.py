@@ -6,9 +6,13 @@ They lie below the recipe and the user's settings. A run stores the result, so a
 from dataclasses import replace
 from typing import Any
 
+from podrace.config.algorithms import ALGORITHMS
 from podrace.config.layers import Layer, merge
 from podrace.config.resolve import ResolvedConfig, resolve
+from podrace.config.schema import Config
+from podrace.core.offsets import with_offsets
 from podrace.envs.probe import Probe
+from podrace.envs.source import EnvSource
 
 
 def with_defaults(resolved: ResolvedConfig, defaults: dict[str, Any]) -> ResolvedConfig:
@@ -27,3 +31,13 @@ def with_code_grids_flat(resolved: ResolvedConfig, probe: Probe) -> ResolvedConf
             flat = {} if is_chosen else {"roles": {role: flat}}
         resolved = with_defaults(resolved, flat)
     return resolved
+
+
+def with_harmless_offsets(probe: Probe, config: Config, source: EnvSource) -> Probe:
+    """Keep a new offset only where a normaliser makes the networks blind to it."""
+    roles = dict(probe.roles)
+    for role in roles.keys() - source.offsets.keys():
+        is_built_in = config.algorithm_of(role).name in ALGORITHMS
+        if not (is_built_in and config.network_of(role).normalize_observations):
+            roles[role] = with_offsets(roles[role], None)
+    return probe._replace(roles=roles)

@@ -21,7 +21,7 @@ from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
 from podrace.planning import network_checks, role_checks, sizing
 from podrace.planning.demonstrations import DemoLibrary
-from podrace.planning.env_defaults import with_code_grids_flat
+from podrace.planning.env_defaults import with_code_grids_flat, with_harmless_offsets
 from podrace.planning.evaluation_env import find_evaluation_source
 from podrace.planning.hindsight import check_hindsight
 from podrace.planning.jax_defaults import with_jax_defaults
@@ -101,6 +101,7 @@ def make_plan(
     streams = RandomStreams(resolved.config.seed, resumes)
     sizing.check_disk(resolved.config, source.factory)
     probed = run_probe(resolved, source, streams, interrupts, reaper)
+    probed = probed._replace(probe=with_harmless_offsets(probed.probe, resolved.config, source))
     probe, factory = probed.probe, source.factory
 
     source = source.with_offsets_of(probe.roles)
