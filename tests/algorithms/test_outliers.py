@@ -44,10 +44,18 @@ def test_exactly_the_planted_values_are_found_and_clipped(rows, first_wild_batch
         lambda rng, n: rng.lognormal(0, 2, n),
         lambda rng, n: rng.standard_t(3, n),
         lambda rng, n: 5000.0 * (rng.random(n) < 1e-3),
+        lambda rng, n: np.where(np.arange(n) == 30_000, 96, 0.5 * (rng.random(n) < 0.01)),
         lambda rng, n: np.exp(np.linspace(-5, 30, n)),
         lambda rng, n: np.where(rng.random(n) < 1e-3, 1.0, rng.normal(0, 1e-9, n)),
     ],
-    ids=["lognormal", "heavy tails", "rare flag", "growing", "at rest until it is touched"],
+    ids=[
+        "lognormal",
+        "heavy tails",
+        "rare flag",
+        "contact force",
+        "growing",
+        "at rest until it is touched",
+    ],
 )
 def test_honest_features_have_no_outliers(draw):
     values = draw(np.random.default_rng(0), 40_960).astype(np.float32)[:, None]

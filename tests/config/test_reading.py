@@ -157,7 +157,7 @@ def test_each_recipe_is_valid_labelled_and_for_a_real_env(path):
         ("algorithm:\n  gamma: 0,99", "line 3: algorithm.gamma must be a number from 0 to 1"),
         ("stop:\n  steps: 1.5", "line 3: stop.steps must be a whole number of 1 or more"),
         ("stop:\n  steps: -5", "line 3: stop.steps must be a whole number of 1 or more"),
-        ("stop:\n  steps: 1e999", "line 3: stop.steps must be a whole number"),
+        ("stop:\n  steps: 1e999", "line 3: stop.steps must be below 9.2e"),
         ("eval:\n  envs:", "line 3: eval.envs must be a whole number of 1 or more; it is empty"),
         ("seed: true", "line 2: seed must be a whole number of 0 or more"),
         (

@@ -84,7 +84,7 @@ def test_a_batch_and_a_later_row_are_checked_as_the_first_is():
             return super().step(action)
 
     report = podrace.check(lambda: Drifts(BYTES, np.zeros(3, np.uint8)), **HERE)
-    assert "step 1" in report.problems[0] and "its value 0.5" in report.problems[0]
+    assert "step 1" in report.problems[-1] and "its value 0.5" in report.problems[-1]
 
 
 class WithMethod(Scripted):
@@ -262,3 +262,8 @@ def test_an_installed_packages_id_needs_no_prefix(tmp_path, monkeypatch):
     with pytest.raises(podrace.InputError, match="Install its package") as raised:
         podrace.check("FetchBeach-v4")
     assert "Reacher" not in str(raised.value)
+
+
+def test_check_plays_the_only_env_in_this_process():
+    report = podrace.check(with_lock(), steps=50)
+    assert report.ok and report.steps == 50

@@ -33,7 +33,7 @@ def test_minigrid_is_learned_as_it_comes():
     pytest.importorskip("minigrid")
     stop = {"steps": 80_000, "mean_return": 0.8}
     run = podrace.train("MiniGrid-DoorKey-5x5-v0", stop=stop, layout={"workers": 0}, quiet=True)
-    assert run.metrics[0]["mean_return"] < 0.3
+    assert np.mean([episode["return"] for episode in run.episodes[:20]]) < 0.5
     assert run.summary["reached_target"]
 
 

@@ -18,6 +18,8 @@ from podrace.core.transitions import REWARD, Outlier, Transitions
 
 _CHUNKS = 64
 """A batch is searched for gaps through the extremes of this many interleaved parts."""
+_LEAST_SPARSE_OUTLIER = 5000
+"""A feature that is mostly zero, such as a contact force, has wide gaps of its own."""
 _FINAL_REWARD_FACTOR = 10
 """Many tasks pay far more in an episode's last step, so there the gap must be this much wider."""
 
@@ -100,6 +102,9 @@ def screen(values: Any, usual: UsualRange, tolerance: Tolerance, on: Backend = _
         return Screened(values, None, UsualRange(low, high, recent))
 
     limit = tolerance.gap * xp.where(is_gap, below, xp.inf).min(axis=0, keepdims=True)
+    if not tolerance.around_zero:
+        is_sparse = on.sum(2 * (values == 0).sum(axis=0) - len(values)) > 0
+        limit = xp.where(is_sparse[None], xp.maximum(5 * limit, _LEAST_SPARSE_OUTLIER), limit)
     is_beyond = xp.abs(values - centre) > limit
     recent = recent + on.sum(is_beyond.sum(axis=0, dtype=xp.float32))
     has_changed = recent > tolerance.allowance

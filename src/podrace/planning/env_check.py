@@ -40,7 +40,7 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
 
 
 def _play_at_random(config: Config, source: EnvSource, steps: int, reaper: Reaper) -> CheckReport:
-    if config.layout.workers == 0 or source.factory.outside:
+    if config.layout.workers == 0 or source.factory.outside or source.factory.only_instance:
         with (
             closing(InProcessSupervisor(config.layout, reaper)) as supervisor,
             supervisor.running(),
