@@ -27,7 +27,7 @@ def pytest_configure(config):
     """Compile without optimising, and compute on one thread, unless the long tests are asked for.
 
     The default tests have tiny networks, so optimising costs several times what it saves. The
-    manual's examples and the `optimised_compiles` fixture still use XLA as users get it.
+    manual's examples still use XLA as users get it.
     """
     if config.option.markexpr != "not long":
         return
@@ -50,12 +50,3 @@ def _no_compile_outlives_its_test():
     for thread in threading.enumerate():
         if thread.name == "compiler":
             thread.join()
-
-
-@pytest.fixture
-def optimised_compiles(monkeypatch):
-    """Undo `pytest_configure` for the programs that podrace means to optimise."""
-    from podrace.nets import compiled
-
-    defaults = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
-    monkeypatch.setattr(compiled, "_OPTIMISED", compiled._OPTIMISED | defaults)

@@ -25,14 +25,13 @@ from tests.support.learners import (
 
 ROWS = 48
 CLOCK = Clock(3, 0, 1000)
-LONG_RUN = 10**9
-"""A budget that gets an optimising compile. `ROWS` gets a quick one."""
 long = pytest.mark.long
 
 
-def learner(network=(), budget=ROWS, **settings):
+def learner(network=(), kernel_threads=0, **settings):
     settings = PPOConfig(**{"minibatch_size": ROWS, "epochs": 5, "kl_limit": None} | settings)
-    return PPO(learner_setup(model_spec(**dict(network)), settings, ROWS, env_steps=budget))
+    setup = learner_setup(model_spec(**dict(network)), settings, ROWS)
+    return PPO(setup._replace(kernel_threads=kernel_threads))
 
 
 def one_step_episodes():
@@ -53,18 +52,11 @@ def one_step_episodes():
     )
 
 
-@pytest.mark.parametrize(
-    ("max_norm", "budget"),
-    [
-        (0.3, ROWS),
-        (None, LONG_RUN),
-        pytest.param(None, ROWS, marks=long),
-        pytest.param(0.3, LONG_RUN, marks=long),
-    ],
-)
-def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
+@pytest.mark.parametrize("max_norm", [0.3, None])
+@pytest.mark.parametrize("kernel_threads", [0, 2])
+def test_the_update_is_adam_on_the_decoupled_objective(max_norm, kernel_threads):
     ppo = learner(
-        budget=budget,
+        kernel_threads=kernel_threads,
         learning_rate=0.08,
         critic_learning_rate=0.03,
         entropy_coef=0.3,
@@ -100,22 +92,9 @@ def test_the_update_is_adam_on_the_decoupled_objective(max_norm, budget):
     assert (metrics["lag"], metrics["gradient_steps"]) == (2, 5)
 
 
-@pytest.mark.parametrize(
-    "activation", ["tanh", *(pytest.param(name, marks=long) for name in ("relu", "silu", "elu"))]
-)
-@pytest.mark.usefixtures("optimised_compiles")
-def test_a_quick_compile_and_an_optimised_one_agree(activation):
-    network, data = {"hidden": [128, 128], "activation": activation}, one_step_episodes()
-    quick, optimised = (learner(network, budget) for budget in (ROWS, LONG_RUN))
-    assert quick.learn(data, CLOCK) == pytest.approx(optimised.learn(data, CLOCK), abs=1e-4)
-    assert [ppo._compiles_quickly() for ppo in (quick, optimised)] == [True, False]
-    for name, weights in optimised.save().weights.items():
-        np.testing.assert_allclose(quick.save().weights[name], weights, atol=1e-4)
-
-
-@pytest.mark.parametrize("budget", [ROWS, LONG_RUN])
-def test_an_update_that_overflows_is_discarded(budget):
-    ppo = learner({"hidden": [128, 128]}, budget)
+@pytest.mark.parametrize("kernel_threads", [0, 2])
+def test_an_update_that_overflows_is_discarded(kernel_threads):
+    ppo = learner({"hidden": [128, 128]}, kernel_threads)
     data = one_step_episodes()
     before = state_digest(ppo)
     with pytest.raises(podrace.NonFiniteError, match="largest reward"):

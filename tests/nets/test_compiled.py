@@ -25,9 +25,9 @@ def accepted(monkeypatch):
 
 def test_the_other_options_are_kept_when_xla_refuses_some(accepted, monkeypatch):
     gone = {"xla_cpu_long_gone": True, "xla_cpu_prefer_vector_width": "wide"}
-    monkeypatch.setattr(compiled, "_QUICK", gone | compiled._QUICK)
+    monkeypatch.setattr(compiled, "_OPTIMISED", gone | {"xla_backend_optimization_level": 0})
 
-    assert compiled.Compiled(lambda x: x + 1, quick=True)(None, np.float32(2)) == 3
+    assert compiled.Compiled(lambda x: x + 1)(None, np.float32(2)) == 3
 
     (options,) = accepted
     assert options["xla_backend_optimization_level"] == 0

@@ -7,8 +7,9 @@ import pytest
 from gymnasium import spaces
 from scipy import integrate, special, stats
 
+from podrace.core.actions import draw_noise
 from podrace.nets.compiled import Compiled
-from podrace.nets.distributions import ActionDistribution, SquashedDistribution, draw_noise
+from podrace.nets.distributions import ActionDistribution, SquashedDistribution
 from tests.support.exports import gym_spec
 
 MEAN = 0.6
@@ -17,7 +18,7 @@ STD = 0.8
 
 def compute(function, *args):
     """Run it as one quickly compiled program. Eager JAX would compile each operation."""
-    return jax.tree.map(np.asarray, Compiled(function, quick=True)(None, *args))
+    return jax.tree.map(np.asarray, Compiled(function)(None, *args))
 
 
 def test_a_masked_hybrid_matches_scipy():

@@ -46,7 +46,7 @@ def test_the_convolution_matches_scipy_and_its_gradients_match_xlas_own(size, st
         _, reference_backward = jax.vjp(reference, x, kernel)
         return output, backward(cotangent), reference_backward(cotangent)
 
-    output, gradients, reference_gradients = Compiled(evaluate, quick=True)(None, x, kernel)
+    output, gradients, reference_gradients = Compiled(evaluate)(None, x, kernel)
 
     np.testing.assert_allclose(np.asarray(output)[1, ..., 4], expected, atol=1e-4)
     for ours, theirs in zip(gradients, reference_gradients, strict=True):

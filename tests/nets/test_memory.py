@@ -42,7 +42,7 @@ def test_unrolling_follows_the_equations_and_restarts_from_stored_states(kind):
         state = textbook_step(kind, cell, x[t], stored[t] if restart[t] or t % 4 == 0 else state)
         expected.append(state[:3])
 
-    unroll = Compiled(lambda x, stored: cell.unroll(x, stored, restart, 4), quick=True)
+    unroll = Compiled(lambda x, stored: cell.unroll(x, stored, restart, 4))
     np.testing.assert_allclose(unroll(None, x, stored), expected, atol=1e-5)
 
 

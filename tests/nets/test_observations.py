@@ -5,8 +5,8 @@ import numpy as np
 from gymnasium import spaces
 
 from podrace.config.schema import NetworkConfig
+from podrace.core.running_moments import RunningMoments
 from podrace.nets.observations import ObsPreprocessor
-from podrace.nets.running_moments import RunningMoments
 from tests.support.exports import gym_spec
 
 

@@ -60,7 +60,7 @@ def two_steps(name, **settings):
     """Return the weights, rewards and metrics before each of two gradient steps."""
     config = traits_of(PPOConfig(**{name: SMALL | settings})).signals
     signals = Signals(MODEL, config, {"gail": EXPERT})
-    both = Compiled(lambda *args: (signals.rewards(*args), *signals.learn(*args)), quick=True)
+    both = Compiled(lambda *args: (signals.rewards(*args), *signals.learn(*args)))
     states = signals.initial_states()
     for _ in range(2):
         rewards, following, metrics = jax.device_get(both(None, states, signals.constants, STEPS))
@@ -141,7 +141,7 @@ def test_clonings_loss_is_cross_entropy_and_the_squared_error_of_a_sample():
         lambda leaf: np.float32(np.random.default_rng(1).normal(size=leaf.shape)), actor
     )
     share = np.float32(np.arange(ROWS) < 4) / 4
-    loss = Compiled(lambda actor, batch: cloning_loss(actor, MODEL, None, batch, 1), quick=True)
+    loss = Compiled(lambda actor, batch: cloning_loss(actor, MODEL, None, batch, 1))
     output = dense(actor.head, OBS)
     entropy = -(special.log_softmax(output[:, :3], 1) * ENCODED_ACTIONS[:, :3]).sum(1)
     error = ((output[:, 3:] + np.exp(actor.log_std) * noise - ACTIONS[:, 1:]) ** 2).mean(1)
@@ -161,7 +161,7 @@ def test_each_head_has_its_own_discount_and_only_novelty_outlives_an_episode(use
     outcomes = Outcomes(reward, terminated, cut=ENDS, cut_value=cut_value, trace_end=ENDS)
     critic = join_heads([MODEL.valuing] * 3)
     log_importance = np.zeros(ROWS, np.float32)
-    compiled = Compiled(targets, quick=True)
+    compiled = Compiled(targets)
     estimate = compiled(None, critic, outcomes, log_importance, [value], knobs).estimate
 
     returns = np.zeros((ROWS, 3))

@@ -18,10 +18,10 @@ import numpy as np
 from podrace.algorithms.policy_gradient.targets import Outcomes
 from podrace.core import spaces
 from podrace.core.errors import HostLost
+from podrace.core.running_moments import RunningMoments
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.observations import ObsPreprocessor
-from podrace.nets.running_moments import RunningMoments
 
 
 class ProcessGroup(Protocol):
@@ -57,7 +57,7 @@ class MultiHostMesh(DeviceMesh):
     def update_moments(
         self, moments: RunningMoments, preprocessor: ObsPreprocessor, obs: spaces.Arrays
     ) -> RunningMoments:
-        local = RunningMoments.initial(preprocessor).including(preprocessor, obs)
+        local = RunningMoments.initial(preprocessor.boxes).including(preprocessor.boxes, obs)
         return reduce(RunningMoments.merged, self.group.gather(local), moments)
 
     def gather_from_hosts(self, rows: Any) -> tuple[Any, slice]:
@@ -90,10 +90,8 @@ class MultiHostMesh(DeviceMesh):
 
         return on_all_hosts
 
-    def compile(
-        self, function: Callable[..., Any], shardings: tuple[Any, ...], quick: bool
-    ) -> Compiled:
-        return _MultiHostCompiled(self, self.shard_map(function, shardings), shardings, quick)
+    def compile(self, function: Callable[..., Any], shardings: tuple[Any, ...]) -> Compiled:
+        return _MultiHostCompiled(self, self.shard_map(function, shardings), shardings)
 
     def global_sharding(self, argument: Any, sharding: Any) -> Any:
         """Return how an argument lies on all the hosts, given how it would lie on a single one."""
@@ -113,9 +111,8 @@ class _MultiHostCompiled(Compiled):
         mesh: MultiHostMesh,
         function: Callable[..., Any],
         shardings: tuple[Any, ...],
-        quick: bool,
     ) -> None:
-        super().__init__(function, quick=quick)
+        super().__init__(function)
         self._mesh = mesh
         self._shardings = shardings
 

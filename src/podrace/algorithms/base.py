@@ -1,6 +1,7 @@
 """What a learner is made from, and the base class of the built-in learners."""
 
 import copy
+import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -17,14 +18,17 @@ from podrace.core.demonstrations import Demonstrations
 from podrace.core.errors import NonFiniteError
 from podrace.core.goals import GoalFunctions
 from podrace.core.learner import Clock
+from podrace.core.running_moments import RunningMoments
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array, Arrays
 from podrace.core.transitions import Outlier, Transitions
+from podrace.native import library
+from podrace.native.coverage import covers
+from podrace.native.library import LibraryName
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ActorParams, ModelSpec
 from podrace.nets.networks import Actor
 from podrace.nets.observation_cache import ObservationCache
-from podrace.nets.running_moments import RunningMoments
 from podrace.rewards.auxiliary import AuxiliaryLearners
 
 Knobs = Mapping[str, jax.Array]
@@ -62,6 +66,8 @@ class LearnerSetup(NamedTuple):
     """Holds the observations that inference has put on an accelerator, if it runs on one."""
     on_device: bool = False
     """Whether the update will be compiled together with the envs, so that `learn` is not called."""
+    kernel_threads: int = 0
+    """How many threads the CPU kernels may use. With 0, everything runs in JAX."""
 
 
 class TrainState(NamedTuple):
@@ -114,8 +120,8 @@ class BaseLearner:
         self._returns: ReturnScale | None = None
         self._observation_cache = setup.observation_cache
         self._on_device = setup.on_device
+        self._kernel_threads = setup.kernel_threads
         self._round_transitions = setup.envs * setup.agents * setup.rollout_length
-        self._planned_transitions = self.settings.max_transitions or setup.env_steps * setup.agents
         self._auxiliary = AuxiliaryLearners(
             setup.blueprint,
             self._traits,
@@ -127,6 +133,14 @@ class BaseLearner:
     def acting_state(self) -> Arrays:
         """Return the weights that the policy acts with."""
         return ActorParams(self._state.actor, self._moments).to_arrays()
+
+    def _kernels(self, name: LibraryName) -> ctypes.CDLL | None:
+        """Return a library of kernels, if it can run these networks on this learner's device."""
+        model_spec, mesh = self._model_spec, self._mesh
+        is_on_one_cpu = mesh.on_cpu and mesh.count == 1 and not self._on_device
+        if self._kernel_threads and is_on_one_cpu and covers(model_spec.spec, model_spec.network):
+            return library.load(name)
+        return None
 
     def _set_state(self, state: TrainState) -> None:
         self._state = self._mesh.replicate(state)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from podrace.algorithms.base import Knobs, LearnerSetup, Metrics, TrainState
 from podrace.algorithms.off_policy import OffPolicy
 from podrace.algorithms.replay import hindsight
+from podrace.algorithms.replay.native import NativeDQN, NativeSteps
 from podrace.algorithms.replay.update import Encoded, ReplayBatch, discounts
 from podrace.config.algorithms import DQNConfig
 from podrace.nets.choice_values import ChoiceValues, action_weights, back_up
@@ -72,6 +73,13 @@ class DQN(OffPolicy):
         actor = eqx.tree_at(lambda actor: actor.policy_head.epsilon, actor, knobs["epsilon"])
         target = optax.incremental_update((actor, critic), state.target, knobs["target_rate"])
         return TrainState(actor, critic, target=target, optimisers=adam), metrics
+
+    def _make_native_steps(self) -> NativeSteps | None:
+        model_spec = self._model_spec
+        is_plain = len(model_spec.spec.choices) == 1 and not model_spec.network.critic_only
+        if self.settings.name != "dqn" or not is_plain or not (kernels := self._kernels("replay")):
+            return None
+        return NativeDQN(kernels, model_spec, self._state, self.settings, self._kernel_threads)
 
     def _read_state(self, state: TrainState) -> Metrics:
         return {"epsilon": _head(state.actor).epsilon}

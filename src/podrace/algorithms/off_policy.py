@@ -23,6 +23,7 @@ from podrace.algorithms.base import (
 from podrace.algorithms.replay.buffer import ReplayBuffer, Windows
 from podrace.algorithms.replay.device_copy import DeviceCopy
 from podrace.algorithms.replay.hindsight import Hindsight
+from podrace.algorithms.replay.native import NativeSteps
 from podrace.algorithms.replay.sampler import Sampler
 from podrace.algorithms.replay.update import STEP_PERIOD, ReplayBatch, ReplayUpdate, StepsReport
 from podrace.algorithms.return_scale import ReturnScale
@@ -33,7 +34,6 @@ from podrace.core.learner import Clock, Column, LearnerState
 from podrace.core.spaces import MASK, Array, Arrays
 from podrace.core.transitions import Transitions
 from podrace.nets import backends
-from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.compiled import Compiled, shape_of
 from podrace.nets.model import ModelSpec
 from podrace.nets.named_arrays import from_arrays, to_arrays
@@ -113,14 +113,15 @@ class OffPolicy(BaseLearner, ABC):
         ratio = self.settings.updates_per_transition
         self._ratios = np.array([ratio, self._traits.signal_updates_per_transition or ratio])
 
-        rounds = setup.env_steps // (setup.envs * setup.rollout_length)
-        self._auxiliary.prepare_cloning(self.settings, rounds)
+        self._auxiliary.prepare_cloning(self.settings)
         self._set_state(self.initial_state(self._model_spec.acting.actor, self.make_critic(setup)))
         self._loop = self._make_loop()
         if not setup.on_device:
             self._replay = self._make_replay(setup.devices)
             self._sampler = self._make_sampler()
-            self._compile_in_background()
+            self._native_steps = self._make_native_steps()
+            if self._native_steps is None:
+                self._compile_in_background()
 
     def learn(self, transitions: Transitions, clock: Clock) -> Mapping[str, float]:
         """Store the transitions, take the gradient steps that are due, and return the metrics."""
@@ -129,7 +130,7 @@ class OffPolicy(BaseLearner, ABC):
         replay = self._replay
         hindsight = self._hindsight
         obs = hindsight.with_mixed_goals(transitions.obs) if hindsight else transitions.obs
-        moments = self._moments and self._moments.including(self._model_spec.reader, obs)
+        moments = self._moments and self._moments.including(self._model_spec.reader.boxes, obs)
         replay.add(_with_legal_last_actions(transitions, self._model_spec))
         signal_rewards = self._reward_new_transitions(transitions)
         returns = self._track_returns(transitions, signal_rewards)
@@ -185,7 +186,11 @@ class OffPolicy(BaseLearner, ABC):
         if not self._on_device:
             self._replay.fill(stored)
 
-    # A built-in learner may replace the next five methods.
+    # A built-in learner may replace the next six methods.
+
+    def _make_native_steps(self) -> NativeSteps | None:
+        """Return what takes the gradient steps on the CPU kernels, if they can."""
+        return None
 
     def _critic_to_arrays(self, critic: Any) -> Arrays:
         return to_arrays(critic, "critic")
@@ -312,7 +317,7 @@ class OffPolicy(BaseLearner, ABC):
         steps, signal_steps = due.tolist()
         progress = self._schedule_progress(self._transitions, clock)
         knobs = self._knobs(progress)
-        state, metrics = self._run_gradient_steps(steps, scales, pack_knobs(knobs))
+        state, metrics = self._run_gradient_steps(steps, scales, knobs)
         signals = self._auxiliary.learn_minibatches(self._draw_signal_steps, signal_steps)
         cloned = self._auxiliary.clone(state.actor, scales.observations, progress)
         metrics |= signals.metrics | cloned.metrics | statistics
@@ -330,7 +335,7 @@ class OffPolicy(BaseLearner, ABC):
         }
 
     def _run_gradient_steps(
-        self, steps: int, scales: _Scales, knobs: Array
+        self, steps: int, scales: _Scales, knobs: dict[str, float]
     ) -> tuple[TrainState, dict[str, float]]:
         """Return the new state and the metrics. No call waits for the one before it to finish."""
         state = self._state
@@ -343,9 +348,16 @@ class OffPolicy(BaseLearner, ABC):
             count = min(self._loop.room(first, self._sampler.steps_per_call), steps - done)
             step_range = np.array([first, first + count], np.int32)
             minibatches = self._sampler.draw(count, return_scale)
-            state, report = self._update(
-                None, state, scaling, self._stored_on_device, minibatches, step_range, knobs
-            )
+            if self._native_steps:
+                numbers, names = range(first, first + count), self._loop.metric_names
+                state, report = self._native_steps(
+                    state, scaling, minibatches, numbers, knobs, names
+                )
+            else:
+                stored, packed = self._stored_on_device, pack_knobs(knobs)
+                state, report = self._update(
+                    None, state, scaling, stored, minibatches, step_range, packed
+                )
             reports.append(report)
             done += count
         return state, self._report(jax.device_get(reports), steps, return_scale)
@@ -434,18 +446,11 @@ class OffPolicy(BaseLearner, ABC):
 
     def _compile_in_background(self) -> None:
         mesh = self._mesh
-        steps = int(self._planned_transitions * self.settings.updates_per_transition)
-        quick = mesh.on_cpu and quick_compile_is_better(
-            self._model_spec,
-            (self._state.actor, self._state.critic),
-            steps=2 * steps,
-            rows=self._observations_per_step // 2,
-        )
         knobs = self._knobs((0, 1))
         replicated = mesh.replicated
         shardings = replicated, replicated, replicated, mesh.by_columns, replicated, replicated
         self._update: Compiled = mesh.compile(
-            with_packed_knobs(self._loop, tuple(knobs)), shardings, quick
+            with_packed_knobs(self._loop, tuple(knobs)), shardings
         )
         scaling = self._model_spec.acting.scaling()
         step_range = np.zeros(2, np.int32)

@@ -1,5 +1,6 @@
 """The base class of PPO, IMPALA, A2C and plain policy gradient."""
 
+import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from podrace.algorithms.base import (
 from podrace.algorithms.batching import Batcher, Minibatches, trace_ends
 from podrace.algorithms.policy_gradient.critic_heads import MIN_BATCH_SHARE, RewardHeads
 from podrace.algorithms.policy_gradient.loss import Loss
+from podrace.algorithms.policy_gradient.native import NativePrograms
 from podrace.algorithms.policy_gradient.noise_scale import NoiseScaleEstimator
 from podrace.algorithms.policy_gradient.objective import Estimate, Objective, Trace
 from podrace.algorithms.policy_gradient.programs import Programs, rows_per_pass
@@ -31,7 +33,6 @@ from podrace.core.learner import Clock, LearnerState
 from podrace.core.spaces import CACHED, Array
 from podrace.core.spans import span
 from podrace.core.transitions import Transitions
-from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.model import CRITIC
 from podrace.nets.named_arrays import from_arrays, to_arrays
 from podrace.nets.optimisers import initial_adam_state
@@ -96,7 +97,7 @@ class OnPolicy(BaseLearner, ABC):
         )
         self._set_state(self._initial_state())
         batch_size = self.settings.batch_size or self._round_transitions
-        self._auxiliary.prepare_cloning(self.settings, self._planned_transitions // batch_size)
+        self._auxiliary.prepare_cloning(self.settings)
         self._batcher = Batcher(0)
         self._set_batch_size(batch_size)
 
@@ -112,8 +113,9 @@ class OnPolicy(BaseLearner, ABC):
         reports = [self._learn_batch(batch, clock) for batch in self._batcher.add(transitions)]
         if not reports:
             return {}
-        # JAX releases the observations that it borrowed only at its next call.
-        self._mesh.replicate(np.zeros(1))
+        if isinstance(self._programs, Programs):
+            # JAX releases the observations that it borrowed only at its next call.
+            self._mesh.replicate(np.zeros(1))
         metrics = {
             name: sum(report[name] for report in reports) / len(reports) for name in reports[0]
         }
@@ -192,18 +194,23 @@ class OnPolicy(BaseLearner, ABC):
             return
         update = self._make_update()
         knob_names = tuple(self._knobs((0, 1)))
-        self._programs = Programs(
-            update,
-            knob_names=knob_names,
-            metric_names=(*update.step_metrics, *self._batch_metrics(), *self._signal_metrics()),
-            value_rows=self._value_rows,
-            quick=self._compiles_quickly(),
-        )
-        self._programs.prepare(self._model_spec, self._state, epochs)
-        self._noise_scale.attach(update, knob_names)
-        self._auxiliary.prepare_batches(
-            size, self._minibatches.per_epoch, planned_transitions=self._planned_transitions
-        )
+        self._programs: Programs | NativePrograms
+        if kernels := self._ppo_kernels():
+            self._programs = NativePrograms(
+                kernels, update, self._model_spec, knob_names, self._kernel_threads
+            )
+            self._noise_scale.attach(update, knob_names, self._programs.split_gradient_norms)
+        else:
+            metric_names = *update.step_metrics, *self._batch_metrics(), *self._signal_metrics()
+            self._programs = Programs(
+                update,
+                knob_names=knob_names,
+                metric_names=metric_names,
+                value_rows=self._value_rows,
+            )
+            self._programs.prepare(self._model_spec, self._state, epochs)
+            self._noise_scale.attach(update, knob_names)
+        self._auxiliary.prepare_batches(size, self._minibatches.per_epoch)
 
     def _make_update(self) -> Update:
         step_metrics = tuple(self.STEP_METRICS)
@@ -227,14 +234,13 @@ class OnPolicy(BaseLearner, ABC):
             step_metrics=step_metrics,
         )
 
-    def _compiles_quickly(self) -> bool:
-        state = self._state
-        networks = state.actor, state.critic and state.critic.critic
-        rows = self._minibatches.size // self._minibatches.per_epoch
-        steps = self._planned_transitions * self._traits.epochs // rows
-        return self._mesh.on_cpu and quick_compile_is_better(
-            self._model_spec, networks, steps=steps, rows=rows
-        )
+    def _ppo_kernels(self) -> ctypes.CDLL | None:
+        """The kernels have PPO's own loss, for one reward and one agent's critic."""
+        squashes = self._model_spec.network.squash and self._model_spec.spec.continuous
+        has_more_terms = self._heads.signals or self._state.target is not None
+        if self.settings.name != "ppo" or squashes or has_more_terms:
+            return None
+        return self._kernels("ppo")
 
     def _learn_batch(self, transitions: Transitions, clock: Clock) -> dict[str, float]:
         if self._traits.horizon:
@@ -287,6 +293,8 @@ class OnPolicy(BaseLearner, ABC):
         return bool(by_host.any())
 
     def _send_rows(self, transitions: Transitions) -> Rows:
+        if isinstance(self._programs, NativePrograms):
+            return Rows(transitions.obs, transitions.action, transitions.log_prob)
         with span("transfer"):
             mesh, size = self._mesh, self._minibatches.padded_size
             obs = dict(transitions.obs)

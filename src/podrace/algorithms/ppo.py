@@ -33,7 +33,7 @@ class PPO(OnPolicy):
             gamma=knobs["gamma"],
             lam=knobs["gae_lambda"],
         )
-        weight = jnp.minimum(trace.importance, MAX_IMPORTANCE)
+        weight = trace.importance.clip(max=MAX_IMPORTANCE)
         return Estimate(advantage, weight, target=trace.value + advantage)
 
     def surrogate(

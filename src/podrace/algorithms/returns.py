@@ -3,7 +3,10 @@
 In all of them `next_value[t]` values the observation that step `t` led to, before any reset. `cut`
 marks the rows that the next row does not continue: there a trace stops, but the value is still
 bootstrapped unless the episode `terminated`. Their results are targets, with no gradient.
+All but V-trace also take NumPy's arrays, for the CPU kernels.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +20,8 @@ from podrace.nets import backends
 def _discounted_sum(gain: Float[Array, " T"], decay: Float[Array, " T"]) -> Float[Array, " T"]:
     """Solve x[t] = gain[t] + decay[t] * x[t + 1]."""
     decay = decay.astype(gain.dtype)
+    if isinstance(gain, np.ndarray):
+        return _host_discounted_sum(gain, decay)
     solve = sequential_discounted_sum if backends.traces_for_cpu() else parallel_discounted_sum
     return jax.lax.stop_gradient(solve(gain, decay))
 
@@ -55,8 +60,9 @@ def gae(
     lam: float | Array,
 ) -> Float[Array, " T"]:
     """Generalised advantage estimates (Schulman et al. 2016, arXiv:1506.02438)."""
-    td_error = reward + gamma * jnp.where(terminated, 0.0, next_value) - value
-    return _discounted_sum(td_error, jnp.where(cut, 0.0, gamma * lam))
+    xp: Any = value.__array_namespace__()
+    td_error = reward + gamma * xp.where(terminated, 0.0, next_value) - value
+    return _discounted_sum(td_error, xp.where(cut, 0.0, gamma * lam))
 
 
 def vtrace(
@@ -87,13 +93,17 @@ def vtrace(
 def rewards_to_go(reward: spaces.Array, last: spaces.Array, gamma: float) -> spaces.Array:
     """Return the discounted sum of each row's reward and the rest of its episode's.
 
-    It runs on the host, as whole episodes come in no fixed number of rows. Each pass doubles how
-    far ahead every row has looked.
+    It runs on the host, as whole episodes come in no fixed number of rows.
     """
-    total = reward.astype(float)
-    decay = np.where(last, 0.0, gamma)
+    return _host_discounted_sum(reward.astype(float), np.where(last, 0.0, gamma))
+
+
+def _host_discounted_sum(gain: Any, decay: Any) -> Any:
+    """Each pass doubles how far ahead every row has looked."""
+    total, decay = gain.copy(), decay.copy()
+    decay[-1] = 0
     reach = 1
-    while decay.any() and reach < len(total):
+    while decay.any():
         total[:-reach] += decay[:-reach] * total[reach:]
         decay[:-reach] *= decay[reach:]
         reach *= 2
@@ -102,12 +112,14 @@ def rewards_to_go(reward: spaces.Array, last: spaces.Array, gamma: float) -> spa
 
 def standardise(values: Float[Array, " T"]) -> Float[Array, " T"]:
     """Shift and scale to mean 0 and deviation 1, whatever the unit. Equal values give zeros."""
+    xp: Any = values.__array_namespace__()
     centred = values - values.mean()
-    deviation = jnp.sqrt(jnp.mean(centred**2)) + 1e-5 * jnp.abs(values.mean())
-    return centred / jnp.where(deviation > 0, deviation, 1.0)
+    deviation = xp.sqrt(xp.mean(centred**2)) + 1e-5 * xp.abs(values.mean())
+    return centred / xp.where(deviation > 0, deviation, 1.0)
 
 
 def explained_variance(target: Float[Array, " T"], value: Float[Array, " T"]) -> Float[Array, ""]:
     """Return 1 for a perfect critic, and 0 for a constant one or for constant targets."""
+    xp: Any = target.__array_namespace__()
     variance = target.var()
-    return jnp.where(variance > 0, 1 - (target - value).var() / variance, 0.0)
+    return xp.where(variance > 0, 1 - (target - value).var() / variance, 0.0)

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 from podrace.algorithms.base import Knobs, LearnerProgress, TrainState
 from podrace.anakin.outliers import ScreenedRewards
 from podrace.core.learner import Clock
+from podrace.core.running_moments import floored
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ModelSpec
-from podrace.nets.running_moments import floored
 from podrace.rollout.jax_rollout import Steps
 
 

@@ -22,6 +22,18 @@ _MIN_SIDE: dict[Encoder, int] = {
     "resnet": 15,
 }
 """The shortest side, in pixels, that each encoder can read."""
+_NATURE = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # Mnih et al. 2015
+CONVOLUTIONS: dict[str, tuple[tuple[int, int, int], ...]] = {
+    "nature": _NATURE,
+    "small": ((16, 3, 1),),  # Young and Tian 2019, arXiv:1903.03176
+    "simple": ((16, 8, 4), (32, 4, 2)),
+    "nature_cnn": _NATURE,
+    "match3": ((35, 3, 1), (144, 3, 1)),
+    "fully_connected": (),
+}
+"""Each convolution's filters, size and stride."""
+FIXED_WIDTHS = {"nature": 512, "small": 128, "residual": 256}
+"""The other encoders come from ML-Agents, and are as wide as the first hidden layer."""
 _MIN_AUTO_SIDE = 5
 _LARGEST_CODE = 32
 
@@ -114,3 +126,13 @@ def _inferred_image(leaf: Leaf, encoder: Encoder | Literal["auto"]) -> ImageSpec
     if has_pixel_bounds and has_image_shape and side >= _MIN_AUTO_SIDE:
         return ImageSpec(leaf, axes, "nature" if is_large else "small")
     return None
+
+
+def pixel_range(leaf: Leaf) -> float:
+    """Return the value of a pixel at full brightness."""
+    high = float(leaf.high.max())
+    return high if 0 < high < 1e30 else 1.0
+
+
+def has_leaky_relus(encoder: Encoder) -> bool:
+    return encoder not in FIXED_WIDTHS

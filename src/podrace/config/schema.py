@@ -44,6 +44,8 @@ FORMAT_VERSION = 1
 DEFAULT_ALGORITHM = "ppo"
 MLAGENTS_ACTION_SCALE = 3.0
 """ML-Agents divides continuous actions by this, so their standard deviation starts at a third."""
+OBSERVATION_CLIP = {"podrace": 10.0, "mlagents": 5.0}
+"""By `network.style`, a normalised observation is clipped at this many standard deviations."""
 UNLIMITED_STEPS = 2**53
 """The step budget that stands in for a run without one."""
 
@@ -450,6 +452,9 @@ class Config(Section):
     """Whether to use the env's [recipe](config.md#recipes)."""
     seed: Natural = 0
     """The seed of every random stream."""
+    kernels: bool = True
+    """Use the [fused CPU kernels](speed.md#cpu-kernels) where they can run. They round differently
+    from JAX."""
     algorithm: SerializeAsAny[AlgorithmConfig]
     """How to learn; see [algorithms](algorithms.md). `algorithm: NAME` is short for `algorithm:
     {name: NAME}`."""

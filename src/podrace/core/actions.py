@@ -8,6 +8,18 @@ import numpy as np
 from podrace.core.spaces import MASK, Array, Arrays, Leaf, RoleSpec
 
 
+class Decision(NamedTuple):
+    """A batch of sampled actions. The arrays are NumPy's, or JAX's inside a compiled program."""
+
+    action: Any
+    """As sampled. An `ActionDecoder` makes the env's action from it."""
+    log_prob: Any
+    state: Any
+    """The next recurrent state. It has no columns if there is no memory."""
+    cached: Array | None = None
+    """The numbers under which an `ObservationCache` has kept the observations."""
+
+
 class _LeafTransform(NamedTuple):
     """How one leaf of an action is decoded. The arrays have a leading axis of size 1."""
 
@@ -121,3 +133,17 @@ def random_actions(spec: RoleSpec, obs: Arrays, rng: np.random.Generator) -> Arr
     scores_by_dimension = np.split(scores, np.cumsum(spec.choices), axis=1)[:-1]
     choices = [dimension.argmax(axis=1, keepdims=True) for dimension in scores_by_dimension]
     return np.concatenate([*choices, rng.uniform(-1, 1, (batch_size, spec.continuous))], axis=1)
+
+
+def draw_noise(spec: RoleSpec, rows: int, rng: np.random.Generator | None) -> Array:
+    """Return the noise for `ActionDistribution.sample`, or zeros if there is no `rng`.
+
+    It is drawn on the host, so that a seed gives the same noise on every device.
+    """
+    gumbels = len(spec.choices) * max(spec.choices, default=1)
+    if rng is None:
+        return np.zeros((rows, gumbels + spec.continuous), np.float32)
+    parts = [rng.gumbel(size=(rows, gumbels)).astype(np.float32)] if gumbels else []
+    if spec.continuous:
+        parts.append(rng.standard_normal((rows, spec.continuous), np.float32))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

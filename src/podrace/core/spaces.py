@@ -28,6 +28,7 @@ HELD_NOISE = "held_noise"
 
 CACHED = "cached"
 """The entry that says where an accelerator still holds this observation, from its inference."""
+NOT_CACHED = -1
 
 KeyPath = tuple[str | int, ...]
 LeafKind = Literal["box", "discrete", "multi_discrete", "multi_binary"]
@@ -73,6 +74,13 @@ class Leaf:
     def width(self) -> int:
         """The number of its features, with each discrete value encoded as one-hot."""
         return self.size if self.kind in ("box", "multi_binary") else sum(self.choices)
+
+    @cached_property
+    def one_hot_columns(self) -> tuple[Array, Array]:
+        """For each one-hot column, the element that it reads and the value that sets it."""
+        ranges = zip(self.low.ravel().tolist(), self.choices, strict=True)
+        meanings = [np.arange(low, low + count, dtype=np.int64) for low, count in ranges]
+        return np.repeat(np.arange(self.size), self.choices), np.concatenate(meanings)
 
     @cached_property
     def storage(self) -> np.dtype[Any]:

@@ -27,10 +27,12 @@ from podrace.envs.video import VideoRecorder
 from podrace.evaluation.demo_recorder import DemoRecorder
 from podrace.evaluation.evaluator import STEPS_PER_CHECK, Evaluator
 from podrace.evaluation.results import Evaluation
+from podrace.nets import backends
 from podrace.nets.devices import acting_device, start_jax
 from podrace.nets.model import ModelSpec
 from podrace.nets.policy import Policy
 from podrace.planning.evaluation_env import with_evaluation_env
+from podrace.planning.kernels import usable_library
 from podrace.planning.players import find_fixed_players, find_opponents
 from podrace.planning.role_checks import check_roles
 from podrace.planning.sizing import envs_and_groups, evaluation_envs
@@ -240,7 +242,9 @@ def _evaluate_on(
     if not opponents and (absent := specs.keys() - weights.keys() - fixed.keys()):
         raise InputError(f"{file} has no weights for {min(absent)!r}. Name an opponent: --against.")
 
-    role_settings = RoleSettings(config, specs, teams)
+    role_settings = RoleSettings(
+        config, specs, teams, kernels=usable_library(config) if backends.is_cpu(device) else None
+    )
     role_settings.watches_teams = False  # Only a critic reads teammates.
     evaluator = Evaluator(
         env=env,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -68,7 +69,7 @@ def add_actor(
         features = preprocessor.encode_for_actor(obs, params.scaling())
         hidden, next_state = actor.step(features, state)
         if preprocessor.frame_stack:
-            next_state = preprocessor.frame_stack.next_state(obs)
+            next_state = preprocessor.frame_stack.next_state(obs, jnp)
         return actor.head(hidden), next_state
 
     output, next_state = translate(forward, dict(obs), state)

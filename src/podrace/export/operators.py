@@ -92,7 +92,7 @@ def _max_pool(shape: Shape, x: Tensor, size: int, pads: Sequence[int]) -> Tensor
 
 
 def _one_hot(shape: Shape, values: Tensor, *, leaf: Leaf) -> Tensor:
-    elements, meanings = observations.one_hot_columns(leaf)
+    elements, meanings = leaf.one_hot_columns
     matches = values.cast(np.int64).take(elements).map("Equal", meanings)
     return matches.cast(np.float32).reshape(*shape)
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import jax
 
+from podrace.core.cache_folder import cache_folder
+
 MAX_CACHE_BYTES = 10**9
 
 
@@ -19,13 +21,7 @@ def enable_compile_cache() -> None:
     """Keep executables between runs, unless the user has set up JAX's cache in their own way."""
     if getattr(jax.config, "jax_compilation_cache_dir", None) is not None:
         return
-    try:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-        folder = root / "podrace"
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return
-    if not os.access(folder, os.W_OK):
+    if (folder := cache_folder()) is None:
         return
     max_bytes = getattr(jax.config, "jax_compilation_cache_max_size", -1)
     if max_bytes < 0:
@@ -44,7 +40,7 @@ def enable_compile_cache() -> None:
 def trim(folder: Path, max_bytes: int) -> None:
     """Delete the entries that were used longest ago. Several processes may do this at once."""
     entries = []
-    for path in folder.glob("*-cache"):
+    for path in [*folder.glob("*-cache"), *folder.glob("kernels-*")]:
         with suppress(OSError):
             status = path.stat()
             entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))

@@ -13,14 +13,6 @@ import jax
 from podrace.core.spans import current_timer, span
 from podrace.nets.compile_cache import enable_compile_cache
 
-_QUICK: dict[str, Any] = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,  # Newer XLAs have no other emitters, and no such option.
-    "xla_cpu_experimental_ynn_fusion_type": ",".join(
-        f"LIBRARY_FUSION_TYPE_{kind}" for kind in ("DOT", "ELTWISE", "REDUCE")
-    ),
-}
-"""Options that leave large operations to XLA's ready-made CPU kernels, and optimise no others."""
 _OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 _PHYSICS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 """XLA's older CPU emitters compile physics in half the time, and it runs faster. Updates do not."""
@@ -34,7 +26,6 @@ _refused: set[str] = set()
 class Compiled:
     """A function with one executable for each `key`, which must determine its arguments' shapes.
 
-    `quick` is for the CPU. The function then compiles several times faster, but runs slower.
     `physics` says that most of its work is a simulation.
     `donate` is the position of an argument whose memory the results may take over. An `exact`
     function multiplies matrices in full float32, where a GPU would round them to TF32.
@@ -44,15 +35,13 @@ class Compiled:
         self,
         function: Callable[..., Any],
         *,
-        quick: bool = False,
         physics: bool = False,
         donate: int | None = None,
         exact: bool = False,
     ) -> None:
         configure_jax()
         self._jitted = jax.jit(function, donate_argnums=donate)
-        optimised = _OPTIMISED | (_PHYSICS if physics else {})
-        self._options_to_try = (_QUICK, optimised) if quick else (optimised,)
+        self._options = _OPTIMISED | (_PHYSICS if physics else {})
         self._exact = exact
         self._ready: dict[Hashable, Callable[..., Any]] = {}
         self._started: dict[Hashable, Future[Callable[..., Any]]] = {}
@@ -98,9 +87,8 @@ class Compiled:
 
     def _compile_lowered(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         always = _SEVERAL_HOSTS if jax.distributed.is_initialized() else {}
-        for options in self._options_to_try:
-            with contextlib.suppress(jax.errors.JaxRuntimeError):
-                return _compile_with(lowered, options | always)
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            return _compile_with(lowered, self._options | always)
         return _compile_with(lowered, always)
 
 

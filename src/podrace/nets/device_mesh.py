@@ -8,10 +8,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 from podrace.core import spaces
+from podrace.core.running_moments import RunningMoments
 from podrace.nets import backends
 from podrace.nets.compiled import Compiled
 from podrace.nets.observations import ObsPreprocessor
-from podrace.nets.running_moments import RunningMoments
 
 _AXIS = "learners"
 
@@ -59,16 +59,14 @@ class DeviceMesh:
             function, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
 
-    def compile(
-        self, function: Callable[..., Any], shardings: tuple[Any, ...], quick: bool
-    ) -> Compiled:
-        return Compiled(self.shard_map(function, shardings), quick=quick)
+    def compile(self, function: Callable[..., Any], shardings: tuple[Any, ...]) -> Compiled:
+        return Compiled(self.shard_map(function, shardings))
 
     def update_moments(
         self, moments: RunningMoments, preprocessor: ObsPreprocessor, obs: spaces.Arrays
     ) -> RunningMoments:
         """Merge in the observations of a whole batch, given this host's share of it."""
-        return moments.including(preprocessor, obs)
+        return moments.including(preprocessor.boxes, obs)
 
     def gather_from_hosts(self, rows: Any) -> tuple[Any, slice]:
         """Given this host's share of a batch, return the whole batch and where the share lies."""

@@ -10,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from podrace.core import spaces
-
 _SHORT_AXIS = 8
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _TANH_LIMIT = 1 - 1e-6
@@ -160,17 +158,3 @@ def _pad_choices(choices: tuple[int, ...], flat: Array) -> Array:
         return flat.reshape(len(flat), len(choices), widest)
     starts = np.cumsum((0, *choices[:-1]))
     return flat[:, np.minimum(starts[:, None] + np.arange(widest), sum(choices) - 1)]
-
-
-def draw_noise(spec: spaces.RoleSpec, rows: int, rng: np.random.Generator | None) -> spaces.Array:
-    """Return the noise for `ActionDistribution.sample`, or zeros if there is no `rng`.
-
-    It is drawn on the host, so that a seed gives the same noise on every device.
-    """
-    gumbels = len(spec.choices) * max(spec.choices, default=1)
-    if rng is None:
-        return np.zeros((rows, gumbels + spec.continuous), np.float32)
-    parts = [rng.gumbel(size=(rows, gumbels)).astype(np.float32)] if gumbels else []
-    if spec.continuous:
-        parts.append(rng.standard_normal((rows, spec.continuous), np.float32))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

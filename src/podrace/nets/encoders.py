@@ -8,23 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from podrace.config.images import ImageSpec
+from podrace.config.images import CONVOLUTIONS, FIXED_WIDTHS, ImageSpec, has_leaky_relus
 from podrace.nets.convolution import Conv, Images
 from podrace.nets.layers import HIDDEN_GAIN, Dense, Initializer
 from podrace.nets.operators import standard_operator
-
-_NATURE = (32, 8, 4), (64, 4, 2), (64, 3, 1)  # Mnih et al. 2015
-_STACKS = {
-    "nature": _NATURE,
-    "small": ((16, 3, 1),),  # Young and Tian 2019, arXiv:1903.03176
-    "simple": ((16, 8, 4), (32, 4, 2)),
-    "nature_cnn": _NATURE,
-    "match3": ((35, 3, 1), (144, 3, 1)),
-    "fully_connected": (),
-}
-"""Each convolution's filters, size and stride."""
-_FIXED_WIDTHS = {"nature": 512, "small": 128, "residual": 256}
-"""The other encoders come from ML-Agents, and are as wide as the first hidden layer."""
 
 
 class ConvStack(eqx.Module):
@@ -37,12 +24,12 @@ class ConvStack(eqx.Module):
     def __init__(self, image: ImageSpec, outputs: int, initializer: Initializer) -> None:
         shape = image.shape
         convolutions = []
-        for filters, size, stride in _STACKS[image.encoder]:
+        for filters, size, stride in CONVOLUTIONS[image.encoder]:
             convolutions.append(Conv(shape, filters, size, initializer, stride=stride))
             shape = convolutions[-1].output_shape
         self.convolutions = tuple(convolutions)
         self.dense = initializer.dense(math.prod(shape), outputs, HIDDEN_GAIN, mlagents=HIDDEN_GAIN)
-        self.leaky = image.encoder not in _FIXED_WIDTHS
+        self.leaky = has_leaky_relus(image.encoder)
 
     def __call__(self, x: Images) -> Float[Array, "B F"]:
         for convolution in self.convolutions:
@@ -99,8 +86,8 @@ ImageEncoder = ConvStack | ResidualEncoder
 
 def make_image_encoder(image: ImageSpec, hidden: int, initializer: Initializer) -> ImageEncoder:
     """`hidden` is the width of the output, unless the encoder has a fixed one."""
-    encoder_class = ConvStack if image.encoder in _STACKS else ResidualEncoder
-    return encoder_class(image, _FIXED_WIDTHS.get(image.encoder, hidden), initializer)
+    encoder_class = ConvStack if image.encoder in CONVOLUTIONS else ResidualEncoder
+    return encoder_class(image, FIXED_WIDTHS.get(image.encoder, hidden), initializer)
 
 
 @standard_operator

@@ -9,29 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from podrace.config.policy_state import state_size
-from podrace.core.actions import ActionDecoder
+from podrace.core.actions import ActionDecoder, Decision, draw_noise
 from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.steps import concatenate_arrays
 from podrace.nets.compiled import Compiled
-from podrace.nets.distributions import ActionDistribution, draw_noise
+from podrace.nets.distributions import ActionDistribution
 from podrace.nets.model import ModelSpec
 from podrace.nets.observation_cache import ObservationCache
 from podrace.nets.observations import Features
 
 _MIN_PADDED_ROWS = 4
 """A smaller batch would run no faster, and would cost one more compile."""
-
-
-class Decision(NamedTuple):
-    """A batch of sampled actions. The arrays are NumPy's, or JAX's inside a compiled program."""
-
-    action: Any
-    """As sampled. `Inference.decode` makes the env's action from it."""
-    log_prob: Any
-    state: Any
-    """The next recurrent state. It has no columns if there is no memory."""
-    cached: Array | None = None
-    """The numbers under which an `ObservationCache` has kept the observations."""
 
 
 class ForwardPass(NamedTuple):
@@ -132,7 +120,7 @@ class Inference:
         features = self._model.reader.encode(obs, scaling)
         hidden, next_state = actor.step(features, obs.get(MEMORY))
         if stack := self._model.reader.frame_stack:
-            next_state = stack.next_state(obs)
+            next_state = stack.next_state(obs, jnp)
         return ForwardPass(features, hidden, actor.distribution(hidden, obs.get(MASK)), next_state)
 
     def best_value(self, leaves: list[jax.Array], obs: Mapping[str, Any]) -> jax.Array:

@@ -11,6 +11,7 @@ from podrace.config.policy_state import state_size
 from podrace.config.schema import NetworkConfig
 from podrace.config.traits import CriticKind
 from podrace.core import spaces
+from podrace.core.running_moments import FIXED_FLOOR, LEAST_VARIANCE_NAME, RunningMoments
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import HELD_NOISE, MEMORY, Arrays, RoleSpec
 from podrace.core.teammates import TeamView
@@ -21,7 +22,6 @@ from podrace.nets.named_arrays import from_arrays, name_leaves, to_arrays
 from podrace.nets.networks import Actor, Critic
 from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.q_critic import QCritic
-from podrace.nets.running_moments import FIXED_FLOOR, RunningMoments
 from podrace.nets.team_critic import TeamCritic
 
 # The prefixes of the arrays' names in a checkpoint.
@@ -31,7 +31,6 @@ Q_CRITIC = "q_critic"
 RETURN_SCALE = "return_scale"
 """The array that turns a replay learner's values into reward units, if it scales its rewards."""
 
-_LEAST_VARIANCE = f"{ACTOR}.observations.least_variance"
 _Q_OUTPUT_BIAS = f"{Q_CRITIC}.twins.0.1.bias"
 
 
@@ -53,7 +52,7 @@ class ActorParams(NamedTuple):
 
     def with_arrays(self, arrays: Arrays) -> "ActorParams":
         if self.observations is not None:
-            arrays = {_LEAST_VARIANCE: np.array(FIXED_FLOOR)} | arrays
+            arrays = {LEAST_VARIANCE_NAME: np.array(FIXED_FLOOR)} | arrays
         return from_arrays(self, ACTOR, arrays)
 
 
@@ -108,7 +107,7 @@ class ModelSpec:
     def acting(self) -> ActorParams:
         """The initial actor."""
         normalises = self.network.normalize_observations
-        moments = RunningMoments.initial(self.reader) if normalises else None
+        moments = RunningMoments.initial(self.reader.boxes) if normalises else None
         return ActorParams(Actor(self.reader, self.network, self._initializer("actor")), moments)
 
     @cached_property

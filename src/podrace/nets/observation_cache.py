@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from podrace.core.spaces import Array, RoleSpec
+from podrace.core.spaces import NOT_CACHED, Array, RoleSpec
 from podrace.nets.compiled import Compiled
 
-NOT_CACHED = -1
 DeviceArrays = dict[str, jax.Array]
 
 

@@ -9,17 +9,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from podrace.config.critic_only import actor_spec
-from podrace.config.images import ImageSpec, find_images
+from podrace.config.images import ImageSpec, find_images, pixel_range
 from podrace.config.policy_state import stacked_leaves
-from podrace.config.schema import NetworkConfig
+from podrace.config.schema import OBSERVATION_CLIP, NetworkConfig
 from podrace.core import spaces
+from podrace.core.frame_stack import FrameStack
 from podrace.core.spaces import Leaf, RoleSpec
 from podrace.core.teammates import SELF, TeammateSpec, TeamView
-from podrace.nets.frame_stack import FrameStack
 from podrace.nets.operators import standard_operator
-
-_CLIP_BY_STYLE = {"podrace": 10.0, "mlagents": 5.0}
-"""A normalised observation is clipped at this many standard deviations."""
 
 
 class TeammateFeatures(NamedTuple):
@@ -56,7 +53,7 @@ class ObsPreprocessor:
     ) -> None:
         self.spec = spec
         self.team = team
-        self.clip = _CLIP_BY_STYLE[network.style]
+        self.clip = OBSERVATION_CLIP[network.style]
         self.frames = network.frame_stack
         kept = stacked_leaves(network, spec)
         self.frame_stack = FrameStack(kept, self.frames) if kept else None
@@ -211,21 +208,8 @@ def pixels(image: ImageSpec, stored: Array) -> Float[Array, "B H W C"]:
     return ordered.astype(jnp.float32) * (1 / pixel_range(image.leaf))
 
 
-def pixel_range(leaf: Leaf) -> float:
-    """Return the value of a pixel at full brightness."""
-    high = float(leaf.high.max())
-    return high if 0 < high < 1e30 else 1.0
-
-
 @standard_operator
 def one_hot(values: Array, *, leaf: Leaf) -> Float[Array, "B _"]:
     """Encode each of a discrete leaf's elements, and join the results."""
-    elements, meanings = one_hot_columns(leaf)
+    elements, meanings = leaf.one_hot_columns
     return (values[:, elements] == meanings[None].astype(np.int32)).astype(jnp.float32)
-
-
-def one_hot_columns(leaf: Leaf) -> tuple[spaces.Array, spaces.Array]:
-    """Return, for each one-hot column, the element that it reads and the value that sets it."""
-    ranges = zip(leaf.low.ravel().tolist(), leaf.choices, strict=True)
-    meanings = [np.arange(low, low + count, dtype=np.int64) for low, count in ranges]
-    return np.repeat(np.arange(leaf.size), leaf.choices), np.concatenate(meanings)

@@ -19,12 +19,15 @@ from podrace.distributed.host_checks import check_equal_shares
 from podrace.distributed.machines import Machines
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
+from podrace.native import library
+from podrace.native.library import LibraryName
 from podrace.planning import network_checks, role_checks, sizing
 from podrace.planning.demonstrations import DemoLibrary
 from podrace.planning.env_defaults import with_code_grids_flat, with_harmless_offsets
 from podrace.planning.evaluation_env import find_evaluation_source
 from podrace.planning.hindsight import check_hindsight
 from podrace.planning.jax_defaults import with_jax_defaults
+from podrace.planning.kernels import kernel_warnings, usable_library, wanted_library
 from podrace.planning.layout import (
     check_actor_devices,
     choose_devices,
@@ -71,6 +74,8 @@ class Plan(NamedTuple):
     demos: DemoLibrary
     evaluation_source: EnvSource | None
     """That of `eval.env`, if the run evaluates on one."""
+    kernels: LibraryName | None
+    """The library of CPU kernels, if the run may use them."""
 
     @property
     def lead_role(self) -> str:
@@ -100,6 +105,8 @@ def make_plan(
     resumes = len(resumed.progress["resumed_at"]) + 1 if resumed else 0
     streams = RandomStreams(resolved.config.seed, resumes)
     sizing.check_disk(resolved.config, source.factory)
+    if (kernels := wanted_library(resolved.config)) and not source.factory.compiled:
+        library.load_in_background(kernels)
     probed = run_probe(resolved, source, streams, interrupts, reaper)
     probed = probed._replace(probe=with_harmless_offsets(probed.probe, resolved.config, source))
     probe, factory = probed.probe, source.factory
@@ -165,6 +172,9 @@ def make_plan(
     )
     role_warnings += network_checks.idle_setting_warnings(config, probe.roles) + hindsight_warnings
     role_warnings += network_checks.custom_network_warnings(resolved, probe.roles)
+    uses_cpu = not on_device and (devices.actors_on_cpu or devices.use().learners_on_cpu)
+    if uses_cpu:
+        role_warnings += kernel_warnings(config, probe.roles)
     return Plan(
         config=config,
         source=source,
@@ -187,6 +197,7 @@ def make_plan(
         opponents=inputs.opponents,
         demos=inputs.demos,
         evaluation_source=evaluation_source,
+        kernels=usable_library(config) if uses_cpu else None,
     )
 
 

@@ -12,7 +12,6 @@ from podrace.core.demonstrations import Demonstrations
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import Array, Arrays
 from podrace.core.transitions import Transitions
-from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.model import ModelSpec
@@ -75,8 +74,8 @@ class AuxiliaryLearners:
         self.only_clones = bool(traits.cloning) and not (traits.signals or traits.reward_scale)
         """Whether there is no reward at all. The learner's update would then only undo cloning."""
 
-    def prepare_cloning(self, settings: Any, planned_calls: int) -> None:
-        """Start compiling, given the algorithm's settings and how often the run will `clone`."""
+    def prepare_cloning(self, settings: Any) -> None:
+        """Start compiling, given the algorithm's settings."""
         if not self._traits.cloning:
             return
         self._cloning = Cloning(
@@ -87,25 +86,17 @@ class AuxiliaryLearners:
             default_minibatch_size=self._traits.minibatch_size,
             rng=self._streams.generator("cloning", self._model_spec.role),
             mesh=self._mesh,
-            planned_calls=planned_calls,
         )
         self._cloning_adam = self._cloning.initial_adam
 
-    def prepare_batches(self, size: int, per_epoch: int, *, planned_transitions: int) -> None:
+    def prepare_batches(self, size: int, per_epoch: int) -> None:
         """Start compiling `learn_batch` for batches of `size` rows in `per_epoch` minibatches."""
         if not self.signal_names:
             return
         self._batch_size = size
         self._per_epoch = per_epoch
         model_spec = self._model_spec
-        epochs = self._traits.epochs
-        rows = size // per_epoch
-        networks = [state.weights for state in self._states.values()]
-        steps = 2 * planned_transitions * epochs // rows
-        quick = self._mesh.on_cpu and quick_compile_is_better(
-            model_spec, networks, steps=steps, rows=rows
-        )
-        self._compiled_batch = Compiled(self._reward_then_learn, quick=quick)
+        self._compiled_batch = Compiled(self._reward_then_learn)
         obs = self.observation_only(model_spec.empty(1))
         one_row = Steps(
             obs=obs,

@@ -11,13 +11,13 @@ from jaxtyping import Array, Float
 
 from podrace.config.schema import NetworkConfig
 from podrace.core.actions import action_limits
+from podrace.core.running_moments import LEAST_VARIANCE, floored
 from podrace.core.seeding import RandomStreams
 from podrace.core.spaces import RoleSpec
 from podrace.nets.layers import Initializer
 from podrace.nets.model import ModelSpec
 from podrace.nets.observations import Features, ObsPreprocessor
 from podrace.nets.optimisers import ADAM, initial_adam_state
-from podrace.nets.running_moments import LEAST_VARIANCE, floored
 from podrace.nets.torsos import Torso
 
 Metrics = dict[str, Array]

@@ -12,7 +12,6 @@ from podrace.config.signals import CloningConfig
 from podrace.core import spaces
 from podrace.core.demonstrations import Demonstrations
 from podrace.core.spaces import MASK, MEMORY
-from podrace.nets.compile_effort import quick_compile_is_better
 from podrace.nets.compiled import Compiled
 from podrace.nets.device_mesh import DeviceMesh
 from podrace.nets.distributions import sum_last_axis
@@ -70,9 +69,8 @@ class Cloning:
         default_minibatch_size: int | None,
         rng: np.random.Generator,
         mesh: DeviceMesh,
-        planned_calls: int,
     ) -> None:
-        """Start compiling. `planned_calls` is about how often the run will call `train`."""
+        """Start compiling."""
         self._model_spec = model_spec
         self._settings = settings
         self._learning_rate = learning_rate
@@ -92,12 +90,8 @@ class Cloning:
         self._steps_per_epoch = windows_per_epoch // self._windows_per_step
 
         actor = mesh.replicate(model_spec.acting.actor)
-        steps = planned_calls * settings.epochs * self._steps_per_epoch
-        quick = mesh.on_cpu and quick_compile_is_better(
-            model_spec, actor, steps=steps, rows=self._windows_per_step * window
-        )
         self.initial_adam = mesh.replicate(initial_adam_state(actor))
-        self._compiled = Compiled(self._gradient_steps, quick=quick)
+        self._compiled = Compiled(self._gradient_steps)
         scaling = model_spec.acting.scaling()
         indices, noise = self._draw(np.random.default_rng(0))
         self._compiled.prepare(

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from podrace.config.images import pixel_range
 from podrace.core.spaces import Leaf, RoleSpec, Space
 from podrace.nets.distributions import sum_last_axis
 from podrace.nets.layers import Dense, Initializer
-from podrace.nets.observations import Features, pixel_range
+from podrace.nets.observations import Features
 from podrace.nets.torsos import Torso
 from podrace.rewards.base import Constants, Metrics, Signal, SignalState, Steps
 

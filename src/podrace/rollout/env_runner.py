@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from podrace.core.errors import EnvError, NonFiniteError
@@ -22,6 +21,7 @@ from podrace.core.steps import (
 )
 from podrace.core.transitions import Episodes, Round
 from podrace.core.validation import Fault, find_non_finite, find_reported_fault
+from podrace.rollout.acting import Device
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.policy_mapping import GhostMapping, PolicyMapping
 from podrace.rollout.role_runner import GroupContext, RoleRunner
@@ -50,7 +50,7 @@ class EnvRunner:
         seeds: Sequence[int],
         policies: PolicyCache,
         rng: np.random.Generator,
-        device: jax.Device | None = None,
+        device: Device = None,
         greedy: bool = False,
         first_tick: int = 0,
         explores: bool = False,

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podrace.config.traits import Traits
+from podrace.core.actions import draw_noise
 from podrace.core.spaces import Array, RoleSpec
-from podrace.nets.distributions import draw_noise
 from podrace.rollout.agent_tables import grow_to_fit
 
 

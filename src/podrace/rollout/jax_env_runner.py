@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from podrace.config.policy_state import state_size
+from podrace.core.actions import draw_noise
 from podrace.core.learner import PolicyVersion
 from podrace.core.spaces import Array, Arrays
 from podrace.core.spans import span
@@ -15,7 +16,6 @@ from podrace.core.steps import SOLE_ROLE, take
 from podrace.core.transitions import Episodes, Round, Transitions
 from podrace.envs.jax_envs.adapter import JaxEnvAdapter
 from podrace.nets.compiled import Compiled
-from podrace.nets.distributions import draw_noise
 from podrace.nets.inference import Inference
 from podrace.rollout.held_noise import HeldNoise, Noise
 from podrace.rollout.jax_rollout import (
@@ -74,6 +74,7 @@ class JaxEnvRunner:
     def collect(self, version: PolicyVersion) -> Round:
         """Take the job's `length` steps in every env."""
         policy = self._policies.live(SOLE_ROLE, self._spec, version, self._device)
+        assert isinstance(policy, Inference)
         if self._compiled_rollout is None:
             self._compiled_rollout = Compiled(
                 partial(self._rollout, policy), physics=self._env.traits.is_physics

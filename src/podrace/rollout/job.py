@@ -3,7 +3,6 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from podrace.config.schema import LayoutConfig, RolloutConfig
@@ -11,6 +10,7 @@ from podrace.core.restarts import RestartLimit
 from podrace.core.seeding import RandomStreams
 from podrace.core.steps import Env
 from podrace.core.transitions import Round
+from podrace.rollout.acting import Device
 from podrace.rollout.env_runner import EnvRunner
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.role_settings import RoleSettings
@@ -40,7 +40,7 @@ class RolloutJob(NamedTuple):
         return PolicyCache(self.role_settings, self.streams.seed)
 
     def make_env_runner(
-        self, env: Env, group: range, policies: PolicyCache, device: jax.Device | None
+        self, env: Env, group: range, policies: PolicyCache, device: Device
     ) -> EnvRunner:
         return EnvRunner(
             env,

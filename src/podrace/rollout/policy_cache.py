@@ -2,29 +2,28 @@
 
 import threading
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
-
-import jax
 
 from podrace.config.schema import NetworkConfig
 from podrace.core.learner import PolicyVersion
 from podrace.core.matchups import Player, ScriptedPlayer
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.spans import span
-from podrace.nets.inference import Inference
-from podrace.nets.model import ModelSpec
-from podrace.nets.observation_cache import ObservationCache
+from podrace.native import library
+from podrace.native.coverage import covers
+from podrace.native.inference import NativeInference
+from podrace.rollout.acting import ActingPolicy, Device
 from podrace.rollout.role_settings import RoleSettings
 from podrace.rollout.scripted_policy import ScriptedPolicy
 
 
 class _Template(NamedTuple):
-    """A policy with its initial weights. Copies of it with other weights share its code."""
+    """The first policy of its kind. Copies of it with other weights share its code."""
 
     role: str
     network: NetworkConfig
-    policy: Inference
+    policy: ActingPolicy
 
 
 class PolicyCache:
@@ -35,24 +34,24 @@ class PolicyCache:
 
     def __init__(self, role_settings: RoleSettings, seed: int) -> None:
         self.role_settings = role_settings
-        self.observation_caches: Mapping[str, ObservationCache] = {}
-        """For each role whose learner reads its observations from the inference devices."""
+        self.observation_caches: Mapping[str, Any] = {}
+        """An `ObservationCache` for each role whose learner reads observations from a device."""
         self._seed = seed
         self._templates: list[_Template] = []
-        self._policies: WeakValueDictionary[tuple[str, int, jax.Device | None], Inference]
+        self._policies: WeakValueDictionary[tuple[str, int, Device], ActingPolicy]
         self._policies = WeakValueDictionary()
         self._lock = threading.Lock()
 
     def live(
-        self, role: str, spec: RoleSpec, version: PolicyVersion, device: jax.Device | None
-    ) -> Inference:
+        self, role: str, spec: RoleSpec, version: PolicyVersion, device: Device
+    ) -> ActingPolicy:
         """Return the role's policy in `version`, or its initial one if the version has none."""
         network = self.role_settings.network(role)
         return self._get(role, spec, network, version.weights.get(role), device)
 
     def frozen(
-        self, role: str, spec: RoleSpec, player: Player, device: jax.Device | None
-    ) -> Inference | ScriptedPolicy:
+        self, role: str, spec: RoleSpec, player: Player, device: Device
+    ) -> ActingPolicy | ScriptedPolicy:
         """Return the policy of a player that does not learn."""
         if isinstance(player, ScriptedPlayer):
             return ScriptedPolicy(role, spec, player)
@@ -64,21 +63,38 @@ class PolicyCache:
         spec: RoleSpec,
         network: NetworkConfig,
         weights: Arrays | None,
-        device: jax.Device | None,
-    ) -> Inference:
+        device: Device,
+    ) -> ActingPolicy:
         # A policy keeps its weights alive, so no other weights can have their id.
         key = role, id(weights), device
         with self._lock, span("transfer"):
             policy = self._policies.get(key)
             if policy is None:
-                policy = self._template(role, spec, network).with_weights(weights, device)
-                self._policies[key] = policy
+                template = self._template(role, spec, network, weights)
+                if weights is None:
+                    weights = self._model_spec(role, spec, network).acting.to_arrays()
+                policy = self._policies[key] = template.with_weights(weights, device)
             return policy
 
-    def _template(self, role: str, spec: RoleSpec, network: NetworkConfig) -> Inference:
+    def _template(
+        self, role: str, spec: RoleSpec, network: NetworkConfig, weights: Arrays | None
+    ) -> ActingPolicy:
         for template in self._templates:
             if template.role == role and template.network == network:
                 return template.policy
-        policy = Inference(ModelSpec(role, spec, network, self._seed))
+        policy: ActingPolicy
+        name = self.role_settings.kernels
+        if name and covers(spec, network) and (kernels := library.load(name)):
+            like = weights or self._model_spec(role, spec, network).acting.to_arrays()
+            policy = NativeInference(kernels, spec, network, like)
+        else:
+            from podrace.nets.inference import Inference
+
+            policy = Inference(self._model_spec(role, spec, network))
         self._templates.append(_Template(role, network, policy))
         return policy
+
+    def _model_spec(self, role: str, spec: RoleSpec, network: NetworkConfig) -> Any:
+        from podrace.nets.model import ModelSpec
+
+        return ModelSpec(role, spec, network, self._seed)

@@ -3,19 +3,17 @@
 from time import perf_counter
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from podrace.config.policy_state import state_size
-from podrace.core.actions import ActionDecoder
+from podrace.core.actions import ActionDecoder, Decision
 from podrace.core.episodes import EpisodeTracker
 from podrace.core.learner import PolicyVersion
 from podrace.core.matchups import LIVE, InferenceCost
-from podrace.core.spaces import CACHED, HELD_NOISE, Array, RoleSpec
+from podrace.core.spaces import CACHED, HELD_NOISE, NOT_CACHED, Array, RoleSpec
 from podrace.core.spans import current_timer
 from podrace.core.steps import Agents, Deciding, Ended, select
-from podrace.nets.inference import Decision, Inference
-from podrace.nets.observation_cache import NOT_CACHED
+from podrace.rollout.acting import ActingPolicy, Device
 from podrace.rollout.agent_tables import RNNStateBuffer
 from podrace.rollout.held_noise import HeldNoise
 from podrace.rollout.policy_cache import PolicyCache
@@ -33,7 +31,7 @@ class GroupContext(NamedTuple):
     first_env: int
     num_envs: int
     policies: PolicyCache
-    device: jax.Device | None
+    device: Device
     rng: np.random.Generator
     greedy: bool
     """Whether networks take their most likely actions."""
@@ -77,7 +75,7 @@ class RoleRunner:
         self._cache = context.policies.observation_caches.get(role) if context.explores else None
         self._rnn_states: dict[int, RNNStateBuffer] = {}
         """By size, because a frozen policy may have another network than the live one."""
-        self._frozen_policies: dict[int, Inference | ScriptedPolicy] = {}
+        self._frozen_policies: dict[int, ActingPolicy | ScriptedPolicy] = {}
         self._learning_teams: frozenset[int] | None = None
         self._usual_batch_size = 0
         """That of the first batch. Inference runs this size without padding."""
@@ -185,7 +183,7 @@ class RoleRunner:
         return action
 
     def _decide(
-        self, policy: Inference, rows: Deciding, rng: np.random.Generator | None
+        self, policy: ActingPolicy, rows: Deciding, rng: np.random.Generator | None
     ) -> Decision:
         if self._held_noise is None or rng is None:
             return policy.decide(rows.obs, rng, self._usual_batch_size, None, self._cache)
@@ -196,7 +194,7 @@ class RoleRunner:
         self.recorder.update_obs({HELD_NOISE: noise.held})
         return decision._replace(log_prob=decision.log_prob + noise.log_prob_change)
 
-    def _policy(self, policy_id: int) -> Inference | ScriptedPolicy:
+    def _policy(self, policy_id: int) -> ActingPolicy | ScriptedPolicy:
         if policy_id in (LEARNING, LIVE):
             return self._live_policy
         if policy_id not in self._frozen_policies:

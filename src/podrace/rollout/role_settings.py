@@ -9,6 +9,7 @@ from podrace.config.traits import Traits
 from podrace.core.spaces import RoleSpec
 from podrace.core.steps import Teams
 from podrace.core.teammates import TeammateSpec, TeamView
+from podrace.native.library import LibraryName
 
 _DEFAULT_GROUP_SIZE = 8
 """Assumed for a role whose groups the probe did not see."""
@@ -39,6 +40,7 @@ class RoleSettings:
         specs: Mapping[str, RoleSpec],
         teams: Teams,
         group_sizes: Mapping[str, int] | None = None,
+        kernels: LibraryName | None = None,
     ) -> None:
         """`group_sizes` is each role's largest group seen, if the env has groups and no teams."""
         self._by_role = {
@@ -47,6 +49,8 @@ class RoleSettings:
         self._specs = specs
         self._teams = teams
         self._group_sizes = group_sizes
+        self.kernels = kernels
+        """The library with which to act, if actions are chosen on the CPU and may use one."""
         self.has_ghosts = config.has_ghosts
         self.watches_teams = any(settings.team for settings in self._by_role.values())
         """Whether any role's learner is given teammates."""

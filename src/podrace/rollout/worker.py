@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-import jax
-
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import PolicyVersion
 from podrace.core.restarts import RestartBudget
@@ -13,6 +11,7 @@ from podrace.core.spans import Spans, current_timer, span
 from podrace.core.steps import Env, Restart, Samplers
 from podrace.core.transitions import Round
 from podrace.envs.source import EnvSource
+from podrace.rollout.acting import Device
 from podrace.rollout.job import RolloutJob
 from podrace.rollout.policy_cache import PolicyCache
 from podrace.rollout.rollout_queue import RolloutResult
@@ -36,7 +35,7 @@ class RolloutWorker:
         job: RolloutJob,
         groups: Sequence[range],
         policies: PolicyCache,
-        device: jax.Device | None,
+        device: Device,
         budget: RestartBudget | None = None,
     ) -> None:
         """Make and reset the envs. Without the run's `budget`, failures go into the rounds."""

@@ -20,6 +20,7 @@ from podrace.algorithms.on_policy import OnPolicy
 from podrace.algorithms.registry import learner_class
 from podrace.config.algorithms import ALGORITHMS, traits_of
 from podrace.config.yaml_writer import section_data
+from podrace.core import machine
 from podrace.core.errors import InputError
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.learner import Clock, Learner, LearnerState, Replaying
@@ -234,6 +235,7 @@ class LearnerGroup:
             goals=self._goal_functions(role, spec),
             observation_cache=cache,
             on_device=plan.facts.on_device,
+            kernel_threads=int(machine.usable_cpus()) if plan.kernels else 0,
         )
         if peers := plan.machines.peers:
             # All hosts must make the same updates, so none may decide by its own timing or data.

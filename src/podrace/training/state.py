@@ -238,11 +238,13 @@ def _make_job(plan: Plan, streams: RandomStreams) -> RolloutJob:
     config, probe, sized = plan.config, plan.probe, plan.source.sized
     instance_envs = instance_ranges(plan.envs, 1 if sized else probe.width)
     groups = split_evenly(instance_envs, plan.groups)
+    acts_on_host = plan.devices.actors_on_cpu and plan.layout.placement != "compiled"
+    kernels = plan.kernels if acts_on_host else None
     return RolloutJob(
         groups=groups,
         instance_envs=groups if sized else instance_envs,
         rollout=config.rollout,
-        role_settings=RoleSettings(config, probe.roles, probe.teams, probe.group_sizes),
+        role_settings=RoleSettings(config, probe.roles, probe.teams, probe.group_sizes, kernels),
         layout=config.layout,
         streams=streams,
         restart_limit=restart_limit(config),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from podrace.config.images import ImageSpec
+from podrace.config.images import ImageSpec, pixel_range
 from podrace.config.policy_state import state_size
 from podrace.core.errors import InputError
 from podrace.core.spaces import Leaf, Space
@@ -10,7 +10,7 @@ from podrace.export.actor import Actions, add_actor, scale_to_bounds
 from podrace.export.graph import UNITY_OPSET, Graph
 from podrace.export.tensor import Tensor, concatenate
 from podrace.nets.model import ActorParams, ModelSpec
-from podrace.nets.observations import ObsPreprocessor, pixel_range
+from podrace.nets.observations import ObsPreprocessor
 
 _MODEL_VERSION = 3
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -94,18 +93,19 @@ def rescale(
     the rewards matters only to the critic. Scaling its targets instead of the rewards needs no
     clipping, and keeps values in the env's own units.
     """
+    xp: Any = target.__array_namespace__()
     old_mean, old_deviation = params.returns
     delta = target.mean() - old_mean
     mean = old_mean + share * delta
     variance = (1 - share) * (old_deviation**2 + share * delta**2) + share * target.var()
-    deviation = jnp.maximum(jnp.sqrt(variance), 1e-2 * jnp.abs(mean) + 1e-15)
+    deviation = xp.maximum(xp.sqrt(variance), 1e-2 * xp.abs(mean) + 1e-15)
     head = params.critic.head
     # A critic that was never trained has no values worth keeping, so it predicts the new mean.
-    shift = jnp.where(head.weight.any() | head.bias.any(), old_mean - mean, 0.0)
+    shift = xp.where(head.weight.any() | head.bias.any(), old_mean - mean, 0.0)
     head = Dense(
         head.weight * (old_deviation / deviation), (head.bias * old_deviation + shift) / deviation
     )
-    return _with_head(params, head, jnp.stack([mean, deviation]))
+    return _with_head(params, head, xp.stack([mean, deviation]))
 
 
 def _with_head(params: CriticParams, head: Dense, returns: Any) -> CriticParams:

@@ -5,7 +5,7 @@ env are correlated, so the batch is split into stretches in env order, and not a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, Literal
@@ -47,8 +47,14 @@ class NoiseScaleEstimator:
         self._measurements = 0
         self._has_new_measurement = False
 
-    def attach(self, update: Update, knob_names: Sequence[str]) -> None:
-        """Measure with this update from now on."""
+    def attach(
+        self,
+        update: Update,
+        knob_names: Sequence[str],
+        on_kernels: Callable[..., Array] | None = None,
+    ) -> None:
+        """Measure with this update from now on, or with the kernels' `split_gradient_norms`."""
+        self._on_kernels = on_kernels
         mesh = update.mesh
         splits_per_device = math.ceil(min(max(self._envs, _MIN_SPLITS), _MAX_SPLITS) / mesh.count)
         self._splits = splits_per_device * mesh.count
@@ -68,13 +74,16 @@ class NoiseScaleEstimator:
         if self._every == "auto":
             if perf_counter() < self._due_at:
                 return
-            if not self._measure.is_ready(None):
+            if not self._on_kernels and not self._measure.is_ready(None):
                 self._measure.prepare(None, *batch)
                 return
         elif updates % self._every:
             return
         started = perf_counter()
-        self.add(np.asarray(self._measure(None, *batch)))
+        if self._on_kernels:
+            self.add(self._on_kernels(self._splits, *batch))
+        else:
+            self.add(np.asarray(self._measure(None, *batch)))
         self._due_at = started + (perf_counter() - started) / AUTO_TIME_SHARE
 
     @property

@@ -1,9 +1,8 @@
 """The two functions that tell one policy-gradient algorithm from another, and their data."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from podrace.algorithms.base import Knobs, Metrics
@@ -43,4 +42,5 @@ class Objective(NamedTuple):
 
 def kl_estimate(log_ratio: Float[Array, " T"]) -> Float[Array, " T"]:
     """Return numbers, never negative, whose mean is an unbiased estimate of KL(old, new)."""
-    return jnp.expm1(log_ratio) - log_ratio
+    xp: Any = log_ratio.__array_namespace__()
+    return xp.expm1(log_ratio) - log_ratio

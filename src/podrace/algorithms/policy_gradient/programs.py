@@ -43,7 +43,6 @@ class Programs:
         knob_names: Sequence[str],
         metric_names: Sequence[str],
         value_rows: int,
-        quick: bool,
     ) -> None:
         def packed_update(*arguments: Any) -> tuple[TrainState, jax.Array]:
             state, metrics = with_packed_knobs(update, knob_names)(*arguments)
@@ -58,8 +57,8 @@ class Programs:
         self._metric_names = metric_names
         replicated = mesh.replicated
         shardings = replicated, replicated, mesh.by_rows, replicated, mesh.by_columns, replicated
-        self._update = mesh.compile(packed_update, shardings, quick)
-        self._values = Compiled(partial(state_values, update.preprocessor), quick=quick)
+        self._update = mesh.compile(packed_update, shardings)
+        self._values = Compiled(partial(state_values, update.preprocessor))
 
     def prepare(self, model_spec: ModelSpec, state: TrainState, epochs: int) -> None:
         """Start compiling in the background, while the workers start."""

@@ -90,13 +90,14 @@ def _for_one_reward(
     knobs: Knobs,
 ) -> Targets:
     value, *baselines = predictions
+    xp: Any = value.__array_namespace__()
     trace = Trace(
         reward=outcomes.reward,
         value=value,
-        next_value=jnp.where(outcomes.cut, outcomes.cut_value, jnp.roll(value, -1)),
+        next_value=xp.where(outcomes.cut, outcomes.cut_value, xp.roll(value, -1)),
         terminated=outcomes.terminated,
         cut=outcomes.trace_end,
-        importance=jnp.exp(log_importance),
+        importance=xp.exp(log_importance),
         baseline=baselines[0] if baselines else None,
     )
     estimate = objective.estimate(trace, knobs)

@@ -8,6 +8,7 @@ import numpy as np
 from podrace.algorithms.base import Knobs, LearnerSetup, Metrics, TrainState
 from podrace.algorithms.off_policy import OffPolicy
 from podrace.algorithms.replay import hindsight
+from podrace.algorithms.replay.native import NativeSAC, NativeSteps
 from podrace.algorithms.replay.update import ReplayBatch
 from podrace.algorithms.sac import update
 from podrace.algorithms.sac.update import SoftCritic
@@ -52,6 +53,15 @@ class SAC(OffPolicy):
         return update.gradient_step(
             state, batch, knobs, actor_every=self.settings.actor_every, endless=endless
         )
+
+    def _make_native_steps(self) -> NativeSteps | None:
+        model_spec, network = self._model_spec, self._model_spec.network
+        is_plain = network.squash and not (network.shared_critic or self._separate_signals)
+        if self.settings.name not in ("sac", "fast_sac") or model_spec.spec.choices or not is_plain:
+            return None
+        if (kernels := self._kernels("replay")) is None:
+            return None
+        return NativeSAC(kernels, model_spec, self._state, self.settings, self._kernel_threads)
 
     def _knobs(self, progress: tuple[int, int]) -> dict[str, float]:
         knobs = super()._knobs(progress)

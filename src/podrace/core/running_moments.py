@@ -1,13 +1,15 @@
 """The statistics with which observations are standardised."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from podrace.core import spaces
-from podrace.core.spaces import Arrays
-from podrace.nets.observations import ObsPreprocessor
+from podrace.core.spaces import Arrays, Leaf
 
+_PREFIX = "acting.observations"
+LEAST_VARIANCE_NAME = f"{_PREFIX}.least_variance"
 LEAST_VARIANCE = 1e-24
 FIXED_FLOOR = 1e-8
 """The `least_variance` of a checkpoint that does not store one."""
@@ -34,13 +36,13 @@ class RunningMoments(NamedTuple):
     """See `floored`. It is stored, so that a policy always acts as it was trained to."""
 
     @classmethod
-    def initial(cls, preprocessor: ObsPreprocessor) -> "RunningMoments":
-        size = sum(leaf.size for leaf in preprocessor.boxes)
+    def initial(cls, leaves: Sequence[Leaf]) -> "RunningMoments":
+        size = sum(leaf.size for leaf in leaves)
         return cls(seen=np.zeros((), np.int64), mean=np.zeros(size), variance=np.ones(size))
 
-    def including(self, preprocessor: ObsPreprocessor, obs: Arrays) -> "RunningMoments":
+    def including(self, leaves: Sequence[Leaf], obs: Arrays) -> "RunningMoments":
         """Return the statistics after one more batch of observations."""
-        boxes = [obs[leaf.name] for leaf in preprocessor.boxes]
+        boxes = [obs[leaf.name] for leaf in leaves]
         if not boxes:
             return self
         rows = len(boxes[0])
@@ -64,3 +66,11 @@ class RunningMoments(NamedTuple):
         """Return two rows: the mean to subtract, and the factor to multiply by afterwards."""
         variance = floored(self.mean, self.variance, self.least_variance)
         return np.stack([self.mean, 1 / np.sqrt(variance)]).astype(np.float32)
+
+
+def saved_scaling(weights: Arrays) -> spaces.Array:
+    """Return the `scaling` of the statistics that are among an actor's arrays."""
+    weights = {LEAST_VARIANCE_NAME: np.array(FIXED_FLOOR)} | weights
+    return RunningMoments(
+        *(weights[f"{_PREFIX}.{name}"] for name in RunningMoments._fields)
+    ).scaling()

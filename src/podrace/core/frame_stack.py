@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from podrace.core import spaces
 from podrace.core.spaces import MEMORY, Arrays, Leaf
@@ -35,11 +33,12 @@ class FrameStack(NamedTuple):
             frames.append(frame)
         return [*frames, obs]
 
-    def next_state(self, obs: Mapping[str, Any]) -> Float[Array, "B S"]:
-        newest = self._flatten(obs, jnp)
+    def next_state(self, obs: Mapping[str, Any], xp: Any) -> Any:
+        """`xp` is NumPy or `jax.numpy`."""
+        newest = self._flatten(obs, xp)
         if self.frames == 2:
             return newest
-        return jnp.concatenate([obs[MEMORY][:, newest.shape[1] :], newest], axis=1)
+        return xp.concatenate([obs[MEMORY][:, newest.shape[1] :], newest], axis=1)
 
     def states_of_episodes(self, obs: Arrays, last: spaces.Array) -> spaces.Array:
         """Return the state before each recorded step. `last` marks the end of each episode."""

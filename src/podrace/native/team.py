@@ -1,0 +1,31 @@
+"""Runs a kernel on several threads. c/team.h shares its tasks between them."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from podrace.native import structs
+from podrace.native.layout import TileLayout
+
+
+class Team:
+    """The caller's thread and its helpers, each with a tile. Only one call may run at a time."""
+
+    def __init__(self, library: ctypes.CDLL, layout: TileLayout, threads: int) -> None:
+        self._library = library
+        self._threads = threads
+        tiles, self._arrays = zip(
+            *(layout.allocate(learns=True) for _ in range(threads)), strict=True
+        )
+        self._tiles = structs.array_of("Tile", list(tiles))
+        self._helpers = ThreadPoolExecutor(max(1, threads - 1), "learner")
+
+    def call(self, function: str, job: Any, *, alone: bool = False) -> None:
+        """No helper is waited for. One that starts after the call has ended finds nothing to do."""
+        team = structs.new("Team", tiles=ctypes.addressof(self._tiles), threads=self._threads)
+        try:
+            for thread in range(1, 1 if alone else self._threads):
+                self._helpers.submit(self._library.help, ctypes.byref(team), thread)
+            getattr(self._library, function)(ctypes.byref(team), ctypes.byref(job))
+        finally:
+            team.is_finished = True
