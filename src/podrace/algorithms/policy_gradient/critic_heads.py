@@ -1,9 +1,9 @@
 """The last layer of a value critic: its scale, and one output (a head) for each reward."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -109,4 +109,6 @@ def rescale(
 
 
 def _with_head(params: CriticParams, head: Dense, returns: Any) -> CriticParams:
-    return CriticParams(eqx.tree_at(lambda critic: critic.head, params.critic, head), returns)
+    critic = copy.copy(params.critic)  # `eqx.tree_at` would take longer than a small update.
+    object.__setattr__(critic, "head", head)
+    return CriticParams(critic, returns)

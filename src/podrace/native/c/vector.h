@@ -32,9 +32,15 @@ INLINE Vector where(Flags is, Vector a, Vector b) {
 }
 INLINE Vector only(Flags is, Vector a) { return (Vector)(is & (Flags)a); }
 
-/* These keep a NaN in `x`, so that a fault is never hidden. */
-INLINE Vector at_least(Vector x, Vector low) { return where(x < low, low, x); }
-INLINE Vector at_most(Vector x, Vector high) { return where(x > high, high, x); }
+/* These keep a NaN in `x`, so that a fault is never hidden. Each loop becomes one instruction. */
+INLINE Vector at_least(Vector x, Vector low) {
+    for (int i = 0; i < LANES; i++) x[i] = low[i] > x[i] ? low[i] : x[i];
+    return x;
+}
+INLINE Vector at_most(Vector x, Vector high) {
+    for (int i = 0; i < LANES; i++) x[i] = high[i] < x[i] ? high[i] : x[i];
+    return x;
+}
 INLINE Vector clip(Vector x, float low, float high) {
     return at_most(at_least(x, all(low)), all(high));
 }
@@ -63,11 +69,13 @@ INLINE Vector power_of_two(Vector x) {
 
 INLINE Vector exponential(Vector x) { return power_of_two(clip(x * 1.44269504f, -125, 125)); }
 
+/* A rational minimax fit. Beyond its range, tanh rounds to 1. */
 INLINE Vector hyperbolic_tangent(Vector x) {
-    Flags sign = (Flags)x & (Flags)all(-0.0f);
-    Vector size = at_most((Vector)((Flags)x ^ sign), all(20));
-    Vector decayed = power_of_two(size * -2.88539008f);
-    return (Vector)((Flags)((1 - decayed) / (1 + decayed)) | sign);
+    x = clip(x, -7.9f, 7.9f);
+    Vector t = x * x;
+    Vector above = (((1.54897618e-8f * t + 2.20670297e-5f) * t + 3.58164841e-3f) * t + 0.13452863f) * t + 1;
+    Vector below = (((8.62376965e-7f * t + 3.42799275e-4f) * t + 2.6202358e-2f) * t + 0.467861927f) * t + 1;
+    return x * above / below;
 }
 
 /* For positive x. The mantissa is brought near 1, where the series of artanh converges fast. */
