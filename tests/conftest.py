@@ -50,3 +50,10 @@ def _no_compile_outlives_its_test():
     for thread in threading.enumerate():
         if thread.name == "compiler":
             thread.join()
+
+
+@pytest.fixture(autouse=True)
+def _trace_in_this_process(request, monkeypatch):
+    """A stored program would not see what a test has patched. Other processes still store theirs."""
+    if "stored_programs" not in request.fixturenames:
+        monkeypatch.setattr("podrace.nets.program_store.traced_once", lambda function, *_: function)

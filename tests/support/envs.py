@@ -313,6 +313,11 @@ class Threads(Corridor):
         return *super().step(action)[:4], {"threads": self.threads}
 
 
+class ReportsJax(Corridor):
+    def step(self, action):
+        return *super().step(action)[:4], {"has_jax": "jax" in sys.modules}
+
+
 class Sleepy(Corridor):
     """Waits for 3 ms in each step."""
 

@@ -90,7 +90,12 @@ class MultiHostMesh(DeviceMesh):
 
         return on_all_hosts
 
-    def compile(self, function: Callable[..., Any], shardings: tuple[Any, ...]) -> Compiled:
+    def compile(
+        self,
+        function: Callable[..., Any],
+        shardings: tuple[Any, ...],
+        description: str | None = None,
+    ) -> Compiled:
         return _MultiHostCompiled(self, self.shard_map(function, shardings), shardings)
 
     def global_sharding(self, argument: Any, sharding: Any) -> Any:

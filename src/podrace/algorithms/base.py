@@ -26,7 +26,7 @@ from podrace.native import library
 from podrace.native.coverage import covers
 from podrace.native.library import LibraryName
 from podrace.nets.device_mesh import DeviceMesh
-from podrace.nets.model import ActorParams, ModelSpec
+from podrace.nets.model import ActorParams, ModelSpec, describe_program
 from podrace.nets.networks import Actor
 from podrace.nets.observation_cache import ObservationCache
 from podrace.rewards.auxiliary import AuxiliaryLearners
@@ -141,6 +141,12 @@ class BaseLearner:
         if self._kernel_threads and is_on_one_cpu and covers(model_spec.spec, model_spec.network):
             return library.load(name)
         return None
+
+    def _describe_update(self, *sizes: object) -> str | None:
+        """Describe the update for `Compiled`, unless the learner is a user's own."""
+        if not type(self).__module__.startswith("podrace."):
+            return None
+        return describe_program(repr((type(self), self.settings, sizes)), self._model_spec)
 
     def _set_state(self, state: TrainState) -> None:
         self._state = self._mesh.replicate(state)

@@ -450,7 +450,9 @@ class OffPolicy(BaseLearner, ABC):
         replicated = mesh.replicated
         shardings = replicated, replicated, replicated, mesh.by_columns, replicated, replicated
         self._update: Compiled = mesh.compile(
-            with_packed_knobs(self._loop, tuple(knobs)), shardings
+            with_packed_knobs(self._loop, tuple(knobs)),
+            shardings,
+            self._describe_update(self._hindsight is not None),
         )
         scaling = self._model_spec.acting.scaling()
         step_range = np.zeros(2, np.int32)

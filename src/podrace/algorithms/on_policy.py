@@ -207,6 +207,7 @@ class OnPolicy(BaseLearner, ABC):
                 knob_names=knob_names,
                 metric_names=metric_names,
                 value_rows=self._value_rows,
+                description=self._describe_update(self._minibatches, update.rows_per_pass),
             )
             self._programs.prepare(self._model_spec, self._state, epochs)
             self._noise_scale.attach(update, knob_names)

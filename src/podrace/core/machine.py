@@ -59,6 +59,12 @@ def slowness() -> float:
     return (perf_counter() - started) / _REFERENCE_BENCHMARK_S
 
 
+def queueing_s() -> float:
+    """Return how long this thread has stood ready with no core to run on. Only Linux tells."""
+    words = _words(_ROOT / "proc/thread-self/schedstat")
+    return int(words[1]) / 1e9 if words else 0.0
+
+
 def _count_cpus(cpu_list: str) -> int:
     """Return how many CPUs a list such as "0-2,7" names."""
     ranges = [part.split("-") for part in cpu_list.split(",")]

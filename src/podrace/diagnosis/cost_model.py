@@ -13,6 +13,7 @@ from podrace.core.errors import format_bytes
 
 _INFERENCE_CALL_S = 150e-6
 """One group's inference, checking and recording, without the network's arithmetic."""
+_KERNEL_INFERENCE_CALL_S = 70e-6
 _FLOPS_PER_S = 50e9
 _COPIED_BYTES_PER_S = 3e9
 _MESSAGE_MAIN_S = 150e-6
@@ -22,7 +23,8 @@ _LATENCY_S = 200e-6
 """The time for a worker to wake at a request, plus that for a central runner to wake in turn."""
 _ROUND_MESSAGE_S = 1e-3
 """The time to send weights to a local worker, and to send its rollout back."""
-_WORKER_START_CPU_S = {"inline": 0.0, "central": 0.3, "local": 1.0}
+_WORKER_START_CPU_S = 0.3
+_JAX_START_CPU_S = 0.7
 _JAX_BYTES = 250e6
 _MAX_WORKERS = 256
 _MODEL_ERROR = 1.05
@@ -70,6 +72,8 @@ class Workload(NamedTuple):
     """For one step of one env."""
     slowness: float = 1.0
     """How many times as long the interpreter takes here as on the reference core."""
+    acts_on_kernels: bool = False
+    """Whether all inference runs on the CPU kernels, so that no worker needs JAX."""
 
 
 class Machine(NamedTuple):
@@ -120,10 +124,11 @@ def inference_arithmetic_s(work: Workload) -> float:
 def estimate_costs(work: Workload) -> Costs:
     """Return the costs to assume where the run has not been measured."""
     learn_s = work.learning_flops * work.envs * work.length / _FLOPS_PER_S
+    call_s = _KERNEL_INFERENCE_CALL_S if work.acts_on_kernels else _INFERENCE_CALL_S
     return Costs(
         step_s=work.step_cpu_s + work.step_wait_s,
         step_cpu_s=work.step_cpu_s,
-        inference_s=_INFERENCE_CALL_S * work.slowness + inference_arithmetic_s(work),
+        inference_s=call_s * work.slowness + inference_arithmetic_s(work),
         learn_s=learn_s,
         learn_cpu_s=learn_s,
         copy_s=work.observation_bytes * work.envs / _COPIED_BYTES_PER_S,
@@ -175,8 +180,14 @@ def round_s(layout: Layout, work: Workload, costs: Costs, cpus: float) -> float:
 
 def startup_s(layout: Layout, work: Workload, machine: Machine) -> float:
     """Predict the time to start the workers."""
-    each_s = _WORKER_START_CPU_S.get(layout.placement, 0.0) * work.slowness
-    return each_s * max(1, layout.workers / machine.cpus)
+    if not layout.workers:
+        return 0.0
+    each_s = _WORKER_START_CPU_S + (_JAX_START_CPU_S if _workers_load_jax(layout, work) else 0.0)
+    return each_s * work.slowness * max(1, layout.workers / machine.cpus)
+
+
+def _workers_load_jax(layout: Layout, work: Workload) -> bool:
+    return layout.placement == "local" and not work.acts_on_kernels
 
 
 def run_s(layout: Layout, work: Workload, machine: Machine) -> float:
@@ -195,7 +206,7 @@ def possible_layouts(work: Workload, allowed: Sequence[PlacementName]) -> list[L
 
 
 def fits_in_memory(layout: Layout, work: Workload, machine: Machine) -> bool:
-    worker_bytes = work.worker_bytes + (_JAX_BYTES if layout.placement == "local" else 0)
+    worker_bytes = work.worker_bytes + (_JAX_BYTES if _workers_load_jax(layout, work) else 0)
     return layout.workers <= 1 or layout.workers * worker_bytes <= machine.spare_bytes
 
 

@@ -1,10 +1,11 @@
 """Briefly plays one instance of an env, to learn its roles, its cost and whether it is seeded."""
 
+import itertools
 import statistics
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +32,10 @@ _MIN_TIMING_S = 0.1
 _WARM_UP_STEPS = 2
 """The reset and the first step are not timed, because they pay for imports and caches."""
 _SLOW_CONSTRUCTION_S = 1.0
-_ADAPTER_OVERHEAD_S = 25e-6
-"""The cost of one call of an adapter's `step`, on the reference core."""
+_CHEAP_STEP_S = 1e-3
+_CHEAP_CONSTRUCTION_S = 0.01
+_MOST_ENVS_TIMED = 8
+_GROUP_TIMING_S = 0.04
 
 SAME_EPISODES_MESSAGE = (
     "The env is random, but its seed changes nothing, so every copy plays the same episodes."
@@ -155,9 +158,11 @@ def probe_env(
     # A new instance is the fairer test: an env may count its episodes, or draw its map only once.
     repeats = repeats_after_reset
     instance_bytes = 0
+    quick_to_make = False
     if not (slow_to_make and repeats_after_reset):
-        bytes_before = process.memory_info().rss
+        bytes_before, started = process.memory_info().rss, process_time()
         with closing(source.open(heartbeat, envs, seed)) as env:
+            quick_to_make = not slow_to_make and process_time() - started < _CHEAP_CONSTRUCTION_S
             repeats = play_fingerprints(env, streams, len(expected)) == expected
             instance_bytes = max(0, process.memory_info().rss - bytes_before)
     keeps_statistics = any(kind == "stateful_wrapper" for kind, _ in warnings)
@@ -168,14 +173,18 @@ def probe_env(
 
     slowness = statistics.median(measured.slowness or [1.0])
     step_cpu_s = statistics.fmean(measured.cpu_s or [0.0])
-    if width == 1 and not source.sized:
-        step_cpu_s = _without_adapter_overhead(step_cpu_s, slowness)
+    step_wait_s = _typical_wait_s(measured.wait_s or [0.0])
+    is_cheap = quick_to_make and step_cpu_s + step_wait_s < _CHEAP_STEP_S
+    if is_cheap and width == 1 and count > 1 and not source.sized:
+        group = range(min(count, _MOST_ENVS_TIMED))
+        with closing(source.open(heartbeat, group, seed)) as env:
+            step_cpu_s = _time_group(env, streams) or step_cpu_s
     return Probe(
         roles=roles,
         compiled=compiled,
         width=width,
         step_cpu_s=step_cpu_s,
-        step_wait_s=_typical_wait_s(measured.wait_s or [0.0]),
+        step_wait_s=step_wait_s,
         instance_bytes=instance_bytes,
         process_bytes=process_bytes,
         uses_global_generator=uses_global_generator,
@@ -230,7 +239,7 @@ def _measure(env: Env, streams: RandomStreams, inspector: Inspector) -> _Measure
             timing_started = perf_counter()
             continue
         measured.cpu_s.append(timed.cpu_s)
-        measured.wait_s.append(timed.wall_s - timed.cpu_s)
+        measured.wait_s.append(timed.wall_s - timed.cpu_s - timed.queueing_s)
         measured.slowness.append(machine.slowness())
         if index >= _MIN_STEPS and perf_counter() - timing_started > _MIN_TIMING_S:
             break
@@ -243,9 +252,18 @@ def _update_agents_per_env(agents_per_env: dict[str, int], step: Step) -> None:
         agents_per_env[role] = max(agents_per_env.get(role, 1), most)
 
 
-def _without_adapter_overhead(step_cpu_s: float, slowness: float) -> float:
-    """Remove the adapter's cost, which one probed env bears alone but a run's envs share."""
-    return max(step_cpu_s - _ADAPTER_OVERHEAD_S * slowness, step_cpu_s / 2)
+def _time_group(env: Env, streams: RandomStreams) -> float | None:
+    """Return one env's share of a step's CPU time, when several step together as in a run.
+
+    Alone, a cheap env bears the adapter's whole cost, and finds the caches cold at every step.
+    """
+    steps_s = []
+    started = perf_counter()
+    for timed in itertools.islice(play_randomly(env, streams), _WARM_UP_STEPS, None):
+        steps_s.append(min(timed.cpu_s, timed.wall_s) or timed.wall_s)
+        if len(steps_s) >= _MIN_STEPS and perf_counter() - started > _GROUP_TIMING_S:
+            break
+    return statistics.fmean(steps_s) / env.num_envs if steps_s else None
 
 
 def _typical_wait_s(waits_s: list[float]) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from time import perf_counter, process_time
 from typing import NamedTuple
 
+from podrace.core import machine
 from podrace.core.actions import ActionDecoder, random_actions
 from podrace.core.errors import BadData
 from podrace.core.learner import digest
@@ -21,6 +22,8 @@ class TimedStep(NamedTuple):
     step: Step
     wall_s: float
     cpu_s: float
+    queueing_s: float = 0.0
+    """The part of `wall_s` in which other programs had every core."""
 
 
 def play_randomly(
@@ -46,17 +49,19 @@ def play_randomly(
                 actions[role] = decoders[role](random_actions(spec, deciding.obs, rng))
         previous_step = step
         as_reported = fingerprint(step) if step_number <= _STEPS_CHECKED_FOR_REUSE else None
-        wall_start_s = perf_counter()
+        queueing_start_s = machine.queueing_s()
         cpu_start_s = _cpu_clock_s()
+        wall_start_s = perf_counter()
         step = env.step(actions)
         wall_s = perf_counter() - wall_start_s
         cpu_s = _cpu_clock_s() - cpu_start_s
+        queueing_s = machine.queueing_s() - queueing_start_s
         if as_reported and fingerprint(previous_step) != as_reported:
             raise BadData(
                 f"In step {step_number} the env wrote to arrays that it had already reported. "
                 "podrace keeps them to learn from, so report copies."
             )
-        yield TimedStep(step, wall_s, cpu_s)
+        yield TimedStep(step, wall_s, cpu_s, queueing_s)
 
 
 def _cpu_clock_s() -> float:

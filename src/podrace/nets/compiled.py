@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from podrace.core.spans import current_timer, span
+from podrace.nets import program_store
 from podrace.nets.compile_cache import enable_compile_cache
 
 _OPTIMISED: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
@@ -29,6 +30,8 @@ class Compiled:
     `physics` says that most of its work is a simulation.
     `donate` is the position of an argument whose memory the results may take over. An `exact`
     function multiplies matrices in full float32, where a GPU would round them to TF32.
+    A `description` lets later runs on a CPU skip tracing. It must name everything that the function
+    depends on besides its arguments, podrace's source and the libraries.
     """
 
     def __init__(
@@ -38,9 +41,12 @@ class Compiled:
         physics: bool = False,
         donate: int | None = None,
         exact: bool = False,
+        description: str | None = None,
     ) -> None:
         configure_jax()
-        self._jitted = jax.jit(function, donate_argnums=donate)
+        self._function = function
+        self._donate = donate
+        self._description = description
         self._options = _OPTIMISED | (_PHYSICS if physics else {})
         self._exact = exact
         self._ready: dict[Hashable, Callable[..., Any]] = {}
@@ -83,7 +89,10 @@ class Compiled:
                 stack.enter_context(jax.default_device(device))
             if self._exact:
                 stack.enter_context(jax.default_matmul_precision("highest"))
-            return self._jitted.lower(*args)
+            function = self._function
+            if self._description and device and device.platform == "cpu":
+                function = program_store.traced_once(function, self._description, args)
+            return jax.jit(function, donate_argnums=self._donate).lower(*args)
 
     def _compile_lowered(self, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         always = _SEVERAL_HOSTS if jax.distributed.is_initialized() else {}

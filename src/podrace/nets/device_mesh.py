@@ -59,8 +59,15 @@ class DeviceMesh:
             function, mesh=self._mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
 
-    def compile(self, function: Callable[..., Any], shardings: tuple[Any, ...]) -> Compiled:
-        return Compiled(self.shard_map(function, shardings))
+    def compile(
+        self,
+        function: Callable[..., Any],
+        shardings: tuple[Any, ...],
+        description: str | None = None,
+    ) -> Compiled:
+        """See `Compiled` for `description`. A program for several devices is always traced."""
+        description = description if self.count == 1 else None
+        return Compiled(self.shard_map(function, shardings), description=description)
 
     def update_moments(
         self, moments: RunningMoments, preprocessor: ObsPreprocessor, obs: spaces.Arrays

@@ -14,7 +14,7 @@ from podrace.core.spaces import MASK, MEMORY, Array, Arrays
 from podrace.core.steps import concatenate_arrays
 from podrace.nets.compiled import Compiled
 from podrace.nets.distributions import ActionDistribution
-from podrace.nets.model import ModelSpec
+from podrace.nets.model import ModelSpec, describe_program
 from podrace.nets.observation_cache import ObservationCache
 from podrace.nets.observations import Features
 
@@ -54,8 +54,8 @@ class Inference:
             decision = self.trace_decision(leaves, obs, noise)
             return jnp.concatenate([decision.action, decision.state], axis=1)
 
-        self._decide = Compiled(decide, exact=exact)
-        self._choose = Compiled(choose, exact=exact)
+        self._decide = Compiled(decide, exact=exact, description=describe_program("decide", model))
+        self._choose = Compiled(choose, exact=exact, description=describe_program("choose", model))
         self._set_weights(model.acting.to_arrays() if weights is None else weights, device=None)
 
     @property

@@ -150,6 +150,16 @@ class ModelSpec:
         return Initializer(rng, self.network.style)
 
 
+def describe_program(name: str, model: ModelSpec) -> str | None:
+    """Describe a program of these networks for `Compiled`, unless it would run a user's code."""
+    if model.network.custom:
+        return None
+    teammates = model.team.roles if model.team else ()
+    team = [{**role._asdict(), "spec": role.spec.to_json()} for role in teammates]
+    pooled = model.team and model.team.pooled
+    return repr((name, model.spec.to_json(), model.network, team, pooled, model.held_noise))
+
+
 def saved_critic_kind(arrays: Arrays) -> CriticKind:
     """Work out which kind of critic a checkpoint holds, from the names of its arrays.
 

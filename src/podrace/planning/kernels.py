@@ -22,6 +22,11 @@ def usable_library(config: Config) -> LibraryName | None:
     return name if name and library.load(name) else None
 
 
+def covers_all_roles(config: Config, specs: Mapping[str, RoleSpec]) -> bool:
+    covered = all(covers(spec, config.network_of(role)) for role, spec in specs.items())
+    return covered and usable_library(config) is not None
+
+
 def kernel_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
     name = wanted_library(config)
     would_help = any(covers(spec, config.network_of(role)) for role, spec in specs.items())

@@ -27,7 +27,12 @@ from podrace.planning.env_defaults import with_code_grids_flat, with_harmless_of
 from podrace.planning.evaluation_env import find_evaluation_source
 from podrace.planning.hindsight import check_hindsight
 from podrace.planning.jax_defaults import with_jax_defaults
-from podrace.planning.kernels import kernel_warnings, usable_library, wanted_library
+from podrace.planning.kernels import (
+    covers_all_roles,
+    kernel_warnings,
+    usable_library,
+    wanted_library,
+)
 from podrace.planning.layout import (
     check_actor_devices,
     choose_devices,
@@ -252,4 +257,5 @@ def _host_workload(
             for role, spec in probe.roles.items()
         ),
         slowness=probe.slowness,
+        acts_on_kernels=devices.actors_on_cpu and covers_all_roles(config, probe.roles),
     )

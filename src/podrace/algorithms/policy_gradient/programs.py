@@ -43,6 +43,7 @@ class Programs:
         knob_names: Sequence[str],
         metric_names: Sequence[str],
         value_rows: int,
+        description: str | None,
     ) -> None:
         def packed_update(*arguments: Any) -> tuple[TrainState, jax.Array]:
             state, metrics = with_packed_knobs(update, knob_names)(*arguments)
@@ -57,8 +58,11 @@ class Programs:
         self._metric_names = metric_names
         replicated = mesh.replicated
         shardings = replicated, replicated, mesh.by_rows, replicated, mesh.by_columns, replicated
-        self._update = mesh.compile(packed_update, shardings)
-        self._values = Compiled(partial(state_values, update.preprocessor))
+        self._update = mesh.compile(packed_update, shardings, description)
+        self._values = Compiled(
+            partial(state_values, update.preprocessor),
+            description=f"values {description}" if description and mesh.count == 1 else None,
+        )
 
     def prepare(self, model_spec: ModelSpec, state: TrainState, epochs: int) -> None:
         """Start compiling in the background, while the workers start."""
