@@ -37,7 +37,8 @@ def train(
     from podrace.training.launch import start_run
 
     layers = [target_layer(target), python_layer("train()", settings)]
-    return start_run(layers, run_dir, init_from, callback, plain_display(quiet=quiet))
+    display = plain_display(quiet=quiet)
+    return start_run(layers, run_dir, init_from, callback, display, auto_by_default=True)
 
 
 def resume(

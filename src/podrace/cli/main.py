@@ -81,7 +81,7 @@ def train(
         devices=devices,
     )
     layers = [target_layer(target), *flags]
-    start_run(layers, run_dir, init_from, callback=None, display=choose_display())
+    start_run(layers, run_dir, init_from, None, choose_display(), auto_by_default=True)
 
 
 @app.command()

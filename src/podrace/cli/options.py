@@ -33,7 +33,7 @@ Devices = Annotated[
     typer.Option(metavar="a0_l12", help="Actor and learner devices, or 1gpu, cpu or auto."),
 ]
 Algorithm = Annotated[
-    str | None, typer.Option("--algo", metavar="NAME", help="Such as ppo, fast_sac or dqn.")
+    str | None, typer.Option("--algo", metavar="NAME", help="Such as auto, ppo, fast_sac or dqn.")
 ]
 Seed = Annotated[str | None, typer.Option(metavar="S", help="The seed of every random stream.")]
 WhichCheckpoint = Annotated[str, typer.Option(metavar="WHICH", help="latest, best or a step.")]

@@ -85,6 +85,7 @@ def describe_check(report: CheckReport) -> str:
             f"{min(1, report.step_cpu_s / report.step_s):.0%} of it on the CPU. "
             f"Making the env takes {report.construction_s:.3g} s."
         )
+    lines += report.plan
     lines += [f"Note: {note}" for note in report.notes]
     lines += [f"Problem: {problem}" for problem in report.problems]
     if report.ok:
@@ -93,7 +94,10 @@ def describe_check(report: CheckReport) -> str:
 
 
 def describe_explanation(explanation: Mapping[str, Any], trace: Path | None) -> str:
-    parts = ["\n".join([explanation["verdict"], *explanation["unknown"]])]
+    learning = explanation["learning"]
+    changes = [f"At step {c['env_steps']:,}: {c['message']}" for c in learning["changes"]]
+    parts = ["\n".join([learning["text"], *changes])]
+    parts.append("\n".join([explanation["verdict"], *explanation["unknown"]]))
     parts += [f"Warning: {alarm['message']}" for alarm in explanation["alarms"]]
     parts += map(_format_table, tables.changes(explanation))
     parts += explanation["findings"]

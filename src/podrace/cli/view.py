@@ -104,7 +104,6 @@ class LiveView:
     def _render(self, status: RunStatus, *, over: bool) -> RenderableType:
         width = min(self._console.width, _MAX_WIDTH)
         completion = display.completion(status)
-        _, verdict = display.verdict_of(status)
         return Group(
             Text(""),
             ProgressBar(total=completion.total, completed=completion.done, width=width),
@@ -113,7 +112,7 @@ class LiveView:
             *_score_lines(status),
             *self._curve_lines(status, width),
             *_time_share_lines(status, width),
-            Text(verdict),
+            *map(Text, display.verdict_lines(status)),
         )
 
     def _curve_lines(self, status: RunStatus, width: int) -> list[Text]:

@@ -49,8 +49,8 @@ class AlgorithmConfig(Section):
     """Whether its learner is told about teammates. See `podrace.core.teammates`."""
 
     name: str
-    """`ppo`, `mappo`, `poca`, `impala`, `a2c`, `pg`, `sac`, `fast_sac`, `dqn`, or [your
-    own](extending.md) as `file.py:Class`."""
+    """[`auto`](auto.md), `ppo`, `mappo`, `poca`, `impala`, `a2c`, `pg`, `sac`, `fast_sac`, `dqn`,
+    or [your own](extending.md) as `file.py:Class`."""
     max_transitions: Count | None = None
     """A role stops learning after this many of its own transitions. Its schedules count them."""
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from podrace.config import targets, yaml_reader
 from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig, traits_of
+from podrace.config.auto import AUTO, LEARNER_SECTIONS
 from podrace.config.layers import Layer, location_of, merge
 from podrace.config.sb3_names import translate_algorithm
 from podrace.config.schema import DEFAULT_ALGORITHM, FORMAT_VERSION, Config, RoleConfig
@@ -19,6 +20,9 @@ from podrace.core.errors import InputError, suggest
 from podrace.core.references import load_reference
 
 _Model = TypeVar("_Model", bound=BaseModel)
+DEFAULT_AUTO = Layer("the default algorithm", {"algorithm": {"name": AUTO}})
+_REPLACED_BY_AUTO = "replaced_by_auto"
+"""The key of a recipe that applies only if the user has chosen something about the learner."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,11 @@ class ResolvedConfig:
     layers: Sequence[Layer]
     recipe: str | None
     """The source of the recipe's layer, if a recipe was used."""
+
+    @property
+    def awaits_choice(self) -> bool:
+        """Whether podrace has yet to choose the learner. Until then, `config` names PPO."""
+        return _names_auto(self.layers)
 
     def error(self, setting: str, problem: str) -> InputError:
         """Return an error that names the line of a setting which is found to be wrong later."""
@@ -49,11 +58,32 @@ def resolve(layers: Sequence[Layer], *, use_recipe: bool = True) -> ResolvedConf
         _refuse_later_format(layer)
     layers = translate_formats(layers)
     config = _validate_config(layers)
-    recipe = _recipe_layer(config) if use_recipe and config.recipe else None
+    use_recipe = use_recipe and config.recipe and not _names_auto(layers)
+    recipe = _recipe_layer(config) if use_recipe else None
     if recipe is None:
         return ResolvedConfig(config, layers, recipe=None)
     layers = [recipe, *layers]
     return ResolvedConfig(_validate_config(layers), layers, recipe=recipe.source)
+
+
+def with_auto_by_default(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """Leave the learner to podrace, unless the settings have something to say about it."""
+    data = merge(translate_formats(layers))
+    if any(data.get(section) for section in (*LEARNER_SECTIONS, "roles")):
+        return layers
+    config = resolve(layers, use_recipe=False).config
+    statistics = (*config.stop.when, *config.checkpoint.when, config.checkpoint.best)
+    if any("learn/" in text for text in statistics) or config.layout.learners > 1:
+        return layers
+    if config.recipe and isinstance(config.env.id, str):
+        recipe = _read_recipe(targets.recipe_name(config.env.id), DEFAULT_ALGORITHM)
+        if recipe and _REPLACED_BY_AUTO not in recipe.data:
+            return layers
+    return [*layers, DEFAULT_AUTO]
+
+
+def _names_auto(layers: Sequence[Layer]) -> bool:
+    return bool(merge(layers).get("algorithm", {}).get("name") == AUTO)
 
 
 def translate_formats(layers: Sequence[Layer]) -> Sequence[Layer]:
@@ -85,8 +115,10 @@ def _recipe_layer(config: Config) -> Layer | None:
     if not isinstance(config.env.id, str):
         return None
     recipe = _read_recipe(targets.recipe_name(config.env.id), config.algorithm.name)
-    if recipe is None or recipe.data["algorithm"]["name"] == config.algorithm.name:
-        return recipe
+    if recipe is None:
+        return None
+    if recipe.data["algorithm"]["name"] == config.algorithm.name:
+        return recipe.with_only(recipe.data.keys() - {_REPLACED_BY_AUTO})
     data = {}
     if "network" in recipe.data and traits_of(config.algorithm).borrows_network:
         data["network"] = recipe.data["network"]
@@ -111,6 +143,8 @@ def _read_recipe(name: str, algorithm: str) -> Layer | None:
 def _validate_config(layers: Sequence[Layer]) -> Config:
     """Validate the algorithm, whose defaults the rest needs, then the top level, then the roles."""
     settings = {"name": DEFAULT_ALGORITHM} | merge(layers).get("algorithm", {})
+    if settings["name"] == AUTO:
+        settings["name"] = DEFAULT_ALGORITHM
     algorithm = _validate_algorithm(settings, {}, layers, "algorithm")
     defaults = Layer("the algorithm", {"rollout": algorithm.ROLLOUT, "network": algorithm.NETWORK})
     data = merge([defaults, *layers])
@@ -171,10 +205,12 @@ def _algorithm_model(name: Any, location: str) -> type[AlgorithmConfig]:
     """Return the settings class of a built-in algorithm, or of a user's `module:Class`."""
     if isinstance(name, str) and name in ALGORITHMS:
         return ALGORITHMS[name].settings
+    if name == AUTO:
+        raise InputError(f"{location}: auto chooses for all roles, so it belongs at the top level.")
     if not isinstance(name, str) or ":" not in name:
-        hint = translate_algorithm(name) or suggest(str(name), ALGORITHMS)
+        hint = translate_algorithm(name) or suggest(str(name), [AUTO, *ALGORITHMS])
         raise InputError(
-            f"{location}: algorithm.name must be {', '.join(ALGORITHMS)} or your own "
+            f"{location}: algorithm.name must be auto, {', '.join(ALGORITHMS)} or your own "
             f"module:Class, not {name!r}.{hint}"
         )
     # A user's learner need not declare any settings.

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from podrace.config.algorithms import AlgorithmConfig
+from podrace.config.auto import AutoConfig
 from podrace.config.cluster import ClusterText
 from podrace.config.devices import DeviceText
 from podrace.config.league import GhostsConfig, PlayerConfig, SelfPlayConfig
@@ -261,9 +262,11 @@ class StopConfig(Section):
 
     steps: Count | None = 1_000_000
     """The budget of env steps, including those before a resume. The last round is always
-    completed."""
+    completed. A run that [stops itself](auto.md#when-it-stops) has none by default."""
     mean_return: Real | None = None
-    """Stop when the mean return reaches this target. Only one role may be learning."""
+    """Stop when the mean return reaches this target. Only one role may be learning. If podrace
+    chose the learner, it is the [mean of fresh episodes](auto.md#the-policy-that-you-would-deploy),
+    unless you set `window`."""
     window: Annotated[int, Range(1, 100_000, whole=True)] = 100
     """How many recent episodes the running means cover. A rule uses a mean only once that many
     have ended."""
@@ -309,7 +312,8 @@ class CheckpointConfig(Section):
     """How many regular checkpoints to keep."""
     best: str = "auto"
     """The `best` checkpoint is the one with the highest value of this statistic. `auto` is
-    `eval/mean_return` if the run evaluates, and otherwise `mean_return`."""
+    `eval/mean_return` if the run evaluates, or else `deployed/mean_return` if there is one, and
+    otherwise `mean_return`."""
     when: Rules = ()
     """Rules that save a checkpoint when they hold, such as `"max_return >= 300"`."""
     keep_when: Count = 10
@@ -458,6 +462,8 @@ class Config(Section):
     algorithm: SerializeAsAny[AlgorithmConfig]
     """How to learn; see [algorithms](algorithms.md). `algorithm: NAME` is short for `algorithm:
     {name: NAME}`."""
+    auto: AutoConfig | None = None
+    """How a run [whose learner podrace chose](auto.md) is judged and changed."""
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     """The actor and the critic."""
     roles: dict[str, RoleConfig] = Field(default_factory=dict)

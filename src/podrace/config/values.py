@@ -209,6 +209,8 @@ class Schedule(Section):
     """The step at which the value reaches `end`. The default is `stop.steps`, so raising that on a
     resume stretches the schedule. If `max_transitions` is set, the steps are the role's
     transitions."""
+    from_step: Natural = 0
+    """The step at which the value leaves `start`. `steps` counts from there."""
 
     @model_validator(mode="before")
     @classmethod
@@ -223,14 +225,16 @@ class Schedule(Section):
 
     def at(self, steps: int, total_steps: int) -> float:
         """Return the value after `steps` steps of a run that has `total_steps`."""
-        progress = min(1.0, steps / (self.steps or total_steps))
+        progress = min(1.0, max(0, steps - self.from_step) / (self.steps or total_steps))
         if self.shape == "cosine":
             progress = (1 - math.cos(math.pi * progress)) / 2
         return self.start + (self.end - self.start) * progress
 
     def to_data(self) -> float | dict[str, Any]:
         """Return the schedule as a file holds it: a constant is a plain number."""
-        return self.start if self.start == self.end else dict(self)
+        if self.start == self.end:
+            return self.start
+        return {name: value for name, value in self if value or name != "from_step"}
 
 
 Scheduled = Annotated[Schedule, PlainSerializer(lambda schedule: schedule.to_data())]

@@ -17,6 +17,8 @@ MIN_SPEEDUP = 1.1
 """A smaller gain is within the model's error."""
 _SAFETY_BONUS = 1.15
 """A change that alters learning must gain this much more to rank above one that does not."""
+_BUSY_SHARE = 0.25
+"""If a run queues for the CPUs this much of the time, other programs have the idle ones."""
 _FACTOR = 4
 """Advice that makes a quantity larger or smaller does so by this factor."""
 _SAC_UPDATE_RATIOS = 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16
@@ -38,12 +40,28 @@ class Change(NamedTuple):
 def advise(run: MeasuredRun) -> list[Change]:
     """Return the worthwhile changes, with the best first and the bounds last."""
     changes = [change for source in _ADVICE_SOURCES for change in source(run)]
+    if not _has_idle_core(run):
+        changes = [change for change in changes if not _needs_more_cores(run, change)]
     if advisor := advisor_of(run):
         changes = [change._replace(flags=advisor.reword_flags(change.flags)) for change in changes]
         for suggestion in advisor.suggestions():
             effect: Effect = "bound" if suggestion.is_bound else "alters_learning"
             changes.append(Change(suggestion.what, suggestion.flags, suggestion.speedup, effect))
     return sorted((change for change in changes if change.speedup >= MIN_SPEEDUP), key=_rank)
+
+
+def _has_idle_core(run: MeasuredRun) -> bool:
+    """An env that mostly waits leaves its own core idle."""
+    if run.costs.step_cpu_s < 0.5 * run.costs.step_s or not run.facts.devices.learners_on_cpu:
+        return True
+    is_crowded = run.facts.layout.workers > run.facts.machine.cpus
+    return run.facts.machine.cpus > 1 and (is_crowded or run.queued_share < _BUSY_SHARE)
+
+
+def _needs_more_cores(run: MeasuredRun, change: Change) -> bool:
+    flags = change.flags
+    workers = int(flags[flags.index("--workers") + 1]) if "--workers" in flags else 0
+    return workers > run.facts.layout.workers or "rollout.lag=1" in flags
 
 
 def suggest_sac(run: MeasuredRun) -> Iterator[str]:

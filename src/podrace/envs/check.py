@@ -64,6 +64,8 @@ class CheckReport:
     variables: list[dict[str, Any]] = field(default_factory=list)
     starting_config: str | None = None
     """A model that has no settings yet is not played, and reports only this and `variables`."""
+    plan: list[str] = field(default_factory=list)
+    """What `train` would say of the learner, if podrace is to choose it."""
 
     @property
     def ok(self) -> bool:

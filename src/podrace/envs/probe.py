@@ -1,12 +1,14 @@
 """Briefly plays one instance of an env, to learn its roles, its cost and whether it is seeded."""
 
 import itertools
+import math
+import numbers
 import statistics
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from time import perf_counter, process_time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
@@ -26,6 +28,8 @@ from podrace.envs.inspector import Inspector
 from podrace.envs.jax_envs import JaxBatch, JaxTraits
 from podrace.envs.random_play import fingerprint, play_fingerprints, play_randomly
 from podrace.envs.source import EnvSource
+
+_Number = TypeVar("_Number", int, float)
 
 _MIN_STEPS = 6
 _MIN_TIMING_S = 0.1
@@ -78,6 +82,9 @@ class Probe(NamedTuple):
     """If the env is written in JAX."""
     code_grids: frozenset[str] = frozenset()
     """The roles whose images all turned out to be small grids of codes."""
+    episode_limit: int | None = None
+    reward_threshold: float | None = None
+    """This and `episode_limit` are what the env itself declares."""
 
 
 @dataclass
@@ -151,6 +158,7 @@ def probe_env(
         uses_global_generator = global_generator_state() != generators_before
         goal_problem = _find_goal_problem(instance, roles, measured.latest_obs)
         seeding_advice = seeding_advice_for(instance)
+        declared = getattr(instance, "spec", None)
         del instance
         expected = measured.fingerprints
         repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
@@ -195,12 +203,19 @@ def probe_env(
         slowness=slowness,
         goal_problem=goal_problem,
         jax_traits=traits,
+        episode_limit=_declared_number(declared, "max_episode_steps", int),
+        reward_threshold=_declared_number(declared, "reward_threshold", float),
         code_grids=frozenset(
             role
             for role, batches in measured.obs.items()
             if has_only_code_grids(roles[role], batches)
         ),
     )
+
+
+def _declared_number(spec: Any, name: str, kind: type[_Number]) -> _Number | None:
+    value = getattr(spec, name, None)
+    return kind(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
 
 
 def _with_new_offsets(measured: _Measurements, source: EnvSource) -> dict[str, RoleSpec]:

@@ -30,7 +30,7 @@ from podrace.evaluation.results import Evaluation
 from podrace.nets import backends
 from podrace.nets.devices import acting_device, start_jax
 from podrace.nets.model import ModelSpec
-from podrace.nets.policy import Policy
+from podrace.nets.policy import Policy, keeping_own_state
 from podrace.planning.evaluation_env import with_evaluation_env
 from podrace.planning.kernels import usable_library
 from podrace.planning.players import find_fixed_players, find_opponents
@@ -41,6 +41,7 @@ from podrace.rollout.role_settings import RoleSettings
 from podrace.runs import recordings
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.folder import CONFIG, Run
+from podrace.runs.learner_history import has_changed_learner, with_learner_of
 from podrace.runs.loading import check_fit, network_layer, open_checkpoint, stored_layers
 from podrace.runs.user_code import UserCode
 from podrace.workers.containment import contain_side_effects
@@ -60,7 +61,8 @@ def load_policy(path: PathLike, *, checkpoint: str | int, role: str | None, netw
     network_config = stored_network(saved.network, network)
     start_jax()
     with working_folder_restored():
-        return Policy(ModelSpec(role, saved.spec, network_config, 0), saved.state.weights)
+        policy = Policy(ModelSpec(role, saved.spec, network_config, 0), saved.state.weights)
+    return keeping_own_state(policy) if has_changed_learner(loaded) else policy
 
 
 def evaluate_run(
@@ -201,7 +203,8 @@ def _run_of(file: Path) -> Path | None:
 def _settings_for(checkpoint: Checkpoint, file: Path, changes: Sequence[Layer]) -> Sequence[Layer]:
     """Return the run's settings with the changes. A lone checkpoint gives only its network."""
     if run_folder := _run_of(file):
-        return stored_layers(Run(run_folder), changes)
+        stored, *changes = stored_layers(Run(run_folder), changes)
+        return [*with_learner_of(checkpoint, [stored]), *changes]
     if any("env" in layer.data for layer in changes):
         return [network_layer(checkpoint, file, changes), *changes]
     raise InputError(f"{file} is not in a run folder, so name its env: --set env=TARGET.")

@@ -25,8 +25,8 @@ class Policy:
     `act`, `value` and `probabilities` take one observation as the env gives it, or a batch with a
     leading axis on every leaf. A `recurrent` policy also takes a `state`: `initial_state()` at the
     start of each episode, and after that the one that `act` returned. If a policy that stacks
-    frames is given no `state`, it keeps its own until `reset()`. Only `value` needs the parts of an
-    observation that are `network.critic_only`.
+    frames, or whose memory podrace added, is given no `state`, it keeps its own until `reset()`.
+    Only `value` needs the parts of an observation that are `network.critic_only`.
     """
 
     def __init__(self, model: ModelSpec, weights: Arrays | None = None) -> None:
@@ -35,6 +35,7 @@ class Policy:
         self._inference = Inference(self._model, weights, exact=True)
         self._rng = np.random.default_rng()
         self._own_state: Array | None = None
+        self._needs_state = model.network.memory is not None
         self._critic_kind = saved_critic_kind(self._inference.weights)
         self._probabilities = Compiled(self._trace_probabilities, exact=True)
         self._value = Compiled(self._trace_value, exact=True)
@@ -43,6 +44,7 @@ class Policy:
         """Compiled code and built networks are left out."""
         weights = {name: np.asarray(values) for name, values in self._inference.weights.items()}
         kept = {"_rng": copy.deepcopy(self._rng), "_own_state": self._own_state}
+        kept["_needs_state"] = self._needs_state
         return {"model": replace(self._model), "weights": weights, "kept": kept}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
@@ -155,7 +157,7 @@ class Policy:
             mask = obs.get(MASK)
         if mask is not None and not spec.masked:
             raise InputError("This policy was trained without action masks, so it takes none.")
-        if self._model.network.memory and state is None:
+        if self._needs_state and state is None:
             raise InputError("This policy is recurrent, so pass state=. See its initial_state().")
         try:
             shape = np.shape(leaf.pick(obs))
@@ -177,6 +179,12 @@ class Policy:
         if fault := find_fault(spec, batch, deciding=True):
             raise InputError(f"The policy cannot read its input: {fault.what}.")
         return batch, 0 if single else slice(shape[0])
+
+
+def keeping_own_state(policy: Policy) -> Policy:
+    """Let a policy act without `state`. It is for one whose user never asked for memory."""
+    policy._needs_state = False
+    return policy
 
 
 def with_weights(policy: Policy, weights: Arrays) -> Policy:

@@ -5,9 +5,13 @@ from contextlib import closing
 
 from podrace.config import targets
 from podrace.config.layers import Layer
-from podrace.config.resolve import ResolvedConfig, resolve
+from podrace.config.resolve import ResolvedConfig, resolve, with_auto_by_default
 from podrace.config.schema import Config
 from podrace.core.errors import EnvError, InputError
+from podrace.core.interrupts import Interrupts
+from podrace.distributed.machines import Machines
+from podrace.planning.description import describe_learner
+from podrace.planning.plan import make_plan
 from podrace.envs.check import CheckReport, check_env
 from podrace.envs.source import EnvSource
 from podrace.planning.role_checks import check_roles
@@ -21,14 +25,17 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
     """Check the env that these layers of settings name, with up to `steps` random steps."""
     if not isinstance(steps, int) or steps < 1:
         raise InputError(f"steps must be a whole number of 1 or more; it is {steps!r}.")
-    with contain_side_effects() as (_, reaper):
-        resolved = resolve(layers)
+    with contain_side_effects() as (interrupts, reaper):
+        resolved = resolve(with_auto_by_default(layers))
         kind = targets.kind_of(resolved.config.env.id)
         if kind.survey and (survey := kind.survey.load()(resolved)):
             return survey
         source = EnvSource.find(resolved)
         try:
             report = _play_at_random(resolved.config, source, steps, reaper)
+            # A simulator that is a program of its own would have to be started a second time.
+            if resolved.awaits_choice and report.ok and not source.factory.outside:
+                _add_plan(report, resolved, source, interrupts, reaper)
         except EnvError as error:
             return CheckReport(problems=[str(error)])
         finally:
@@ -37,6 +44,21 @@ def check_layers(layers: Sequence[Layer], steps: int) -> CheckReport:
     if report.roles:
         _add_role_findings(report, resolved, roles_may_appear=source.factory.many_matches)
     return report
+
+
+def _add_plan(
+    report: CheckReport,
+    resolved: ResolvedConfig,
+    source: EnvSource,
+    interrupts: Interrupts,
+    reaper: Reaper,
+) -> None:
+    try:
+        plan = make_plan(resolved, source, None, interrupts, reaper, Machines())
+    except InputError as error:
+        report.notes.append(f"Training would be refused. {error}")
+    else:
+        report.plan = list(describe_learner(plan))
 
 
 def _play_at_random(config: Config, source: EnvSource, steps: int, reaper: Reaper) -> CheckReport:

@@ -29,7 +29,7 @@ def find_evaluation_source(
 ) -> EnvSource | None:
     """Return the source of `eval.env` if the run will need it, after trying one of its envs."""
     config = resolved.config
-    if not config.eval.every_steps:
+    if not (config.eval.every_steps or (config.auto and config.auto.evaluate)):
         return None
     if config.eval.env is None or config.eval.env.id in (None, config.env.id):
         if source.factory.only_instance:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from podrace.config.algorithms import traits_of
+from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config
 from podrace.core.spaces import RoleSpec
 from podrace.native import library
@@ -15,6 +16,14 @@ def wanted_library(config: Config) -> LibraryName | None:
     if not config.kernels:
         return None
     return "replay" if traits_of(config.algorithm).replays else "ppo"
+
+
+def load_likely_libraries(resolved: ResolvedConfig) -> None:
+    """Start compiling now, which overlaps the probe and the import of JAX."""
+    if name := wanted_library(resolved.config):
+        library.load_in_background(name)
+        if resolved.awaits_choice:
+            library.load_in_background("replay")
 
 
 def usable_library(config: Config) -> LibraryName | None:

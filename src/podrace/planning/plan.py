@@ -19,9 +19,9 @@ from podrace.distributed.host_checks import check_equal_shares
 from podrace.distributed.machines import Machines
 from podrace.envs.probe import Probe
 from podrace.envs.source import EnvSource
-from podrace.native import library
 from podrace.native.library import LibraryName
 from podrace.planning import network_checks, role_checks, sizing
+from podrace.planning.auto_plan import with_chosen_learner
 from podrace.planning.demonstrations import DemoLibrary
 from podrace.planning.env_defaults import with_code_grids_flat, with_harmless_offsets
 from podrace.planning.evaluation_env import find_evaluation_source
@@ -30,8 +30,8 @@ from podrace.planning.jax_defaults import with_jax_defaults
 from podrace.planning.kernels import (
     covers_all_roles,
     kernel_warnings,
+    load_likely_libraries,
     usable_library,
-    wanted_library,
 )
 from podrace.planning.layout import (
     check_actor_devices,
@@ -46,7 +46,7 @@ from podrace.planning.players import (
     find_opponents,
     find_starting_weights,
 )
-from podrace.planning.probe import run_probe
+from podrace.planning.probe import ProbeResult, run_probe
 from podrace.planning.sizing import RolloutSize, ceil_div
 from podrace.runs.checkpoints import Checkpoint, SavedRole
 from podrace.workers.reaper import Reaper
@@ -81,6 +81,10 @@ class Plan(NamedTuple):
     """That of `eval.env`, if the run evaluates on one."""
     kernels: LibraryName | None
     """The library of CPU kernels, if the run may use them."""
+    probed: ProbeResult
+    """As the probe gave it, for the plan of a later learner."""
+    learner_reason: str | None
+    """Why podrace chose this learner, if it has just done so."""
 
     @property
     def lead_role(self) -> str:
@@ -105,14 +109,18 @@ def make_plan(
     interrupts: Interrupts,
     reaper: Reaper,
     machines: Machines,
+    probed: ProbeResult | None = None,
 ) -> Plan:
     """Probe the env, check the roles, size the rollout, and then choose devices and a layout."""
     resumes = len(resumed.progress["resumed_at"]) + 1 if resumed else 0
     streams = RandomStreams(resolved.config.seed, resumes)
     sizing.check_disk(resolved.config, source.factory)
-    if (kernels := wanted_library(resolved.config)) and not source.factory.compiled:
-        library.load_in_background(kernels)
-    probed = run_probe(resolved, source, streams, interrupts, reaper)
+    if not source.factory.compiled:
+        load_likely_libraries(resolved)
+    probed = as_probed = probed or run_probe(resolved, source, streams, interrupts, reaper)
+    learner_reason = None
+    if resolved.awaits_choice:
+        resolved, learner_reason = with_chosen_learner(resolved, probed.probe, source.factory)
     probed = probed._replace(probe=with_harmless_offsets(probed.probe, resolved.config, source))
     probe, factory = probed.probe, source.factory
 
@@ -203,6 +211,8 @@ def make_plan(
         demos=inputs.demos,
         evaluation_source=evaluation_source,
         kernels=usable_library(config) if uses_cpu else None,
+        probed=as_probed,
+        learner_reason=learner_reason,
     )
 
 

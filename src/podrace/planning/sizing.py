@@ -17,6 +17,8 @@ from podrace.envs.source import EnvSource
 
 _EXTERNAL_ENVS_PER_GROUP = 8
 _SHORTEST_ROUND = 4
+_USUAL_STEPS = {False: 200_000, True: 100_000}
+"""For a run that stops itself, by whether its learner replays."""
 _LARGE_BOX = 200_000
 _MANY_CHOICES = 10_000
 _SMALLEST_MEASURABLE_BYTES = 4e6
@@ -118,6 +120,8 @@ def rollout_size(resolved: ResolvedConfig, source: EnvSource, probe: Probe) -> R
 def planned_steps(config: Config, probe: Probe) -> int:
     """Estimate how many env steps the run will take. A target is assumed to be met half way."""
     last_step, budgets = config.stop.last_step, []
+    if config.auto and config.stop.steps is None:
+        last_step = _USUAL_STEPS[traits_of(config.algorithm).replays]
     for role in probe.roles:
         if not config.role(role).fixed:
             limit = config.algorithm_of(role).max_transitions

@@ -1,7 +1,7 @@
 """The page's charts, as the data and layout that plotly.js takes."""
 
 import html
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -40,18 +40,49 @@ class Figure(NamedTuple):
 
 
 def returns(groups: Sequence[Group], x_metric: str) -> Figure:
+    """Draw the training returns and the target. A lone run also shows its tests and changes."""
     bands = [band for group in groups for band in curves.return_bands(group, x_metric)]
-    title = f"Return against {'time' if x_metric == 'seconds' else 'samples'}"
-    return Figure(title, _band_traces(bands), _axes(_AXIS_TITLES[x_metric], "Mean return"))
+    title = f"Return against {'time' if x_metric == 'seconds' else 'env steps'}"
+    traces, layout = _band_traces(bands), _axes(_AXIS_TITLES[x_metric], "Mean return")
+    records = [record for group in groups for record in group.records]
+    if not traces:
+        return Figure(title, traces, layout)
+    if len(records) == 1:
+        traces += _deterministic_traces(records[0], x_metric)
+        layout["shapes"] = list(_change_lines(records[0], x_metric))
+    span = [min(float(band.x[0]) for band in bands), max(float(band.x[-1]) for band in bands)]
+    for target in sorted({record.learning["target"] for record in records} - {None}):
+        line = {"color": _PALETTE[2], "dash": "dash"}
+        name = f"target {target:,.5g}"
+        traces.append({"x": span, "y": [target] * 2, "mode": "lines", "name": name, "line": line})
+    return Figure(title, traces, layout)
+
+
+def _deterministic_traces(record: RunRecord, x_metric: str) -> Iterator[dict[str, Any]]:
+    names = {"deployed/mean_return": "deployed policy", "eval/mean_return": "evaluation"}
+    for (metric, name), colour in zip(names.items(), (_PALETTE[1], _PALETTE[3]), strict=True):
+        if rows := [row for row in record.metrics if metric in row and x_metric in row]:
+            points = {"x": [row[x_metric] for row in rows], "y": [row[metric] for row in rows]}
+            yield points | {"mode": "markers", "name": name, "marker": {"color": colour}}
+
+
+def _change_lines(record: RunRecord, x_metric: str) -> Iterator[dict[str, Any]]:
+    steps = {change["env_steps"] for change in record.learning["changes"]}
+    for row in record.metrics:
+        if row["env_steps"] in steps and x_metric in row:
+            place = {"x0": row[x_metric], "x1": row[x_metric], "y0": 0, "y1": 1, "yref": "paper"}
+            yield place | {"type": "line", "line": {"color": _OTHER_COLOUR, "dash": "dot"}}
 
 
 def lag(record: RunRecord) -> Figure:
     labels = {"learn/lag": "mean", "learn/max_lag": "greatest"}
     bands = curves.metric_bands([record], labels, "env_steps")
-    highest = max([1.0, *(float(band.high.max()) for band in bands)])
+    highest = max((float(band.high.max()) for band in bands), default=0.0)
+    if all(band.low.min() == highest for band in bands):
+        bands = []  # It is only the configured lag.
     layout = _axes("Env steps", "Versions old")
     layout["yaxis"]["range"] = [-0.1, 0.1 + highest]
-    return Figure("Lag of the data that was learned from", _band_traces(bands), layout)
+    return Figure("How old the weights were that collected the data", _band_traces(bands), layout)
 
 
 def time_shares(record: RunRecord) -> Figure:
@@ -65,7 +96,7 @@ def time_shares(record: RunRecord) -> Figure:
     for kind in visible_kinds:
         percentages = [round(100 * shares.get(kind, 0.0), 1) for shares in rows.values()]
         data.append(_bar_trace(kind, list(rows), percentages))
-    return Figure("Time shares", data, _bar_layout("Per cent", "stack"))
+    return Figure("Where each thread's time went", data, _bar_layout("Per cent", "stack"))
 
 
 def timeline(sampled_rounds: Mapping[int, SpansByThread]) -> Figure:
@@ -83,7 +114,7 @@ def timeline(sampled_rounds: Mapping[int, SpansByThread]) -> Figure:
     for label, bars in bars_by_kind.items():
         names, lengths, starts = zip(*bars, strict=True)
         data.append(_bar_trace(label, names, lengths) | {"base": starts})
-    title = f"Timeline of round {number:,}. A gap is acting past the sampled spans"
+    title = f"What happened in round {number:,}. Gaps are steps that were not recorded"
     return Figure(title, data, _bar_layout("Milliseconds", "overlay"))
 
 

@@ -59,9 +59,16 @@ def _verdict(group: Group, *, with_heading: bool) -> _Markup:
     if len(group.records) > 1:
         key_figures = f"The first run: {key_figures}"
     parts = [_tag("h3", group.label)] if with_heading else []
-    parts.append(_tag("p", record.explanation["verdict"], class_="verdict"))
+    learning = record.learning
+    parts.append(_tag("p", learning["text"], class_="verdict"))
+    parts += [
+        _tag("p", f"At step {change['env_steps']:,}: {change['message']}")
+        for change in learning["changes"]
+    ]
+    if learning["state"] != "stalled":  # Its advice about speed is further down.
+        parts.append(_tag("p", record.explanation["verdict"]))
     parts += [_aside(text) for text in (key_figures, *record.explanation["unknown"])]
-    return _tag("section", *parts)
+    return _tag("section", *parts, class_=learning["state"])
 
 
 def _key_figures(record: RunRecord) -> Iterator[str]:
@@ -109,7 +116,8 @@ def _details(record: RunRecord, *, is_open: bool) -> _Markup:
         figures.lag(record),
     ]
     parts = [
-        _tag("summary", f"Inside {record.name}"),
+        _tag("summary", f"Where the time of {record.name} went"),
+        *([_tag("p", explanation["verdict"])] if record.learning["state"] == "stalled" else []),
         *map(_table, tables.changes(explanation)),
         *(_tag("p", text) for text in explanation["findings"]),
         _charts(charts),

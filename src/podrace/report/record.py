@@ -1,7 +1,10 @@
 """Reads a run's folder for `explain` and the report, even if it is unfinished or damaged."""
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any
+
+import numpy as np
 
 from podrace.config import yaml_reader
 from podrace.core.errors import InputError
@@ -9,6 +12,8 @@ from podrace.core.spans import SpansByThread
 from podrace.diagnosis.explanation import explain
 from podrace.diagnosis.facts import RunFacts
 from podrace.diagnosis.profile import Profile
+from podrace.diagnosis.return_curve import ReturnCurve
+from podrace.diagnosis.verdict import RIVALS, USUAL_PATIENCE, judge
 from podrace.runs import logs
 from podrace.runs.folder import CONFIG, SUMMARY, Run
 
@@ -37,6 +42,9 @@ class RunRecord:
         profile = self._read_profile()
         self.explanation = explain(profile, self._unknown)
         self.explanation["alarms"] = self.summary.get("alarms", [])
+        self.learning: dict[str, Any] = self.summary.get("learning") or self._judge_episodes()
+        """The verdict on learning, as summary.json has it."""
+        self.explanation["learning"] = self.learning
 
     @property
     def name(self) -> str:
@@ -55,6 +63,18 @@ class RunRecord:
         if note := _UNFINISHED_NOTES.get(summary.get("status", "")):
             self._unknown.append(f"{note} This covers the rounds that it has logged.")
         return summary
+
+    def _judge_episodes(self) -> dict[str, Any]:
+        """Stand in for the verdict of a run whose summary has none."""
+        curve, rows = ReturnCurve(), logs.read_rows(self.path / logs.EPISODES)
+        role = rows[0].get("role") if rows else None
+        rows = [row for row in rows if row.get("role") == role and {"return", "length"} <= set(row)]
+        for env_steps, ended in groupby(rows, lambda row: row["env_steps"]):
+            returns, lengths = np.array([(row["return"], row["length"]) for row in ended]).T
+            curve.add(env_steps, returns, lengths)
+        env_steps = rows[-1]["env_steps"] if rows else 0
+        verdict = RIVALS if self.league else judge(curve, env_steps, None, USUAL_PATIENCE, None)
+        return verdict._asdict() | {"changes": []}
 
     def _read_league(self) -> dict[str, Any] | None:
         try:

@@ -8,9 +8,9 @@ from podrace.diagnosis.bottlenecks import format_seconds
 
 FLAGS_HEADING = "Flags"
 _EFFECT_TITLES = {
-    "moves_work": "Changes that only move work",
-    "alters_learning": "Changes that alter learning, so check the score with podrace scale",
-    "bound": "Bounds, which no real gain can pass",
+    "moves_work": "Ways to go faster that learn the same",
+    "alters_learning": "Ways to go faster that learn differently, so check the score",
+    "bound": "The most that larger changes could gain",
 }
 _MAX_PAYOFF_ROWS = 200
 

@@ -28,7 +28,8 @@ class Goal(NamedTuple):
     def stop_layer(self) -> Layer:
         """Return the settings that stop a run when it reaches the score."""
         if self.statistic == MEAN_RETURN:
-            return python_layer("the score (see --statistic)", {"stop": {MEAN_RETURN: self.score}})
+            stop = {MEAN_RETURN: self.score, "window": self.window}
+            return python_layer("the score (see --statistic)", {"stop": stop})
         rule = f"{self.statistic} >= {self.score!r}"
         return python_layer("--statistic", {"stop": {MEAN_RETURN: None, "when": [rule]}})
 

@@ -4,15 +4,23 @@ import os
 import shlex
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from podrace.config.layers import Layer
-from podrace.config.resolve import resolve
+from podrace.config.resolve import resolve, with_auto_by_default
+from podrace.config.auto import AUTO, LEARNER_SECTIONS
+from podrace.distributed.machines import Machines
+from podrace.envs.source import EnvSource
+from podrace.planning.description import describe_learner
+from podrace.planning.plan import make_plan
+from podrace.workers.containment import contain_side_effects
 from podrace.config.schema import Config
 from podrace.config.values import Range
-from podrace.config.yaml_writer import to_yaml
+from podrace.config.yaml_writer import to_data, to_yaml
 from podrace.core.errors import InputError, import_extra
 from podrace.core.working_folder import absolute_path
 from podrace.runs.files import write_output
@@ -50,14 +58,16 @@ def run_tuning(
     """
     out = None if out is None else absolute_path(out)
     default_folder = Path.cwd()
-    config = resolve([target, *held]).config
+    start = _starting_layers(target, held, note)
+    held = [_without_auto(layer) for layer in held]
+    config = resolve([*start, *held]).config
     budget_s = read_budget(budget)
     if score is None:
         score = config.stop.mean_return
     if score is None:
         raise InputError("Give the score to reach, with --target-return.")
     goal = Goal(statistic, read_number(score, "--target-return", Range()), config.stop.window)
-    layers = [target, *held, goal.stop_layer()]
+    layers = [*start, *held, goal.stop_layer()]
     file = _choose_output(out, default_folder, slug(config.title))
     import_extra("optuna", "tune")
 
@@ -67,6 +77,29 @@ def run_tuning(
     if not result["improved"] and result["trials"] < _FEW_TRIALS:
         result["verdict"] += f" The budget covered only {result['trials']} trials. {_BUDGET_ADVICE}"
     return result | {"path": _write_config(file, layers, result)}
+
+
+def _starting_layers(target: Layer, held: Sequence[Layer], note: Note) -> list[Layer]:
+    """Return the layers below `held`. If podrace would choose the learner, they have its plan."""
+    resolved = resolve(with_auto_by_default([target, *held]))
+    if not resolved.awaits_choice:
+        return [target]
+    with contain_side_effects() as (interrupts, reaper):
+        source = EnvSource.find(resolved)
+        with closing(source.factory):
+            plan = make_plan(resolved, source, None, interrupts, reaper, Machines())
+    note(next(describe_learner(plan)))
+    data = to_data(plan.config)
+    data["rollout"]["groups"] = "auto"  # It follows the number of envs, which is searched.
+    return [target, Layer("the plan", {name: data[name] for name in LEARNER_SECTIONS})]
+
+
+def _without_auto(layer: Layer) -> Layer:
+    algorithm = layer.data.get("algorithm", {})
+    if algorithm.get("name") != AUTO:
+        return layer
+    others = {key: value for key, value in algorithm.items() if key != "name"}
+    return replace(layer, data=layer.data | {"algorithm": others})
 
 
 def _search_and_confirm(

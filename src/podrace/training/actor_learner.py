@@ -24,7 +24,12 @@ from podrace.training.evaluating import (
     evaluation_instances,
 )
 from podrace.training.learner_group import LearnerGroup
-from podrace.training.round_runner import ExperienceSummary, RoundResult, RunnerContext
+from podrace.training.round_runner import (
+    EvaluationRequest,
+    ExperienceSummary,
+    RoundResult,
+    RunnerContext,
+)
 
 _LARGEST_LAG_COUNTED = 64
 """Transitions from older weights are counted with this lag."""
@@ -90,7 +95,7 @@ class ActorLearnerRunner:
             spans=[*rollout.actors, *rollout.env_workers],
         )
 
-    def evaluate(self) -> Evaluation | None:
+    def evaluate(self, request: EvaluationRequest | None = None) -> Evaluation | None:
         """Evaluate on envs that no training round touches."""
         plan, version = self._context.plan, self._version
         lent: AbstractContextManager[Env]
@@ -102,7 +107,7 @@ class ActorLearnerRunner:
             configure(env, version.lesson.samplers)
             if not version.weights:
                 return None
-            return evaluate_weights(plan, env, self.placement.policies, version.weights)
+            return evaluate_weights(plan, env, self.placement.policies, version.weights, request)
 
     def stop_learning(self, roles: Iterable[str]) -> None:
         self._learners.finished_roles.update(roles)

@@ -5,7 +5,7 @@ from functools import cache
 
 from podrace.config.schema import Config
 from podrace.nets.model import ModelSpec
-from podrace.nets.policy import Policy, with_weights
+from podrace.nets.policy import Policy, keeping_own_state, with_weights
 from podrace.runs.checkpoints import Checkpoint, SavedRole
 
 
@@ -27,6 +27,8 @@ class CurrentPolicies:
             if role not in self._first:
                 model = ModelSpec(role, spec, self._config.network_of(role), seed=0)
                 self._first[role] = Policy(model, weights)
+                if self._config.auto and "network.memory" not in self._config.auto.held:
+                    keeping_own_state(self._first[role])
             return with_weights(self._first[role], weights)
 
         return get_policy

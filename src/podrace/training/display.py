@@ -5,12 +5,13 @@ import math
 import os
 import sys
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from podrace.config.schema import StopConfig
 from podrace.diagnosis.explanation import headline
 from podrace.diagnosis.profile import Profile
+from podrace.diagnosis.verdict import Verdict
 
 _SMALLEST_SHARE_SHOWN = 0.005
 
@@ -38,7 +39,10 @@ class RunStatus(NamedTuple):
     """None unless every learning role has a limit of its own."""
     evaluation: Mapping[str, float] | None
     """The scores of the latest evaluation."""
+    deployed_return: float | None
     profile: Profile
+    learning: Callable[[], Verdict]
+    """Says how learning is going. It takes too long to call in every round."""
 
 
 class Display(Protocol):
@@ -76,6 +80,7 @@ class PlainLines:
         self._latest: RunStatus | None = None
         self._latest_is_shown = False
         self._bottleneck: str | None = None
+        self._learning_state = "unknown"
 
     def note(self, text: str) -> None:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
@@ -91,8 +96,12 @@ class PlainLines:
             return
         self._next_line_at = time.monotonic() + min(60.0, max(2.0, status.metrics["seconds"] / 10))
         self._show(status, over=False)
+        learning = status.learning()
+        if learning.state not in (self._learning_state, "unknown"):
+            self._learning_state = learning.state
+            self.note(learning.text)
         bottleneck, line = verdict_of(status)
-        if bottleneck != self._bottleneck:
+        if bottleneck != self._bottleneck and learning.state != "stalled":
             self._bottleneck = bottleneck
             self.note(line)
 
@@ -101,8 +110,7 @@ class PlainLines:
             return
         if not self._latest_is_shown:
             self._show(self._latest, over=True)
-        _, line = verdict_of(self._latest)
-        if line:
+        for line in verdict_lines(self._latest):
             self.note(line)
 
     def _show(self, status: RunStatus, *, over: bool) -> None:
@@ -135,6 +143,13 @@ def verdict_of(status: RunStatus) -> tuple[str | None, str]:
         return "unknown", f"Warning: there is no verdict, as working it out raised {error!r}."
 
 
+def verdict_lines(status: RunStatus) -> list[str]:
+    """Say how learning is going, and then where the time goes. Speed is no help to a stall."""
+    learning = status.learning()
+    speed = "" if learning.state == "stalled" else verdict_of(status)[1]
+    return [learning.text, speed] if speed else [learning.text]
+
+
 class Completion(NamedTuple):
     """How far a run has come."""
 
@@ -165,6 +180,8 @@ def score_texts(status: RunStatus) -> list[str]:
         evaluation = [f"evaluation won {scores['win_rate']:.1%}, lost {scores['loss_rate']:.1%}"]
     elif scores:
         evaluation = [f"evaluation {scores['mean_return']:,.5g}"]
+    elif status.deployed_return is not None:
+        evaluation = [f"deployed {status.deployed_return:,.5g}"]
     if status.roles:
         return evaluation
     mean_return, *details = _episode_texts(status.metrics)

@@ -15,7 +15,7 @@ from podrace.planning.plan import Plan
 from podrace.planning.sizing import evaluation_envs
 from podrace.rollout.job import instance_ranges
 from podrace.rollout.policy_cache import PolicyCache
-from podrace.training.round_runner import RunnerContext
+from podrace.training.round_runner import EvaluationRequest, RunnerContext
 from podrace.workers.in_process import InProcessSupervisor
 
 
@@ -37,7 +37,13 @@ class SeparateEvaluationEnvs:
 
     @classmethod
     def of(cls, context: RunnerContext) -> "SeparateEvaluationEnvs | None":
-        source = context.plan.evaluation_source
+        """A cheap env would spend far longer on messages to a worker than on its steps."""
+        plan, config = context.plan, context.plan.config
+        source = plan.evaluation_source
+        is_cheap = config.auto is not None and config.auto.step_cost == "low"
+        may_be_here = config.layout.workers == config.layout.inference == "auto"
+        if source is None and is_cheap and may_be_here and plan.layout.workers:
+            source = None if config.layout.cluster else replace(plan.source, for_evaluation=True)
         return None if source is None else cls(context, source)
 
     @contextmanager
@@ -66,13 +72,19 @@ class SeparateEvaluationEnvs:
 
 
 def evaluate_weights(
-    plan: Plan, env: Env, policies: PolicyCache, weights: dict[str, Arrays]
+    plan: Plan,
+    env: Env,
+    policies: PolicyCache,
+    weights: dict[str, Arrays],
+    request: EvaluationRequest | None,
 ) -> Evaluation | None:
+    request = request or EvaluationRequest(plan.config.eval, plan.config.seed)
     evaluator = Evaluator(
         env=env,
         policies=policies,
-        settings=plan.config.eval,
-        seed=plan.config.seed,
+        settings=request.settings,
+        seed=request.seed,
+        demo_recorder=request.recorder,
         device=plan.devices.actors[0],
     )
     return evaluator.evaluate(

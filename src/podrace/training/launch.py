@@ -11,24 +11,33 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from podrace.config.algorithms import traits_of
-from podrace.config.layers import Layer
-from podrace.config.resolve import ResolvedConfig, resolve
+from podrace.config.auto import LEARNER_SECTIONS
+from podrace.config.layers import Layer, merge
+from podrace.config.resolve import ResolvedConfig, resolve, with_auto_by_default
 from podrace.config.sb3_names import refuse_sb3_callback
 from podrace.config.schema import Config
-from podrace.config.yaml_writer import to_yaml
+from podrace.config.yaml_writer import to_data, to_yaml
 from podrace.core.errors import InputError
 from podrace.core.spans import Timer, span
 from podrace.core.working_folder import absolute_path
 from podrace.distributed.leader import dismiss_followers
 from podrace.distributed.machines import connect_machines
 from podrace.envs.source import EnvSource
+from podrace.planning.description import describe_plan
+from podrace.planning.learner_changes import Change
 from podrace.planning.network_checks import unsquashed_roles
 from podrace.planning.plan import Plan, make_plan
-from podrace.planning.role_checks import describe_teams
+from podrace.planning.probe import ProbeResult
 from podrace.runs import folder
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
 from podrace.runs.files import write_atomically
 from podrace.runs.folder import Run
+from podrace.runs.learner_history import (
+    after_change,
+    has_changed_learner,
+    with_algorithm_for_weights,
+    with_learner_of,
+)
 from podrace.runs.loading import (
     check_fit,
     first_weights,
@@ -58,6 +67,8 @@ def start_run(
     callback: Callbacks,
     display: Display,
     hook: RunHook | None = None,
+    *,
+    auto_by_default: bool = False,
 ) -> Run:
     """Train a new run. Its folder must be unused, unless a `hook` deals with what is there."""
     path = None if run_dir is None else absolute_path(run_dir)
@@ -68,9 +79,12 @@ def start_run(
     with _launching(callback, display, hook) as launch:
         code = launch.enter(UserCode(copied_run, layers, layers[1:]))
         checkpoint, file = None, None
+        if auto_by_default:
+            layers = with_auto_by_default(layers)
         if init_from is not None:
             checkpoint, file = open_checkpoint(init_from, "latest")
             layers = [network_layer(checkpoint, file, layers), *layers]
+            layers = with_algorithm_for_weights(checkpoint, file, layers)
         resolved = resolve(layers)
         if path is not None and hook is None:
             folder.refuse_if_used(path)
@@ -113,14 +127,19 @@ def resume_run(
     with _launching(callback, display, hook) as launch, folder.claimed(run.path):
         layers = read_layers()
         code = launch.enter(UserCode(run.path, layers, changes))
-        resolved = resolve(layers, use_recipe=False)
-        stored = resolve(stored_layers(run, []), use_recipe=False).config
-        _refuse_changed_roles(resolved, stored)
-        _refuse_changed_signals(resolved, stored)
         checkpoints = CheckpointManager(run.path)
-        if not checkpoints.entries():
+        checkpoint, file = checkpoints.get("latest") if checkpoints.entries() else (None, None)
+        checkpoint = checkpoint and after_change(checkpoint)
+        own_layers = len(layers) if whole else 1
+        layers = [*with_learner_of(checkpoint, layers[:own_layers]), *layers[own_layers:]]
+        resolved = resolve(_keeping_window_meaning(layers, changes), use_recipe=False)
+        as_stored = with_learner_of(checkpoint, stored_layers(run, []))
+        stored = resolve(as_stored, use_recipe=False).config
+        if not resolved.awaits_choice:
+            _refuse_changed_roles(resolved, stored)
+            _refuse_changed_signals(resolved, stored)
+        if checkpoint is None or file is None:
             return _start_again(launch, resolved, code, run, display)
-        checkpoint, file = checkpoints.get("latest")
         if rule := rule_already_met(resolved.config, checkpoint):
             _finish_without_training(run, rule, display)
             dismiss_followers(resolved.config.layout)
@@ -139,6 +158,14 @@ def _start_again(
     plan = launch.plan(resolved, code, checkpoint, resuming=False)
     display.note(f"{run.path} was stopped before its first checkpoint, so it starts again.")
     return launch.train(plan, code, run.path, checkpoint, init_from=file)
+
+
+def _keeping_window_meaning(layers: Sequence[Layer], changes: Sequence[Layer]) -> Sequence[Layer]:
+    """A `stop.window` that is given on a resume makes the target one for training episodes."""
+    sets_window = any(layer.depth_of(("stop", "window")) == 2 for layer in changes)
+    if sets_window and merge(layers).get("auto"):
+        return [*layers, Layer("stop.window", {"auto": {"evaluate": False}})]
+    return layers
 
 
 def _run_with_config(layer: Layer) -> Path | None:
@@ -179,6 +206,7 @@ class _Launch:
         self._stack = stack
         self._display = display
         self._hook = hook
+        self._layers: Sequence[Layer] = ()
         is_many = isinstance(callback, Iterable) and not callable(callback)
         given: list[Any] = list(callback) if is_many else [callback]  # type: ignore[arg-type]
         self._callbacks = [function for function in given if function is not None]
@@ -199,6 +227,7 @@ class _Launch:
         checkpoint: Checkpoint | None,
         *,
         resuming: bool,
+        probed: ProbeResult | None = None,
     ) -> Plan:
         """Plan the run, and refuse it if it cannot work. Nothing is written yet."""
         with span("start"):
@@ -211,11 +240,14 @@ class _Launch:
             code.check()
             if checkpoint is not None:
                 source = source.with_offsets_of(checkpoint.specs)
-            plan = make_plan(resolved, source, resumed, self._interrupts, self._reaper, machines)
-            _check_rules(resolved, plan)
-            if checkpoint is not None:
+            plan = make_plan(
+                resolved, source, resumed, self._interrupts, self._reaper, machines, probed
+            )
+            self._layers = resolved.layers
+            _check_rules(replace(resolved, config=plan.config), plan)
+            if checkpoint is not None and checkpoint.roles:
                 check_fit(replace(resolved, config=plan.config), checkpoint, plan.probe.roles)
-            _check_custom_networks(resolved.config, plan)
+            _check_custom_networks(plan.config, plan)
         return plan
 
     def train(
@@ -227,16 +259,37 @@ class _Launch:
         *,
         init_from: Path | None,
     ) -> Run:
+        """Train with the plan's learner, and then with each that podrace changes to."""
+        while change := self._train_learner(plan, code, path, checkpoint, init_from):
+            self._display.note(change.message)
+            self._started_at = perf_counter()
+            checkpoint, init_from = after_change(CheckpointManager(path).get("latest")[0]), None
+            data = to_data(plan.config)
+            decided = Layer("the plan", {"auto": data["auto"], "stop": data["stop"]})
+            layers = with_learner_of(checkpoint, [*self._layers, decided])
+            resolved = resolve(layers, use_recipe=False)
+            plan = self.plan(resolved, code, checkpoint, resuming=True, probed=plan.probed)
+        return Run(path)
+
+    def _train_learner(
+        self,
+        plan: Plan,
+        code: UserCode,
+        path: Path,
+        checkpoint: Checkpoint | None,
+        init_from: Path | None,
+    ) -> Change | None:
         with span("start"):
             from podrace.training.loop import TrainingLoop
             from podrace.training.round_runner import StartingPoint
             from podrace.training.state import RunState
 
-            for line in _describe(plan):
+            for line in describe_plan(plan):
                 self._display.note(line)
             if self._hook is not None:
                 self._hook.open(path, plan.config, None if init_from else checkpoint)
-            write_atomically(path / folder.CONFIG, to_yaml(plan.config).encode())
+            config = _config_to_store(plan, path, None if init_from else checkpoint)
+            write_atomically(path / folder.CONFIG, to_yaml(config).encode())
             code.save(path)
             state = RunState(
                 plan=plan,
@@ -248,8 +301,7 @@ class _Launch:
                 reaper=self._reaper,
             )
             loop = TrainingLoop(state, self._callbacks, self._display, self._hook, self._interrupts)
-        loop.run()
-        return Run(path)
+        return loop.run()
 
 
 def _check_rules(resolved: ResolvedConfig, plan: Plan) -> None:
@@ -273,18 +325,12 @@ def _check_custom_networks(config: Config, plan: Plan) -> None:
             ModelSpec(role, spec, network, config.seed).acting.to_arrays()
 
 
-def _describe(plan: Plan) -> Iterator[str]:
-    yield f"Layout: {plan.layout} ({plan.layout_reason})."
-    devices = plan.devices.names()
-    if plan.config.layout.devices == "auto" and plan.devices.passed_over():
-        yield "Devices: the CPU, as such light work is slower on the GPU. See --devices."
-    elif devices != {"actors": ["cpu:0"], "learners": ["cpu:0"]}:
-        uses = (f"{use} on {', '.join(names)}" for use, names in devices.items())
-        yield f"Devices: {'; '.join(uses)}."
-    if plan.probe.teams:
-        yield describe_teams(plan.probe.teams, plan.config)
-    for _, message in plan.warnings:
-        yield f"Warning: {message}"
+def _config_to_store(plan: Plan, path: Path, resumed: Checkpoint | None) -> Config:
+    """config.yaml keeps a run's first learner, so that it repeats the run with its changes."""
+    if not has_changed_learner(resumed):
+        return plan.config
+    first = resolve(stored_layers(Run(path), []), use_recipe=False).config
+    return plan.config.model_copy(update={name: getattr(first, name) for name in LEARNER_SECTIONS})
 
 
 def _refuse_changed_roles(resolved: ResolvedConfig, stored: Config) -> None:

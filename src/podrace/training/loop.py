@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
@@ -10,19 +10,24 @@ from podrace.config.yaml_writer import to_data
 from podrace.core.errors import EnvStopped, shell_quote
 from podrace.core.interrupts import Interrupted, Interrupts
 from podrace.core.spans import by_thread, current_timer, span
+from podrace.planning.description import predicted_round_s
+from podrace.planning.learner_changes import Change
 from podrace.report.explain import write_report
 from podrace.runs.logs import Logs
 from podrace.training.alarms import silent_failures
 from podrace.training.current_policies import CurrentPolicies
+from podrace.training.deployment import deployment_warnings
 from podrace.training.display import Display, RunStatus
 from podrace.training.hooks import RoundReport, RunHook
 from podrace.training.progress import Callback, CallbackRequests, Progress, run_callbacks
 from podrace.training.round_runner import RoundResult
 from podrace.training.state import RunState
 from podrace.training.stats import RoundStatistics
+from podrace.training.waiting import RoundTicker
 
 _GRACE_AFTER_FAULT_S = 3.0
-_Ending = Literal["finished", "interrupted", "failed"]
+_Ending = Literal["finished", "interrupted", "failed", "running"]
+"""The run is still "running" if only its learner has ended."""
 
 
 class TrainingLoop:
@@ -50,11 +55,16 @@ class TrainingLoop:
         self._interrupts = interrupts
         self._logs = Logs(state.run, self._config.metrics, self._runner.clock.env_steps)
         self._runner_closed = False
+        self._ticker = RoundTicker(display.note, predicted_round_s(state.plan))
 
-    def run(self) -> None:
-        """Train until a stop rule holds. However the run ends, it is saved if it can be."""
+    def run(self) -> Change | None:
+        """Train until a stop rule holds, or return the change of learner that is to come first.
+
+        However the run ends, it is saved if it can be.
+        """
         try:
-            reason = self._train()
+            with closing(self._ticker):
+                outcome = self._train()
         except KeyboardInterrupt as interrupt:
             self._interrupts.answered()
             number = interrupt.signal if isinstance(interrupt, Interrupted) else signal.SIGINT
@@ -67,38 +77,50 @@ class TrainingLoop:
             self._end("failed", str(error).partition("\n")[0] or type(error).__name__)
             raise
         else:
-            self._end("finished", reason)
+            if isinstance(outcome, Change):
+                self._state.watch.changes.append(outcome)
+                self._save_and_close("running", None)
+                return outcome
+            self._end("finished", outcome)
+            return None
         finally:
             # A second signal can come before `_end` has begun. A rollout thread that was left
             # running would replace its killed worker, and the process would never exit.
             if not self._runner_closed:
                 self._runner.close(0.0)
 
-    def _train(self) -> str:
-        """Run rounds, and return the reason for stopping."""
+    def _train(self) -> str | Change:
+        """Run rounds, and return the reason for stopping, or a change of learner."""
         state = self._state
         state.write_summary()
         with span("start"):
             state.restore()
             self._runner.open()
         while True:
+            self._ticker.begin_round(self._runner.clock.version + 1)
             result = self._run_round()
             with span("log"):
                 statistics = state.round_statistics(result)
                 finished_roles = state.stop_rules.finish_roles(statistics.by_role)
+                is_last = bool(statistics.run.first_met(self._config.stop.budgets))
                 try:
+                    state.watch.measure(statistics.run, is_last_round=is_last)
                     if self._evaluation_is_due(result, statistics):
                         self._evaluate(statistics)
                 finally:  # The round has been learned from, so it is logged in any case.
                     requests = self._report(result, statistics)
                 self._announce_finished_roles(finished_roles)
                 self._check_alarms(result)
+                outcome = None if is_last or requests.stop else state.watch.review()
                 state.target_reached = state.stop_rules.target_reached(statistics.run)
+                state.watch.note_target(state.target_reached)
                 self._save_if_due(result, statistics, keep=requests.save)
                 if reason := state.stop_rules.reason_to_stop(statistics.run):
                     return reason
                 if requests.stop:
                     return "the callback"
+                if outcome:
+                    return outcome
 
     def _run_round(self) -> RoundResult:
         """Run a round and count it. A signal cannot come between the update and the counting."""
@@ -115,6 +137,7 @@ class TrainingLoop:
         while state.curriculum.announcements:
             self._display.note(state.curriculum.announcements.pop(0))
             state.alarms.reset_baselines()
+            state.watch.forget()
         return result
 
     def _evaluation_is_due(self, result: RoundResult, statistics: RoundStatistics) -> bool:
@@ -148,6 +171,7 @@ class TrainingLoop:
             state.metric_names.update(metrics)
             self._logs.spans(clock.version, clock.env_steps, threads)
             self._logs.metrics(metrics)
+        deployed = state.watch.scorer.latest if state.watch.scorer else None
         status = RunStatus(
             env_steps=clock.env_steps,
             metrics=metrics,
@@ -157,7 +181,9 @@ class TrainingLoop:
             fixed_roles=state.plan.fixed_players.keys(),
             transition_budget=state.stop_rules.transition_budget(statistics.by_role),
             evaluation=state.evaluation,
+            deployed_return=deployed.mean_return if deployed else None,
             profile=state.profile,
+            learning=state.watch.verdict,
         )
         self._display.update(status)
         return requests
@@ -201,6 +227,7 @@ class TrainingLoop:
                 state.alarms.warn(state.matchmaker.alarms())
                 learners = state.stop_rules.learning_roles
                 state.alarms.warn(silent_failures(self._config, state.metric_names, learners))
+                state.alarms.warn(deployment_warnings(state))
             checkpoint = self._save_and_close(ending, reason)
 
         if self._config.metrics.report and state.profile.rounds:
@@ -213,7 +240,7 @@ class TrainingLoop:
             hint = "" if finished else f" Continue with: podrace resume {shell_quote(state.run)}"
             self._display.note(f"Saved {checkpoint}.{hint}")
 
-    def _save_and_close(self, ending: _Ending, reason: str) -> Path | None:
+    def _save_and_close(self, ending: _Ending, reason: str | None) -> Path | None:
         """Save first, and return the checkpoint. Each later step runs even if one before fails."""
         state = self._state
         with ExitStack() as afterwards:  # These run from the last to the first.
@@ -235,9 +262,9 @@ class TrainingLoop:
             final = state.snapshot() if state.can_save else None
             self._hook.close(final, state.stats.summary(state.role_statistics()))
 
-    def _close_runner(self, ending: _Ending, reason: str) -> None:
+    def _close_runner(self, ending: _Ending, reason: str | None) -> None:
         self._runner_closed = True
-        if ending != "finished":
+        if ending in ("interrupted", "failed"):
             self._runner.close(_GRACE_AFTER_FAULT_S)
         elif problems := self._runner.close(self._config.layout.step_timeout_s + 5):
             self._state.alarms.warn(("close_failed", problem) for problem in problems)

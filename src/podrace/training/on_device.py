@@ -18,7 +18,12 @@ from podrace.evaluation.results import Evaluation
 from podrace.runs.checkpoints import SavedRole
 from podrace.training.evaluating import SeparateEvaluationEnvs, evaluate_weights
 from podrace.training.learner_group import LearnerGroup
-from podrace.training.round_runner import ExperienceSummary, RoundResult, RunnerContext
+from podrace.training.round_runner import (
+    EvaluationRequest,
+    ExperienceSummary,
+    RoundResult,
+    RunnerContext,
+)
 
 
 class OnDeviceRunner:
@@ -91,11 +96,11 @@ class OnDeviceRunner:
             spans=result.spans,
         )
 
-    def evaluate(self) -> Evaluation | None:
+    def evaluate(self, request: EvaluationRequest | None = None) -> Evaluation | None:
         plan = self._plan
         with inclusive_span("evaluate"), self._evaluation_envs.lend() as env:
             weights = {SOLE_ROLE: learner_at(self._learner, self._progress()).acting_state()}
-            return evaluate_weights(plan, env, self._policies, weights)
+            return evaluate_weights(plan, env, self._policies, weights, request)
 
     def stop_learning(self, roles: Iterable[str]) -> None:
         """There is one role, so the run ends when it has finished."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from podrace.config.schema import Config
+from podrace.config.schema import Config, EvalConfig
 from podrace.core.interrupts import Interrupts
 from podrace.core.learner import Clock, LessonSource
 from podrace.core.matchups import MatchReport
@@ -17,6 +17,7 @@ from podrace.core.spaces import Array, RoleSpec
 from podrace.core.spans import Spans
 from podrace.core.steps import Restart, Statistic
 from podrace.core.transitions import Episodes, Outlier
+from podrace.evaluation.demo_recorder import DemoRecorder
 from podrace.evaluation.results import Evaluation
 from podrace.league.matchmaker import Matchmaker
 from podrace.planning.plan import Plan
@@ -61,6 +62,14 @@ class RoundResult(NamedTuple):
     """How the runner's own threads and workers spent their time. The loop times the main thread."""
 
 
+class EvaluationRequest(NamedTuple):
+    """An evaluation other than the one that the `eval` section describes."""
+
+    settings: EvalConfig
+    seed: int
+    recorder: DemoRecorder | None = None
+
+
 class RoundRunner(Protocol):
     """Collects experience and learns from it, one round at a time.
 
@@ -99,7 +108,7 @@ class RoundRunner(Protocol):
         """
         ...
 
-    def evaluate(self) -> Evaluation | None:
+    def evaluate(self, request: EvaluationRequest | None = None) -> Evaluation | None:
         """Evaluate the newest weights. Returns None if no learning role has appeared."""
         ...
 

@@ -28,6 +28,7 @@ GAME_STATISTICS = (
 )
 GHOST_STATISTICS = ("elo", "ghost_steps", "snapshots", "in_turn")
 EVAL_STATISTICS = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
+DEPLOYED_STATISTICS = ("deployed/mean_return", "deployed/episodes", "deployed/info/is_success")
 CONTEST_STATISTICS = ("win_rate", "draw_rate", "loss_rate")
 _OPEN_PREFIXES = ("user/", "time/", "queue/", "lag/", "env/")
 """The names under these are not known until the run has started."""
@@ -41,7 +42,9 @@ def best_statistic(config: Config) -> str:
     """Return the name of the statistic that the best checkpoint maximises."""
     if config.checkpoint.best != "auto":
         return config.checkpoint.best
-    return "eval/mean_return" if config.eval.every_steps else "mean_return"
+    if config.eval.every_steps:
+        return "eval/mean_return"
+    return "deployed/mean_return" if config.auto and config.auto.evaluate else "mean_return"
 
 
 def check_statistics(
@@ -62,6 +65,8 @@ def check_statistics(
     known = [*RUN_STATISTICS, *(f"lesson/{name}" for name in config.parameters)]
     known += next(iter(by_role.values()))
     known += evaluated
+    if config.auto and config.auto.evaluate:
+        known += DEPLOYED_STATISTICS
     open_prefixes: tuple[str, ...] = _OPEN_PREFIXES
     if roles_known:
         known += [f"roles/{role}/{name}" for role in roles for name in by_role[role]]

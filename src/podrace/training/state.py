@@ -21,6 +21,7 @@ from podrace.runs.folder import SUMMARY, write_json
 from podrace.training.alarms import Alarms
 from podrace.training.checkpointing import CheckpointSaver
 from podrace.training.faults import FaultLog, restart_limit
+from podrace.training.learning_watch import LearningWatch
 from podrace.training.round_runner import RoundResult, RoundRunner, RunnerContext, StartingPoint
 from podrace.training.stats import RoundStatistics, RunStats, Statistics
 from podrace.training.stopping import StopRules
@@ -90,7 +91,8 @@ class RunState:
             reaper=reaper,
         )
         self.runner = make_runner(context)
-        self.stop_rules = StopRules(plan, self.runner, saved)
+        self.watch = LearningWatch(plan, self.runner, saved)
+        self.stop_rules = StopRules(plan, self.runner, self.watch, saved)
 
         self.evaluation: dict[str, float] | None = saved.get("evaluation")
         """The scores of the latest evaluation."""
@@ -116,6 +118,7 @@ class RunState:
         clock = self.runner.clock
         self.stats.add_roles(self.runner.roles)
         self.stats.add_round(result)
+        self.watch.add_round(result)
         self.stop_rules.add_active_roles(result.new_roles)
         self._counted_version = clock.version
         self.alarms.add_round(result, clock.env_steps - result.env_steps)
@@ -158,6 +161,7 @@ class RunState:
             "all_stopped": self.stop_rules.all_roles_finished,
             **self.matchmaker.checkpoint_entries(),
             "lessons": self.curriculum.to_json(),
+            "learning": self.watch.to_json(),
         }
         frozen = {
             role: SavedRole(
@@ -180,6 +184,7 @@ class RunState:
             "status": status,
             "stop_reason": reason,
             "reached_target": self.target_reached is not None,
+            "learning": self.watch.summary(),
             "env_steps": self.runner.clock.env_steps,
             **self.stats.summary(self.role_statistics()),
             "league": self.matchmaker.write_results(),
@@ -225,7 +230,9 @@ class RunState:
             f"its first weights came from {self._init_from}": self._init_from is not None,
         }
         reasons = [reason for reason, holds in applies.items() if holds]
-        return reasons + [f"it was resumed at step {step}" for step in self._resumed_at]
+        changed_at = [change.env_steps for change in self.watch.changes]
+        resumed_at = [step for step in self._resumed_at if step not in changed_at]
+        return reasons + [f"it was resumed at step {step}" for step in resumed_at]
 
     def _save_before_forced_exit(self, reason: str) -> None:
         """Save what can be saved. Another thread calls this when an env has the main one stuck."""

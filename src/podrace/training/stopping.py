@@ -6,6 +6,7 @@ from typing import Any
 from podrace.config.values import Rule
 from podrace.planning.plan import Plan
 from podrace.training.display import TransitionBudget
+from podrace.training.learning_watch import LearningWatch
 from podrace.training.round_runner import RoundRunner
 from podrace.training.rules import EVERY_ROLE, still_finished_roles
 from podrace.training.stats import Statistics
@@ -14,11 +15,14 @@ from podrace.training.stats import Statistics
 class StopRules:
     """Applies the run's `stop` settings, and each role's own stop rules."""
 
-    def __init__(self, plan: Plan, runner: RoundRunner, saved: Mapping[str, Any]) -> None:
+    def __init__(
+        self, plan: Plan, runner: RoundRunner, watch: LearningWatch, saved: Mapping[str, Any]
+    ) -> None:
         """`saved` is the progress of the checkpoint that is resumed, or empty."""
         self._config = plan.config
         self._fixed_roles = plan.fixed_players.keys()
         self._runner = runner
+        self._watch = watch
         self.finished_roles = still_finished_roles(plan.config, saved)
         """The rule at which each finished role stopped learning."""
         runner.stop_learning(self.finished_roles)
@@ -58,7 +62,12 @@ class StopRules:
 
         It is also a success if every role has finished at a target of its own, not at its budget.
         """
-        if target := statistics.first_met(self._config.stop.targets):
+        targets = self._config.stop.targets
+        if self._watch.confirms_target and self._config.stop.mean_return is not None:
+            own_target, *targets = targets
+            if self._watch.is_solved:
+                return str(own_target)
+        if target := statistics.first_met(targets):
             return str(target)
         at_own_targets = all(
             rule in self._config.role(role).stop for role, rule in self.finished_roles.items()

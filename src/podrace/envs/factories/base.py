@@ -45,6 +45,8 @@ class EnvFactory(ABC):
     """The reason why `make` always returns the same object, if it does."""
     episode_limit_setting = "env.max_episode_steps"
     """What a user sets to limit the length of an episode."""
+    episode_limit: int | None = None
+    """The most steps in an episode, if the target's own settings say."""
     warnings: Sequence[tuple[str, str]] = ()
     """The kind and the message of each warning about the target."""
     info_keys: Sequence[str] = ()

@@ -88,6 +88,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--deterministic", action="store_true", help="With --inference, take the likeliest actions."
     )
+    parser.add_argument(
+        "--auto",
+        action="store_true",
+        help="Let podrace choose the learner, in place of each trainer_type and its settings.",
+    )
     for framework in ("--torch", "--tensorflow"):
         parser.add_argument(framework, action="store_true", help=argparse.SUPPRESS)
     parser.add_argument(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from podrace.config.auto import AUTO
 from podrace.config.layers import (
     Layer,
     assignment_layers,
@@ -79,17 +80,19 @@ def _read_layers(arguments: Mapping[str, Any]) -> list[Layer]:
         if "." in name or name == "debug":
             layers.append(setting_layer(flag_of(name), name, value))
     if arguments.get("deterministic"):
-        layers.append(_deterministic_layer(read_options(layers)))
+        block = {"network_settings": {"deterministic": True}}
+        layers.append(_in_every_block("--deterministic", block, read_options(layers)))
+    if arguments.get("auto"):
+        layers.append(_in_every_block("--auto", {"trainer_type": AUTO}, read_options(layers)))
     return layers
 
 
-def _deterministic_layer(options: Options) -> Layer:
-    """Set `deterministic` in every block, and add no default block to a file that has none."""
-    block = {"network_settings": {"deterministic": True}}
+def _in_every_block(flag: str, block: dict[str, Any], options: Options) -> Layer:
+    """Add no default block to a file that has none."""
     settings: dict[str, Any] = {"behaviors": dict.fromkeys(options.behaviors, block)}
     if options.default_settings or not options.behaviors:
         settings["default_settings"] = block
-    return python_layer("--deterministic", settings)
+    return python_layer(flag, settings)
 
 
 def _should_resume(settings: CheckpointSettings, arguments: Mapping[str, Any]) -> bool:

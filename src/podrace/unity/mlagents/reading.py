@@ -87,7 +87,7 @@ class _SectionReader:
                 block.get("hyperparameters", {}),
                 (*key, "hyperparameters"),
             )
-        else:
+        else:  # Either podrace chooses them, or the type is about to be refused.
             block["hyperparameters"] = {}
         return self.section(Trainer, block, key)
 

@@ -157,7 +157,7 @@ class SelfPlay(LenientSection):
 class Trainer(Section):
     """The block of one behavior, or `default_settings`."""
 
-    trainer_type: Literal["ppo", "poca", "sac"] = "ppo"
+    trainer_type: Literal["ppo", "poca", "sac", "auto"] = "ppo"
     hyperparameters: SerializeAsAny[Hyperparameters]
     checkpoint_interval: Steps = 500_000
     network_settings: Network = Field(default_factory=Network)

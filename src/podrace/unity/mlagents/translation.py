@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from podrace.config.auto import AUTO
 from podrace.config.layers import Layer, location_of, merge, python_layer
 from podrace.config.schema import MLAGENTS_ACTION_SCALE
 from podrace.config.signals import SignalNetwork
@@ -66,6 +67,7 @@ class _Translator:
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = layers
         self._options = read_options(layers)
+        self._is_auto = next(iter(self._trainers().values())).trainer_type == AUTO
 
     def settings(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """Return podrace's settings. `overrides` is what the higher layers set."""
@@ -103,6 +105,8 @@ class _Translator:
             "layout": {"devices": self._devices()},
             "stop": {"steps": None},
         }
+        if self._is_auto:
+            settings["rollout"] = {"envs": env.num_envs}
         if env.seed >= 0:
             settings["seed"] = env.seed
         return settings
@@ -139,9 +143,13 @@ class _Translator:
                 (*key, "network_settings", "memory", "sequence_length"),
                 f"cannot be above batch_size, which is {batch_size}",
             )
+        if (trainer.trainer_type == AUTO) != self._is_auto:
+            raise self._error(
+                (*key, "trainer_type"), "must be auto for every behavior, or for none"
+            )
         return {
             "algorithm": self._algorithm(trainer, key),
-            "network": _policy_network(trainer),
+            "network": _memory(network) if self._is_auto else _policy_network(trainer),
             "ghosts": _ghosts(trainer.self_play) if trainer.self_play else None,
         }
 
@@ -156,10 +164,14 @@ class _Translator:
         common = {
             "name": trainer.trainer_type,
             "max_transitions": trainer.max_steps,
-            "learning_rate": _schedule(hyper.learning_rate, hyper.learning_rate_schedule, 1e-10),
             "gamma": extrinsic.gamma,
             "reward_scale": extrinsic.strength,
             **auxiliary,
+        }
+        if self._is_auto:
+            return common
+        common |= {
+            "learning_rate": _schedule(hyper.learning_rate, hyper.learning_rate_schedule, 1e-10),
             "minibatch_size": hyper.batch_size,
         }
         if isinstance(hyper, schema.SACHyperparameters):
@@ -253,6 +265,12 @@ def _policy_network(trainer: Trainer) -> dict[str, Any]:
     if settings["squash"]:
         settings["initial_std"] = 1.0
     return settings
+
+
+def _memory(network: Network) -> dict[str, Any]:
+    """Return the only part of a network that `trainer_type: auto` takes from the file."""
+    names = ("memory", "memory_size", "sequence_length") if network.memory else ()
+    return {name: _network(network)[name] for name in names}
 
 
 def _network(network: Network) -> dict[str, Any]:
