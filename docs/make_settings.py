@@ -15,6 +15,7 @@ from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
 from podrace.config.json_schema import descriptions_of, json_schema
 from podrace.config.values import Range, Schedule, Section
 from podrace.fmu.options import FmuOptions, InputConfig
+from podrace.godot.options import GodotOptions
 from podrace.unity.options import UnityOptions
 
 
@@ -55,6 +56,7 @@ NESTED_TABLES = [
     Table("`env.kwargs` of an FMU", {"": FmuOptions}, "See [FMUs](simulink.md)."),
     Table("An FMU's input", {"": InputConfig}),
     Table("`env.kwargs` of Unity", {"": UnityOptions}, "For a [`unity:` target](unity.md)."),
+    Table("`env.kwargs` of Godot", {"": GodotOptions}, "For a [`godot:` target](godot.md)."),
 ]
 """The tables that follow those of the top level's sections."""
 

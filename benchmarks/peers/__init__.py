@@ -53,6 +53,12 @@ PEERS = {
         ),
         (*_SB3, "ale-py==0.12.1", "opencv-python-headless==4.13.0.92"),
     ),
+    "godot_rl": Peer(
+        "godot-rl with Stable-Baselines3",
+        _HERE / "run_godot_rl.py",
+        [{"threads": 1}],
+        ("godot-rl==0.8.2", "stable-baselines3==2.4.0", _TORCH),  # It allows no later SB3.
+    ),
     "sbx": Peer(
         "SBX",
         _HERE / "run_sb3.py",

@@ -147,6 +147,7 @@ def export_onnx(
     out: PathLike | None = None,
     *,
     unity: bool = False,
+    godot: bool = False,
     checkpoint: str | int = "latest",
     role: str | None = None,
     network: Any = None,
@@ -154,12 +155,14 @@ def export_onnx(
     """Write the policy in a run folder or a checkpoint file as ONNX. Return each role's file.
 
     `out` is a file or a folder, and by default policy.onnx in the run's. Without a `role`, each of
-    several gets a file that ends in its name. `unity` makes a model for Unity's ML-Agents package.
-    `checkpoint` and `network` are as in `load`.
+    several gets a file that ends in its name. `unity` makes a model for Unity's ML-Agents package,
+    and `godot` one for the Godot RL Agents plugin. `checkpoint` and `network` are as in `load`.
     """
     from podrace.export.files import export_onnx as export_run
 
-    return export_run(path, out, unity=unity, checkpoint=checkpoint, role=role, network=network)
+    return export_run(
+        path, out, unity=unity, godot=godot, checkpoint=checkpoint, role=role, network=network
+    )
 
 
 def scale(

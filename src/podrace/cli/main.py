@@ -186,6 +186,9 @@ def export(
     unity: Annotated[
         bool, typer.Option("--unity", help="Make a model for Unity's ML-Agents package.")
     ] = False,
+    godot: Annotated[
+        bool, typer.Option("--godot", help="Make a model for the Godot RL Agents plugin.")
+    ] = False,
     checkpoint: WhichCheckpoint = "latest",
     role: Annotated[
         str | None, typer.Option(metavar="R", help="Only this role. [default: a file for each]")
@@ -197,7 +200,7 @@ def export(
 ) -> None:
     """Write a trained policy as an ONNX model."""
     files = podrace.export_onnx(
-        run, out, unity=unity, checkpoint=checkpoint, role=role, network=network
+        run, out, unity=unity, godot=godot, checkpoint=checkpoint, role=role, network=network
     )
     for name, file in files.items():
         print(f"Wrote {file} for {name!r}" if len(files) > 1 else f"Wrote {file}")

@@ -13,7 +13,7 @@ Target = Annotated[
     typer.Argument(
         metavar="TARGET",
         help="A YAML file, Gymnasium id, file.py:function, module:function, envpool:ID, jax:ID, "
-        "pettingzoo:ID, openspiel:NAME or unity:PATH. The YAML may be ML-Agents'.",
+        "pettingzoo:ID, openspiel:NAME, unity:PATH or godot:PATH. The YAML may be ML-Agents'.",
     ),
 ]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]

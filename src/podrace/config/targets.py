@@ -121,6 +121,16 @@ UNITY = TargetKind(
     demo_format=DemoFormat(".demo", EntryPoint("podrace.unity.demos:read_demo_file", "unity")),
     multi_host=False,
 )
+GODOT = TargetKind(
+    name="Godot",
+    prefix="godot:",
+    factory=EntryPoint("podrace.godot.factory:GodotFactory"),
+    options=EntryPoint("podrace.godot.options:GodotOptions"),
+    anchor=EntryPoint("podrace.godot.programs:anchor_game"),
+    advisor=EntryPoint("podrace.godot.advice:GodotAdvisor"),
+    onnx_graph=EntryPoint("podrace.godot.export:godot_graph"),
+    multi_host=False,
+)
 FMU = TargetKind(
     name="FMU",
     prefix="fmu:",
@@ -177,7 +187,7 @@ GYMNASIUM = TargetKind(
 )
 """Whatever no other kind matches: a Gymnasium id, a function, or a reference to a function."""
 
-KINDS = (UNITY, FMU, PETTINGZOO, OPENSPIEL, ENVPOOL, JAX, BRAX, PLAYGROUND, PGX, ATARI)
+KINDS = (UNITY, GODOT, FMU, PETTINGZOO, OPENSPIEL, ENVPOOL, JAX, BRAX, PLAYGROUND, PGX, ATARI)
 """An id belongs to the first kind that matches it."""
 
 CONFIG_FORMATS = tuple(kind.config_format for kind in KINDS if kind.config_format)

@@ -5,7 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from podrace.config.schema import Config
+from podrace.core.steps import SIMULATOR_CPU_S
 from podrace.diagnosis.measured_run import MeasuredRun
+
+_ROUND_TRIP_S = 0.4e-3
+"""The time that a message takes to a simulator and back, in which neither side is seen to work."""
 
 
 class Suggestion(NamedTuple):
@@ -55,6 +59,40 @@ class SimulatorAdvisor(ABC):
     def sac_settings(self, updates_per_transition: float) -> str | None:
         """Say how to switch to SAC, if this run's user would not do so with podrace's flags."""
         return None
+
+
+class WaitShares(NamedTuple):
+    """How the trainer's wait for the simulators is spent, as shares of the wall clock."""
+
+    total: float
+    """The time in which the trainer waits for the simulators."""
+    busy_cores: float
+    """The mean number of cores that the simulators keep busy."""
+    idle: float
+    """The time in which they wait too, for their own clocks. 0 for an editor: unknown."""
+
+
+def split_wait(run: MeasuredRun) -> WaitShares:
+    """Split the time that the trainer spends in env steps without working itself."""
+    costs, totals, work = run.costs, run.profile.totals, run.facts.work
+    trainer_share = min(1.0, costs.step_cpu_s / (costs.step_s or 1.0))
+    total = run.profile.time_shares.get("env", 0.0) * (1 - trainer_share)
+    busy_cores = totals.metrics.get(f"env/{SIMULATOR_CPU_S}", 0.0) / totals.seconds
+    working = busy_cores / min(work.envs, run.facts.machine.cpus)
+    idle = total - working - _ROUND_TRIP_S * work.length / run.round_s
+    return WaitShares(total, busy_cores, idle=max(0.0, idle) if busy_cores else 0.0)
+
+
+def speedup_with_processes(run: MeasuredRun, factor: int) -> float:
+    """Return the speedup from `factor` times as many simulators.
+
+    They are waited for together and share each inference. Other costs grow with their number.
+    """
+    wait = split_wait(run)
+    inference = run.profile.time_shares.get("inference", 0.0)
+    load = wait.busy_cores / (max(wait.total, 1e-9) * run.facts.machine.cpus)
+    slowdown = max(1.0, factor * load) / max(1.0, load)
+    return factor / (inference + wait.total * slowdown + factor * (1 - inference - wait.total))
 
 
 def advisor_of(run: MeasuredRun) -> SimulatorAdvisor | None:

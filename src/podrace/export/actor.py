@@ -45,6 +45,8 @@ class ActorOutputs(NamedTuple):
     continuous: Actions | None
     """Floats whose bounds are at -1 and 1. They are not yet clipped."""
     next_state: Tensor | None
+    head_output: Tensor
+    """That of the last layer, which the actor's `policy_head` interprets."""
 
 
 def add_actor(
@@ -77,6 +79,7 @@ def add_actor(
         discrete=_discrete_actions(actor, output, mask) if spec.choices else None,
         continuous=_continuous_actions(actor, output) if spec.continuous else None,
         next_state=next_state,
+        head_output=output,
     )
 
 

@@ -26,11 +26,14 @@ def export_onnx(
     out: str | os.PathLike[str] | None,
     *,
     unity: bool,
+    godot: bool,
     checkpoint: str | int,
     role: str | None,
     network: Any,
 ) -> dict[str, Path]:
     """Do the work of `podrace.export_onnx`. If any role is refused, no file is written."""
+    if unity and godot:
+        raise InputError("A model is either for Unity or for Godot. Export one at a time.")
     source = Path(path).expanduser()
     saved, _ = open_checkpoint(source, checkpoint)
     roles = list(saved.roles) if role is None else [saved.role(role)]
@@ -48,7 +51,10 @@ def export_onnx(
     destinations = {name: file.absolute() for name, file in files.items()}
     folder = target.absolute().parent
     with working_folder_restored():
-        models = {name: _role_to_onnx(saved, name, unity=unity, network=network) for name in roles}
+        models = {
+            name: _role_to_onnx(saved, name, unity=unity, godot=godot, network=network)
+            for name in roles
+        }
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -69,9 +75,9 @@ def _target_file(source: Path, out: str | os.PathLike[str] | None) -> tuple[Path
     return target, True
 
 
-def _role_to_onnx(saved: Checkpoint, role: str, *, unity: bool, network: Any) -> bytes:
+def _role_to_onnx(saved: Checkpoint, role: str, *, unity: bool, godot: bool, network: Any) -> bytes:
     try:
-        return to_onnx(saved.roles[role], unity=unity, network=network)
+        return to_onnx(saved.roles[role], unity=unity, godot=godot, network=network)
     except InputError as error:
         if len(saved.roles) == 1:
             raise

@@ -15,12 +15,14 @@ GraphBuilder = Callable[[ModelSpec, ActorParams], Graph]
 """Lays out a model's inputs and outputs for one kind of runtime, as `plain_graph` does."""
 
 
-def to_onnx(saved: SavedRole, *, unity: bool, network: Any = None) -> bytes:
+def to_onnx(
+    saved: SavedRole, *, unity: bool = False, godot: bool = False, network: Any = None
+) -> bytes:
     """Return a model that acts as the role's Policy does. `network` is as in `podrace.load`.
 
     A built-in network is only traced: nothing is compiled, and nothing runs on a device.
     """
-    entry_point = targets.UNITY.onnx_graph if unity else None
+    entry_point = (targets.UNITY if unity else targets.GODOT).onnx_graph if unity or godot else None
     build_graph: GraphBuilder = entry_point.load() if entry_point else plain_graph
     model = ModelSpec("", saved.spec, stored_network(saved.network, network), seed=0).in_float32()
     params = model.acting.with_arrays(saved.state.weights)

@@ -8,13 +8,15 @@ from pydantic import TypeAdapter
 
 from podrace.config.schema import Config
 from podrace.config.targets import UNITY
-from podrace.core.steps import SIMULATOR_CPU_S
 from podrace.diagnosis.measured_run import MeasuredRun
-from podrace.diagnosis.simulators import SimulatorAdvisor, Suggestion
+from podrace.diagnosis.simulators import (
+    SimulatorAdvisor,
+    Suggestion,
+    speedup_with_processes,
+    split_wait,
+)
 from podrace.unity.options import UnityOptions
 
-_ROUND_TRIP_S = 0.4e-3
-"""The time that a message takes to a player and back, in which neither side is seen to work."""
 _FASTEST_TIME_SCALE = 100
 _TRAINER_KEYS = {
     "network.hidden": "network_settings.hidden_units",
@@ -33,17 +35,6 @@ class UnityFacts(NamedTuple):
     """Whether the settings came from an ML-Agents file. The advice then uses that file's terms."""
     behaviors: list[str]
     """The behaviors that the file lists. Any other has its `default_settings`."""
-
-
-class WaitShares(NamedTuple):
-    """How the trainer's wait for the players is spent, as shares of the wall clock."""
-
-    total: float
-    """The time in which the trainer waits for the players."""
-    players_cpu: float
-    """The mean number of cores that the players keep busy."""
-    idle: float
-    """The time in which the players wait too, for their own clocks. 0 for the Editor: unknown."""
 
 
 class UnityAdvisor(SimulatorAdvisor):
@@ -71,7 +62,7 @@ class UnityAdvisor(SimulatorAdvisor):
         self._run = run
         self._facts = UnityFacts(**facts)
         self._shares = run.profile.time_shares
-        self._wait = _split_wait(run)
+        self._wait = split_wait(run)
 
     def mostly_idle(self) -> bool:
         return self._wait.idle > self._wait.total / 2
@@ -105,7 +96,7 @@ class UnityAdvisor(SimulatorAdvisor):
         return f"trainer_type: sac and steps_per_update: {1 / updates_per_transition:g}"
 
     def _more_players(self) -> Suggestion:
-        speedups = {factor: self._speedup_with_players(factor) for factor in (2, 4, 8)}
+        speedups = {factor: speedup_with_processes(self._run, factor) for factor in (2, 4, 8)}
         if self._facts.editor:
             what = "A build in place of the Editor, with --env and --num-envs"
             return Suggestion(what, [], speedups[8], is_bound=True)
@@ -114,18 +105,10 @@ class UnityAdvisor(SimulatorAdvisor):
         flags = self._flags("--num-envs", "rollout.envs", players)
         return Suggestion(f"Run {players} players", flags, speedups[factor], is_bound=False)
 
-    def _speedup_with_players(self, factor: int) -> float:
-        """Players are waited for together and share each inference. Other costs grow with them."""
-        wait = self._wait
-        inference = self._shares.get("inference", 0.0)
-        load = wait.players_cpu / (max(wait.total, 1e-9) * self._run.facts.machine.cpus)
-        slowdown = max(1.0, factor * load) / max(1.0, load)
-        return factor / (inference + wait.total * slowdown + factor * (1 - inference - wait.total))
-
     def _more_workers(self) -> Suggestion | None:
         facts = self._run.facts
         workers = max(1, facts.layout.workers)
-        free_cores = min(facts.work.envs, int(facts.machine.cpus - self._wait.players_cpu))
+        free_cores = min(facts.work.envs, int(facts.machine.cpus - self._wait.busy_cores))
         if free_cores <= workers:
             return None
         serving = self._shares.get("env", 0.0) - self._wait.total + self._shares.get("record", 0.0)
@@ -161,14 +144,3 @@ class UnityAdvisor(SimulatorAdvisor):
         if self._facts.from_ml_agents:
             return [mlagents_flag, f"{value:g}"]
         return ["--set", f"{setting}={value:g}"]
-
-
-def _split_wait(run: MeasuredRun) -> WaitShares:
-    """Split the time that the trainer spends in env steps without working itself."""
-    costs, totals, work = run.costs, run.profile.totals, run.facts.work
-    trainer_share = min(1.0, costs.step_cpu_s / (costs.step_s or 1.0))
-    total = run.profile.time_shares.get("env", 0.0) * (1 - trainer_share)
-    players_cpu = totals.metrics.get(f"env/{SIMULATOR_CPU_S}", 0.0) / totals.seconds
-    working = players_cpu / min(work.envs, run.facts.machine.cpus)
-    idle = total - working - _ROUND_TRIP_S * work.length / run.round_s
-    return WaitShares(total, players_cpu, idle=max(0.0, idle) if players_cpu else 0.0)

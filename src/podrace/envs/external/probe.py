@@ -53,7 +53,7 @@ def probe_simulators(env: Env, streams: RandomStreams, expected_roles: Collectio
 
 
 class _AgentCounts:
-    """The largest numbers of agents seen for each role whose reports give groups and teams."""
+    """The largest numbers of agents seen for each role, in one env and in one group."""
 
     def __init__(self) -> None:
         self.max_per_env: dict[str, int] = {}
@@ -68,12 +68,14 @@ class _AgentCounts:
         if ended is not None:
             for agent in zip(ended.env, ended.slot, strict=True):
                 groups.pop(agent, None)
-        if deciding is None or deciding.group is None or deciding.team is None:
+        if deciding is None:
+            return
+        most_deciding = int(np.bincount(deciding.env).max())
+        self.max_per_env[role] = max(self.max_per_env.get(role, 1), most_deciding)
+        if deciding.group is None or deciding.team is None:
             return
         for env, slot, group in zip(deciding.env, deciding.slot, deciding.group, strict=True):
             groups[env, slot] = env, group
         largest_group = max(Counter(groups.values()).values())
-        most_deciding = int(np.bincount(deciding.env).max())
         self.max_group_size[role] = max(self.max_group_size.get(role, 1), largest_group)
-        self.max_per_env[role] = max(self.max_per_env.get(role, 1), most_deciding)
         self.role_teams.update((role, team) for team in deciding.team.tolist())

@@ -8,7 +8,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import psutil
 
@@ -71,6 +71,12 @@ class SimulatorProcess(ABC):
     """Tells the user how to connect from the editor."""
     port_advice: str
     """Tells the user what to do about a port that is in use."""
+    log_name = "Player"
+    """Its log is a file with this name and its index."""
+    prints_its_log = False
+    """Whether its log is what it prints. Otherwise it writes the file itself."""
+    needs_seed_to_launch = False
+    """Whether the seed is an argument. If `start` finds no `seed`, call `launch` once it is set."""
 
     def __init__(self, name: str, index: int, settings: LaunchSettings) -> None:
         """`name` begins its error messages. `index` is that of its env in the whole run."""
@@ -103,12 +109,17 @@ class SimulatorProcess(ABC):
     def start(self, on_wait: Callable[[], None]) -> None:
         """Listen and launch, without waiting. Later waits call `on_wait` often; it may raise."""
         self._on_wait = on_wait
-        self._server, port = self._open_server()
+        self._server, self._port = self._open_server()
+        if self.seed is not None or not self.needs_seed_to_launch:
+            self.launch()
+
+    def launch(self) -> None:
+        """Start the executable, or ask the user to start the simulator from its editor."""
         try:
             if self.settings.executable is None:
-                print(f"Listening on port {port}. {self.editor_prompt}", file=sys.stderr)
+                print(f"Listening on port {self._port}. {self.editor_prompt}", file=sys.stderr)
             else:
-                self._launch(self.settings.executable, port)
+                self._launch(self.settings.executable, self._port)
         except BaseException:
             self.close()
             raise
@@ -175,10 +186,12 @@ class SimulatorProcess(ABC):
         folder = self.settings.log_folder or self._temporary_files.enter_context(
             tempfile.TemporaryDirectory(prefix="podrace-", ignore_cleanup_errors=True)
         )
-        self._log = Path(folder).absolute() / f"Player-{self.index}.log"
-        output = None if self.settings.show_output else subprocess.DEVNULL
+        self._log = Path(folder).absolute() / f"{self.log_name}-{self.index}.log"
+        output: IO[bytes] | int | None = None if self.settings.show_output else subprocess.DEVNULL
         try:
             self._log.parent.mkdir(parents=True, exist_ok=True)
+            if self.prints_its_log and not self.settings.show_output:
+                output = self._temporary_files.enter_context(self._log.open("ab"))
             self._process = psutil.Popen(
                 [executable, *self._arguments(port, self._log)],
                 stdin=subprocess.DEVNULL,
@@ -199,6 +212,13 @@ class SimulatorProcess(ABC):
             with contextlib.suppress(psutil.TimeoutExpired):
                 return not 0 <= (self._process.wait(1.0) or 0) <= 128
         return False
+
+    def _describe_disconnection(self) -> str:
+        """Wait briefly for the process to end, and return what follows its name in the error."""
+        if self._process is not None:
+            with contextlib.suppress(psutil.TimeoutExpired):
+                return describe_exit(self._process.wait(1.0) or 0)
+        return "closed its connection"
 
     def _lost(self, what_happened: str) -> SimulatorLost:
         message = f"{self.name} {what_happened}."

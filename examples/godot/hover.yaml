@@ -1,0 +1,13 @@
+# 16 drones fly to their goals and hover there. Random play scores about 8, and the most is 40.
+env:
+  id: godot:.
+  kwargs: {speedup: 8}
+algorithm:
+  learning_rate: 2e-3
+  gamma: 0.9
+  gae_lambda: 0.9
+  epochs: 8
+  minibatch_size: 128
+  entropy_coef: 0
+rollout: {length: 32}
+stop: {steps: 20_000, mean_return: 33}
