@@ -53,12 +53,6 @@ PEERS = {
         ),
         (*_SB3, "ale-py==0.12.1", "opencv-python-headless==4.13.0.92"),
     ),
-    "godot_rl": Peer(
-        "godot-rl with Stable-Baselines3",
-        _HERE / "run_godot_rl.py",
-        [{"threads": 1}],
-        ("godot-rl==0.8.2", "stable-baselines3==2.4.0", _TORCH),  # It allows no later SB3.
-    ),
     "sbx": Peer(
         "SBX",
         _HERE / "run_sb3.py",
@@ -97,13 +91,24 @@ PEERS = {
     ),
 }
 
+GAME_PEERS = {
+    "godot_rl": Peer(
+        "godot-rl with Stable-Baselines3",
+        _HERE / "run_godot_rl.py",
+        [{"threads": 1}],
+        ("godot-rl==0.8.2", "stable-baselines3==2.4.0", _TORCH),  # It allows no later SB3.
+    ),
+}
+"""Those that train only in a game engine, and so take no `common.Job`."""
+
 
 def peer_python(name: str) -> Path:
     """Return the interpreter of a peer's environment, which is installed on first use.
 
     An interrupted install, or one of other versions, is replaced.
     """
-    requirements = PEERS[name].requirements
+    peer = (PEERS | GAME_PEERS)[name]
+    requirements = peer.requirements
     folder = _ENVIRONMENTS / name
     python = folder / "bin" / "python"
     marker = folder / "installed.txt"
@@ -112,7 +117,7 @@ def peer_python(name: str) -> Path:
         wanted += f"\n{_PUFFERLIB}"
     if python.exists() and marker.exists() and marker.read_text() == wanted:
         return python
-    print(f"Installing {PEERS[name].label} in {folder}", file=sys.stderr)
+    print(f"Installing {peer.label} in {folder}", file=sys.stderr)
     venv.create(folder, clear=True, symlinks=True, with_pip=True)
     _install(python, *requirements)
     if name == "pufferlib":

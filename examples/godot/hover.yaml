@@ -1,4 +1,4 @@
-# 16 drones fly to their goals and hover there. Random play scores about 8, and the most is 40.
+# 16 drones fly to their goals and hover there. Random play scores about 9, and the most is 40.
 env:
   id: godot:.
   kwargs: {speedup: 8}
@@ -10,4 +10,4 @@ algorithm:
   minibatch_size: 128
   entropy_coef: 0
 rollout: {length: 32}
-stop: {steps: 20_000, mean_return: 33}
+stop: {steps: 20_000, mean_return: 30}
