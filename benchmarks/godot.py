@@ -110,7 +110,10 @@ def main(seeds: int, score: float, limit_s: float) -> None:
         for name, runs in timings.items()
     ]
     header = ["Trainer", "Seconds", "Times podrace's", "Agent steps", "Reached"]
-    print_table(f"To a mean return of {score:g}, in at most {limit_s:g} s", header, rows)
+    title = (
+        f"To a mean return of {score:g}. A run that misses it counts with its {limit_s:g} s limit."
+    )
+    print_table(title, header, rows)
 
 
 if __name__ == "__main__":

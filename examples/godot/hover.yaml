@@ -1,4 +1,4 @@
-# 16 drones fly to their goals and hover there. Random play scores about 9, and the most is 40.
+# 16 drones fly to their goals and hover there. The first episodes score about 9, out of 40.
 env:
   id: godot:.
   kwargs: {speedup: 8}

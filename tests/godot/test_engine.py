@@ -121,7 +121,7 @@ def test_the_example_learns_and_its_export_flies_the_drones(tmp_path):
             if ended is not None:
                 is_flying[ended.slot] = False
             total += deciding.reward[is_flying].sum() / 16
-    assert total > 22  # Random play scores about 9.
+    assert total > 22  # The first episodes of training score about 9.
 
 
 @pytest.mark.long

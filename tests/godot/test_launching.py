@@ -1,6 +1,5 @@
 """Finding the program to run, and refusing settings that cannot work."""
 
-import os
 import sys
 
 import pytest
@@ -95,7 +94,7 @@ def test_the_console_wrapper_of_a_windows_export_is_passed_over(tmp_path):
 
 def test_paths_in_a_file_count_from_its_folder(tmp_path):
     (tmp_path / "game").mkdir()
-    env = {"id": "godot:game", "kwargs": {"engine": os.path.join("bin", "godot")}}  # noqa: PTH118
+    env = {"id": "godot:game", "kwargs": {"engine": "bin/godot"}}
     targets.anchor_env(env, tmp_path)
     assert env == {
         "id": f"godot:{tmp_path / 'game'}",

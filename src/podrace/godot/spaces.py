@@ -79,8 +79,8 @@ def _observation_leaf(key: str, entry: ObservationEntry, options: GodotOptions) 
             raise ContractError(f"its discrete observation {key!r} needs one size, above 0")
         return _discrete_leaf(key, entry.size[0])
     if _IMAGE_MARK in key:
-        low = np.zeros(_image_shape(entry.size, planar=options.planar_images), np.uint8)
-        return Leaf((key,), "box", low.dtype, low, np.full_like(low, 255))
+        black = np.zeros(_image_shape(entry.size, planar=options.planar_images), np.uint8)
+        return Leaf((key,), "box", black.dtype, black, np.full_like(black, 255))
     try:
         low, high = (np.full(entry.size, bound, np.float32) for bound in (entry.low, entry.high))
     except (TypeError, ValueError):
