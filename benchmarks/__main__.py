@@ -5,7 +5,8 @@ import sys
 
 from benchmarks.harness import ROOT
 
-TIMED = "throughput", "pixels", "auto_layout", "time_to_score", "device_study", "self_play", "unity"
+COMPARISONS = "throughput", "kernels", "start_up", "time_to_score", "pixels", "unity"
+TIMED = "auto_layout", "device_study", "self_play"
 ADVICE = "predictions", "watching", "guides", "tuning"
 OTHERS = (
     "growth",
@@ -21,5 +22,5 @@ OTHERS = (
 LONG = "faults", "soak"
 
 if __name__ == "__main__":
-    for name in (*TIMED, *ADVICE, *OTHERS, *LONG):
+    for name in (*COMPARISONS, *TIMED, *ADVICE, *OTHERS, *LONG):
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], cwd=ROOT, check=True)

@@ -39,6 +39,26 @@ class Frames(gymnasium.Env):
         return self._frames, float(action), self.np_random.random() < 0.002, False, {}
 
 
+class Grid(gymnasium.Env):
+    """An env with MiniGrid's observations and actions, whose steps cost almost nothing."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (7, 7, 3), np.uint8)
+    action_space = gymnasium.spaces.Discrete(7)
+
+    def __init__(self) -> None:
+        self._views = np.random.default_rng(0).integers(0, 11, (64, 7, 7, 3), np.uint8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self._index = int(self.np_random.integers(32))
+        return self._views[self._index], {}
+
+    def step(self, action: Any) -> Any:
+        reward = float(action == self._index % 7)
+        self._index += 1
+        return self._views[self._index], reward, self._index == len(self._views) - 1, False, {}
+
+
 def cartpole_without_velocities() -> gymnasium.Env:
     space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
     return gymnasium.wrappers.TransformObservation(

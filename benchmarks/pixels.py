@@ -1,57 +1,50 @@
-"""Pong from pixels beside Stable-Baselines3, and how many copies of the frames podrace holds.
+"""Pong from pixels beside Stable-Baselines3, and how many copies of the frames podrace holds."""
 
-python -m benchmarks.pixels
-"""
+import argparse
 
-import statistics
-from typing import Any
-
-from benchmarks.harness import (
-    describe_setup,
-    print_machine,
-    print_table,
-    run_peer,
-    run_podrace,
-    spread,
-    steady_rate,
-)
+from benchmarks.harness import run_podrace
+from benchmarks.layouts import add_layouts_option, choose_layout
+from benchmarks.options import add_names, add_seconds, comparison_parser
+from benchmarks.page import publish
 from benchmarks.peers import PEERS
+from benchmarks.turns import (
+    COLUMNS,
+    describe_timing,
+    describe_turns,
+    peer_turn,
+    podrace_turn,
+    speed_cells,
+    take_turns,
+)
 from benchmarks.workloads import PONG, as_peer_job
-from podrace.core.machine import usable_cpus
-
-MEASURE_S = 6
 
 
-def speed(repeats: int) -> None:
-    job = as_peer_job(PONG) | {"atari": True, "seconds": MEASURE_S}
-
-    def peer(layout: dict[str, Any]) -> float:
-        return run_peer("sb3", job | {"layout": layout}).result["steps_per_second"]
-
-    # Convolutions need every core, so SB3's layout with one thread is not tried.
-    trials = [
-        (peer(layout), layout)
-        for layout in PEERS["sb3"].layouts
-        if layout["threads"] > 1 or usable_cpus() == 1
-    ]
-    rate, layout = max(trials, key=lambda trial: trial[0])
-    ours = []
-    theirs = [rate]
-    for _ in range(repeats):
-        summary = run_podrace(PONG, steady_s=MEASURE_S).result
-        ours.append(steady_rate(summary["metrics"]))
-        if len(theirs) < repeats:
-            theirs.append(peer(layout))
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    peer_setup = ", ".join(f"{key} {value}" for key, value in layout.items())
-    rows = [
-        ["podrace", spread(ours), f"{ratio:.2f}", describe_setup(summary)],
-        ["Stable-Baselines3", spread(theirs), "1", peer_setup],
-    ]
-    print_table(f"Pong, median of {repeats}", ["Trainer", "Steps a second", "Ratio", "Setup"], rows)
+def speed(options: argparse.Namespace) -> None:
+    job = as_peer_job(PONG) | {"atari": True, "seconds": options.seconds}
+    # Convolutions need every core, and an emulator's step is worth a process.
+    threads = max(layout["threads"] for layout in PEERS["sb3"].layouts)
+    layouts = [{"threads": threads, "subprocesses": apart} for apart in (True, False)]
+    choice = choose_layout("sb3", job, options.layouts, layouts)
+    contenders = {
+        "podrace": podrace_turn(PONG, options.seconds),
+        PEERS["sb3"].label: peer_turn("sb3", job | {"layout": choice.layout}),
+    }
+    results = take_turns(contenders, options.turns)
+    publish(
+        "pixels-speed",
+        ["Trainer", "Steps per second", *COLUMNS, "Layout"],
+        [
+            [label, *speed_cells(turns, results["podrace"]), turns[-1].setup]
+            for label, turns in results.items()
+        ],
+        conditions=f"{describe_timing(options.seconds)} {describe_turns(options.turns)}",
+        notes=choice.notes,
+        versions={label: turns[-1].versions for label, turns in results.items()},
+        page=options.page,
+    )
 
 
-def memory() -> None:
+def memory(options: argparse.Namespace) -> None:
     """Grow the batch, and see how much the whole process tree grows for each byte of frames."""
     rows = []
     lengths = 128, 1024
@@ -85,14 +78,20 @@ def memory() -> None:
         *(f"Peak GB, {32 * length:,} frames a batch" for length in lengths),
         "Copies",
     ]
-    print_table("Memory at lag 0, with one batch in flight", header, rows)
+    conditions = "Each figure is from one run at lag 0, so one batch is in flight."
+    publish("pixels-memory", header, rows, conditions=conditions, page=options.page)
 
 
-def main(repeats: int = 3) -> None:
-    speed(repeats)
-    memory()
+def main() -> None:
+    parts = {"speed": speed, "memory": memory}
+    parser = comparison_parser(__doc__, turns=5)
+    add_seconds(parser, 6)
+    add_names(parser, "--parts", parts, may_be_empty=False)
+    add_layouts_option(parser)
+    options = parser.parse_args()
+    for part in options.parts:
+        parts[part](options)
 
 
 if __name__ == "__main__":
-    print_machine()
     main()

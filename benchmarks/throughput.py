@@ -1,47 +1,47 @@
-"""Steps a second beside the peers, for the same env, network and gradient work.
-
-python -m benchmarks.throughput [--peers sb3,sbx,...] [--repeats N]
-"""
+"""Steps a second beside the peers, for the same env, network and gradient work."""
 
 import argparse
-import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 
-from benchmarks.harness import (
-    describe_setup,
-    print_machine,
-    print_table,
-    run_peer,
-    run_podrace,
-    spread,
-    steady_rate,
-)
+from benchmarks.harness import run_peer
+from benchmarks.intervals import estimate, verdict
+from benchmarks.layouts import add_layouts_option, choose_layout
+from benchmarks.options import add_names, add_seconds, comparison_parser
+from benchmarks.page import not_run, publish
 from benchmarks.peers import PEERS, peer_python
+from benchmarks.turns import (
+    COLUMNS,
+    Turn,
+    describe_timing,
+    describe_turns,
+    peer_turn,
+    podrace_turn,
+    speed_cells,
+    speeds,
+    take_turns,
+)
 from benchmarks.workloads import as_peer_job, throughput_settings
 from podrace.core.machine import usable_cpus
 
-MEASURE_S = 3
-CONTENDER_SHARE = 0.7
-"""A peer whose best trial is below this share of the fastest one's is not run again."""
-NATIVE_ENVS = {"EnvPool's CartPole": "envpool:CartPole-v1", "CartPole in JAX": "jax:CartPole-v1"}
-
-
-def try_layouts(peer: str, job: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a peer's best layout, and its result."""
-    # A process for each of 128 envs is meant for heavier envs, and would only exhaust memory.
-    layouts = [layout for layout in PEERS[peer].layouts if not layout.get("subprocesses")]
-    trials = [(layout, run_peer(peer, job | {"layout": layout}).result) for layout in layouts]
-    return max(trials, key=lambda trial: trial[1]["steps_per_second"])
+WIDTHS = {"W64": 64, "W256": 256}
+PEER_NAMES = "rltools", "pufferlib", "sbx", "sb3", "sample_factory", "rllib"
+VARIANTS = {
+    "lag1": ("podrace at lag 1", "CartPole-v1", 1),
+    "envpool": ("podrace on EnvPool's CartPole, which is less work", "envpool:CartPole-v1", 0),
+    "jax": ("podrace on CartPole in JAX, which is less work", "jax:CartPole-v1", 0),
+}
+"""The label, the env and the lag of podrace's other rows."""
 
 
 def ceiling(width: int) -> float:
     """Return the steps a second if every core did only the env's steps and the matrix products."""
+    import jax
+
     env = gymnasium.make("CartPole-v1").unwrapped
     steps = 50_000
     env.reset(seed=0)
@@ -64,80 +64,85 @@ def ceiling(width: int) -> float:
     return 1 / (env_s / usable_cpus() + flops / flops_per_s)
 
 
-def podrace_variants(width: int) -> dict[str, dict[str, Any]]:
+def podrace_rows(width: int, variants: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Return the settings of each of podrace's rows in the table."""
-    settings = throughput_settings(width)
-    envs = {"podrace": settings["env"]}
-    if width == 64:
-        envs |= {f"podrace, env swapped for {name}": env for name, env in NATIVE_ENVS.items()}
-    variants = {}
-    for name, env in envs.items():
-        variants[name] = settings | {"env": env}
-        rollout = settings["rollout"] | {"lag": 1}
-        if env in NATIVE_ENVS.values():
-            rollout["groups"] = 1  # A native vector env does best as one group, beside the learner.
-        variants[f"{name}, lag 1"] = variants[name] | {"rollout": rollout}
-    return variants
+    rows = {"podrace": throughput_settings(width)}
+    for variant in variants:
+        label, env, lag = VARIANTS[variant]
+        rows[label] = throughput_settings(width, env)
+        rows[label]["rollout"]["lag"] = lag
+    return rows
 
 
-def describe_peer(layout: dict[str, Any], result: dict[str, Any]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in result["versions"].items())
-    return "; ".join([versions, *(f"{key} {value}" for key, value in layout.items())])
+def conclusions(results: Mapping[str, Sequence[Turn]]) -> list[str]:
+    """Name the fastest peer, any peer that beats podrace, and the peers that were left out."""
+    labels = [PEERS[peer].label for peer in PEER_NAMES]
+    peers = {label: speeds(results[label]) for label in labels if label in results}
+    notes = []
+    if len(peers) > 1:
+        fastest = max(peers, key=lambda label: estimate(peers[label]).mean)
+        notes.append(f"Of these peers, {fastest} has the highest mean.")
+    for label, theirs in peers.items():
+        if verdict(speeds(results["podrace"]), theirs) == "slower":
+            notes.append(f"**{label} is faster than podrace.**")
+    return notes + not_run(labels, peers)
 
 
-def compare(width: int, peers: Sequence[str], repeats: int) -> None:
-    settings = throughput_settings(width)
-    job = as_peer_job(settings) | {"seconds": MEASURE_S}
-    variants = podrace_variants(width)
-    rates: dict[str, list[float]] = {name: [] for name in (*variants, *peers)}
-    notes = {}
-    best_layouts = {}
-    for peer in peers:
-        best_layouts[peer], result = try_layouts(peer, job)
-        rates[peer].append(result["steps_per_second"])
-        notes[peer] = describe_peer(best_layouts[peer], result)
-    best_trial = max(rates[peer][0] for peer in peers)
-    contenders = [peer for peer in peers if rates[peer][0] >= CONTENDER_SHARE * best_trial]
-    for turn in range(repeats):  # Taking turns spreads the machine's drift over all of them.
-        for name, variant in variants.items():
-            summary = run_podrace(variant, steady_s=MEASURE_S).result
-            rates[name].append(steady_rate(summary["metrics"]))
-            notes[name] = describe_setup(summary)
-        if turn < repeats - 1:  # A peer's trial counts as its first run.
-            for peer in contenders:
-                result = run_peer(peer, job | {"layout": best_layouts[peer]}).result
-                rates[peer].append(result["steps_per_second"])
+def compare(workload: str, options: argparse.Namespace) -> None:
+    width = WIDTHS[workload]
+    contenders = {
+        label: podrace_turn(settings, options.seconds)
+        for label, settings in podrace_rows(width, options.variants).items()
+    }
+    job = as_peer_job(throughput_settings(width)) | {"seconds": options.seconds}
+    notes = []
+    for peer in options.peers:
+        choice = choose_layout(peer, job, options.layouts)
+        peer_job = job | {"layout": choice.layout}
+        contenders[PEERS[peer].label] = peer_turn(peer, peer_job)
+        notes += choice.notes
+        if peer == "rltools":
+            build = run_peer(peer, peer_job | {"seconds": 0, "recompile": True}).result
+            compile_s = build["compile_s"]
+            notes.insert(
+                0, f"RLtools first compiles C++ for {compile_s:.0f} s, which its row omits."
+            )
 
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    fastest = max(medians[peer] for peer in peers)
+    results = take_turns(contenders, options.turns)
     limit = ceiling(width)
-    rows = [
+    share = estimate(speeds(results["podrace"])).mean / limit
+    publish(
+        f"throughput-{workload}",
+        ["Trainer", "Steps per second", *COLUMNS, "Layout"],
         [
-            PEERS[name].label if name in peers else name,
-            spread(values),
-            f"{medians[name] / fastest:.2f}",
-            "" if "swapped" in name else f"{medians[name] / limit:.0%}",
-            notes[name],
-        ]
-        for name, values in rates.items()
-    ]
-    header = ["Trainer", "Steps a second", "Over the fastest peer", "Of the ceiling", "Setup"]
-    print_table(f"W{width}, median of {repeats}; the ceiling is {limit:,.0f}", header, rows)
-    peak = run_podrace(settings, steady_s=2, watch_memory=True).peak_bytes
-    print(f"\npodrace's whole process tree peaks at {peak / 1e9:.2f} GB resident.", flush=True)
+            [label, *speed_cells(turns, results["podrace"]), turns[-1].setup]
+            for label, turns in results.items()
+        ],
+        conditions=f"**{workload}.** {describe_timing(options.seconds)} "
+        + describe_turns(options.turns),
+        notes=[
+            *conclusions(results),
+            f"The ceiling is {limit:,.0f}, and podrace reaches {share:.0%} of it.",
+            *notes,
+        ],
+        versions={label: turns[-1].versions for label, turns in results.items()},
+        page=options.page,
+    )
 
 
-def main(peers: Sequence[str] = tuple(PEERS), repeats: int = 3) -> None:
-    for peer in peers:
+def main() -> None:
+    parser = comparison_parser(__doc__, turns=5)
+    add_seconds(parser, 3)
+    add_names(parser, "--workloads", WIDTHS, may_be_empty=False)
+    add_names(parser, "--peers", PEER_NAMES)
+    add_names(parser, "--variants", VARIANTS)
+    add_layouts_option(parser)
+    options = parser.parse_args()
+    for peer in options.peers:
         peer_python(peer)
-    for width in (64, 256):
-        compare(width, peers, repeats)
+    for workload in options.workloads:
+        compare(workload, options)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", default=",".join(PEERS))
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    print_machine()
-    main(arguments.peers.split(","), arguments.repeats)
+    main()

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 _HERE = Path(__file__).resolve().parent
-_ENVIRONMENTS = _HERE.parent / ".peers"
+ENVIRONMENTS = (_HERE.parent / ".peers").resolve()
 _CORES = os.cpu_count() or 1
 _TORCH = "torch==2.13.0"
 _SB3 = ("stable-baselines3==2.9.2", "gymnasium[box2d]==1.4.0", _TORCH)
@@ -43,6 +43,17 @@ _WORKERS = min(1 << (_CORES.bit_length() - 1), 16)
 _THREADS = min(_CORES, 8)
 
 PEERS = {
+    "rltools": Peer(
+        "RLtools",
+        _HERE / "run_rltools.py",
+        _distinct(
+            {"blas": "openblas", "threads": _THREADS},
+            {"blas": "mkl", "threads": _THREADS},
+            {"blas": "openblas", "threads": 1},
+            {"blas": "mkl", "threads": 1},
+        ),
+        ("rltools[mkl]==2.2.1", "scipy-openblas32==0.3.34.481.8", "gymnasium==1.4.0"),
+    ),
     "sb3": Peer(
         "Stable-Baselines3",
         _HERE / "run_sb3.py",
@@ -98,7 +109,7 @@ def peer_python(name: str) -> Path:
     An interrupted install, or one of other versions, is replaced.
     """
     requirements = PEERS[name].requirements
-    folder = _ENVIRONMENTS / name
+    folder = ENVIRONMENTS / name
     python = folder / "bin" / "python"
     marker = folder / "installed.txt"
     wanted = "\n".join(requirements)

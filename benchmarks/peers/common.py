@@ -27,7 +27,7 @@ class Job:
 
     With `seconds` it measures throughput. With `target` and `steps` it trains until the mean raw
     return of the last 100 episodes reaches `target`, for at most `steps` env steps and `limit_s`
-    seconds. Only SB3 and SBX read the fields after `activation`.
+    seconds. Only RLtools reads `recompile`, and only SB3 and SBX the fields after `activation`.
     """
 
     peer: str
@@ -50,6 +50,7 @@ class Job:
     limit_s: float = math.inf
     decay_steps: int | None = None
     normalize_rewards: bool = False
+    recompile: bool = False
     activation: str = "tanh"
     decay_clip: bool = False
     normalize_observations: bool = False
