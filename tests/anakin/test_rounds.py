@@ -65,6 +65,7 @@ def test_the_critic_and_the_episodes_are_those_of_the_hosts_path():
     options = {
         "algorithm": PPO | {"minibatch_size": ROUND, "kl_limit": None},
         "stop": {"steps": 6 * ROUND},
+        "kernels": False,
     }
     ours = train(env, **options)
     theirs = train(env, layout={"inference": "central"}, **options)

@@ -87,8 +87,8 @@ def keys_by_section():
     """Return the settings of each section. Those of `algorithm` are every algorithm's."""
     keys = {}
     for name, field in Config.model_fields.items():
-        # `ghosts` is the only optional section.
-        kind = get_args(field.annotation)[0] if name == "ghosts" else field.annotation
+        is_optional = name in ("auto", "ghosts")
+        kind = get_args(field.annotation)[0] if is_optional else field.annotation
         if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
             keys[name] = set(kind.model_fields)
     keys["algorithm"] = {
@@ -140,7 +140,7 @@ def test_every_block_is_valid_in_its_language(page):
 
 def test_every_setting_that_a_sentence_names_exists():
     keys = keys_by_section()
-    not_settings = {"env.step", "env.action_masks", "metrics.jsonl", "faults.log"}
+    not_settings = {"env.step", "env.action_masks", "metrics.jsonl", "faults.log", "auto.md"}
     named = {
         match.groups()
         for page in PAGES
@@ -168,7 +168,7 @@ def test_every_metric_is_documented():
     learners = [load_reference(algorithm.learner) for algorithm in ALGORITHMS.values()]
     names = [f"learn/{name}" for learner in learners for name in learner.metric_names()]
     names += [*rules.RUN_STATISTICS, *rules.ROLE_STATISTICS]
-    names += [*rules.GAME_STATISTICS, *rules.GHOST_STATISTICS]
+    names += [*rules.GAME_STATISTICS, *rules.GHOST_STATISTICS, *rules.DEPLOYED_STATISTICS]
     names += [f"eval/{name}" for name in (*rules.EVAL_STATISTICS, *rules.CONTEST_STATISTICS)]
     assert undocumented([*names, "learn/nonsense"]) == ["learn/nonsense"]
     assert set(get_args(SpanKind)) <= set(inline_code(ROOT / "docs/speed.md"))

@@ -63,6 +63,7 @@ CASES = [
         {"frame_stack": 3, "hidden": [160, 130], "activation": "relu"},
         slow=True,
     ),
+    case("ppo", spaces.Discrete(4), CHOICE, {"frame_stack": 2}),
     case("fast_sac", VECTOR, FORCES),
     case("sac", GRID, FORCES, {"critic_only": ["x"]}, slow=True),
     case("dqn", VECTOR, CHOICE, masked=True),

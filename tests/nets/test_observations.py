@@ -40,9 +40,9 @@ def test_moments_match_numpy_for_constant_and_far_off_features():
     rng = np.random.default_rng(0)
     data = (rng.normal(size=(1000, 3)) * [1, 0, 0.01] + [0, 1800, 1800]).astype(np.float32)
     preprocessor = ObsPreprocessor(spec, NetworkConfig())
-    moments = RunningMoments.initial(preprocessor)
+    moments = RunningMoments.initial(preprocessor.boxes)
     for batch in np.split(data, [1, 300, 301]):
-        moments = moments.including(preprocessor, {"": batch})
+        moments = moments.including(preprocessor.boxes, {"": batch})
 
     np.testing.assert_allclose(moments.mean, data.mean(0, dtype=float))
     np.testing.assert_allclose(moments.variance, data.var(0, dtype=float), atol=1e-12)

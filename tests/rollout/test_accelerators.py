@@ -163,9 +163,11 @@ def test_a_round_on_the_device_sends_only_knobs_and_summaries(
     ],
 )
 def test_ppo_uploads_each_observation_once_and_no_weights(
-    devices, layout, lag, transfers, for_cuda
+    devices, layout, lag, transfers, for_cuda, monkeypatch
 ):
+    monkeypatch.setattr("podrace.training.checkpointing._WRITE_BEST_EVERY_S", 1e9)
     options = {
+        "kernels": False,
         "algorithm": PPO,
         "network": {"normalize_observations": False},
         "rollout": {"lag": lag},

@@ -40,7 +40,7 @@ def test_the_layout_notation_is_parsed(text, expected):
     assert DeviceLayout.parse(text) == expected
 
 
-OPTIONS = {"rollout": {"lag": 1}, "algorithm": {"learning_rate": 0.01}}
+OPTIONS = {"rollout": {"lag": 1}, "algorithm": {"learning_rate": 0.01}, "kernels": False}
 
 
 @pytest.fixture(scope="module")

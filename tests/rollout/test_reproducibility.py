@@ -58,7 +58,7 @@ def test_the_weights_are_the_same_for_any_workers_and_timing(target, lag, layout
         assert len(facts_by_pid) == max(1, workers)
         assert (os.getpid() in facts_by_pid) == (workers == 0)
         if workers:
-            expected = {"jax": inference == "local", "platforms": "cpu", "gpus": ""}
+            expected = {"jax": False, "platforms": "cpu", "gpus": ""}
             assert all(facts == expected for facts in facts_by_pid.values())
         assert run.summary["reproducible"]
         if target == "cartpole":

@@ -337,3 +337,17 @@ def test_scale_varies_an_ml_agents_setting_of_an_ml_agents_file():
         "trainer.yaml", vary=vary, scores=[0.9], seeds=1, stop={"window": 16}, quiet=True
     )
     assert [cell["scores"][0]["reached"] for cell in study["cells"]] == [1, 0]
+
+
+@pytest.mark.long
+def test_podrace_can_choose_the_learner_by_a_flag_and_resume_it():
+    config = {"behaviors": {"Masked": SMALL}}
+    run, _ = learn(config, "--env", build(game="masked"), "--auto")
+    stored = yaml.safe_load((run.path / "config.yaml").read_text())
+    assert stored["auto"]["step_cost"]
+    assert stored["network"]["hidden"] != [32]
+    assert (run.path / "Masked.onnx").is_file()
+    longer = {"behaviors": {"Masked": SMALL | {"max_steps": 5000, "trainer_type": "auto"}}}
+    resumed, _ = learn(longer, "--env", build(game="masked"), "--resume")
+    assert resumed.summary["transitions"] >= 5000
+    assert yaml.safe_load((run.path / "config.yaml").read_text())["rollout"] == stored["rollout"]

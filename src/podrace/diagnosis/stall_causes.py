@@ -51,7 +51,8 @@ def likely_causes(
     runs_to_limit = length > 0.9 * curve.longest
     if gamma and runs_to_limit and length * (1 - gamma) > _HORIZONS_IN_LONG_EPISODE:
         longer = round(min(_MOST_GAMMA, 1 - 0.5 / length), 4)
-        text = f"episodes last {length:,.0f} steps, and the discount looks {1 / (1 - gamma):,.0f} ahead"
+        horizon = 1 / (1 - gamma)
+        text = f"episodes last {length:,.0f} steps, and the discount looks {horizon:,.0f} ahead"
         if longer > gamma:
             yield Cause("horizon", text, f"--set algorithm.gamma={longer}", longer)
     if replay:

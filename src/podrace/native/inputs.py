@@ -92,11 +92,10 @@ class Inputs:
             for frame in frames
             for leaf in self._boxes + self._choices
         ]
-        return (
-            np.concatenate(columns, axis=1, dtype=np.float32)
-            if columns
-            else np.zeros(0, np.float32)
-        )
+        if not columns:
+            return np.zeros(0, np.float32)
+        rows = np.empty((len(columns[0]), sum(part.shape[1] for part in columns)), np.float32)
+        return np.concatenate(columns, axis=1, out=rows)  # By itself, it may order by columns.
 
 
 def _features(leaf: Leaf, values: Any) -> Array:

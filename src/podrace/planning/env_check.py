@@ -10,10 +10,10 @@ from podrace.config.schema import Config
 from podrace.core.errors import EnvError, InputError
 from podrace.core.interrupts import Interrupts
 from podrace.distributed.machines import Machines
-from podrace.planning.description import describe_learner
-from podrace.planning.plan import make_plan
 from podrace.envs.check import CheckReport, check_env
 from podrace.envs.source import EnvSource
+from podrace.planning.description import describe_learner
+from podrace.planning.plan import make_plan
 from podrace.planning.role_checks import check_roles
 from podrace.workers.containment import contain_side_effects
 from podrace.workers.in_process import InProcessSupervisor

@@ -10,19 +10,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from podrace.config.auto import AUTO, LEARNER_SECTIONS
 from podrace.config.layers import Layer
 from podrace.config.resolve import resolve, with_auto_by_default
-from podrace.config.auto import AUTO, LEARNER_SECTIONS
-from podrace.distributed.machines import Machines
-from podrace.envs.source import EnvSource
-from podrace.planning.description import describe_learner
-from podrace.planning.plan import make_plan
-from podrace.workers.containment import contain_side_effects
 from podrace.config.schema import Config
 from podrace.config.values import Range
 from podrace.config.yaml_writer import to_data, to_yaml
 from podrace.core.errors import InputError, import_extra
 from podrace.core.working_folder import absolute_path
+from podrace.distributed.machines import Machines
+from podrace.envs.source import EnvSource
+from podrace.planning.description import describe_learner
+from podrace.planning.plan import make_plan
 from podrace.runs.files import write_output
 from podrace.runs.folder import slug
 from podrace.studies.confirmation import Confirmation
@@ -31,6 +30,7 @@ from podrace.studies.options import read_budget, read_number
 from podrace.studies.runner import TrialResult, TrialRunner, as_assignments, as_layers
 from podrace.studies.space import SearchSpace
 from podrace.studies.trial import running_study
+from podrace.workers.containment import contain_side_effects
 
 PathLike = str | os.PathLike[str]
 Note = Callable[[str], None]
