@@ -115,7 +115,7 @@ def _publish(
         "target. A target is for the mean of at least 20 deterministic episodes."
     )
     if rivals:
-        conditions += " The others ran one seed, and the peers have the RL Zoo's settings or else PPO's defaults."
+        conditions += " The others ran one seed. A peer has the Zoo's settings, or else defaults."
     page.publish(
         "suite-held-out" if options.held_out else "suite",
         ["Env", "Target", "podrace", "Median's steps", "Changed for", *rivals],

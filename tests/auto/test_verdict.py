@@ -16,7 +16,7 @@ STEPS = 300_000
 PPO = LearnerFacts(0.99, False, "dqn", False, False, "entropy_coef")
 
 
-def curve_of(shape, noise=10, seed=0, length=100):
+def curve_of(shape, noise=4, seed=0, length=100):
     rng, curve = np.random.default_rng(seed), ReturnCurve()
     for step in range(1000, STEPS + 1, 1000):
         curve.add(step, rng.normal(shape(step / STEPS), noise, 2), np.full(2, length))

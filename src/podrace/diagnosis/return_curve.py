@@ -92,7 +92,7 @@ class ReturnCurve:
         gain, error = after.value - before.value, math.hypot(before.error, after.error)
         if gain > max(least, 2 * error, 1e-9):
             return "rising"
-        return "flat" if gain <= max(least, error, 1e-9) else "unclear"
+        return "flat" if gain <= max(least, 1.5 * error, 1e-9) else "unclear"
 
     def to_json(self) -> dict[str, Any]:
         extremes = [self.lowest, self.highest, self.longest] if self.episodes else None
