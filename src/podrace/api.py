@@ -73,6 +73,7 @@ def evaluate(
     render: bool = False,
     video: PathLike | None = None,
     record: PathLike | None = None,
+    trace: PathLike | None = None,
     **settings: Any,
 ) -> podrace.Evaluation:
     """Play episodes with a run's policy, in this process. Defaults come from its `eval` settings.
@@ -81,6 +82,7 @@ def evaluate(
     to write. `against` is an opponent to play from each seat, or a list of them: "random", a
     function, or a run, checkpoint or snapshot. `settings` override the run's config, as in `train`.
     `record` names a file for what the policy saw and did, from which another run can learn.
+    `trace` names a CSV file for every step: an FMU's variables, or else observations and actions.
     """
     from podrace.config.layers import python_layer
     from podrace.evaluation.evaluate import evaluate_run
@@ -90,7 +92,7 @@ def evaluate(
     if env is not None:
         shorthand["env"] = env
     changes = [python_layer("evaluate()", settings), python_layer("evaluate()", shorthand)]
-    return evaluate_run(path, changes, checkpoint, render, video, record)
+    return evaluate_run(path, changes, checkpoint, render, video, record, trace)
 
 
 def load(

@@ -50,7 +50,7 @@ def test_each_agent_counts_once_for_each_reset_and_is_recorded_until_it_ends():
             policies=PolicyCache(RoleSettings(config, env.roles, {}), 0),
             settings=config.eval,
             seed=0,
-            demo_recorder=recorder,
+            recorders=[recorder] if recorder else [],
         )
         result = evaluator.evaluate(
             {"agent": weights}, teams={}, fixed_players={}, opponents=[], per_agent=True

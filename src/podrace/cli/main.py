@@ -126,6 +126,9 @@ def evaluate(
     record: Annotated[
         Path | None, typer.Option(metavar="F", help="Write the steps, for cloning or GAIL.")
     ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="F", help="Write every step's values to a .csv file.")
+    ] = None,
     seed: Seed = None,
     assignments: Assignments = None,
     as_json: Json = False,
@@ -142,11 +145,12 @@ def evaluate(
         against=against or None,
     )
     with only_json_on_stdout(as_json):
-        result = evaluate_run(run, flags, checkpoint, render, video, record)
+        result = evaluate_run(run, flags, checkpoint, render, video, record, trace)
     if as_json:
         print(json.dumps(evaluation_data(result)))
     else:
-        print(describe_evaluation(result, written_files=[file for file in (video, record) if file]))
+        written = [file for file in (video, record, trace) if file]
+        print(describe_evaluation(result, written_files=written))
 
 
 @app.command()

@@ -8,6 +8,14 @@ from podrace.core.spaces import Array, Arrays
 from podrace.core.steps import Deciding, Ended, concatenate_info, take
 from podrace.core.transitions import Episodes
 
+PARAMETERS = "parameters/"
+"""The prefix of the keys under which an episode's `info` holds the parameters drawn for it."""
+
+
+def without_parameters(info: Arrays) -> Arrays:
+    """Return the statistics in some episodes' `info`."""
+    return {key: values for key, values in info.items() if not key.startswith(PARAMETERS)}
+
 
 class _Entry(NamedTuple):
     """Some agents' rewards at one tick. Only an entry of endings has `info` and `counted`."""

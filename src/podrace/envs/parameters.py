@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from podrace.core.episodes import PARAMETERS
 from podrace.core.errors import InputError, suggest
 from podrace.core.seeding import RandomStreams
 from podrace.core.steps import Samplers
@@ -33,7 +34,7 @@ class EnvParameters:
         reset_game = env.reset
 
         def reset_with_new_parameters(seed: int | None) -> GameStep:
-            setter.draw_and_set(seed)
+            env.drawn_parameters = setter.draw_and_set(seed)
             return reset_game(seed)
 
         env.reset = reset_with_new_parameters  # type: ignore[method-assign]
@@ -49,8 +50,8 @@ class _ParameterSetter:
         self._seed = 0
         self._rngs: dict[tuple[str, int | None], np.random.Generator] = {}
 
-    def draw_and_set(self, seed: int | None) -> None:
-        """`seed` is that of the reset. A seed starts the random streams again."""
+    def draw_and_set(self, seed: int | None) -> dict[str, float]:
+        """Return the values by their keys in `info`. A reset's `seed` starts the streams again."""
         if seed is not None:
             self._seed = seed
             self._rngs = {}
@@ -60,6 +61,7 @@ class _ParameterSetter:
                 self._rngs[key] = RandomStreams(self._seed).generator("parameter", repr(key))
             values[name] = sampler.draw(self._rngs[key])
         self._set(values)
+        return {PARAMETERS + name: value for name, value in values.items()}
 
     def _set(self, values: Mapping[str, float]) -> None:
         layer = next((env for env in self._layers if hasattr(type(env), _SETTER_METHOD)), None)
@@ -91,10 +93,18 @@ class _ParameterWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], setter: _ParameterSetter) -> None:
         super().__init__(env)
         self._setter = setter
+        self._drawn: dict[str, float] = {}
 
     def reset(self, **kwargs: Any) -> Any:
-        self._setter.draw_and_set(kwargs.get("seed"))
+        self._drawn = self._setter.draw_and_set(kwargs.get("seed"))
         return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> Any:
+        """Add the parameters to the last step's info. The adapter refuses a malformed result."""
+        match result := self.env.step(action):
+            case obs, reward, terminated, truncated, {**info} if terminated or truncated:
+                return obs, reward, terminated, truncated, info | self._drawn
+        return result
 
 
 def _layers(env: Any) -> Iterator[Any]:

@@ -15,6 +15,7 @@ import gymnasium
 from podrace.config import targets
 from podrace.config.resolve import ResolvedConfig
 from podrace.config.yaml_writer import find_not_stored
+from podrace.core.episodes import PARAMETERS
 from podrace.core.errors import InputError
 from podrace.core.heartbeat import Heartbeat, Phase
 from podrace.core.offsets import Offsets, offsets_of
@@ -78,7 +79,8 @@ class EnvSource:
             if problem := find_wrapper_problem(wrapper):
                 raise resolved.error("env.wrappers", problem)
         samplers = samplers_at(config, lessons)
-        info_keys = tuple(dict.fromkeys([*config.metrics.info_keys, *factory.info_keys]))
+        drawn = [PARAMETERS + name for name in samplers]
+        info_keys = tuple(dict.fromkeys([*config.metrics.info_keys, *factory.info_keys, *drawn]))
         source = cls(factory, info_keys, AgentMapping.of(config), samplers=samplers)
         factory.verify(lambda other: replace(source, factory=other).open(Heartbeat(), range(1), 0))
         return source

@@ -25,8 +25,10 @@ from podrace.core.working_folder import absolute_path, working_folder_restored
 from podrace.envs.source import EnvSource
 from podrace.envs.video import VideoRecorder
 from podrace.evaluation.demo_recorder import DemoRecorder
-from podrace.evaluation.evaluator import STEPS_PER_CHECK, Evaluator
+from podrace.evaluation.evaluator import STEPS_PER_CHECK, Evaluator, StepRecorder
 from podrace.evaluation.results import Evaluation
+from podrace.evaluation.trace_file import check_trace_file, save_response, write_trace
+from podrace.evaluation.trace_recorder import TraceRecorder
 from podrace.nets import backends
 from podrace.nets.devices import acting_device, start_jax
 from podrace.nets.model import ModelSpec
@@ -70,18 +72,22 @@ def evaluate_run(
     render: bool,
     video: PathLike | None,
     record: PathLike | None = None,
+    trace: PathLike | None = None,
 ) -> Evaluation:
     """Evaluate the checkpoint that `which` names. The other arguments are `podrace.evaluate`'s."""
     if render and video is not None:
         raise InputError("An env draws to a window or to a video, not both. Choose one.")
     record_file = None if record is None else absolute_path(record)
     video_file = None if video is None else absolute_path(video)
+    trace_file = None if trace is None else absolute_path(trace)
     demo_recorder = None if record is None else DemoRecorder()
     with contain_side_effects() as (_, reaper), ExitStack() as stack:
         checkpoint, file = open_checkpoint(path, which)
         layers = _settings_for(checkpoint, file, changes)
         if record_file is not None:
             recordings.refuse_to_replace(record_file)
+        if trace_file is not None:
+            check_trace_file(trace_file)
         code = stack.enter_context(UserCode(_run_of(file), layers, changes))
         resolved = resolve(layers, use_recipe=False)
         if "env" not in merge(changes):
@@ -103,6 +109,8 @@ def evaluate_run(
         video_recorder = (
             None if video_file is None else stack.enter_context(VideoRecorder(video_file))
         )
+        variables = source.factory.record_variables() if trace_file else None
+        trace_recorder = TraceRecorder() if trace_file and not variables else None
         seed = RandomStreams(config.seed).seeds("evaluation global", range(1))[0]
         env = stack.enter_context(_opened(source, config, reaper, num_envs, seed))
         env.reset([seed] * env.num_envs)  # An env's roles are known only after a reset.
@@ -119,13 +127,20 @@ def evaluate_run(
             device=source.device,
             per_agent=source.factory.many_matches,
             on_frame=on_frame if render or video_recorder else None,
-            demo_recorder=demo_recorder,
+            recorders=[recorder for recorder in (demo_recorder, trace_recorder) if recorder],
         )
+        traces = trace_recorder.traces(env.roles) if trace_recorder else []
+        if variables:  # The last batch of envs may have played more episodes than were wanted.
+            traces = variables.traces()[: result.episodes]
         demonstrations = demo_recorder.demonstrations(env.roles) if demo_recorder else {}
     if record_file is not None:
         if not demonstrations:
             raise InputError("No agent finished a step, so there is nothing to record.")
         recordings.write(record_file, demonstrations)
+    if trace_file is not None:
+        write_trace(trace_file, traces)
+        if run_folder := _run_of(file):
+            save_response(run_folder, traces[0], checkpoint.env_steps)
     return replace(result, checkpoint=file)
 
 
@@ -227,7 +242,7 @@ def _evaluate_on(
     device: Any,
     per_agent: bool,
     on_frame: Callable[[], None] | None,
-    demo_recorder: DemoRecorder | None,
+    recorders: Sequence[StepRecorder],
 ) -> Evaluation:
     """Check that the checkpoint's weights can play in `env`, and evaluate them."""
     config, specs, teams = resolved.config, env.roles, teams_of(env)
@@ -253,7 +268,7 @@ def _evaluate_on(
         seed=config.seed,
         device=device,
         on_frame=on_frame,
-        demo_recorder=demo_recorder,
+        recorders=recorders,
     )
     result = evaluator.evaluate(
         weights, teams=teams, fixed_players=fixed, opponents=opponents, per_agent=per_agent

@@ -6,7 +6,7 @@ only decides which episodes count.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from podrace.config.schema import EvalConfig
 from podrace.core.learner import PolicyVersion
 from podrace.core.matchups import FIXED, LIVE, MatchResults, Matchups, PlayersByRole
 from podrace.core.seeding import RandomStreams
-from podrace.core.spaces import Arrays
+from podrace.core.spaces import Array, Arrays
 from podrace.core.steps import Env, Teams
 from podrace.core.transitions import Episodes, Round, Transitions
-from podrace.evaluation.demo_recorder import DemoRecorder
 from podrace.evaluation.results import Evaluation, PlayedEpisodes, score_contest, score_episodes
 from podrace.planning.players import Opponent
 from podrace.rollout.env_runner import EnvRunner
@@ -34,6 +33,18 @@ _Agent = tuple[int, int]
 """An env and a slot in it."""
 
 
+class StepRecorder(Protocol):
+    """Is given what the evaluated agents see and do."""
+
+    def note_reset(self) -> None:
+        """Is called when the envs are reset, since their ticks then start again."""
+        ...
+
+    def add(self, role: str, transitions: Transitions, wanted: Array) -> None:
+        """Keep the transitions where `wanted` is true."""
+        ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluator:
     """Evaluates weights on some envs. Episode k always has the same seed."""
@@ -45,8 +56,7 @@ class Evaluator:
     device: Any = None
     on_frame: Callable[[], None] | None = None
     """Is called before every step, to draw the env."""
-    demo_recorder: DemoRecorder | None = None
-    """Is given what the evaluated agents see and do."""
+    recorders: Sequence[StepRecorder] = ()
 
     def evaluate(
         self,
@@ -75,8 +85,8 @@ class Evaluator:
 
     def reset(self, first_episode: int = 0) -> EnvRunner:
         """Reset the envs with the seeds of the episodes from this one on. Returns their runner."""
-        if self.demo_recorder:
-            self.demo_recorder.note_reset()
+        for recorder in self.recorders:
+            recorder.note_reset()
         streams = RandomStreams(self.seed)
         seeds = streams.seeds("evaluation", range(first_episode, first_episode + self.env.num_envs))
         rng = streams.generator("evaluation actions", first_episode)
@@ -110,7 +120,7 @@ class Evaluator:
         frozen: Mapping[int, PlayersByRole],
     ) -> PolicyVersion:
         # A runner keeps transitions only for the teams that it believes to be learning.
-        recorded_teams = range(len(policy_ids) if self.demo_recorder else 0)
+        recorded_teams = range(len(policy_ids) if self.recorders else 0)
         return PolicyVersion(0, weights, Matchups.single(policy_ids, frozen, recorded_teams))
 
     def _play(self, runner: EnvRunner, version: PolicyVersion, stride: int) -> Iterator[Round]:
@@ -135,10 +145,10 @@ class Evaluator:
             tracker.start_batch(first, self.env.num_envs, wanted=self.settings.episodes - first)
             for collected in self._play(runner, version, 1 if self.on_frame else STEPS_PER_CHECK):
                 tracker.add(collected)
-                if self.demo_recorder:
+                for recorder in self.recorders:
                     for role, steps in collected.transitions.items():
                         counted = steps.next_tick <= tracker.end_ticks[steps.env]
-                        self.demo_recorder.add(role, steps, counted)
+                        recorder.add(role, steps, counted)
                 if tracker.all_ended:
                     break
             tracker.end_batch(runner.running_episodes())
@@ -175,10 +185,10 @@ class Evaluator:
 
     def _record_agents(self, collected: Round, scored_role: str, agents: set[_Agent]) -> None:
         """Record these `agents` of the scored role, and every agent of the other roles."""
-        if self.demo_recorder:
+        for recorder in self.recorders:
             for role, steps in collected.transitions.items():
                 wanted = [role != scored_role or agent in agents for agent in _agents_of(steps)]
-                self.demo_recorder.add(role, steps, np.array(wanted))
+                recorder.add(role, steps, np.array(wanted))
 
 
 class _FirstEpisodes:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from podrace.core.episodes import without_parameters
 from podrace.core.matchups import MatchResults
 from podrace.core.solver_failures import count_solver_failures
 from podrace.core.spaces import Array
@@ -139,7 +140,7 @@ def score_episodes(
     for episodes in scored:
         returns += _mean_over_agents(episodes, episodes.total_reward)
         lengths += map(round, _mean_over_agents(episodes, episodes.length))
-    info = Episodes.merge(scored).info
+    info = without_parameters(Episodes.merge(scored).info)
     return Evaluation(
         returns=returns,
         lengths=lengths,

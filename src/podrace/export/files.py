@@ -9,6 +9,7 @@ from typing import Any
 from podrace.core.errors import InputError
 from podrace.core.working_folder import working_folder_restored
 from podrace.export.graph import is_model
+from podrace.export.metadata import metadata_of
 from podrace.export.model import to_onnx
 from podrace.nets.devices import start_jax
 from podrace.runs.checkpoints import Checkpoint
@@ -32,7 +33,8 @@ def export_onnx(
 ) -> dict[str, Path]:
     """Do the work of `podrace.export_onnx`. If any role is refused, no file is written."""
     source = Path(path).expanduser()
-    saved, _ = open_checkpoint(source, checkpoint)
+    saved, checkpoint_file = open_checkpoint(source, checkpoint)
+    metadata = metadata_of(checkpoint_file)
     roles = list(saved.roles) if role is None else [saved.role(role)]
     target, named_by_user = _target_file(source, out)
     files = dict.fromkeys(roles, target)
@@ -54,7 +56,7 @@ def export_onnx(
     except OSError as error:
         raise InputError(f"{target} cannot be written to: {error.strerror}.") from None
     for name, file in destinations.items():
-        write_atomically(file, models[name])
+        write_atomically(file, models[name] + metadata)
     return files
 
 

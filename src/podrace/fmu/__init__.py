@@ -1,1 +1,1 @@
-"""Co-simulation FMUs as envs, through FMPy. A Simulink model is trained this way."""
+"""FMUs as envs, through FMPy. A Simulink or Modelica model is trained this way."""

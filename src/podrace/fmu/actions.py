@@ -13,16 +13,23 @@ from podrace.fmu.options import InputConfig
 class ActionMapping:
     """Maps an action to one value for each element of `variables`.
 
-    The continuous inputs, which have bounds, come first. The discrete ones follow.
+    The continuous actions come first, and the discrete ones follow. An action is either the value
+    itself, or an increment to the value before.
     """
 
     def __init__(self, inputs: Sequence[tuple[Variable, InputConfig]]) -> None:
-        continuous = [variable for variable, config in inputs if config.bounds]
-        discrete = [variable for variable, config in inputs if not config.bounds]
-        self.variables = (*continuous, *discrete)
-        elements = [config for variable, config in inputs for _ in range(variable.size)]
-        self._bounds = [config.bounds for config in elements if config.bounds]
-        self._choices = [config.values for config in elements if config.values]
+        self.inputs = sorted(inputs, key=lambda pair: bool(pair[1].choices))
+        self.variables = tuple(variable for variable, _ in self.inputs)
+        self.incremented = tuple(variable for variable, config in self.inputs if config.increases)
+        elements = [config for variable, config in self.inputs for _ in range(variable.size)]
+        self._bounds = [config.action_bounds for config in elements if config.action_bounds]
+        self._choices = [config.choices for config in elements if config.choices]
+        self._limits = [
+            (index, config.bounds)
+            for index, config in enumerate(elements)
+            if config.increases and config.bounds
+        ]
+        """For each element that is incremented, its index and the bounds of its value."""
 
     def space(self) -> spaces.Space[Any]:
         parts: dict[str, spaces.Space[Any]] = {}
@@ -36,17 +43,27 @@ class ActionMapping:
             parts["discrete"] = spaces.MultiDiscrete(counts)
         return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
 
-    def input_values(self, action: Any) -> list[float]:
+    def input_values(self, action: Any, previous: Sequence[float]) -> list[float]:
         if not self._choices:
-            return self._continuous_values(action)
-        if not self._bounds:
-            return self._discrete_values(action)
-        continuous = self._continuous_values(action["continuous"])
-        return continuous + self._discrete_values(action["discrete"])
+            values = self._continuous_values(action)
+        elif not self._bounds:
+            values = self._discrete_values(action)
+        else:
+            values = self._continuous_values(action["continuous"])
+            values += self._discrete_values(action["discrete"])
+        return self._add_increments(values, previous) if self._limits else values
 
-    def random_input_values(self, rng: np.random.Generator) -> list[float]:
+    def random_input_values(
+        self, rng: np.random.Generator, previous: Sequence[float]
+    ) -> list[float]:
         continuous = [rng.uniform(low, high) for low, high in self._bounds]
-        return continuous + [values[rng.integers(len(values))] for values in self._choices]
+        discrete = [values[rng.integers(len(values))] for values in self._choices]
+        return self._add_increments(continuous + discrete, previous)
+
+    def _add_increments(self, values: list[float], previous: Sequence[float]) -> list[float]:
+        for index, (low, high) in self._limits:
+            values[index] = min(max(previous[index] + values[index], low), high)
+        return values
 
     def _continuous_values(self, action: Any) -> list[float]:
         """Clip, because a bound in single precision may lie just outside the model's bound."""

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from podrace.fmu.printing import FmuLog
 from podrace.fmu.simulation import Simulation, SimulationSpec
 
 _MIN_STEPS = 5
@@ -72,6 +73,13 @@ def play_first(
             if may_stop_early and len(trace) > _MIN_STEPS and time.monotonic() > deadline:
                 break
     return trace
+
+
+def play_with_log(spec: SimulationSpec, folder: Path, script: EpisodeScript, file: Path) -> None:
+    """Play `script` with a log, as an env does that has no process of its own."""
+    simulation = Simulation(spec, folder, reuse_instance=False)
+    with closing(FmuLog(file)) as log, log, closing(simulation):
+        list(_play(simulation, script))
 
 
 def play_after_another(

@@ -26,6 +26,7 @@ class InstanceFolder:
     """A private copy of the FMU, so that no other instance shares its library's globals.
 
     The FMU is unpacked in `model`. `work` is the working folder, if it gets its own process.
+    `log` is for a log that need not be kept.
     """
 
     def __init__(self, archive: Archive) -> None:
@@ -46,6 +47,7 @@ class InstanceFolder:
         self.close = weakref.finalize(self, _remove, path, lock)
         self.model = path / "model"
         self.work = path / "work"
+        self.log = path / "printed.log"
         try:
             lock.acquire()
             (path / _LOCK_TAKEN).touch()

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +12,10 @@ from fmpy import fmi2, fmi3
 from fmpy.fmi1 import FMICallException
 
 from podrace.fmu.description import ModelDescription, Variable, with_offsets
+from podrace.fmu.printing import log_message
 
-WARNING, DISCARD, ERROR, FATAL = 1, 2, 3, 4
+DISCARD, ERROR, FATAL = 2, 3, 4
 
-recent_log: deque[str] = deque(maxlen=3)
-"""The last warnings and errors that FMUs have logged in this process."""
 _load_lock = threading.Lock()
 """FMPy changes the whole process's working folder while it loads a library."""
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
@@ -26,14 +24,14 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _log(status: int, message: bytes | None) -> None:
-    if status >= WARNING and message:
-        recent_log.append(message.decode(errors="replace").strip())
+def _log(message: bytes | None) -> None:
+    if message:
+        log_message(message)
 
 
 # FMPy's proxy fills in a message's arguments. It supports only one logger in a process.
 _CALLBACKS = fmi2.fmi2CallbackFunctions(
-    fmi2.fmi2CallbackLoggerTYPE(lambda _, name, status, category, text: _log(status, text)),
+    fmi2.fmi2CallbackLoggerTYPE(lambda _, name, status, category, text: _log(text)),
     ctypes.cast(fmpy.calloc, fmi2.fmi2CallbackAllocateMemoryTYPE),
     ctypes.cast(fmpy.free, fmi2.fmi2CallbackFreeMemoryTYPE),
 )
@@ -43,6 +41,14 @@ with contextlib.suppress(OSError):  # The proxy is not built for every platform.
     addLoggerProxy(ctypes.byref(_CALLBACKS))
 
 
+class SolverFailure(FMICallException):  # type: ignore[misc]
+    """The solver of a model-exchange FMU failed. It counts as an error of the FMU."""
+
+    def __init__(self, problem: str) -> None:
+        Exception.__init__(self, problem)
+        self.status = ERROR
+
+
 class FmuInstance:
     """A loaded FMU. Its calls raise FMICallException for any status worse than a warning."""
 
@@ -50,6 +56,8 @@ class FmuInstance:
         self.fmi_version = description.fmi_version
         self._description = description
         fmu_class = fmi2.FMU2Slave if self.fmi_version == 2 else fmi3.FMU3Slave
+        if description.exchange:
+            fmu_class = fmi2.FMU2Model if self.fmi_version == 2 else fmi3.FMU3Model
         # FMPy does not restore the working folder if loading fails.
         with _load_lock, contextlib.chdir("."):
             self.fmu = fmu_class(
@@ -69,7 +77,10 @@ class FmuInstance:
         if self.fmi_version == 2:
             self.fmu.instantiate(callbacks=_CALLBACKS)
         else:
-            self.fmu.instantiate(logMessage=lambda _, status, category, text: _log(status, text))
+            self.fmu.instantiate(logMessage=lambda _, status, category, text: _log(text))
+        if categories := self._description.log_categories:  # Without this, many give no reason.
+            with contextlib.suppress(FMICallException):
+                self.fmu.setDebugLogging(True, categories)
 
     def enter_initialization(self, stop_time: float | None) -> None:
         self._stop_requested.value = False  # A discarded step does not have to write it.
@@ -80,6 +91,12 @@ class FmuInstance:
             self.fmu.enterInitializationMode()
         else:
             self.fmu.enterInitializationMode(tolerance, start_time, stop_time)
+
+    def exit_initialization(self) -> None:
+        self.fmu.exitInitializationMode()
+
+    def set_inputs(self, accessor: "VariableAccessor", values: Sequence[float]) -> None:
+        accessor.write(values)
 
     def do_step(self, time: float, step_size: float) -> bool:
         """Advance the model, and return whether it asks to stop."""
@@ -125,14 +142,27 @@ class _TypedCall:
         self.indices = [
             offset + element for offset, variable in members for element in range(variable.size)
         ]
+        # FMI moves only whole arrays, so each one is in the buffer once, whatever is used of it.
+        offsets: dict[int, int] = {}
+        length = 0
+        self.positions: list[int] = []
+        """For each of `indices`, its place in the buffer."""
+        for variable in variables:
+            if variable.value_reference not in offsets:
+                offsets[variable.value_reference] = length
+                length += variable.array_size
+            first = offsets[variable.value_reference] + (variable.element or 0)
+            self.positions += range(first, first + variable.size)
+        self.in_order = self.positions == list(range(length))
+        self.has_gaps = len(set(self.positions)) < length
         c_type = getattr(fmi2 if version == 2 else fmi3, f"fmi{version}{type_name}")
-        self.buffer = (c_type * len(self.indices))()
+        self.buffer = (c_type * length)()
         self.function = getattr(instance.fmu, f"fmi{version}{verb}{type_name}")
-        references = [variable.value_reference for variable in variables]
-        c_references = (ctypes.c_uint * len(references))(*references)
-        self.arguments: tuple[Any, ...] = (c_references, len(references), self.buffer)
+        self.get = getattr(instance.fmu, f"fmi{version}Get{type_name}")
+        references = (ctypes.c_uint * len(offsets))(*offsets)
+        self.arguments: tuple[Any, ...] = (references, len(offsets), self.buffer)
         if version == 3:
-            self.arguments += (len(self.indices),)
+            self.arguments += (length,)
 
 
 class VariableAccessor:
@@ -147,19 +177,27 @@ class VariableAccessor:
         for offset, variable in with_offsets(variables):
             by_type.setdefault(variable.type, []).append((offset, variable))
         self._calls = [_TypedCall(instance, members, verb) for members in by_type.values()]
+        self._calls_with_gaps = [call for call in self._calls if call.has_gaps]
 
     def read(self) -> list[float]:
         values = [0.0] * self._size
         for call in self._calls:
             call.function(self._fmu.component, *call.arguments)
-            if len(call.indices) == self._size:
+            if call.in_order and len(call.indices) == self._size:
                 return call.buffer[:]
-            for index, value in zip(call.indices, call.buffer, strict=True):
-                values[index] = value
+            for index, position in zip(call.indices, call.positions, strict=True):
+                values[index] = call.buffer[position]
         return values
 
     def write(self, values: Sequence[Any]) -> None:
+        """Set the variables. An array's other elements keep the values that they have."""
+        for call in self._calls_with_gaps:
+            call.get(self._fmu.component, *call.arguments)
         for call in self._calls:
             convert = call.convert
-            call.buffer[:] = [convert(values[index]) for index in call.indices]
+            if call.in_order:
+                call.buffer[:] = [convert(values[index]) for index in call.indices]
+            else:
+                for index, position in zip(call.indices, call.positions, strict=True):
+                    call.buffer[position] = convert(values[index])
             call.function(self._fmu.component, *call.arguments)

@@ -1,6 +1,5 @@
 """The main loop of an FMU's own process. It answers requests on its standard streams."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -27,7 +26,6 @@ def main(forks: bool) -> None:
                 os._exit(status if status >= 0 else 128 - status)  # As a shell reports a signal.
     renew = _serve(transport)
     if forks:
-        ctypes.CDLL(None).fflush(None)  # `os._exit` would drop what the model has printed.
         os._exit(_RENEW_STATUS if renew else 0)
 
 

@@ -14,6 +14,7 @@ from podrace.core.environ import thread_limits
 from podrace.core.spans import current_timer
 from podrace.fmu import process_main
 from podrace.fmu.folders import InstanceFolder
+from podrace.fmu.printing import FmuLog
 from podrace.fmu.simulation import FmuError, Simulation, SimulationSpec, StepResult
 from podrace.workers import rpc
 
@@ -27,7 +28,8 @@ class FmuProcess(rpc.Client):
     A crash raises `FmuError`. A hang is left to the caller's watchdog, which should call `kill`.
     """
 
-    def __init__(self, working_folder: Path) -> None:
+    def __init__(self, working_folder: Path, log: FmuLog) -> None:
+        self._log = log
         self._working_folder = working_folder
         super().__init__(self._start())
 
@@ -62,7 +64,8 @@ class FmuProcess(rpc.Client):
                     pipe.close()
 
     def _start(self) -> rpc.PickleStream:
-        command = [sys.executable, "-P", "-m", process_main.__name__]
+        # With -u, the C library buffers no output either, so a crash loses nothing.
+        command = [sys.executable, "-P", "-u", "-m", process_main.__name__]
         if _FORKS:
             command.append(process_main.FORK_FLAG)
         python_path = os.pathsep.join(str(Path(path).absolute()) for path in sys.path if path)
@@ -70,6 +73,7 @@ class FmuProcess(rpc.Client):
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=self._log.file,
             cwd=self._working_folder,
             env=os.environ | thread_limits() | {"PYTHONPATH": python_path},
             creationflags=NO_CTRL_C,
@@ -93,12 +97,14 @@ class FmuProcess(rpc.Client):
 class RemoteSimulation:
     """A `Simulation` in an `FmuProcess`. Nothing waits for the process before the first episode."""
 
-    def __init__(self, spec: SimulationSpec, folder: InstanceFolder, reset: str) -> None:
+    def __init__(
+        self, spec: SimulationSpec, folder: InstanceFolder, reset: str, log: FmuLog
+    ) -> None:
         self._spec = spec
         self._model_folder = folder.model
         self._reset = reset
         self._loaded = False
-        self._process = FmuProcess(folder.work)
+        self._process = FmuProcess(folder.work, log)
 
     def begin(self, parameters: Mapping[str, float]) -> list[float]:
         if self._loaded and self._reset == "process":
@@ -108,8 +114,11 @@ class RemoteSimulation:
             self._load()
         return self._process.call("begin", parameters)
 
-    def step(self, inputs: Sequence[float]) -> StepResult:
-        return self._process.call("step", inputs)
+    def step(self, inputs: Sequence[float], later_signals: Sequence[Sequence[float]]) -> StepResult:
+        return self._process.call("step", inputs, later_signals)
+
+    def sample(self) -> list[float]:
+        return self._process.call("sample")
 
     def close(self) -> None:
         self._process.close()

@@ -100,6 +100,9 @@ class _ModeChooser:
         if isolation == "auto" and any(self._trial.folder.work.iterdir()):
             self._warnings.append(f"{self._name} writes files where it runs. {_OWN_PROCESS}")
             return True
+        if isolation == "auto" and self._trial.prints_past_its_log():
+            self._warnings.append(f"{self._name} prints straight to the terminal. {_OWN_PROCESS}")
+            return True
         other = self._trial.new_folder()
         difference = self._trial.compare(play_beside_another, other.model, self._trial.other_script)
         if difference is None:

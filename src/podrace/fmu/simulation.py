@@ -9,7 +9,7 @@ from fmpy.fmi1 import FMICallException
 
 from podrace.core.errors import EnvError
 from podrace.fmu.description import ModelDescription, Variable
-from podrace.fmu.instance import DISCARD, FATAL, FmuInstance, VariableAccessor, recent_log
+from podrace.fmu.instance import DISCARD, FATAL, FmuInstance, VariableAccessor
 
 _FLOAT32_LIMIT = 3e38
 """Observations are single precision."""
@@ -24,7 +24,7 @@ class SimulationSpec(NamedTuple):
 
     description: ModelDescription
     inputs: tuple[Variable, ...]
-    """The variables that are set before each step."""
+    """The variables that are set before each step: first the agent's, and then the signals'."""
     outputs: tuple[Variable, ...]
     """The variables that are read after each step, of any causality."""
     start_values: dict[str, list[Any]]
@@ -35,6 +35,8 @@ class SimulationSpec(NamedTuple):
     """The number of FMI steps of `step_size` in one env step."""
     max_steps: int | None
     """The number of env steps in a full episode."""
+    traced: tuple[Variable, ...] = ()
+    """The variables that `sample` reads."""
 
     def time(self, steps: int, substeps: int = 0) -> float:
         """Return the model's time. It is computed from counts, so that errors do not add up."""
@@ -71,11 +73,12 @@ class Simulation:
         self._spec = spec
         self._reuse_instance = reuse_instance
         try:
-            self._instance = FmuInstance(spec.description, folder)
+            self._instance = _instance_class(spec.description)(spec.description, folder)
         except Exception as error:
             raise FmuError(f"its library does not load: {error}") from None
         self._inputs = VariableAccessor(self._instance, spec.inputs, "Set")
         self._outputs = VariableAccessor(self._instance, spec.outputs, "Get")
+        self._traced = VariableAccessor(self._instance, spec.traced, "Get")
         self._state: Literal["unused", "running", "failed", "fatal"] = "unused"
         self._steps = 0
 
@@ -92,24 +95,36 @@ class Simulation:
         self._steps = 0
         if self._state == "fatal":
             raise FmuError("it had a fatal error, and cannot be used again.")
-        recent_log.clear()
         try:
             self._reset_instance()
-            self._set_start_values(start_values, inputs=False)
+            by_phase = _by_phase(variables, start_values)
+            if "configuration" in by_phase:
+                self._instance.fmu.enterConfigurationMode()
+                self._set_start_values(by_phase["configuration"])
+                self._instance.fmu.exitConfigurationMode()
+            self._set_start_values(by_phase.get("instantiated", {}))
             self._instance.enter_initialization(spec.stop_time)
-            self._set_start_values(start_values, inputs=True)  # FMI 2 takes inputs only now.
-            self._instance.fmu.exitInitializationMode()
+            self._set_start_values(by_phase.get("initialization", {}))
+            self._instance.exit_initialization()
             self._state = "running"
             return self._outputs.read()
         except FMICallException as failure:
             raise FmuError(self._record_failure(failure)) from None
 
-    def step(self, inputs: Sequence[float]) -> StepResult:
+    def step(
+        self, inputs: Sequence[float], later_signals: Sequence[Sequence[float]] = ()
+    ) -> StepResult:
+        """`later_signals` replace the last of the `inputs`, for each substep after the first."""
         spec = self._spec
         do_step = self._instance.do_step
         try:
-            self._inputs.write(inputs)
+            self._instance.set_inputs(self._inputs, inputs)
             for substep in range(spec.substeps):
+                if substep and later_signals:
+                    signals = later_signals[substep - 1]
+                    if (changed := [*inputs[: -len(signals)], *signals]) != inputs:
+                        inputs = changed
+                        self._instance.set_inputs(self._inputs, inputs)
                 if stopped := do_step(spec.time(self._steps, substep), spec.step_size):
                     break
             outputs = self._outputs.read()
@@ -122,6 +137,13 @@ class Simulation:
         if not sum(map(abs, outputs)) < _FLOAT32_LIMIT:  # This is also true for a NaN.
             return "error", self._describe_divergence(outputs)
         return "stopped" if stopped else "running", outputs
+
+    def sample(self) -> list[float]:
+        """Read the variables of a trace. Unlike the outputs, they may have any value."""
+        try:
+            return self._traced.read()
+        except FMICallException as failure:
+            raise FmuError(f"it could not be traced: {self._record_failure(failure)}") from None
 
     def close(self) -> None:
         self._terminate()
@@ -143,7 +165,7 @@ class Simulation:
         try:
             self._instance.instantiate()
         except Exception:
-            raise FmuError(f"it could not be instantiated.{_quote_log()}") from None
+            raise FmuError("it could not be instantiated.") from None
 
     def _terminate(self) -> None:
         """End the episode. The standard forbids this call on an instance that has failed."""
@@ -153,25 +175,43 @@ class Simulation:
             except FMICallException as failure:
                 self._record_failure(failure)
 
-    def _set_start_values(self, start_values: Mapping[str, list[Any]], *, inputs: bool) -> None:
-        """Set the start values of either the inputs or the other variables."""
-        variables = (self._spec.description.variables[name] for name in start_values)
-        chosen = [variable for variable in variables if (variable.causality == "input") == inputs]
-        values = [value for variable in chosen for value in start_values[variable.name]]
-        VariableAccessor(self._instance, chosen, "Set").write(values)
+    def _set_start_values(self, start_values: Mapping[Variable, list[Any]]) -> None:
+        values = [value for elements in start_values.values() for value in elements]
+        VariableAccessor(self._instance, list(start_values), "Set").write(values)
 
     def _record_failure(self, failure: FMICallException) -> str:
         """Update the state, and return a description of the failure."""
         self._state = "fatal" if failure.status >= FATAL else "failed"
-        return f"at time {self._spec.time(self._steps):g}, {failure}{_quote_log()}"
+        return f"at time {self._spec.time(self._steps):g}, {failure}"
 
     def _describe_divergence(self, outputs: Sequence[float]) -> str:
         names = self._spec.output_names
         sizes = [math.inf if math.isnan(value) else abs(value) for value in outputs]
         worst = sizes.index(max(sizes))
         time = self._spec.time(self._steps)
-        return f"at time {time:g}, {names[worst]} is {outputs[worst]:g}.{_quote_log()}"
+        return f"at time {time:g}, {names[worst]} is {outputs[worst]:g}."
 
 
-def _quote_log() -> str:
-    return f" It logged: {' '.join(recent_log)}" if recent_log else ""
+def _instance_class(description: ModelDescription) -> type[FmuInstance]:
+    """CVODE is loaded only if it is needed, because FMPy does not have it for every platform."""
+    if not description.exchange:
+        return FmuInstance
+    try:
+        from podrace.fmu.model_exchange import ModelExchangeInstance
+    except OSError as error:
+        raise OSError(
+            f"model exchange needs FMPy's CVODE ({error}). Export it for co-simulation."
+        ) from None
+    return ModelExchangeInstance
+
+
+def _by_phase(
+    variables: Mapping[str, Variable], start_values: Mapping[str, list[Any]]
+) -> dict[str, dict[Variable, list[Any]]]:
+    """Sort start values by the phase in which FMI takes them. An element follows its array."""
+    phases = {"structuralParameter": "configuration", "input": "initialization"}
+    by_phase: dict[str, dict[Variable, list[Any]]] = {}
+    for name in sorted(start_values, key=lambda name: variables[name].element is not None):
+        phase = phases.get(variables[name].causality, "instantiated")
+        by_phase.setdefault(phase, {})[variables[name]] = start_values[name]
+    return by_phase

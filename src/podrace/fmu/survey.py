@@ -21,7 +21,7 @@ _DEFAULT_EPISODE_STEPS = 200
 _DEFAULT_SOLVER_STEP = 0.01
 _MAX_CHOICES = 16
 _MAX_OTHER_VARIABLES = 50
-_MAIN_CAUSALITIES = "input", "output", "parameter"
+_MAIN_CAUSALITIES = "input", "output", "parameter", "structuralParameter"
 _GUESS = "  # A guess."
 
 
@@ -30,8 +30,11 @@ def survey_report(resolved: ResolvedConfig) -> CheckReport | None:
     if resolved.config.env.kwargs.keys() - {"max_unpacked_mb"}:
         return None
     options, archive, model = read_fmu(resolved)
-    for causality, block in (("input", "Inport"), ("output", "Outport")):
-        if not model.numeric_variables(causality):
+    for causality, block, variables in (
+        ("input", "Inport", _possible_actions(model)),
+        ("output", "Outport", model.numeric_variables("output")),
+    ):
+        if not variables:
             raise InputError(
                 f"{archive.path} has no numeric {causality}. In Simulink, each root-level "
                 f"{block} block becomes one."
@@ -43,6 +46,12 @@ def survey_report(resolved: ResolvedConfig) -> CheckReport | None:
     )
 
 
+def _possible_actions(model: ModelDescription) -> list[Variable]:
+    """Return the inputs, or if there are none the tunable parameters."""
+    parameters = model.numeric_variables("parameter")
+    return model.numeric_variables("input") or [part for part in parameters if part.tunable]
+
+
 def _as_json(variable: Variable) -> dict[str, Any]:
     return {
         "name": variable.name,
@@ -51,6 +60,8 @@ def _as_json(variable: Variable) -> dict[str, Any]:
         "size": variable.size,
         "start": variable.start,
         "settable": variable.settable,
+        "tunable": variable.tunable,
+        "unit": variable.unit,
     }
 
 
@@ -67,7 +78,8 @@ def _variable_table(model: ModelDescription) -> list[str]:
     rows += map(_table_row, main + others[:_MAX_OTHER_VARIABLES])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     restriction = ", one instance in a process" if model.once_per_process else ""
-    lines = [f"FMI {model.fmi_version} co-simulation{restriction}.", ""]
+    interface = "model exchange" if model.exchange else "co-simulation"
+    lines = [f"FMI {model.fmi_version} {interface}{restriction}.", ""]
     lines += ["  ".join(map(str.ljust, row, widths)) for row in rows]
     if omitted := len(others[_MAX_OTHER_VARIABLES:]):
         lines.append(f"And {omitted:,} more, which --json lists.")
@@ -75,10 +87,11 @@ def _variable_table(model: ModelDescription) -> list[str]:
 
 
 def _table_row(variable: Variable) -> list[str]:
+    shape = ",".join(map(str, variable.dimensions))
     cells = (
         variable.name,
-        variable.causality,
-        f"{variable.type}[{variable.size}]" if variable.size > 1 else variable.type,
+        "tunable parameter" if variable.tunable else variable.causality,
+        f"{variable.type}[{shape}]" if shape else variable.type,
         (variable.start or "")[:20],
         f"{variable.low:g} to {variable.high:g}" if variable.bounded else "",
         variable.comment,
@@ -90,8 +103,10 @@ def _config_lines(path: Path, options: FmuOptions, model: ModelDescription) -> l
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())
     kwargs = ["inputs:  # [low, high], or {values: [...]} for a choice."]
-    for variable in model.numeric_variables("input"):
+    for variable in _possible_actions(model):
         kwargs.append(f"  {_yaml_text(variable.name)}: {_input_range(variable)}")
+    kwargs.append("# signals:  # Move here the inputs that the agent does not set.")
+    kwargs.append("#   NAME: {step: {time: 1, before: 0, after: {uniform: [LOW, HIGH]}}}")
     kwargs += [*_output_lines(model), *_time_lines(model)]
     if options.model_fields_set:
         kwargs.append(f"max_unpacked_mb: {options.max_unpacked_mb}")
@@ -115,11 +130,11 @@ def _output_lines(model: ModelDescription) -> list[str]:
         candidates = [*outputs, *model.variables.values()]
         scalars = (variable for variable in candidates if variable.size == 1 and variable.numeric)
         guess = _yaml_text(next(scalars, outputs[0]).name)
-        lines.append(f"reward: {guess}{_GUESS} An output, {{output: weight}} or file.py:function.")
+        lines.append(f"reward: {guess}{_GUESS} An expression, such as -abs(error).")
     else:
         lines.append(f"reward: {_yaml_text(reward)}")
     if terminated is None:
-        lines.append("# terminated: an output, or a function")
+        lines.append("# terminated: an output, or an expression such as level > 20")
     else:
         lines.append(f"terminated: {_yaml_text(terminated)}")
     return lines
@@ -139,6 +154,8 @@ def _time_lines(model: ModelDescription) -> list[str]:
         duration = _DEFAULT_EPISODE_STEPS * step
     period = step * math.ceil(duration / step / _MAX_EPISODE_STEPS - 1e-9)
     period_comment = f"  # A multiple of {step:.12g}." if model.solver_step else _GUESS
+    if model.solver_step and model.exchange:
+        period_comment = ""
     stop_comment = "" if model.stop_time else _GUESS
     return [
         f"control_period: {period:.15g}{period_comment}",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from podrace.core.errors import PodraceError
-from podrace.report import curves, figures, tables
+from podrace.report import curves, figures, response, tables
 from podrace.report.curves import Group
 from podrace.report.figures import Figure
 from podrace.report.record import RunRecord
@@ -44,6 +44,7 @@ def render_page(records: Sequence[RunRecord], studies: Sequence[Mapping[str, Any
         _alarms(records),
         *(_table(table) for study in studies for table in tables.scale(study)),
         *_returns(groups),
+        *(part for group in groups for part in _response(group.records[0])),
         *(_details(group.records[0], is_open=group is groups[0]) for group in groups),
     ]
     scripts = [_tag("script", _plotly_js()), _tag("script", _asset("page.js"))]
@@ -99,6 +100,13 @@ def _returns(groups: Sequence[Group]) -> Iterator[_Markup]:
             "A line is the median over seeds, and a band their range. A run that has ended keeps "
             "its last value."
         )
+
+
+def _response(record: RunRecord) -> Iterator[_Markup]:
+    if section := response.section(record):
+        yield _tag("h2", section.title)
+        yield _aside(section.note)
+        yield _charts(section.charts)
 
 
 def _details(record: RunRecord, *, is_open: bool) -> _Markup:

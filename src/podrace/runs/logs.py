@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from podrace.config.schema import MetricsConfig
+from podrace.core.episodes import PARAMETERS
 from podrace.core.spans import Spans, SpansByThread
 from podrace.core.transitions import Episodes
 from podrace.runs.events import EventFile
@@ -95,8 +96,9 @@ class Logs:
         shared = f'"role":{json.dumps(role)},"env_steps":{env_steps},"seconds":{seconds:.3f}'
         extras = [""] * len(kept)
         for key, values in kept.info.items():
+            name = json.dumps(key if key.startswith(PARAMETERS) else f"info/{key}")
             for row in np.flatnonzero(~np.isnan(values)).tolist():
-                extras[row] += f",{json.dumps(f'info/{key}')}:{float(values[row])!r}"
+                extras[row] += f",{name}:{float(values[row])!r}"
         rows = zip(
             kept.env.tolist(), kept.total_reward.tolist(), kept.length.tolist(), extras, strict=True
         )

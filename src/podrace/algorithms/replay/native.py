@@ -112,7 +112,9 @@ class NativeSAC(NativeSteps):
             critic.dense(f"twins.{twin}.1", critic.mlp(f"twins.{twin}.0", encoded))
             for twin in (0, 1)
         )
-        twin_layers = [type(layer).from_buffer_copy(layer) for layer in critic.layers[encoder_layers:]]
+        twin_layers = [
+            type(layer).from_buffer_copy(layer) for layer in critic.layers[encoder_layers:]
+        ]
         for layer in twin_layers:
             if layer.input_row == encoded.start:
                 layer.back_from = encoded.size - spec.continuous

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
@@ -9,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from podrace.config.resolve import ResolvedConfig
 from podrace.core.heartbeat import Heartbeat
 from podrace.core.steps import Env
+from podrace.core.traces import VariableRecorder
 
 
 class EnvRequest(NamedTuple):
@@ -72,6 +74,13 @@ class EnvFactory(ABC):
 
     def check_room_for(self, num_envs: int, setting: str) -> None:  # noqa: B027
         """Raise InputError if the files of this many envs will not fit. `setting` lowers it."""
+
+    def begin_run(self, run: Path) -> None:  # noqa: B027
+        """Learn the run's folder, before its envs are made. A simulator may keep files there."""
+
+    def record_variables(self) -> VariableRecorder | None:
+        """If the envs have named variables, record them in those that this process makes next."""
+        return None
 
     def gym_specs(self) -> list[EnvSpec]:
         """Return the entries of Gymnasium's registry that a worker needs to make the envs."""

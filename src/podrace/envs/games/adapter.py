@@ -287,7 +287,10 @@ class GameAdapter:
     def _add_ended(self, env: int, agent: Agent, obs: Any, info: Info, terminated: bool) -> None:
         batch = _batch_for(self._ended, agent.role, _INITIAL_ENDED_CAPACITY)
         batch.add(env, agent, obs)
-        statistics = (convert_statistic(key, info.get(key)) for key in self._info_keys)
+        drawn = self._games[env].drawn_parameters
+        statistics = (
+            convert_statistic(key, info.get(key, drawn.get(key))) for key in self._info_keys
+        )
         batch.endings.append([terminated, *statistics])
         self._matches[env].remove_agent(agent, info)
 

@@ -43,6 +43,8 @@ class Game(ABC):
 
     def __init__(self, env: Any) -> None:
         self.env = env
+        self.drawn_parameters: Mapping[str, float] = {}
+        """Those of the current episode, which join the info of each agent that ends."""
 
     @abstractmethod
     def possible_agents(self) -> Sequence[AgentId]:
