@@ -11,6 +11,7 @@ from podrace.core.heartbeat import Heartbeat
 from podrace.envs.factories.base import EnvRequest
 from podrace.envs.source import EnvSource
 from podrace.fmu import factory
+from tests.support.exchange_fmus import build_exchange
 from tests.support.fmus import INTEGRATOR, altered
 
 
@@ -25,6 +26,15 @@ def fmus(tmp_path_factory):
     fmi3 = build(folder / "fmi3.fmu", INTEGRATOR, 3, canHandleVariableCommunicationStepSize=False)
     once = altered(fmi2, folder / "once.fmu", ('PerProcess="false"', 'PerProcess="true"'))
     return SimpleNamespace(fmi2=fmi2, fmi3=fmi3, once=once, pendulum=build(folder / "pendulum.fmu"))
+
+
+@pytest.fixture(scope="session")
+def exchange_fmus(tmp_path_factory):
+    """A model-exchange FMU for each version of FMI."""
+    if COMPILER is None:
+        pytest.skip("there is no C compiler to build FMUs with")
+    folder = tmp_path_factory.mktemp("exchange")
+    return {fmi: build_exchange(folder, fmi) for fmi in (2, 3)}
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 enum { NONE, GLOBAL, STALE, STALE_GLOBAL, RESET_CRASHES, RESET_HANGS, PROCESS_WIDE, FILES, NOISY };
-enum { EULER_TANK = NOISY + 1, DIVIDING_TANK, DISCRETE };
+enum { EULER_TANK = NOISY + 1, DIVIDING_TANK, DISCRETE, WRITES };
 enum { NOT_A_NUMBER = 6, CRASH };
 
 static double shared;
@@ -54,6 +54,7 @@ static int drain(double *v, double step) {
 static int advance(double *v, double time, double step) {
     if (v[quirk] == EULER_TANK || v[quirk] == DIVIDING_TANK) return drain(v, step);
     if (v[quirk] == DISCRETE) step = 1; /* Its sample time, whatever is asked. */
+    if (v[quirk] == WRITES && write(1, "A step.\n", 8) < 0) return FAILED;
     int failure = time > v[fail_at] - 1e-9 ? v[fail_with] : OK;
     if (failure == CRASH) raise(SIGSEGV);
     double rate = v[brake] ? 0 : v[gain] * v[u] + (v[quirk] == NOISY) * getpid();

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from podrace.config.parameters import SamplerConfig
-from podrace.config.values import Positive, Real, Section
+from podrace.config.values import Positive, Section
 
 _DISTRIBUTIONS = frozenset({"uniform", "normal", "ranges"})
 

@@ -85,7 +85,7 @@ def _variables_to_trace(task: Task, model: ModelDescription) -> tuple[Variable, 
             room -= variable.size
     if left_out:
         warnings.warn(
-            f"The trace leaves out {len(left_out):,} variables, such as {left_out[0]!r}, because it "
+            f"The trace leaves out {len(left_out):,} variables, such as {left_out[0]!r}. It "
             f"has room for {MAX_COLUMNS:,} that no setting names. Add those that you need to "
             "metrics.info_keys.",
             stacklevel=2,
