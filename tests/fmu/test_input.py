@@ -82,7 +82,7 @@ def test_a_mangled_file_gives_only_input_errors(fmus):
     ({"outputs": ["gearseen"]}, "Did you mean 'gear_seen'"),
     ({"reward": {"xx": 1}}, "reward: the FMU has no variable 'xx'"),
     ({"terminated": "Done"}, "Did you mean 'done'"),
-    ({"inputs": ["x"]}, "'x' must be a numeric input or .*; its causality is output.* It has: u, gear"),
+    ({"inputs": ["x"]}, "'x' must be a numeric input.* causality is output.* It has: u, gear"),
     ({"start": {"x": 1}}, "'x' must be a parameter.* causality is output"),
     ({"config": {"parameters": {"gian": 1}}}, "parameters.gian: .* Did you mean 'gain'"),
     ({"config": {"parameters": {"x": 1}}}, "parameters.x: .* causality is output"),

@@ -20,6 +20,11 @@ env:
 parameters:
   start_level: {uniform: [6, 14]}
 network: {frame_stack: 2}  # From two levels and the voltage, the agent can tell the demand.
-algorithm: {name: ppo, gamma: 0.8, gae_lambda: 0.8, entropy_coef: 0}
-rollout: {envs: 8, length: 128}
-stop: {steps: 200_000}
+algorithm:
+  name: fast_sac
+  gamma: 0.8
+  n_step: 1
+  held_noise_steps: 1
+  warmup: 2000
+  learning_rate: {start: 2e-3, end: 0}
+stop: {steps: 40_000}

@@ -140,7 +140,7 @@ class FmuOptions(Section):
     """The reward: a variable, an [expression](simulink.md#expressions), `{variable: weight, ...}`
     or `file.py:function`."""
     terminated: Annotated[str | Function | None, BeforeValidator(_validate_terminated)] = None
-    """A variable or an expression that ends the episode unless it is 0, or `file.py:function`."""
+    """What ends the episode when it is not 0: a variable, an expression or `file.py:function`."""
     control_period: Positive | None = None
     """Seconds between actions, which is the agent's `SampleTime`. A multiple of the solver's step,
     and by default that step."""
