@@ -94,7 +94,7 @@ def test_a_wrong_signal_is_refused_by_name(fmus, load_fmu, signals, message):
 @pytest.mark.parametrize("text", [
     "\ufeffload , Time\r\n1.5, 0\r\n\r\n-2, 60\r\n,\r\n",
     't;"a, b, c";load\n0;x;1,5\n60;y;-2\n',
-    "when\tload\n2024-01-31 23:59\t1.5\n2024-02-01T00:00:00\t-2e0",
+    "when\tLOAD\n2024-01-31 23:59\t1.5\n2024-02-01T00:00:00\t-2e0",
 ])  # fmt: skip
 def test_files_as_spreadsheets_save_them(text):
     Path("a.csv").write_bytes(text.encode())
@@ -106,7 +106,8 @@ def test_files_as_spreadsheets_save_them(text):
     ("time,load\n0,1\n1,\n", "line 3: '' in the column 'load' is not a number"),
     ("time,load\n1,1\n0,1\n", "line 3: '0' .* is earlier"),
     ("time,load\n01/02/2024,1\n", "neither seconds nor a date"),
-    ("time,Load\n0,1\n", "Did you mean 'Load'"),
+    ("time,loads\n0,1\n", "Did you mean 'loads'"),
+    ("time;load\n0;1.800\n", "thousands or a fraction"),
     ("time,load\n", "at least one row"),
 ])  # fmt: skip
 def test_a_file_that_is_unclear_is_refused_with_its_line(text, message):

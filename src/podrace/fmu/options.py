@@ -132,8 +132,8 @@ class FmuOptions(Section):
     )
     """[Set points, loads and weather](simulink.md#signals), by the name of what they set."""
     outputs: Annotated[tuple[str, ...], OneOrMore] = ()
-    """What the agent observes, in this order. Any variable, signal or expression will do. By default
-    every output but the reward and the ending, and then the inputs that take increments."""
+    """What the agent observes, in this order. Any variable, signal or expression will do. By
+    default every output but the reward and the ending, and then the inputs that take increments."""
     reward: Annotated[
         str | dict[str, float] | Function | None, BeforeValidator(_validate_reward)
     ] = None

@@ -14,6 +14,7 @@ from podrace.core.errors import suggest
 
 _DELIMITERS = ",;\t"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_PERHAPS_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 class CsvError(ValueError):
@@ -78,6 +79,8 @@ def _read_rows(path: Path) -> tuple[str, list[tuple[int, list[str]]]]:
 
 
 def _find_column(path: Path, header: Sequence[str], name: str) -> int:
+    if name not in header:
+        name = next((other for other in header if other.casefold() == name.casefold()), name)
     if header.count(name) > 1:
         raise CsvError(f"{path} has more than one column {name!r}.")
     if name not in header:
@@ -96,8 +99,13 @@ class _Column(NamedTuple):
     def numbers(self) -> list[float]:
         """Between semicolons, a comma is the decimal sign, unless the column has points too."""
         cells = self.cells
-        if self.delimiter == ";" and not any("." in cell for cell in cells):
-            cells = [cell.replace(",", ".") for cell in cells]
+        if self.delimiter == ";":
+            with_points = [row for row, cell in enumerate(cells) if "." in cell]
+            if not with_points:
+                cells = [cell.replace(",", ".") for cell in cells]
+            elif all(_PERHAPS_THOUSANDS.fullmatch(cells[row]) for row in with_points):
+                problem = "may be thousands or a fraction. Save the file with commas between cells"
+                raise self._error(with_points[0], problem)
         for row, cell in enumerate(cells):
             if not (_NUMBER.fullmatch(cell) and math.isfinite(float(cell))):
                 raise self._error(row, "is not a number such as 1234.5")
