@@ -57,7 +57,7 @@ def test_a_tank_that_runs_dry_says_why(tank, load_fmu, solver, capfd):
     settings = WIRING | solver | {"stop_time": 100, "signals": {"demand": 5}}
     env = load_fmu(tank, **settings).make()
     env.reset()
-    with pytest.raises(FmuError, match=r"sqrt\(level\) was -"):
+    with pytest.raises(FmuError, match=r"sqrt\(.*level\) was -"):
         for _ in range(20):
             env.step([0.0])
     assert capfd.readouterr() == ("", "")

@@ -4,8 +4,8 @@ import ctypes
 from typing import Any
 
 from fmpy.fmi1 import FMICallException
-from fmpy.sundials import CVodeSolver, CVodeSVtolerances
-from fmpy.sundials.libraries import sundials_cvode
+from fmpy.sundials import CVodeSolver, CVodeSVtolerances, SUNContext_PushErrHandler
+from fmpy.sundials.libraries import sundials_core, sundials_cvode
 
 from podrace.fmu.instance import DISCARD, SolverFailure
 
@@ -15,6 +15,8 @@ _JUST_BELOW_ZERO = -1e-100
 
 _set_stop_time = sundials_cvode["CVodeSetStopTime"]
 _set_stop_time.argtypes = [ctypes.c_void_p, ctypes.c_double]
+_clear_error_handlers = sundials_core["SUNContext_ClearErrHandlers"]
+_clear_error_handlers.argtypes = [ctypes.c_void_p]
 
 
 class _HeldInputs:
@@ -50,6 +52,8 @@ class Cvode(CVodeSolver):  # type: ignore[misc]
             maxNumSteps=_MAX_STEPS,
         )
         self._fmu = fmu
+        _clear_error_handlers(self.sunctx)  # The default one prints what `advance` raises.
+        SUNContext_PushErrHandler(self.sunctx, self.ehfun_, None)
 
     def restart(self, time: float) -> None:
         """Forget the past, and go on from the model's states, as is needed after an event."""

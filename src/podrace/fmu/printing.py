@@ -97,7 +97,8 @@ class FmuLog:
         last_lines = list(dict.fromkeys(reversed(lines)))[:_QUOTED_LINES]
         quoted = "".join(filter(str.isprintable, " ".join(reversed(last_lines))))
         where = f" (see {self._path})" if self._is_kept else ""
-        return f" It logged: {quoted[-_QUOTED_CHARACTERS:]}{where}" if quoted else ""
+        quoted = quoted[-_QUOTED_CHARACTERS:].removesuffix(".")
+        return f" It logged: {quoted}{where}." if quoted else ""
 
     def close(self) -> None:
         """Close the file, and remove it if it is empty."""
