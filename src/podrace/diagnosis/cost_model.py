@@ -260,7 +260,8 @@ def _describe_choice(best: Layout, work: Workload, machine: Machine) -> str:
     step_s = (work.step_cpu_s + work.step_wait_s) * work.instances / work.envs
     duration = f"{step_s * 1e3:.3g} ms" if step_s >= 1e-3 else f"{step_s * 1e6:.3g} us"
     waiting = ", mostly waiting" if work.step_wait_s > work.step_cpu_s else ""
-    facts = f"an env step takes {duration}{waiting}, and there are {machine.cpus:g} CPUs"
+    cpus = "is 1 CPU" if machine.cpus == 1 else f"are {machine.cpus:g} CPUs"
+    facts = f"an env step takes {duration}{waiting}, and there {cpus}"
     if best.placement == "inline":
         return f"{facts}, so workers would not repay their start-up and messages in this run"
     speedup = run_s(INLINE, work, machine) / run_s(best, work, machine)

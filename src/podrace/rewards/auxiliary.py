@@ -105,7 +105,7 @@ class AuxiliaryLearners:
             terminated=np.zeros(1, bool),
         )
         batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), one_row)
-        indices = np.zeros((self._traits.epochs * per_epoch, rows), np.int32)
+        indices = np.zeros((self._traits.epochs * per_epoch, size // per_epoch), np.int32)
         self._compiled_batch.prepare(None, self._states, self._constants, batch, indices)
 
     def learn_batch(self, transitions: Transitions) -> SignalsResult:

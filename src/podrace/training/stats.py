@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podrace.config.values import Rule
+from podrace.core.episodes import without_parameters
 from podrace.core.learner import Clock
 from podrace.core.matchups import MatchReport
 from podrace.core.spaces import Arrays
@@ -114,7 +115,8 @@ class RoleStats:
         self.episodes += len(episodes)
         self._max_return = float(episodes.total_reward.max())
         columns = {_RETURN: episodes.total_reward, _LENGTH: episodes.length}
-        columns |= {f"info/{key}": values for key, values in episodes.info.items()}
+        info = without_parameters(episodes.info)
+        columns |= {f"info/{key}": values for key, values in info.items()}
         missing_before = np.full(len(self._recent.get(_RETURN, ())), np.nan)
         missing_now = np.full(len(episodes), np.nan)
         for name in self._recent | columns:
