@@ -24,6 +24,7 @@ from podrace.core.transitions import Round
 from podrace.league.active_snapshots import PolicyUsage
 from podrace.league.matchmaker import Matchmaker
 from podrace.league.snapshot_pool import FOLDER, read_snapshot, write_snapshot
+from podrace.runs.files import discard
 
 _MAX_LOADED_PER_ROLE = 8
 """Each ghost that plays costs an inference call, so at this number a swap waits."""
@@ -163,7 +164,7 @@ class Ghosts(Matchmaker):
         self._needed_by_checkpoint = self._snapshot_paths()
         on_disk = set(self._folder.glob("*-ghost-*.safetensors"))
         for path in on_disk - needed_before - self._needed_by_checkpoint:
-            path.unlink(missing_ok=True)
+            discard(path)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -13,7 +13,7 @@ from podrace.league.sides import Sides
 from podrace.runs import checkpoints
 from podrace.runs.arrays import DamagedFileError
 from podrace.runs.checkpoints import Checkpoint, SavedRole
-from podrace.runs.files import writing
+from podrace.runs.files import discard, writing
 
 FOLDER = "snapshots"
 
@@ -94,7 +94,7 @@ class SnapshotPool:
                 continue
             pattern = f"{quote(side.name, safe='+')}-[0-9][0-9][0-9][0-9]*.safetensors"
             for path in set(self._folder.glob(pattern)) - kept:
-                path.unlink(missing_ok=True)
+                discard(path)
 
     def _path(self, policy_id: int) -> Path:
         return self._folder / f"{quote(self._sides.name_of(policy_id), safe='+')}.safetensors"

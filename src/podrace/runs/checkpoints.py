@@ -4,7 +4,6 @@ Each is one safetensors file, with what is not an array as JSON in its header. R
 code.
 """
 
-import contextlib
 import re
 import warnings
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from podrace.core.errors import InputError, shell_quote, suggest
 from podrace.core.learner import LearnerState, digest
 from podrace.core.spaces import RoleSpec
 from podrace.runs.arrays import DamagedFileError, arrays_under, read_arrays, write_arrays
-from podrace.runs.files import retry_while_locked, write_atomically, writing
+from podrace.runs.files import discard, retry_while_locked, write_atomically, writing
 
 Kind = Literal["step", "best", "rule", "good"]
 """Why a checkpoint is kept: it is recent, it scored best, a rule asked, or an alarm names it."""
@@ -125,9 +124,7 @@ class CheckpointManager:
         write(path, checkpoint)
         others = [entry for entry in self.entries(kind) if entry.path != path]
         for entry in others[: max(0, len(others) - keep + 1)]:
-            # Windows cannot delete a file that is open. The next save tries again.
-            with contextlib.suppress(OSError):
-                entry.path.unlink()
+            discard(entry.path)  # If it stays, the next save tries again.
         return path
 
     def set_aside_after(self, resumed: Path) -> None:

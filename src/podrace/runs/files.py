@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -45,6 +46,33 @@ def retry_while_locked(operation: Callable[..., _Result], *args: Any) -> _Result
         time.sleep(0.02)
 
 
+def discard(path: Path) -> bool:
+    """Delete a file that does no harm if it stays. Return whether it is gone.
+
+    Windows cannot delete a file that another program has open.
+    """
+    with suppress(OSError):
+        path.unlink(missing_ok=True)
+        return True
+    return False
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder that is in the way, if it exists. Raise if that is impossible."""
+    try:
+        if path.is_dir() and not path.is_symlink():
+            retry_while_locked(shutil.rmtree, path)
+        else:
+            retry_while_locked(path.unlink)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise PodraceError(
+            f"{error.filename or path} could not be deleted: {error.strerror}. "
+            "If a program has it open, close that and try again."
+        ) from None
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(data)
@@ -64,15 +92,13 @@ def replacing(path: Path) -> Iterator[Path]:
                 _sync_file(file.fileno())
             retry_while_locked(partial.replace, path)
     finally:
-        with suppress(OSError):
-            partial.unlink()
+        discard(partial)
     _sync_folder(path.parent)
 
 
 def _sync_folder(path: Path) -> None:
-    with suppress(
-        OSError
-    ):  # Windows cannot open a folder, and many network drives cannot sync one.
+    # Windows cannot open a folder, and many network drives cannot sync one.
+    with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -21,6 +21,7 @@ from podrace.runs.files import (
     FORMAT_VERSION,
     PARTIAL_SUFFIX,
     check_version,
+    discard,
     retry_while_locked,
     write_atomically,
 )
@@ -160,8 +161,8 @@ def claimed(path: Path) -> Iterator[None]:
 def _remove_partial_files(path: Path) -> None:
     """Delete what a killed process was writing. The user's own files are left alone."""
     for name in (CONFIG, SUMMARY, LEAGUE, REPORT, SCRIPT):
-        (path / f"{name}{PARTIAL_SUFFIX}").unlink(missing_ok=True)
+        discard(path / f"{name}{PARTIAL_SUFFIX}")
     # safetensors writes a replay to a .tmp file first.
     for pattern in (f"*/*.safetensors{PARTIAL_SUFFIX}", "checkpoints/.tmp*"):
         for leftover in list(path.glob(pattern)):
-            leftover.unlink()
+            discard(leftover)

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
@@ -110,6 +111,8 @@ class TrialRunner:
         layers = [*self._layers, _NO_OUTPUTS, *as_layers(settings)]
         started = time.monotonic()
         shutil.rmtree(self._path, ignore_errors=True)
+        if self._path.exists():  # On Windows, a virus scanner may have one of its files open.
+            self._path = Path(tempfile.mkdtemp(dir=self._path.parent))
         with TrialProcess(layers, self._path) as trial:
             pruned = self._watch(trial, started, limit_s, pruning)
             failure = trial.failure()

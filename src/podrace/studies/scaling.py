@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from podrace.config.yaml_writer import NOT_STORED, to_yaml
 from podrace.core.errors import InputError, PodraceError
 from podrace.core.working_folder import absolute_path
 from podrace.runs import folder, logs
+from podrace.runs.files import remove
 from podrace.runs.studies import SCALE
 from podrace.studies import grid, statistics
 from podrace.studies.goal import MEAN_RETURN, Goal, TimeToScore
@@ -157,7 +157,10 @@ class _GridStudy:
 
 def _train(layers: Sequence[Layer], run: Path) -> PodraceError | None:
     """Train from the start, in place of whatever is in `run`. Return the error if it fails."""
-    shutil.rmtree(run, ignore_errors=True)
+    try:
+        remove(run)
+    except PodraceError as error:
+        return error
     with TrialProcess([_NO_REPORT, *layers], run) as trial:
         trial.wait()
         return trial.failure()

@@ -1,7 +1,6 @@
 """Tunes the time to a score: times the starting config, searches, confirms, and writes a config."""
 
 import os
-import shlex
 import tempfile
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -13,9 +12,9 @@ from podrace.config.resolve import resolve
 from podrace.config.schema import Config
 from podrace.config.values import Range
 from podrace.config.yaml_writer import to_yaml
-from podrace.core.errors import InputError, import_extra
+from podrace.core.errors import InputError, import_extra, shell_quote
 from podrace.core.working_folder import absolute_path
-from podrace.runs.files import write_output
+from podrace.runs.files import remove, write_output
 from podrace.runs.folder import slug
 from podrace.studies.confirmation import Confirmation
 from podrace.studies.goal import Goal
@@ -61,7 +60,7 @@ def run_tuning(
     file = _choose_output(out, default_folder, slug(config.title))
     import_extra("optuna", "tune")
 
-    with tempfile.TemporaryDirectory(prefix="podrace-tune-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="podrace-tune-", ignore_cleanup_errors=True) as scratch:
         runner = TrialRunner(layers, goal, config.seed, Path(scratch), budget_s)
         result = _search_and_confirm(runner, config, held, goal, budget_s, note)
     if not result["improved"] and result["trials"] < _FEW_TRIALS:
@@ -95,7 +94,7 @@ def _search_and_confirm(
         return confirmation.run(search.best, note) | {"trials": search.num_trials}
     except KeyboardInterrupt:
         if search.best:
-            flags = [f"--set {shlex.quote(text)}" for text in as_assignments(search.best.changes)]
+            flags = [f"--set {shell_quote(text)}" for text in as_assignments(search.best.changes)]
             note(f"The best so far, which is not confirmed: {' '.join(flags)}")
         raise
 
@@ -119,7 +118,7 @@ def _choose_output(out: PathLike | None, default_folder: Path, name: str) -> Pat
     if file.suffix.lower() not in (".yaml", ".yml") or file.exists():
         raise InputError(f"--out must name a new .yaml file, which {file} is not.")
     write_output(file, "", replaces="")
-    file.unlink()
+    remove(file)
     return file
 
 

@@ -4,7 +4,6 @@ import contextlib
 import importlib.metadata
 import json
 import re
-import shutil
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,7 +20,7 @@ from podrace.league import snapshot_pool
 from podrace.runs import checkpoints, events, folder, logs
 from podrace.runs.checkpoints import Checkpoint
 from podrace.runs.events import EventFile
-from podrace.runs.files import write_atomically, writing
+from podrace.runs.files import discard, remove, write_atomically, writing
 from podrace.training.hooks import RoundReport
 from podrace.unity.mlagents.reading import read_options
 from podrace.unity.mlagents.schema import Options
@@ -85,6 +84,8 @@ class ResultsWriter:
         self._to_onnx = import_extra("podrace.export.model", "unity").to_onnx
         self._behaviors: dict[str, _BehaviorLog] = {}
         self._status: dict[str, Any] = {}
+        self._files_to_delete: list[Path] = []
+        """Old models that another program had open. Each save tries them again."""
 
     @classmethod
     def for_stored_run(cls, run: Path, note: Callable[[str], None]) -> "ResultsWriter | None":
@@ -198,8 +199,8 @@ class ResultsWriter:
         entries.append(entry)
         keep = self._options.trainer(role).keep_checkpoints
         while 0 < keep < len(entries):
-            for path in self._model_files(role, int(entries.pop(0)["steps"])):
-                path.unlink(missing_ok=True)
+            self._files_to_delete += self._model_files(role, int(entries.pop(0)["steps"]))
+        self._files_to_delete = [path for path in self._files_to_delete if not discard(path)]
         status["checkpoints"] = entries
 
     def _model_files(self, role: str, step: int) -> tuple[Path, Path]:
@@ -249,9 +250,17 @@ def _configuration(options: Options, seed: int) -> str:
 
 
 def _remove_earlier_run(run: Path) -> None:
-    """Delete the files of an earlier run that would mix with this one's. Other files stay."""
-    was_podrace_run = (run / folder.CONFIG).exists()
-    stale = [*run.glob(events.PATTERN), *(run / name for name in _RUN_FILES)]
+    """Delete the files of an earlier run that would mix with this one's. Other files stay.
+
+    So do event files and models that a program has open, as TensorBoard often has. A new event
+    file tells TensorBoard to drop what the earlier ones hold.
+    """
+    if (run / folder.CONFIG).exists():  # It is deleted after them, so a second try finds it.
+        for name in _RUN_FOLDERS:
+            remove(run / name)
+    for name in _RUN_FILES:
+        remove(run / name)
+    stale = list(run.glob(events.PATTERN))
     for directory in run.glob("*/"):
         is_another_run = any((directory / name).exists() for name in (CONFIGURATION, folder.CONFIG))
         if not is_another_run:
@@ -260,7 +269,4 @@ def _remove_earlier_run(run: Path) -> None:
             stale += [*directory.glob(events.PATTERN), *weights]
             stale += [path.with_suffix(".onnx") for path in weights]
     for path in stale:
-        path.unlink(missing_ok=True)
-    if was_podrace_run:
-        for name in _RUN_FOLDERS:
-            shutil.rmtree(run / name, ignore_errors=True)
+        discard(path)
