@@ -5,6 +5,7 @@ the study, however the study ends.
 """
 
 import contextlib
+import math
 import os
 import pickle
 import signal
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from typing import Any
 import cloudpickle
 
 from podrace.config.layers import Layer
+from podrace.core.child_processes import NO_CTRL_C, describe_exit
 from podrace.core.command_line import own_arguments_hidden
 from podrace.core.errors import InputError, PodraceError
 from podrace.core.process import collect_garbage_rarely, exiting_despite_threads
@@ -27,8 +30,10 @@ from podrace.core.working_folder import starting_folder, working_folder_restored
 from podrace.runs import logs
 
 _GRACE_S = 30.0
+_POLL_S = 0.2
 _INPUT_ERROR_STATUS = 2
 _MAIN_SCRIPT = "from podrace.studies.trial import main; main()"
+_VARIABLES = {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 
 
 @contextlib.contextmanager
@@ -61,9 +66,10 @@ class TrialProcess(contextlib.ExitStack):
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=self._stderr,
-            env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+            env=os.environ | _VARIABLES,
             cwd=starting_folder(),
             start_new_session=True,
+            creationflags=NO_CTRL_C,
         )
         self.callback(self._stop)
         assert self._process.stdin is not None
@@ -76,10 +82,13 @@ class TrialProcess(contextlib.ExitStack):
     def metrics(self) -> list[dict[str, Any]]:
         return logs.read_rows(self._path / logs.METRICS)
 
-    def wait(self, seconds: float | None = None) -> bool:
+    def wait(self, seconds: float = math.inf) -> bool:
         """Wait for at most `seconds`, and return whether the process has ended."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
+        deadline = time.monotonic() + seconds
+        while self._process.poll() is None and (remaining_s := deadline - time.monotonic()) > 0:
+            # Windows delivers no Ctrl-C during a wait.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(min(remaining_s, _POLL_S))
         return self._process.returncode is not None
 
     def failure(self) -> PodraceError | None:
@@ -90,7 +99,7 @@ class TrialProcess(contextlib.ExitStack):
         self._stderr.seek(0)
         message = self._stderr.read()[-4000:].decode(errors="replace").strip()
         error_type = InputError if status == _INPUT_ERROR_STATUS else PodraceError
-        return error_type(message or f"Exit {status}.")
+        return error_type(message or f"The run {describe_exit(status)}.")
 
     def _stop(self) -> None:
         with contextlib.suppress(OSError):
@@ -109,15 +118,31 @@ def main() -> None:
     from podrace.training.display import Silent
     from podrace.training.launch import start_run
 
-    def stop_when_input_closes() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os.kill(os.getpid(), signal.SIGTERM)
-
     sys.path[:], sys.argv[:], payload = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=stop_when_input_closes, daemon=True).start()
+    threading.Thread(target=_stop_when_closed, args=[_take_input()], daemon=True).start()
     layers, path = pickle.loads(payload)
     try:
         start_run(layers, path, init_from=None, callback=None, display=Silent())
     except PodraceError as error:
         print(error, file=sys.stderr)
         sys.exit(_INPUT_ERROR_STATUS if isinstance(error, InputError) else 1)
+
+
+def _take_input() -> int:
+    """Move standard input to another descriptor, and return that.
+
+    On Windows, a read that waits on standard input blocks every new process that inherits it, and
+    the loading of some libraries (CPython issue 78961).
+    """
+    descriptor = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return descriptor
+
+
+def _stop_when_closed(descriptor: int) -> None:
+    os.read(descriptor, 1)
+    if sys.platform == "win32":  # There, `os.kill` would end the process before it had saved.
+        signal.raise_signal(signal.SIGTERM)
+    else:
+        os.kill(os.getpid(), signal.SIGTERM)
