@@ -2,8 +2,9 @@
 
 import math
 import statistics
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from time import perf_counter
 
 import numpy as np
@@ -19,37 +20,56 @@ from podrace.envs.random_play import play_randomly
 _MIN_STEPS = 12
 _MAX_STEPS = 200
 _MAX_SECONDS = 2.0
+_CPU_CLOCK_TICK_S = 1 / 64 if sys.platform == "win32" else 0.0
+_MIN_TICKS = 4
+"""The CPU time of anything that takes fewer ticks is mostly rounding."""
 
 
 def probe_simulators(env: Env, streams: RandomStreams, expected_roles: Collection[str]) -> Probe:
     """Play random steps until the expected roles have appeared, or for a short time at most."""
     agents = _AgentCounts()
-    cpu_s, wait_s, slowness = [], [], []
+    cpu_s, wall_s, slowness = [], [], []
     deadline = math.inf
     for index, played in enumerate(play_randomly(env, streams, "env")):
         for role, report in played.step.reports.items():
             agents.add(role, report)
         deadline = min(deadline, perf_counter() + _MAX_SECONDS)  # It runs from the first reset.
         cpu_s.append(played.cpu_s)
-        wait_s.append(max(0.0, played.wall_s - played.cpu_s))
+        wall_s.append(played.wall_s)
         slowness.append(machine.slowness())
         has_all_roles = env.roles and env.roles.keys() >= set(expected_roles)
         if index >= _MIN_STEPS and has_all_roles:
             break
         if index >= _MAX_STEPS or perf_counter() > deadline:
             break
+    step_cpu_s, step_wait_s = _typical_step(cpu_s, wall_s)
     return Probe(
         roles=dict(env.roles),
         compiled=False,
         width=env.num_envs,
-        step_cpu_s=statistics.median(cpu_s),
-        step_wait_s=statistics.median(wait_s),
+        step_cpu_s=step_cpu_s,
+        step_wait_s=step_wait_s,
         process_bytes=psutil.Process().memory_info().rss,
         agents_per_env=agents.max_per_env,
         seats=tuple(sorted(agents.role_teams)),
         group_sizes=agents.max_group_size,
         slowness=statistics.median(slowness),
     )
+
+
+def _typical_step(cpu_s: Sequence[float], wall_s: Sequence[float]) -> tuple[float, float]:
+    """Return a step's CPU time and its waiting time.
+
+    A coarse CPU clock gives a short step either no time or a whole tick, so only the sum over all
+    steps says how busy they were. If even that is too short to measure, assume half of the time.
+    """
+    step_s = statistics.median(wall_s)
+    if step_s >= _MIN_TICKS * _CPU_CLOCK_TICK_S:
+        wait_s = (max(0.0, wall - cpu) for wall, cpu in zip(wall_s, cpu_s, strict=True))
+        return statistics.median(cpu_s), statistics.median(wait_s)
+    is_measurable = sum(wall_s) >= _MIN_TICKS * _CPU_CLOCK_TICK_S
+    busy_share = min(1.0, sum(cpu_s) / sum(wall_s)) if is_measurable else 0.5
+    return step_s * busy_share, step_s * (1 - busy_share)
 
 
 class _AgentCounts:
