@@ -9,6 +9,7 @@ import ctypes
 import functools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ import yaml
 from distlib.scripts import ScriptMaker
 
 import podrace
+from podrace.native import library
 
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = Path("Scripts")
@@ -206,9 +208,8 @@ def learn():
 
 
 def tune():
-    """`tune` runs trials that have a worker, and writes a config."""
-    budget = f"{8 * podrace.Run(train()).summary['seconds']:.0f}s"
-    flags = "--target-return", 25, "--workers", 1, "--budget", budget, "--out", "tuned.yaml"
+    """`tune` times trials that reach the score, and writes a config."""
+    flags = "--target-return", 25, "--workers", 0, "--budget", "8m", "--out", "tuned.yaml"
     output = command("tune", "CartPole-v1", *flags)
     reached_score = [line for line in output.splitlines() if line.endswith(" s")]
     assert len(reached_score) >= 2, output
@@ -228,10 +229,13 @@ def scale():
 
 
 def kernels():
-    """With ziglang, the CPU kernels are compiled, and CartPole is learned on them."""
-    _, output = train_cartpole("kernels", workers=2, PYTHONPATH=os.environ["COMPILER_FOLDER"])
+    """CartPole is learned on the CPU kernels, which ziglang has compiled for Windows."""
+    cache = Path("cache with kernels").absolute()
+    (cache / "podrace").mkdir(parents=True)
+    cached = cache / "podrace" / f"kernels-ppo-{library._fingerprint()}.dll"
+    shutil.copy(os.environ["KERNELS_DLL"], cached)
+    _, output = train_cartpole("kernels", workers=0, XDG_CACHE_HOME=str(cache))
     assert "without the CPU kernels" not in output, output
-    assert any(Path("cache", "podrace").glob("kernels-ppo-*.dll"))
 
 
 JOBS = {job.__name__: job for job in (train, workers, resume, export, learn, tune, scale, kernels)}
@@ -251,14 +255,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="a new folder to work in")
     parser.add_argument("jobs", nargs="*", help=f"some of {', '.join(JOBS)} (default: all)")
-    parser.add_argument("--compiler", required=True, help="a folder with the ziglang package")
+    parser.add_argument("--kernels", required=True, help="ppo.c, compiled as a DLL")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"there is no job {min(unknown)}. Choose from {', '.join(JOBS)}.")
     (arguments.folder / "logs").mkdir(parents=True)
     os.chdir(arguments.folder)
     os.environ["XDG_CACHE_HOME"] = str(Path("cache").absolute())
-    os.environ["COMPILER_FOLDER"] = arguments.compiler
+    os.environ["KERNELS_DLL"] = arguments.kernels
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     use_own_console()
     make_programs()

@@ -7,11 +7,15 @@ It needs Wine, micromamba and GNU ld. FOLDER keeps what was installed, for the n
 
 import argparse
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+from podrace.core.environ import environment
+from podrace.native import library
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -55,24 +59,31 @@ def install_python(folder):
     )
     shutil.rmtree(folder / "lib", ignore_errors=True)  # Wine would confuse it with Lib.
     (folder / "DLLs" / "_wmi.pyd").unlink()  # The `platform` module does without it.
-    library = folder / "bcryptprimitives.dll"  # Extensions that are written in Rust need it.
-    library.with_suffix(".def").write_text(RANDOM_BYTES_LIBRARY)
-    run("ld", "-m", "i386pep", "--shared", "-e", 0, library.with_suffix(".def"), "-o", library)
+    dll = folder / "bcryptprimitives.dll"  # Extensions that are written in Rust need it.
+    dll.with_suffix(".def").write_text(RANDOM_BYTES_LIBRARY)
+    run("ld", "-m", "i386pep", "--shared", "-e", 0, dll.with_suffix(".def"), "-o", dll)
     packages = *PROJECT["dependencies"], *requirements_of("onnx", "tune", "unity"), *OTHER_PACKAGES
     install_packages(folder / "Lib" / "site-packages", packages)
 
 
 def install_compiler(folder):
-    install_packages(folder, requirements_of("kernels"))
-    skip_file_locks(folder / "ziglang" / "zig.exe")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--target",
+        folder,
+        *requirements_of("kernels"),
+    )
 
 
-def skip_file_locks(program):
-    """Wine 8 refuses Zig's way of locking its cache. Make it import a call that just succeeds."""
-    code = program.read_bytes()
-    for name in (b"NtLockFile\0\0", b"NtUnlockFile\0"):
-        code = code.replace(b"\0" + name, b"\0" + b"NtTestAlert".ljust(len(name), b"\0"))
-    program.write_bytes(code)
+def compile_kernels(compiler, built):
+    """Compile for Windows with this system's ziglang. Wine 8 cannot run that of Windows."""
+    command = [str(compiler / "ziglang" / "zig"), "cc", "-target", "x86_64-windows-gnu"]
+    with environment({"CC": shlex.join(command)}):
+        library._compile(library.SOURCES / "ppo.c", built)
 
 
 def install_wine(folder):
@@ -131,12 +142,14 @@ def main():
     install_once(folder / "python", install_python)
     install_once(folder / "compiler", install_compiler)
     install_podrace(folder / "venv", folder / "python" / "python.exe")
+    if not arguments.jobs or "kernels" in arguments.jobs:
+        compile_kernels(folder / "compiler", folder / "kernels.dll")
     work = folder / "work"
     shutil.rmtree(work, ignore_errors=True)
     run_in_wine(
         folder / "venv" / "Scripts" / "python.exe",
         windows_path(Path(__file__).with_name("jobs.py")),
-        *(windows_path(work), *arguments.jobs, "--compiler", windows_path(folder / "compiler")),
+        *(windows_path(work), *arguments.jobs, "--kernels", windows_path(folder / "kernels.dll")),
     )
 
 
