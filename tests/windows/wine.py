@@ -7,14 +7,12 @@ It needs Wine, micromamba and GNU ld. FOLDER keeps what was installed, for the n
 
 import argparse
 import os
-import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
-from podrace.core.environ import environment
 from podrace.native import library
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -80,10 +78,18 @@ def install_compiler(folder):
 
 
 def compile_kernels(compiler, built):
-    """Compile for Windows with this system's ziglang. Wine 8 cannot run that of Windows."""
-    command = [str(compiler / "ziglang" / "zig"), "cc", "-target", "x86_64-windows-gnu"]
-    with environment({"CC": shlex.join(command)}):
-        library._compile(library.SOURCES / "ppo.c", built)
+    """Compile for Windows with this system's ziglang. Wine 8 cannot run that of Windows.
+
+    It links with Windows' own C library alone, or Zig would first compile all of MinGW's.
+    """
+    entry_point = built.with_suffix(".c")
+    entry_point.write_text("int DllMainCRTStartup(void) { return 1; }\n")
+    run(
+        *(compiler / "ziglang" / "zig", "cc", "-target", "x86_64-windows-gnu", "-nostdlib"),
+        *(*library._FLAGS, *library._target_flags(), "-lkernel32"),
+        *(f"-lapi-ms-win-crt-{part}-l1-1-0" for part in ("math", "string", "private")),
+        *(entry_point, library.SOURCES / "ppo.c", "-o", built),
+    )
 
 
 def install_wine(folder):
