@@ -14,6 +14,7 @@ from podrace.config import league, parameters, schema, signals
 from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig
 from podrace.config.json_schema import descriptions_of, json_schema
 from podrace.config.values import Range, Schedule, Section
+from podrace.fmu import signal_options
 from podrace.fmu.options import FmuOptions, InputConfig
 from podrace.godot.options import GodotOptions
 from podrace.unity.options import UnityOptions
@@ -55,6 +56,11 @@ NESTED_TABLES = [
     Table("`eval.env`", {"": schema.EvalEnvConfig}, "A name alone is short for `{id: NAME}`."),
     Table("`env.kwargs` of an FMU", {"": FmuOptions}, "See [FMUs](simulink.md)."),
     Table("An FMU's input", {"": InputConfig}),
+    Table("An FMU's signal", {"": signal_options.SignalConfig}, "Give exactly one."),
+    Table("A step", {"": signal_options.StepConfig}),
+    Table("A ramp", {"": signal_options.RampConfig}),
+    Table("Regular steps", {"": signal_options.StepsConfig}),
+    Table("A CSV file's column", {"": signal_options.CsvConfig}),
     Table("`env.kwargs` of Unity", {"": UnityOptions}, "For a [`unity:` target](unity.md)."),
     Table("`env.kwargs` of Godot", {"": GodotOptions}, "For a [`godot:` target](godot.md)."),
 ]

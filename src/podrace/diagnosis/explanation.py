@@ -1,9 +1,9 @@
 """Says where a run's time went and what to do about it, as a pure function of its profile."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from podrace.core.errors import shell_quote
 from podrace.diagnosis.advice import MIN_SPEEDUP, Change, advise, suggest_sac
 from podrace.diagnosis.bottlenecks import find_bottlenecks
 from podrace.diagnosis.measured_run import MeasuredRun
@@ -83,7 +83,7 @@ def _describe_best_change(changes: Sequence[Change]) -> str:
     best = next((change for change in changes if change.flags), None)
     if best is None:
         return NOTHING_HELPS
-    flags = shlex.join(best.flags)
+    flags = " ".join(map(shell_quote, best.flags))
     if best.effect == "bound":
         return f"{flags} could be up to {best.speedup:.1f} times as fast."
     caveat = ", but alters learning" if best.effect == "alters_learning" else ""

@@ -159,6 +159,7 @@ def probe_env(
         goal_problem = _find_goal_problem(instance, roles, measured.latest_obs)
         seeding_advice = seeding_advice_for(instance)
         declared = getattr(instance, "spec", None)
+        episode_limit = _declared_episode_limit(instance)
         del instance
         expected = measured.fingerprints
         repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
@@ -203,7 +204,7 @@ def probe_env(
         slowness=slowness,
         goal_problem=goal_problem,
         jax_traits=traits,
-        episode_limit=_declared_number(declared, "max_episode_steps", int),
+        episode_limit=episode_limit,
         reward_threshold=_declared_number(declared, "reward_threshold", float),
         code_grids=frozenset(
             role
@@ -211,6 +212,13 @@ def probe_env(
             if has_only_code_grids(roles[role], batches)
         ),
     )
+
+
+def _declared_episode_limit(instance: Any) -> int | None:
+    """Gymnasium has it in the env's spec, and PettingZoo calls it `max_cycles`."""
+    if isinstance(instance, Game):
+        return _declared_number(getattr(instance.env, "unwrapped", None), "max_cycles", int)
+    return _declared_number(getattr(instance, "spec", None), "max_episode_steps", int)
 
 
 def _declared_number(spec: Any, name: str, kind: type[_Number]) -> _Number | None:

@@ -56,6 +56,7 @@ class FmuFactory(EnvFactory):
             self.info_keys = (SOLVER_FAILED,)
         step_warning = None
         spec = self._task.simulation
+        self.episode_limit = spec.max_steps
         if (
             self._options.step_by == "control_period"
             and spec.description.variable_step

@@ -24,7 +24,8 @@ LibraryName = Literal["ppo", "replay"]
 
 SOURCES = Path(__file__).with_name("c")
 _FLAGS = "-O2", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC", "-w"
-_COMPILE_TIMEOUT_S = 300
+_COMPILE_TIMEOUT_S = 900
+"""On Windows, Zig first builds a C library."""
 _locks = {"ppo": threading.Lock(), "replay": threading.Lock()}
 
 
@@ -72,7 +73,15 @@ def _compile(source: Path, built: Path) -> None:
     """Try each compiler that there is."""
     problem = f"there is no C compiler. pip can install one. {install_hint('kernels')}"
     for compiler in _compilers():
-        command = [*compiler, *_FLAGS, *_target_flags(), source, "-o", built, "-lm"]
+        command: list[str | Path] = [
+            *compiler,
+            *_FLAGS,
+            *_target_flags(),
+            source,
+            "-o",
+            built,
+            "-lm",
+        ]
         done = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,

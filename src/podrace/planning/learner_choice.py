@@ -15,7 +15,7 @@ _MANY_ENVS = 64
 """With this many decisions in each step, a replay learner would be far slower than the envs."""
 _UPDATES_PER_TRANSITION = {"low": 0.25, "medium": 1.0, "high": 2.0}
 _MOST_REPLAY_BYTES = 1e9
-_WIDE_OBSERVATION = 100
+_SHORT_EPISODE = 30
 
 
 class Choice(NamedTuple):
@@ -80,8 +80,10 @@ def _choose_algorithm(task: Task, given: Mapping[str, Any]) -> tuple[str, str]:
 
 def _choose_gamma(task: Task, algorithm: str) -> float:
     """Look about a fifth of an episode ahead, as TD-MPC2 does (Hansen et al., arXiv:2310.16828)."""
-    if task.episode_limit is None:
+    if task.episode_limit is None or task.has_rivals:
         return 0.99
+    if task.episode_limit <= _SHORT_EPISODE:
+        return 0.9
     if not task.continuous:
         return 0.995 if task.episode_limit >= 500 and algorithm != "dqn" else 0.99
     return round(min(max(1 - 5 / task.episode_limit, 0.95), 0.99), 4)
@@ -119,10 +121,10 @@ def _ppo_settings(choice: Choice, task: Task) -> _Sections:
     if task.has_images:
         algorithm |= {"learning_rate": 5e-4, "epochs": 4, "gae_lambda": 0.95}
         network = {"hidden": [], "shared_critic": True}
-    elif task.features > _WIDE_OBSERVATION or task.has_rivals or task.has_teammates:
-        network = {"hidden": [128, 128], "activation": "relu"} if task.has_rivals else {}
+    elif task.has_rivals or task.has_teammates:
+        network = {"hidden": [128, 128], "activation": "relu"}
     if task.has_rivals or task.has_teammates:
-        algorithm |= {"epochs": 4, "minibatch_size": 512}
+        algorithm |= {"epochs": 4 if task.has_rivals else 8, "minibatch_size": 512}
         batch = 2048
     if task.has_rivals and task.has_choices:
         algorithm["entropy_coef"] = 0.05

@@ -23,8 +23,6 @@ class Task(NamedTuple):
     """Whether each of them has both bounds."""
     has_images: bool
     has_goals: bool
-    features: int
-    """The width of the widest observation."""
     observation_bytes: int
     episode_limit: int | None
     roles: int
@@ -58,7 +56,6 @@ def describe_task(config: Config, probe: Probe, factory: EnvFactory) -> Task:
             if role not in probe.code_grids
         ),
         has_goals=any(map(has_goals, specs)) and probe.goal_problem is None,
-        features=max((sum(leaf.width for leaf in spec.observation) for spec in specs), default=0),
         observation_bytes=max((spec.observation_bytes for spec in specs), default=0),
         episode_limit=config.env.max_episode_steps or probe.episode_limit or factory.episode_limit,
         roles=len(specs),

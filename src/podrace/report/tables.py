@@ -1,9 +1,9 @@
 """Results as tables of text, for the terminal and the page alike."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from podrace.core.errors import shell_quote
 from podrace.diagnosis.bottlenecks import format_seconds
 
 FLAGS_HEADING = "Flags"
@@ -32,7 +32,7 @@ def changes(explanation: Mapping[str, Any]) -> Iterator[Table]:
                 "" if is_bound else str(rank),
                 f"{change['speedup']:.2f}",
                 change["what"],
-                shlex.join(change["flags"]),
+                " ".join(map(shell_quote, change["flags"])),
             ]
             for rank, change in enumerate(explanation["changes"], start=1)
             if change["effect"] == effect

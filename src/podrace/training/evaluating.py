@@ -84,7 +84,7 @@ def evaluate_weights(
         policies=policies,
         settings=request.settings,
         seed=request.seed,
-        demo_recorder=request.recorder,
+        recorders=[request.recorder] if request.recorder else [],
         device=plan.devices.actors[0],
     )
     return evaluator.evaluate(

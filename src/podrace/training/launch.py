@@ -291,6 +291,7 @@ class _Launch:
             config = _config_to_store(plan, path, None if init_from else checkpoint)
             write_atomically(path / folder.CONFIG, to_yaml(config).encode())
             code.save(path)
+            plan.source.factory.begin_run(path)
             state = RunState(
                 plan=plan,
                 start=StartingPoint(self._started_at, checkpoint, init_from),
