@@ -223,7 +223,7 @@ def _declared_episode_limit(instance: Any) -> int | None:
 
 def _declared_number(spec: Any, name: str, kind: type[_Number]) -> _Number | None:
     value = getattr(spec, name, None)
-    return kind(value) if isinstance(value, numbers.Real) and math.isfinite(value) else None
+    return kind(float(value)) if isinstance(value, numbers.Real) and math.isfinite(value) else None
 
 
 def _with_new_offsets(measured: _Measurements, source: EnvSource) -> dict[str, RoleSpec]:

@@ -43,8 +43,11 @@ class Policy:
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code and built networks are left out."""
         weights = {name: np.asarray(values) for name, values in self._inference.weights.items()}
-        kept = {"_rng": copy.deepcopy(self._rng), "_own_state": self._own_state}
-        kept["_needs_state"] = self._needs_state
+        kept = {
+            "_rng": copy.deepcopy(self._rng),
+            "_own_state": self._own_state,
+            "_needs_state": self._needs_state,
+        }
         return {"model": replace(self._model), "weights": weights, "kept": kept}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:

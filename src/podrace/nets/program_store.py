@@ -63,7 +63,7 @@ def _trace(function: Callable[..., Any], args: tuple[Any, ...]) -> _Program:
 
     def flat(*leaves: Any) -> list[Any]:
         nonlocal results
-        result = function(*structure.unflatten(leaves))
+        result = function(*jax.tree.unflatten(structure, leaves))
         results = jax.tree.structure(result)
         if type(result) is tuple:
             first = jax.tree.structure(args[0])
@@ -83,7 +83,7 @@ def _as_function(program: _Program) -> Callable[..., Any]:
             first = jax.tree.structure(args[0])
             parts = [first if part is None else part for part in results]
             results = jax.tree_util.treedef_tuple(parts)
-        return results.unflatten(exported.call(*jax.tree.leaves(args)))
+        return jax.tree.unflatten(results, exported.call(*jax.tree.leaves(args)))
 
     return stored
 

@@ -16,6 +16,8 @@ _MANY_ENVS = 64
 _UPDATES_PER_TRANSITION = {"low": 0.25, "medium": 1.0, "high": 2.0}
 _MOST_REPLAY_BYTES = 1e9
 _SHORT_EPISODE = 30
+_LONG_HORIZON_GAMMA = 0.998
+"""Beyond this, a round must be long, or the returns would rest on the critic alone."""
 
 
 class Choice(NamedTuple):
@@ -132,6 +134,9 @@ def _ppo_settings(choice: Choice, task: Task) -> _Sections:
         algorithm |= {"entropy_coef": 0.03 if task.has_choices else 0.01, "rnd": {}}
     if task.is_written_in_jax:  # Its sizes depend on the device. See jax_defaults.py.
         return algorithm, network, {}
+    if choice.gamma > _LONG_HORIZON_GAMMA and not task.fixed_envs:
+        algorithm["learning_rate"] = {"start": 1e-3, "end": 3e-4, "steps": 2_000_000}
+        return algorithm, network, {"envs": 8, "length": 256}
     decisions = (task.fixed_envs or 16) * task.agents
     return algorithm, network, {"length": max(32, batch // decisions)}
 

@@ -1,5 +1,6 @@
 """Scores the deterministic policy on fresh episodes, at a small share of a run's time."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -65,10 +66,12 @@ class DeployedScorer:
             return False
         config = self._plan.config
         recent, first = curve.recent.value, curve.first.value
-        cost = evaluation_envs(config, self._plan.source.factory) * curve.recent_length
+        length = max(curve.recent_length, curve.longest / 3)  # Exploring can end episodes early.
+        cost = evaluation_envs(config, self._plan.source.factory) * length
         best = recent
         if self.latest:
-            cost, best = max(cost, self.latest.steps), max(recent, self.latest.mean_return)
+            cost = max(cost, (cost + self.latest.steps) / 3)
+            best = max(recent, self.latest.mean_return)
         is_quicker = self._is_cheap and traits_of(config.algorithm).replays
         wait = _STEPS_PER_EVALUATED_STEP_WITH_REPLAY if is_quicker else _STEPS_PER_EVALUATED_STEP
         age = self._runner.clock.env_steps - curve.first_step
@@ -77,7 +80,7 @@ class DeployedScorer:
             if recent >= goal.value:
                 steps /= 4
             elif best - first < 0.5 * (goal.value - first):
-                steps *= 2
+                steps *= 3
         elif not goal:
             steps = max(3 * steps, age / 20)
         return self._runner.clock.env_steps - max(self.scored_at, curve.first_step) >= steps
@@ -87,7 +90,8 @@ class DeployedScorer:
         played: list[Evaluation] = []
         most = _MOST_CHEAP_EPISODES if self._is_cheap else _CONFIRMING_EPISODES
         meets_goal = False
-        while evaluation := self._play(curve):
+        # A deterministic policy may go round in circles, in an env that has no time limit.
+        while evaluation := self._play(max(1000, 4 * curve.longest)):
             played.append(evaluation)
             episodes = sum(part.episodes for part in played)
             if goal is None or (mean := _mean_of_goal(played, goal)) is None:
@@ -115,22 +119,23 @@ class DeployedScorer:
     def record_steps(self, curve: ReturnCurve, wanted: int) -> Demonstrations | None:
         """Return about that many steps of the sampling policy."""
         recorder = DemoRecorder()
-        self._play(curve, round(wanted / curve.recent_length) + 1, recorder)
+        envs = evaluation_envs(self._plan.config, self._plan.source.factory)
+        length = max(1, min(curve.recent_length, wanted / envs))
+        self._play(round(2 * length), math.ceil(wanted / length), recorder)
         return recorder.demonstrations(self._plan.probe.roles).get(self._plan.lead_role)
 
     def to_json(self) -> dict[str, Any]:
         return {"batches": self._batches, "scored_at": self.scored_at, "latest": self.latest}
 
     def _play(
-        self, curve: ReturnCurve, episodes: int = 0, recorder: DemoRecorder | None = None
+        self, most_steps: int, episodes: int = 0, recorder: DemoRecorder | None = None
     ) -> Evaluation | None:
         config = self._plan.config
         self._batches += 1
         changes = {
             "episodes": episodes or evaluation_envs(config, self._plan.source.factory),
             "stochastic": config.eval.stochastic or recorder is not None,
-            # A deterministic policy may go round in circles, in an env that has no time limit.
-            "max_episode_steps": min(config.eval.max_episode_steps, max(1000, 4 * curve.longest)),
+            "max_episode_steps": min(config.eval.max_episode_steps, most_steps),
         }
         (seed,) = RandomStreams(config.seed).seeds(
             "deployed", range(self._batches, self._batches + 1)

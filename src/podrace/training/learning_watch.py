@@ -7,6 +7,7 @@ from podrace.config.algorithms import traits_of
 from podrace.config.auto import LEARNER_SECTIONS
 from podrace.config.yaml_writer import to_data
 from podrace.diagnosis import memory_need, verdict
+from podrace.diagnosis.memory_need import MemoryNeed
 from podrace.diagnosis.return_curve import ReturnCurve
 from podrace.diagnosis.stall_causes import Cause, LearnerFacts, likely_causes
 from podrace.diagnosis.verdict import Verdict
@@ -62,7 +63,7 @@ class LearningWatch:
         if self._auto and self._auto.evaluate:
             self.scorer = DeployedScorer(plan, runner, own.get("scorer"))
         self._reviewed_at: int = own.get("reviewed_at", 0)
-        self._memory_need = None
+        self._memory_need: MemoryNeed | None = None
         self._statistics = Statistics({}, set())
         self._met_target: str | None = None
 
@@ -230,7 +231,7 @@ class LearningWatch:
             wanted = _MEMORY_TEST_STEPS if self._task.step_cost == "low" else age // 8
             if self._memory_need is None and wanted >= memory_need.FEWEST_STEPS:
                 steps = self.scorer.record_steps(self.curve, min(wanted, _MEMORY_TEST_STEPS))
-                self._memory_need = steps and memory_need.find_memory_need(steps)
+                self._memory_need = memory_need.find_memory_need(steps) if steps else None
         strong = ["hidden_state"] + ["no_signal"] * (not self._traits.replays)
         return [cause for cause in self._causes() if cause.kind in strong]
 
@@ -245,7 +246,7 @@ class LearningWatch:
             has_intrinsic_reward=bool(self._traits.signals.keys() & {"rnd", "curiosity"}),
             exploration_settings=self._traits.exploration_settings,
         )
-        causes = likely_causes(self.curve, learner, self._memory_need or None)
+        causes = likely_causes(self.curve, learner, self._memory_need)
         return [cause for cause in causes if not (cause.kind == "memory" and network.memory)]
 
     def _change_for(self, causes: list[Cause]) -> Change | None:

@@ -122,13 +122,15 @@ class NativePrograms:
         metrics["gradient_steps"] = applied_steps
         if not np.isfinite(optimiser.weights).all():
             metrics["grad_norm"] = np.nan
-        actor, critic = self._structure.unflatten(optimiser.layout.split(optimiser.weights))
+        actor, critic = jax.tree.unflatten(
+            self._structure, optimiser.layout.split(optimiser.weights)
+        )
         steps, mean, variance = optimiser.adam_state(job.optimiser)
         parts = slice(self._actor_size), slice(self._actor_size, None)
         adam_leaves = [
             leaf for part in parts for leaf in (np.int32(steps), mean[part], variance[part])
         ]
-        optimisers = jax.tree.structure(state.optimisers).unflatten(adam_leaves)
+        optimisers = jax.tree.unflatten(jax.tree.structure(state.optimisers), adam_leaves)
         self._release()
         return TrainState(actor, state.critic._replace(critic=critic), None, optimisers), metrics
 
@@ -175,7 +177,7 @@ class NativePrograms:
             action=rows.action,
             log_prob=log_prob,
         )
-        value = self._evaluate(state, size)
+        value: Any = self._evaluate(state, size)
         with np.errstate(all="ignore"):  # What is not finite is found in the metrics.
             log_importance = np.minimum(
                 log_prob.sum(axis=1) - rows.log_prob.sum(axis=1), MAX_LOG_RATIO
@@ -226,7 +228,7 @@ class NativePrograms:
         self._job.steps, self._job.minibatch_size = samples.shape
         self._set_columns(minibatches=samples)
 
-    def _set_columns(self, **columns: Array | None) -> None:
+    def _set_columns(self, **columns: Any) -> None:
         for name, values in columns.items():
             if values is not None:
                 dtype = {"mask": bool, "minibatches": np.int32}.get(name, np.float32)

@@ -170,9 +170,11 @@ class NativeSAC(NativeSteps):
         self._team.call("sac_steps", job)
 
         assert of_critic.target is not None
-        actor, log_temperature = actor_structure.unflatten(of_actor.layout.split(of_actor.weights))
+        actor, log_temperature = jax.tree.unflatten(
+            actor_structure, of_actor.layout.split(of_actor.weights)
+        )
         q, target = (
-            critic_structure.unflatten(of_critic.layout.split(flat))
+            jax.tree.unflatten(critic_structure, of_critic.layout.split(flat))
             for flat in (of_critic.weights, of_critic.target)
         )
         optimisers = (
@@ -226,7 +228,7 @@ class NativeDQN(NativeSteps):
 
         assert optimiser.target is not None
         actor, target = (
-            structure.unflatten(optimiser.layout.split(flat))
+            jax.tree.unflatten(structure, optimiser.layout.split(flat))
             for flat in (optimiser.weights, optimiser.target)
         )
         adam = _write_adam(state.optimisers, optimiser.adam_state(job.optimiser))

@@ -3,7 +3,8 @@
 #include "distributions.h"
 
 /* Write a dimension's epsilon-greedy log probabilities to `to`. */
-static void epsilon_greedy(const Acting *job, const float *output, int first, int count, const int *index, float *to) {
+static void epsilon_greedy(const Acting *job, const float *output, int first, int count,
+                           const int *index, float *to) {
     Vector legal_count, epsilon;
     Vector best = best_choice(&job->head, output, first, count, job->mask, index, to, &legal_count);
     Vector chance = random_chance(&job->head, job->weights, legal_count, &epsilon);
@@ -25,7 +26,8 @@ static void act_on_vector(Acting *job, const Samples *samples, int c) {
             log_softmax(head, log_p, first, count, job->mask, index);
             Vector highest = all(-__builtin_inff());
             for (int k = 0; k < count; k++) {
-                Vector noisy = AT(log_p + k * ROW) + gather(job->noise + d * head->widest + k, noise_size, index);
+                Vector noisy = AT(log_p + k * ROW) +
+                               gather(job->noise + d * head->widest + k, noise_size, index);
                 Flags is_higher = noisy > highest;
                 action = where(is_higher, all(k), action) + 0 * noisy;
                 log_prob = where(is_higher, AT(log_p + k * ROW), log_prob);

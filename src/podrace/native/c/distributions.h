@@ -19,10 +19,12 @@ static Flags is_legal(const Head *head, const void *mask, int choice, const int 
 }
 
 /* Turn one dimension's logits into log probabilities, in place. */
-static void log_softmax(const Head *head, float *logits, int first, int count, const void *mask, const int *index) {
+static void log_softmax(const Head *head, float *logits, int first, int count, const void *mask,
+                        const int *index) {
     Vector largest = all(ILLEGAL), sum = {0};
     for (int k = 0; k < count; k++) {
-        AT(logits + k * ROW) = where(is_legal(head, mask, first + k, index), AT(logits + k * ROW), all(ILLEGAL));
+        AT(logits + k * ROW) =
+            where(is_legal(head, mask, first + k, index), AT(logits + k * ROW), all(ILLEGAL));
         largest = at_least(AT(logits + k * ROW), largest);
     }
     for (int k = 0; k < count; k++) sum += exponential(AT(logits + k * ROW) - largest);
@@ -44,7 +46,8 @@ typedef struct {
 } SquashedSample;
 
 /* Sample continuous dimension `d` of a squashed head, whose outputs start at `output`. */
-static SquashedSample sample_squashed(const Head *head, const float *weights, const float *output, int d, Vector noise) {
+static SquashedSample sample_squashed(const Head *head, const float *weights, const float *output,
+                                      int d, Vector noise) {
     const float *mean = output + (head->total_choices + d) * ROW;
     Vector unlimited = AT(mean + head->continuous * ROW) + weights[head->log_std + d];
     Vector log_std = clip(unlimited, -20, 2), deviation = exponential(log_std);
@@ -53,7 +56,9 @@ static SquashedSample sample_squashed(const Head *head, const float *weights, co
     return (SquashedSample){hyperbolic_tangent(raw), log_prob, deviation, log_std == unlimited};
 }
 
-INLINE float atom_value(int atom, int atoms) { return LARGEST_VALUE * (2.0f * atom / (atoms - 1) - 1); }
+INLINE float atom_value(int atom, int atoms) {
+    return LARGEST_VALUE * (2.0f * atom / (atoms - 1) - 1);
+}
 
 /* Write the probabilities of the atoms to `to`, and return the mean value. `term` may be null.
 
@@ -65,7 +70,8 @@ static Vector estimate(const float *base, const float *term, int atoms, float *t
     for (int a = 0; a < atoms; a++) {
         Vector logit = AT(base + a * ROW);
         if (term) logit += AT(term + a * ROW);
-        sum += AT(to + a * ROW) = power_of_two(clip(logit, -LARGEST_LOGIT, LARGEST_LOGIT) * 1.44269504f);
+        sum += AT(to + a * ROW) =
+            power_of_two(clip(logit, -LARGEST_LOGIT, LARGEST_LOGIT) * 1.44269504f);
     }
     Vector factor = 1 / sum;
     for (int a = 0; a < atoms; a++) mean += (AT(to + a * ROW) *= factor) * atom_value(a, atoms);
@@ -73,13 +79,14 @@ static Vector estimate(const float *base, const float *term, int atoms, float *t
 }
 
 /* For a head of values: the first best legal choice of a dimension, and how many are legal. */
-static Vector best_choice(const Head *head, const float *output, int first, int count, const void *mask,
-                          const int *index, float *spare, Vector *legal_count) {
+static Vector best_choice(const Head *head, const float *output, int first, int count,
+                          const void *mask, const int *index, float *spare, Vector *legal_count) {
     Vector best = {0}, highest = all(-__builtin_inff());
     *legal_count = all(0);
     for (int k = 0; k < count; k++) {
         Flags legal = is_legal(head, mask, first + k, index);
-        Vector value = estimate(output, output + (1 + first + k) * head->atoms * ROW, head->atoms, spare);
+        Vector value =
+            estimate(output, output + (1 + first + k) * head->atoms * ROW, head->atoms, spare);
         Flags is_better = legal & (value > highest);
         best = where(is_better, all(k), best) + 0 * value;
         highest = where(is_better, value, highest);
@@ -89,7 +96,8 @@ static Vector best_choice(const Head *head, const float *output, int first, int 
 }
 
 /* The chance that epsilon-greedy play takes a given legal choice at random. */
-static Vector random_chance(const Head *head, const float *weights, Vector legal_count, Vector *epsilon) {
+static Vector random_chance(const Head *head, const float *weights, Vector legal_count,
+                            Vector *epsilon) {
     *epsilon = clip(all(weights[head->epsilon]), 1e-9f, 0.999f);
     return *epsilon / at_least(legal_count, all(1));
 }

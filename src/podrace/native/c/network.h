@@ -17,7 +17,8 @@ typedef struct {
     int count;
 } Samples;
 
-/* Take the next tile of `list`, or with no list of the numbers themselves, from `first` to `end`. */
+/* Take the next tile of `list`, or with no list of the numbers themselves, from `first` to `end`.
+ */
 static Samples take_samples(Tile *tile, const int *list, int first, int end, float share) {
     Samples samples = {.count = least(TILE, end - first)};
     tile->columns = (samples.count + STRIP - 1) / STRIP * STRIP;
@@ -51,15 +52,18 @@ static void load_input(const Input *input, Tile *tile, const int *index) {
             const float *floats = (const float *)input->data + start;
             const int *order = input->order;
             float *to = values_at(tile, input->first_row) + c;
-            if (input->is_bytes) for (int f = first; f < end; f++) to[f * ROW] = bytes[order[f]];
-            else if (order) for (int f = first; f < end; f++) to[f * ROW] = floats[order[f]];
-            else for (int f = first; f < end; f++) to[f * ROW] = floats[f];
+            if (input->is_bytes)
+                for (int f = first; f < end; f++) to[f * ROW] = bytes[order[f]];
+            else if (order)
+                for (int f = first; f < end; f++) to[f * ROW] = floats[order[f]];
+            else
+                for (int f = first; f < end; f++) to[f * ROW] = floats[f];
         }
         for (int f = first; f < end; f++) {
             float *x = values_at(tile, input->first_row + f), limit = input->limit;
             if (input->order) EACH_VECTOR(c, tile) AT(x + c) *= input->scale[0];
             else EACH_VECTOR(c, tile)
-                AT(x + c) = clip((AT(x + c) - input->shift[f]) * input->scale[f], -limit, limit);
+            AT(x + c) = clip((AT(x + c) - input->shift[f]) * input->scale[f], -limit, limit);
         }
     }
 }
@@ -68,11 +72,18 @@ static void activate(const Layer *layer, Tile *tile, int first, int count) {
     for (int unit = first; unit < first + count; unit++) {
         float *y = values_at(tile, layer->output_row + unit);
         switch (layer->activation) {
-        case TANH: EACH_VECTOR(c, tile) AT(y + c) = hyperbolic_tangent(AT(y + c)); break;
-        case RELU: EACH_VECTOR(c, tile) AT(y + c) = only(~(AT(y + c) < 0), AT(y + c)); break;
-        case LEAKY_RELU: EACH_VECTOR(c, tile) AT(y + c) = at_least(AT(y + c), 0.01f * AT(y + c)); break;
+        case TANH:
+            EACH_VECTOR(c, tile) AT(y + c) = hyperbolic_tangent(AT(y + c));
+            break;
+        case RELU:
+            EACH_VECTOR(c, tile) AT(y + c) = only(~(AT(y + c) < 0), AT(y + c));
+            break;
+        case LEAKY_RELU:
+            EACH_VECTOR(c, tile) AT(y + c) = at_least(AT(y + c), 0.01f * AT(y + c));
+            break;
         case ELU:
-            EACH_VECTOR(c, tile) AT(y + c) = where(AT(y + c) > 0, AT(y + c), exponential(AT(y + c)) - 1);
+            EACH_VECTOR(c, tile)
+            AT(y + c) = where(AT(y + c) > 0, AT(y + c), exponential(AT(y + c)) - 1);
             break;
         case SILU:
             EACH_VECTOR(c, tile) {
@@ -90,11 +101,20 @@ static void activate_backward(const Layer *layer, Tile *tile, int first, int cou
         const float *y = values_at(tile, layer->output_row + unit);
         float *g = gradients_at(tile, layer->output_row + unit);
         switch (layer->activation) {
-        case TANH: EACH_VECTOR(c, tile) AT(g + c) *= 1 - AT(y + c) * AT(y + c); break;
-        case RELU: EACH_VECTOR(c, tile) AT(g + c) = only(AT(y + c) > 0, AT(g + c)); break;
-        case LEAKY_RELU: EACH_VECTOR(c, tile) AT(g + c) *= where(AT(y + c) < 0, all(0.01f), all(1)); break;
-        case ELU: EACH_VECTOR(c, tile) AT(g + c) *= at_most(AT(y + c) + 1, all(1)); break;
-        case SILU: EACH_VECTOR(c, tile) AT(g + c) *= AT(values_at(tile, layer->slope_row + unit) + c);
+        case TANH:
+            EACH_VECTOR(c, tile) AT(g + c) *= 1 - AT(y + c) * AT(y + c);
+            break;
+        case RELU:
+            EACH_VECTOR(c, tile) AT(g + c) = only(AT(y + c) > 0, AT(g + c));
+            break;
+        case LEAKY_RELU:
+            EACH_VECTOR(c, tile) AT(g + c) *= where(AT(y + c) < 0, all(0.01f), all(1));
+            break;
+        case ELU:
+            EACH_VECTOR(c, tile) AT(g + c) *= at_most(AT(y + c) + 1, all(1));
+            break;
+        case SILU:
+            EACH_VECTOR(c, tile) AT(g + c) *= AT(values_at(tile, layer->slope_row + unit) + c);
         }
     }
 }
@@ -118,7 +138,8 @@ static void normalize(const Layer *layer, const float *weights, Tile *tile) {
     }
 }
 
-static void normalize_backward(const Layer *layer, const float *weights, float *gradient, Tile *tile) {
+static void normalize_backward(const Layer *layer, const float *weights, float *gradient,
+                               Tile *tile) {
     const int units = layer->outputs;
     const float *kept = values_at(tile, layer->normalized_row), *factor = kept + units * ROW;
     float *g = gradients_at(tile, layer->output_row), along[TILE] = {0};
@@ -138,8 +159,9 @@ static void normalize_backward(const Layer *layer, const float *weights, float *
     EACH_VECTOR(c, tile) AT(along + c) /= (float)units;
     for (int u = 0; u < units; u++) {
         Vector gain = all(weights[layer->gain + u]);
-        EACH_VECTOR(c, tile) AT(g + u * ROW + c) = AT(factor + c)
-            * (gain * AT(g + u * ROW + c) - AT(kept + u * ROW + c) * AT(along + c));
+        EACH_VECTOR(c, tile)
+        AT(g + u * ROW + c) =
+            AT(factor + c) * (gain * AT(g + u * ROW + c) - AT(kept + u * ROW + c) * AT(along + c));
     }
 }
 
@@ -152,12 +174,20 @@ static void forward_layer(const Layer *layer, const float *weights, Tile *tile) 
     const int outputs = layer->outputs, run = layer->size * layer->channels;
     for (int pixel = 0; pixel < layer->height * layer->width; pixel++) {
         multiply((Product){
-            .a = weights + layer->weight, .a_row = 1, .a_depth = outputs, .a_run = run * outputs,
+            .a = weights + layer->weight,
+            .a_row = 1,
+            .a_depth = outputs,
+            .a_run = run * outputs,
             .b = values_at(tile, patch_row(layer, pixel / layer->width, pixel % layer->width)),
-            .b_depth = ROW, .b_run = layer->input_width * layer->channels * ROW,
-            .c = values_at(tile, layer->output_row + pixel * outputs), .c_row = ROW,
+            .b_depth = ROW,
+            .b_run = layer->input_width * layer->channels * ROW,
+            .c = values_at(tile, layer->output_row + pixel * outputs),
+            .c_row = ROW,
             .bias = weights + layer->bias,
-            .rows = outputs, .columns = tile->columns, .depth = run, .runs = layer->size,
+            .rows = outputs,
+            .columns = tile->columns,
+            .depth = run,
+            .runs = layer->size,
         });
         if (layer->gain >= 0) normalize(layer, weights, tile);
         activate(layer, tile, pixel * outputs, outputs);
@@ -165,7 +195,8 @@ static void forward_layer(const Layer *layer, const float *weights, Tile *tile) 
 }
 
 static void forward_layers(const Network *network, const float *weights, Tile *tile) {
-    for (int i = 0; i < network->layer_count; i++) forward_layer(&network->layers[i], weights, tile);
+    for (int i = 0; i < network->layer_count; i++)
+        forward_layer(&network->layers[i], weights, tile);
 }
 
 static void forward(const Network *network, const float *weights, Tile *tile, const int *index) {
@@ -174,7 +205,8 @@ static void forward(const Network *network, const float *weights, Tile *tile, co
 }
 
 /* Add what one line of output pixels says about the weights. `g` holds that line's gradients. */
-static void add_weight_gradients(const Layer *layer, float *gradient, Tile *tile, int y, const float *g) {
+static void add_weight_gradients(const Layer *layer, float *gradient, Tile *tile, int y,
+                                 const float *g) {
     const int outputs = layer->outputs, run = layer->size * layer->channels;
     for (int unit = 0; unit < layer->width * outputs; unit++) {
         Vector sum = {0};
@@ -182,7 +214,8 @@ static void add_weight_gradients(const Layer *layer, float *gradient, Tile *tile
         gradient[layer->bias + unit % outputs] += sum_lanes(sum);
     }
     /* A product needs the outputs in whole strips. A few more are summed one at a time. */
-    const int extra = outputs % STRIP, whole = outputs - extra, pads = extra > 4 || layer->width > 1;
+    const int extra = outputs % STRIP, whole = outputs - extra,
+              pads = extra > 4 || layer->width > 1;
     const int wide = whole + (extra && pads ? STRIP : 0), stride = wide + 16;
     float *by_sample = tile->spare, *edge = by_sample + layer->width * TILE * stride;
     for (int x = 0; x < layer->width; x++)
@@ -191,11 +224,20 @@ static void add_weight_gradients(const Layer *layer, float *gradient, Tile *tile
     for (int line = 0; line < layer->size; line++) {
         float *sums = gradient + layer->weight + line * run * outputs;
         Product product = {
-            .a = values_at(tile, patch_row(layer, y, 0) + line * layer->input_width * layer->channels),
-            .a_row = ROW, .a_depth = 1, .a_run = layer->stride * layer->channels * ROW,
-            .b = by_sample, .b_depth = stride, .b_run = TILE * stride,
-            .c = sums, .c_row = outputs,
-            .rows = run, .columns = whole, .depth = tile->columns, .runs = layer->width,
+            .a = values_at(tile,
+                           patch_row(layer, y, 0) + line * layer->input_width * layer->channels),
+            .a_row = ROW,
+            .a_depth = 1,
+            .a_run = layer->stride * layer->channels * ROW,
+            .b = by_sample,
+            .b_depth = stride,
+            .b_run = TILE * stride,
+            .c = sums,
+            .c_row = outputs,
+            .rows = run,
+            .columns = whole,
+            .depth = tile->columns,
+            .runs = layer->width,
         };
         multiply(product);
         if (wide > whole) {
@@ -207,7 +249,7 @@ static void add_weight_gradients(const Layer *layer, float *gradient, Tile *tile
             for (int j = 0; j < extra; j++) {
                 Vector sum = {0};
                 if (!pads) EACH_VECTOR(c, tile)
-                    sum += AT(product.a + k * ROW + c) * AT(g + (whole + j) * ROW + c);
+                sum += AT(product.a + k * ROW + c) * AT(g + (whole + j) * ROW + c);
                 sums[k * outputs + whole + j] += pads ? edge[k * STRIP + j] : sum_lanes(sum);
             }
     }
@@ -226,10 +268,16 @@ static void backward_layer(const Layer *layer, const float *weights, float *grad
                 int row = patch_row(layer, y, x) + line * layer->input_width * layer->channels;
                 multiply((Product){
                     .a = weights + layer->weight + (line * run + skipped) * outputs,
-                    .a_row = outputs, .a_depth = 1,
-                    .b = g + x * outputs * ROW, .b_depth = ROW,
-                    .c = gradients_at(tile, row + skipped), .c_row = ROW,
-                    .rows = run - skipped, .columns = tile->columns, .depth = outputs, .runs = 1,
+                    .a_row = outputs,
+                    .a_depth = 1,
+                    .b = g + x * outputs * ROW,
+                    .b_depth = ROW,
+                    .c = gradients_at(tile, row + skipped),
+                    .c_row = ROW,
+                    .rows = run - skipped,
+                    .columns = tile->columns,
+                    .depth = outputs,
+                    .runs = 1,
                 });
             }
         __builtin_memset(g, 0, line_units * ROW * sizeof(float));

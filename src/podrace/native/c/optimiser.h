@@ -1,4 +1,5 @@
-/* Adam, with gradient clipping, unit-length weights and a target network. See nets/optimisers.py. */
+/* Adam, with gradient clipping, unit-length weights and a target network. See nets/optimisers.py.
+ */
 #pragma once
 #include "team.h"
 #include "network.h"
@@ -38,7 +39,8 @@ static void sum_slices(const Optimiser *optimiser, Block *block) {
     Vector squares = {0};
     for (int i = 0, left = block->count; left > 0; i += LANES, left -= LANES) {
         Vector sum = read_up_to(gradient + i, left);
-        for (int slice = 1; slice < slices; slice++) sum += read_up_to(gradient + slice * size + i, left);
+        for (int slice = 1; slice < slices; slice++)
+            sum += read_up_to(gradient + slice * size + i, left);
         write_up_to(gradient + i, left, sum);
         squares += sum * sum;
     }
@@ -62,8 +64,8 @@ static void make_unit_length(float *weights, int inputs, int units) {
 
 static void descend(const Optimiser *o, const Block *block) {
     const float clip = block->group ? o->second_clip : o->first_clip, epsilon = o->epsilon;
-    const float rate = (block->group ? o->second_rate : o->first_rate)
-                       / (1 - __builtin_pow(FIRST_DECAY, o->steps));
+    const float rate = (block->group ? o->second_rate : o->first_rate) /
+                       (1 - __builtin_pow(FIRST_DECAY, o->steps));
     const float unbias = 1 / (1 - __builtin_pow(SECOND_DECAY, o->steps));
     const float first_share = 1 - FIRST_DECAY, second_share = 1 - SECOND_DECAY;
     float *weights = o->weights + block->start, *gradients = o->gradients + block->start;
@@ -83,12 +85,14 @@ static void descend(const Optimiser *o, const Block *block) {
     float *targets = o->target + block->start, target_rate = o->target_rate;
     for (int i = 0, left = block->count; left > 0; i += LANES, left -= LANES) {
         Vector target = read_up_to(targets + i, left);
-        write_up_to(targets + i, left, target + target_rate * (read_up_to(weights + i, left) - target));
+        write_up_to(targets + i, left,
+                    target + target_rate * (read_up_to(weights + i, left) - target));
     }
 }
 
-#define EACH_BLOCK(block, optimiser, index) \
-    for (Block *block = optimiser->blocks; block < optimiser->blocks + optimiser->block_count; block++) \
+#define EACH_BLOCK(block, optimiser, index)                                                        \
+    for (Block *block = optimiser->blocks; block < optimiser->blocks + optimiser->block_count;     \
+         block++)                                                                                  \
         if (block->task == index)
 
 static void sum_task(void *job, int index, Tile *tile) {

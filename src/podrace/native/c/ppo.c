@@ -22,12 +22,13 @@ static Gaussian gaussian(const PPO *ppo, const float *output, int d, const int *
     const Head *head = &ppo->head;
     Vector log_std = all(ppo->optimiser.weights[head->log_std + d]), held = {0};
     if (ppo->held_noise) {
-        held = __builtin_sqrtf(ppo->held_share) * exponential(log_std)
-               * gather(ppo->held_noise + d, head->continuous, index);
+        held = __builtin_sqrtf(ppo->held_share) * exponential(log_std) *
+               gather(ppo->held_noise + d, head->continuous, index);
         log_std += 0.5f * logarithm(all(1 - ppo->held_share));
     }
     Vector mean = AT(output + (head->total_choices + d) * ROW) * head->mean_scale + held;
-    Vector action = gather(ppo->action + head->dimensions + d, head->dimensions + head->continuous, index);
+    Vector action =
+        gather(ppo->action + head->dimensions + d, head->dimensions + head->continuous, index);
     Vector precision = exponential(-log_std), z = (action - mean) * precision;
     return (Gaussian){
         .log_prob = -0.5f * z * z - log_std - LOG_SQRT_2PI,
@@ -73,7 +74,8 @@ static void surrogate(const PPO *ppo, Tile *tile, const int *index, Vector share
 }
 
 /* Write the gradients of the actor's outputs, and add to those of its log deviations. */
-static void policy_loss(const PPO *ppo, Tile *tile, const Samples *samples, int c, float *gradient, Vector *metrics) {
+static void policy_loss(const PPO *ppo, Tile *tile, const Samples *samples, int c, float *gradient,
+                        Vector *metrics) {
     const Head *head = &ppo->head;
     const int *index = samples->index + c, action_size = head->dimensions + head->continuous;
     const float *output = values_at(tile, head->output_row) + c;
@@ -85,11 +87,12 @@ static void policy_loss(const PPO *ppo, Tile *tile, const Samples *samples, int 
         Vector pull = AT(tile->spare + (ppo->per_dimension ? d * ROW : 0)), entropy = {0};
         Vector action = gather(ppo->action + d, action_size, index);
         for (int k = first; k < first + head->choices[d]; k++)
-            entropy -= (AT(g + k * ROW) = probability_of(AT(output + k * ROW))) * AT(output + k * ROW);
+            entropy -=
+                (AT(g + k * ROW) = probability_of(AT(output + k * ROW))) * AT(output + k * ROW);
         for (int k = first; k < first + head->choices[d]; k++) {
             Vector p = AT(g + k * ROW), by_entropy = p * (AT(output + k * ROW) + entropy);
-            AT(g + k * ROW) = pull * (only(action == (float)(k - first), all(1)) - p)
-                              + ppo->entropy_coef * share * by_entropy;
+            AT(g + k * ROW) = pull * (only(action == (float)(k - first), all(1)) - p) +
+                              ppo->entropy_coef * share * by_entropy;
         }
         metrics[ENTROPY] += entropy * share;
     }
@@ -98,13 +101,16 @@ static void policy_loss(const PPO *ppo, Tile *tile, const Samples *samples, int 
         Vector part = ppo->per_dimension ? share / (float)head->continuous : share;
         Gaussian terms = gaussian(ppo, output, d, index);
         AT(g + (head->total_choices + d) * ROW) = pull * terms.by_mean;
-        gradient[head->log_std + d] += sum_lanes(pull * terms.by_log_std - ppo->entropy_coef * part);
-        metrics[ENTROPY] += (ppo->optimiser.weights[head->log_std + d] + 0.5f + LOG_SQRT_2PI) * part;
+        gradient[head->log_std + d] +=
+            sum_lanes(pull * terms.by_log_std - ppo->entropy_coef * part);
+        metrics[ENTROPY] +=
+            (ppo->optimiser.weights[head->log_std + d] + 0.5f + LOG_SQRT_2PI) * part;
     }
 }
 
 static void value_loss(const PPO *ppo, Tile *tile, const Samples *samples, int c, Vector *metrics) {
-    Vector error = AT(values_at(tile, ppo->value_row) + c) - gather(ppo->target, 1, samples->index + c);
+    Vector error =
+        AT(values_at(tile, ppo->value_row) + c) - gather(ppo->target, 1, samples->index + c);
     Vector share = AT(samples->share + c);
     AT(gradients_at(tile, ppo->value_row) + c) = 2 * ppo->value_coef * error * share;
     metrics[VALUE_LOSS] += error * error * share;
@@ -144,7 +150,8 @@ static void evaluate_task(void *job, int index, Tile *tile) {
     const int end = part_start(ppo->rows, EVALUATION_TASKS, index + 1), count = ratio_count(ppo);
     for (int first = part_start(ppo->rows, EVALUATION_TASKS, index); first < end; first += TILE) {
         Samples samples = take_samples(tile, NULL, first, end, 1);
-        if (ppo->log_prob || ppo->is_shared) forward(&ppo->actor, ppo->optimiser.weights, tile, samples.index);
+        if (ppo->log_prob || ppo->is_shared)
+            forward(&ppo->actor, ppo->optimiser.weights, tile, samples.index);
         forward(&ppo->critic, ppo->optimiser.weights, tile, samples.index);
         EACH_VECTOR(c, tile) {
             scatter(AT(values_at(tile, ppo->value_row) + c), ppo->value, 1, &samples, c);
@@ -182,12 +189,15 @@ EXPORT void ppo_descend(Team *team, PPO *ppo) {
     for (ppo->step = 0; ppo->step < ppo->steps && is_within_limit; ppo->step++) {
         float metrics[APPLIED + 1] = {0};
         for (int task = 0, tasks = ppo_gradient(team, ppo); task < tasks; task++)
-            for (int m = 0; m <= VALUE_LOSS; m++) metrics[m] += ppo->slice_metrics[task * SLICE_METRICS + m];
+            for (int m = 0; m <= VALUE_LOSS; m++)
+                metrics[m] += ppo->slice_metrics[task * SLICE_METRICS + m];
         is_within_limit = !(metrics[KL] > ppo->kl_limit);
         if (!is_within_limit) optimiser->first_rate = optimiser->second_rate = 0;
         float actor_norm = gradient_norm(optimiser, 0), critic_norm = gradient_norm(optimiser, 1);
-        optimiser->first_clip = actor_norm < ppo->max_grad_norm ? 1 : ppo->max_grad_norm / actor_norm;
-        optimiser->second_clip = critic_norm < ppo->max_grad_norm ? 1 : ppo->max_grad_norm / critic_norm;
+        optimiser->first_clip =
+            actor_norm < ppo->max_grad_norm ? 1 : ppo->max_grad_norm / actor_norm;
+        optimiser->second_clip =
+            critic_norm < ppo->max_grad_norm ? 1 : ppo->max_grad_norm / critic_norm;
         count_step(optimiser);
         run_tasks(team, descend_task, optimiser, optimiser->tasks);
         metrics[POLICY_LOSS_SIZE] = __builtin_fabsf(metrics[POLICY_LOSS]);

@@ -70,7 +70,8 @@ typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 #endif
 
 /* to[j][i] = from[i][j]. `columns` is a multiple of 4. */
-static void transpose(const float *from, int from_row, float *to, int to_row, int rows, int columns) {
+static void transpose(const float *from, int from_row, float *to, int to_row, int rows,
+                      int columns) {
     int i = 0;
     for (; i + 4 <= rows; i += 4)
         for (int j = 0; j < columns; j += 4) {

@@ -11,14 +11,15 @@ typedef struct {
     int now[TILE], next[TILE];
 } Steps;
 
-#define EACH_TILE(steps, batch, optimiser, slice, tile) \
-    for (int first = part_start((batch)->minibatch_size, (optimiser)->slices, slice), \
-             end = part_start((batch)->minibatch_size, (optimiser)->slices, slice + 1); \
+#define EACH_TILE(steps, batch, optimiser, slice, tile)                                            \
+    for (int first = part_start((batch)->minibatch_size, (optimiser)->slices, slice),              \
+             end = part_start((batch)->minibatch_size, (optimiser)->slices, slice + 1);            \
          first < end && take_steps(&steps, batch, tile, first, end); first += TILE)
 
 static int take_steps(Steps *steps, const Replayed *batch, Tile *tile, int first, int end) {
     const int start = batch->step * batch->minibatch_size;
-    steps->samples = take_samples(tile, NULL, start + first, start + end, 1.0f / batch->minibatch_size);
+    steps->samples =
+        take_samples(tile, NULL, start + first, start + end, 1.0f / batch->minibatch_size);
     for (int c = 0; c < TILE; c++) {
         steps->now[c] = 2 * steps->samples.index[c];
         steps->next[c] = steps->now[c] + 1;
@@ -27,12 +28,14 @@ static int take_steps(Steps *steps, const Replayed *batch, Tile *tile, int first
 }
 
 static void keep_metrics(Replayed *batch, int slice, const Vector *metrics) {
-    for (int m = 0; m < METRICS; m++) batch->slice_metrics[slice * SLICE_METRICS + m] += sum_lanes(metrics[m]);
+    for (int m = 0; m < METRICS; m++)
+        batch->slice_metrics[slice * SLICE_METRICS + m] += sum_lanes(metrics[m]);
 }
 
 static void add_up_metrics(Replayed *batch, int slices) {
     for (int slice = 0; slice < slices; slice++)
-        for (int m = 0; m < METRICS; m++) batch->metrics[m] += batch->slice_metrics[slice * SLICE_METRICS + m];
+        for (int m = 0; m < METRICS; m++)
+            batch->metrics[m] += batch->slice_metrics[slice * SLICE_METRICS + m];
 }
 
 /* The rows in which a loss keeps its target, and the estimates that it works with. */
@@ -78,9 +81,12 @@ static Vector compare(float *estimated, const float *target, int atoms, Vector s
 
 /* SAC */
 
-INLINE int twin_row(const SAC *sac, int twin) { return twin ? sac->second_twin_row : sac->first_twin_row; }
+INLINE int twin_row(const SAC *sac, int twin) {
+    return twin ? sac->second_twin_row : sac->first_twin_row;
+}
 
-static SquashedSample sample_action(const SAC *sac, Tile *tile, const int *index, int c, int draw, int d, Vector *noise) {
+static SquashedSample sample_action(const SAC *sac, Tile *tile, const int *index, int c, int draw,
+                                    int d, Vector *noise) {
     const int size = sac->head.continuous;
     *noise = gather(sac->batch.noise + draw * size + d, 2 * size, index + c);
     const float *output = values_at(tile, sac->head.output_row) + c;
@@ -88,13 +94,15 @@ static SquashedSample sample_action(const SAC *sac, Tile *tile, const int *index
 }
 
 /* Run the actor, give the critic its sampled actions, and write each sample's entropy. */
-static void choose_actions(const SAC *sac, Tile *tile, const Steps *steps, const int *obs, int draw, float *entropy) {
+static void choose_actions(const SAC *sac, Tile *tile, const Steps *steps, const int *obs, int draw,
+                           float *entropy) {
     forward(&sac->actor, sac->actor_optimiser.weights, tile, obs);
     EACH_VECTOR(c, tile) {
         AT(entropy + c) = all(0);
         for (int d = 0; d < sac->head.continuous; d++) {
             Vector noise;
-            SquashedSample sample = sample_action(sac, tile, steps->samples.index, c, draw, d, &noise);
+            SquashedSample sample =
+                sample_action(sac, tile, steps->samples.index, c, draw, d, &noise);
             AT(values_at(tile, sac->action_row + d) + c) = sac->action_gain * sample.value;
             AT(entropy + c) -= sample.log_prob;
         }
@@ -103,7 +111,8 @@ static void choose_actions(const SAC *sac, Tile *tile, const Steps *steps, const
 
 static Vector estimate_twin(const SAC *sac, Tile *tile, int twin, int c) {
     const int atoms = sac->head.atoms;
-    return estimate(values_at(tile, twin_row(sac, twin)) + c, NULL, atoms, spare_rows(tile, atoms, FIRST + twin, c));
+    return estimate(values_at(tile, twin_row(sac, twin)) + c, NULL, atoms,
+                    spare_rows(tile, atoms, FIRST + twin, c));
 }
 
 static Vector temperature_of(const SAC *sac) {
@@ -117,12 +126,14 @@ static void soft_targets(const SAC *sac, Tile *tile, const Steps *steps) {
     forward(&sac->critic, sac->critic_optimiser.target, tile, steps->next);
     EACH_VECTOR(c, tile) {
         Flags first_is_lower = estimate_twin(sac, tile, 0, c) < estimate_twin(sac, tile, 1, c);
-        float *lower = spare_rows(tile, atoms, FIRST, c), *second = spare_rows(tile, atoms, SECOND, c);
+        float *lower = spare_rows(tile, atoms, FIRST, c),
+              *second = spare_rows(tile, atoms, SECOND, c);
         for (int a = 0; a < atoms; a++)
             AT(lower + a * ROW) = where(first_is_lower, AT(lower + a * ROW), AT(second + a * ROW));
         const int *index = steps->samples.index + c;
         Vector discount = gather(sac->batch.discount, 1, index);
-        Vector reward = gather(sac->batch.reward, 1, index) + discount * temperature_of(sac) * AT(entropy + c);
+        Vector reward =
+            gather(sac->batch.reward, 1, index) + discount * temperature_of(sac) * AT(entropy + c);
         back_up(lower, atoms, reward, discount, spare_rows(tile, atoms, TARGET, c));
     }
 }
@@ -137,14 +148,16 @@ static void critic_task(void *job, int slice, Tile *tile) {
     EACH_TILE(steps, &sac->batch, optimiser, slice, tile) {
         soft_targets(sac, tile, &steps);
         for (int d = 0; d < size; d++)
-            EACH_VECTOR(c, tile) AT(values_at(tile, sac->action_row + d) + c)
-                = sac->action_gain * gather(sac->batch.action + d, size, steps.samples.index + c);
+            EACH_VECTOR(c, tile)
+            AT(values_at(tile, sac->action_row + d) + c) =
+                sac->action_gain * gather(sac->batch.action + d, size, steps.samples.index + c);
         forward(&sac->critic, optimiser->weights, tile, steps.now);
         EACH_VECTOR(c, tile) for (int twin = 0; twin < 2; twin++) {
             Vector share = AT(steps.samples.share + c);
             float *g = gradients_at(tile, twin_row(sac, twin)) + c;
             Vector value = estimate(values_at(tile, twin_row(sac, twin)) + c, NULL, atoms, g);
-            metrics[FIRST_LOSS + twin] += compare(g, spare_rows(tile, atoms, TARGET, c), atoms, share);
+            metrics[FIRST_LOSS + twin] +=
+                compare(g, spare_rows(tile, atoms, TARGET, c), atoms, share);
             if (twin == 0) metrics[VALUE] += value * share;
         }
         backward(&sac->critic, optimiser->weights, gradient, tile);
@@ -156,7 +169,8 @@ static void critic_task(void *job, int slice, Tile *tile) {
 static Vector raise_lower_value(const SAC *sac, Tile *tile, int c, Vector share) {
     const int atoms = sac->head.atoms;
     Vector values[2] = {estimate_twin(sac, tile, 0, c), estimate_twin(sac, tile, 1, c)};
-    Vector first_share = where(values[0] == values[1], share / 2, only(values[0] < values[1], share));
+    Vector first_share =
+        where(values[0] == values[1], share / 2, only(values[0] < values[1], share));
     for (int twin = 0; twin < 2; twin++) {
         const float *p = spare_rows(tile, atoms, FIRST + twin, c);
         float *g = gradients_at(tile, twin_row(sac, twin)) + c;
@@ -180,19 +194,22 @@ static void actor_task(void *job, int slice, Tile *tile) {
         choose_actions(sac, tile, &steps, steps.now, 1, entropy);
         forward(&sac->critic, sac->critic_optimiser.weights, tile, steps.now);
         EACH_VECTOR(c, tile) {
-            Vector share = AT(steps.samples.share + c), value = raise_lower_value(sac, tile, c, share);
+            Vector share = AT(steps.samples.share + c),
+                   value = raise_lower_value(sac, tile, c, share);
             metrics[POLICY_LOSS] -= (value + temperature * AT(entropy + c)) * share;
             metrics[ENTROPY] += AT(entropy + c) * share;
-            gradient[sac->log_temperature] += sum_lanes((AT(entropy + c) - sac->target_entropy) * share);
+            gradient[sac->log_temperature] +=
+                sum_lanes((AT(entropy + c) - sac->target_entropy) * share);
         }
-        __builtin_memset(gradients_at(tile, sac->action_row), 0, head->continuous * ROW * sizeof(float));
+        __builtin_memset(gradients_at(tile, sac->action_row), 0,
+                         head->continuous * ROW * sizeof(float));
         backward(&sac->twins, sac->critic_optimiser.weights, NULL, tile);
         EACH_VECTOR(c, tile) for (int d = 0; d < head->continuous; d++) {
             Vector noise, warmth = temperature * AT(steps.samples.share + c);
             SquashedSample sample = sample_action(sac, tile, steps.samples.index, c, 1, d, &noise);
             const float *by_action = gradients_at(tile, sac->action_row + d) + c;
-            Vector by_raw = AT(by_action) * sac->action_gain * (1 - sample.value * sample.value)
-                            + 2 * warmth * sample.value;
+            Vector by_raw = AT(by_action) * sac->action_gain * (1 - sample.value * sample.value) +
+                            2 * warmth * sample.value;
             Vector by_log_std = only(sample.is_free, by_raw * sample.deviation * noise - warmth);
             AT(gradients_at(tile, head->output_row + d) + c) = by_raw;
             AT(gradients_at(tile, head->output_row + head->continuous + d) + c) = by_log_std;
@@ -237,16 +254,17 @@ static void double_q_targets(const DQN *dqn, Tile *tile, const Steps *steps) {
     float best[TILE];
     Vector legal_count;
     forward(&dqn->actor, dqn->optimiser.weights, tile, steps->next);
-    EACH_VECTOR(c, tile) AT(best + c) = best_choice(
-        head, output + c, 0, head->total_choices, dqn->batch.mask, steps->next + c, tile->spare, &legal_count);
+    EACH_VECTOR(c, tile)
+    AT(best + c) = best_choice(head, output + c, 0, head->total_choices, dqn->batch.mask,
+                               steps->next + c, tile->spare, &legal_count);
     forward_layers(&dqn->actor, dqn->optimiser.target, tile);
     EACH_VECTOR(c, tile) {
         const int *index = steps->samples.index + c;
         float *next = spare_rows(tile, head->atoms, FIRST, c);
         select_term(head, output + c, AT(best + c), next);
         estimate(output + c, next, head->atoms, next);
-        back_up(next, head->atoms, gather(dqn->batch.reward, 1, index), gather(dqn->batch.discount, 1, index),
-                spare_rows(tile, head->atoms, TARGET, c));
+        back_up(next, head->atoms, gather(dqn->batch.reward, 1, index),
+                gather(dqn->batch.discount, 1, index), spare_rows(tile, head->atoms, TARGET, c));
     }
 }
 

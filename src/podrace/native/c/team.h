@@ -43,7 +43,8 @@ static void run_tasks(Team *team, Task task, void *job, int count) {
     team->job = job;
     __atomic_store_n(&team->running, count, __ATOMIC_RELAXED);
     __atomic_store_n(&team->waiting, ~(uint64_t)0 >> (64 - count), __ATOMIC_RELEASE);
-    while (run_one_task(team, 0)) {}
+    while (run_one_task(team, 0)) {
+    }
     for (int spins = 0; __atomic_load_n(&team->running, __ATOMIC_ACQUIRE);) wait_a_moment(&spins);
 }
 

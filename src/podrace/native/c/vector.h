@@ -47,7 +47,10 @@ INLINE Vector clip(Vector x, float low, float high) {
 
 INLINE float sum_lanes(Vector x) {
     typedef float Four __attribute__((vector_size(16)));
-    union { Vector whole; Four parts[LANES / 4]; } split = {x};
+    union {
+        Vector whole;
+        Four parts[LANES / 4];
+    } split = {x};
     Four sum = split.parts[0];
     for (int i = 1; i < LANES / 4; i++) sum += split.parts[i];
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
@@ -62,8 +65,10 @@ INLINE Vector square_root(Vector x) {
 INLINE Vector power_of_two(Vector x) {
     const float rounder = 12582912.0f; /* Adding it leaves the nearest integer in the low bits. */
     Vector shifted = x + rounder, f = x - (shifted - rounder);
-    Vector p = ((((1.32647e-3f * f + 9.67151e-3f) * f + 5.55073e-2f) * f + 0.24022242f) * f
-                + 0.69314698f) * f + 1;
+    Vector p = ((((1.32647e-3f * f + 9.67151e-3f) * f + 5.55073e-2f) * f + 0.24022242f) * f +
+                0.69314698f) *
+                   f +
+               1;
     return p * (Vector)(((Flags)shifted + 127) << 23);
 }
 
@@ -73,8 +78,10 @@ INLINE Vector exponential(Vector x) { return power_of_two(clip(x * 1.44269504f, 
 INLINE Vector hyperbolic_tangent(Vector x) {
     x = clip(x, -7.9f, 7.9f);
     Vector t = x * x;
-    Vector above = (((1.54897618e-8f * t + 2.20670297e-5f) * t + 3.58164841e-3f) * t + 0.13452863f) * t + 1;
-    Vector below = (((8.62376965e-7f * t + 3.42799275e-4f) * t + 2.6202358e-2f) * t + 0.467861927f) * t + 1;
+    Vector above =
+        (((1.54897618e-8f * t + 2.20670297e-5f) * t + 3.58164841e-3f) * t + 0.13452863f) * t + 1;
+    Vector below =
+        (((8.62376965e-7f * t + 3.42799275e-4f) * t + 2.6202358e-2f) * t + 0.467861927f) * t + 1;
     return x * above / below;
 }
 
