@@ -152,6 +152,7 @@ def test_a_page_without_both_markers_is_refused(text):
 
 def test_the_docs_have_a_place_for_each_table():
     names = ["kernels", "start-up", "time-to-score", "pixels-speed", "pixels-memory"]
+    names += ["suite", "suite-held-out"]
     names += [f"throughput-{workload}" for workload in throughput.WIDTHS]
     names += [f"unity-{width}" for width in unity.WIDTHS]
 

@@ -149,7 +149,7 @@ def test_check_gives_status_1_for_problems(run_command):
     )
     assert (sound.returncode, faulty.returncode) == (0, 1)
     assert "observes Box(4) and chooses Discrete(2)" in sound.stdout
-    assert re.search(r"A step takes .*\nNo problems found", sound.stdout)
+    assert re.search(r"A step takes .*\nPlan: ppo.*\n.*\nNo problems found", sound.stdout)
     assert "float64" in json.loads(faulty.stdout)["problems"][0]
 
 

@@ -153,6 +153,16 @@ def test_equal_acting_and_learning_could_overlap():
     assert 1.7 < change_with(result, "rollout.lag=1")["speedup"] <= 2
 
 
+def test_no_worker_is_advised_where_no_core_is_free_for_it():
+    def advises_workers(cpus):
+        main = thread("main", ("env", "inference", "learn"), env=0.8, inference=0.1, learn=0.1)
+        changes = explained(main, cpus=cpus)["changes"]
+        return any("--workers" in change["flags"] for change in changes if change["flags"])
+
+    assert advises_workers(cpus=4)
+    assert not advises_workers(cpus=1)
+
+
 def test_a_straggler_is_named_and_first_ready_is_advised():
     workers = (
         thread(f"worker {i}", ("env",), env=s, inference=0.005, wait_weights=1.01 - s)
@@ -231,7 +241,8 @@ def test_the_command_explains_a_real_run_and_writes_its_trace(capsys):
     assert {"main", "actor 1", "worker 1"} <= result["threads"].keys()
 
     analysis.explain(run.path, trace=Path("trace.json"))
-    assert capsys.readouterr().out.startswith(result["verdict"])
+    opening = f"{result['learning']['text']}\n\n{result['verdict']}"
+    assert capsys.readouterr().out.startswith(opening)
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     names = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
     for thread_id, name in names.items():

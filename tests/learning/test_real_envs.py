@@ -13,7 +13,14 @@ def solve(steps=150_000, **settings):
     return podrace.train("CartPole-v1", quiet=True, layout={"workers": 0}, stop=stop, **settings)
 
 
-@pytest.mark.parametrize("settings", [{}, long({"recipe": False}), long({"rollout": {"lag": 1}})])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"algorithm": "ppo"},
+        long({"algorithm": "ppo", "recipe": False}),
+        long({"rollout": {"lag": 1}}),
+    ],
+)
 def test_cartpole_is_solved(settings):
     run = solve(**settings)
     assert run.summary["reached_target"]

@@ -42,8 +42,11 @@ class Page(HTMLParser):
 def test_training_leaves_a_report_that_opens_with_the_verdict():
     run = train("CartPole-v1", "run", metrics={"report": True})
     page = Page((run.path / "report.html").read_text())
-    assert page.texts[:2] == ["run", podrace.explain(run)["verdict"]]
-    (curve,) = page.charts["Return against samples"]
+    explanation = podrace.explain(run)
+    assert page.texts[:3] == ["run", explanation["learning"]["text"], explanation["verdict"]]
+    curve, target = page.charts["Return against env steps"]
+    assert target["y"] == [475, 475]
+    assert not [title for title in page.charts if title.startswith("How old")]
     rows = [row for row in run.metrics if "mean_return" in row]
     assert curve["x"] == [row["env_steps"] for row in rows]
     assert curve["y"] == pytest.approx([row["mean_return"] for row in rows], rel=1e-5)
@@ -55,7 +58,7 @@ def test_seeds_of_one_config_make_a_band():
     runs = [train(env_with("Matching"), f"s{seed}", seed=seed) for seed in range(3)]
     other = train(env_with("Matching"), "other", algorithm={"gamma": 0.5})
     page = Page(podrace.write_report(*runs, other).read_text())
-    low, high, middle, alone = page.charts["Return against samples"]
+    low, high, middle, alone = page.charts["Return against env steps"]
     assert (middle["name"], alone["name"]) == (
         "algorithm.gamma=0.99 (3 runs)",
         "algorithm.gamma=0.5",

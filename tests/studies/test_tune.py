@@ -122,9 +122,16 @@ def test_the_speedup_is_a_lower_bound_if_the_starting_config_never_reaches_the_s
     simulate_trials(
         monkeypatch, lambda config: 5 if config.algorithm.learning_rate.start > 1e-3 else 1e4
     )
-    result = podrace.tune("MountainCar-v0", target_return=1, quiet=True)
+    result = podrace.tune("MountainCar-v0", target_return=1, algorithm="ppo", quiet=True)
     assert result["verdict"].startswith("Over ")
     assert set(result["starting_seconds"]) == {None}
+
+
+def test_with_no_settings_the_search_starts_from_the_chosen_learner(monkeypatch):
+    names = set()
+    simulate_trials(monkeypatch, lambda config: names.add(config.algorithm.name) or 100)
+    podrace.tune("Pendulum-v1", target_return=1, layout={"workers": 0}, quiet=True)
+    assert names == {"fast_sac"}
 
 
 def test_the_space_leaves_out_settings_that_are_held_chosen_or_absent():

@@ -21,8 +21,16 @@ from podrace.core.references import load_reference
 
 _Model = TypeVar("_Model", bound=BaseModel)
 DEFAULT_AUTO = Layer("the default algorithm", {"algorithm": {"name": AUTO}})
-_REPLACED_BY_AUTO = "replaced_by_auto"
-"""The key of a recipe that applies only if the user has chosen something about the learner."""
+_REPLACED_BY_AUTO = (
+    "Acrobot-v1",
+    "CartPole-v1",
+    "HalfCheetah-v5",
+    "Hopper-v5",
+    "LunarLander-v3",
+    "Pendulum-v1",
+    "Walker2d-v5",
+)
+"""The recipes that apply only if the user has chosen something about the learner."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,8 @@ def with_auto_by_default(layers: Sequence[Layer]) -> Sequence[Layer]:
     statistics = (*config.stop.when, *config.checkpoint.when, config.checkpoint.best)
     if any("learn/" in text for text in statistics) or config.layout.learners > 1:
         return layers
-    if config.recipe and isinstance(config.env.id, str):
-        recipe = _read_recipe(targets.recipe_name(config.env.id), DEFAULT_ALGORITHM)
-        if recipe and _REPLACED_BY_AUTO not in recipe.data:
-            return layers
+    if config.recipe and config.env.label not in _REPLACED_BY_AUTO and _recipe_layer(config):
+        return layers
     return [*layers, DEFAULT_AUTO]
 
 
@@ -115,10 +121,8 @@ def _recipe_layer(config: Config) -> Layer | None:
     if not isinstance(config.env.id, str):
         return None
     recipe = _read_recipe(targets.recipe_name(config.env.id), config.algorithm.name)
-    if recipe is None:
-        return None
-    if recipe.data["algorithm"]["name"] == config.algorithm.name:
-        return recipe.with_only(recipe.data.keys() - {_REPLACED_BY_AUTO})
+    if recipe is None or recipe.data["algorithm"]["name"] == config.algorithm.name:
+        return recipe
     data = {}
     if "network" in recipe.data and traits_of(config.algorithm).borrows_network:
         data["network"] = recipe.data["network"]

@@ -61,7 +61,8 @@ def _has_idle_core(run: MeasuredRun) -> bool:
 def _needs_more_cores(run: MeasuredRun, change: Change) -> bool:
     flags = change.flags
     workers = int(flags[flags.index("--workers") + 1]) if "--workers" in flags else 0
-    return workers > run.facts.layout.workers or "rollout.lag=1" in flags
+    overlaps = "rollout.lag=1" in flags and run.queued_share >= _BUSY_SHARE
+    return overlaps or workers > run.facts.layout.workers
 
 
 def suggest_sac(run: MeasuredRun) -> Iterator[str]:

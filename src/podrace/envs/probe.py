@@ -22,6 +22,7 @@ from podrace.core.offsets import find_offsets, with_offsets
 from podrace.core.seeding import RandomStreams, global_generator_state, seed_global_generators
 from podrace.core.spaces import Arrays, RoleSpec
 from podrace.core.steps import Env, Step, Teams, teams_of
+from podrace.envs.env_types import is_single_env
 from podrace.envs.games.game import Game, seeding_advice_for
 from podrace.envs.goals import NO_REWARD_FUNCTION, find_goal_problem
 from podrace.envs.inspector import Inspector
@@ -160,6 +161,7 @@ def probe_env(
         seeding_advice = seeding_advice_for(instance)
         declared = getattr(instance, "spec", None)
         episode_limit = _declared_episode_limit(instance)
+        is_single = is_single_env(instance)
         del instance
         expected = measured.fingerprints
         repeats_after_reset = play_fingerprints(env, streams, len(expected)) == expected
@@ -184,7 +186,7 @@ def probe_env(
     step_cpu_s = statistics.fmean(measured.cpu_s or [0.0])
     step_wait_s = _typical_wait_s(measured.wait_s or [0.0])
     is_cheap = quick_to_make and step_cpu_s + step_wait_s < _CHEAP_STEP_S
-    if is_cheap and width == 1 and count > 1 and not source.sized:
+    if is_cheap and is_single and count > 1 and not source.sized:
         group = range(min(count, _MOST_ENVS_TIMED))
         with closing(source.open(heartbeat, group, seed)) as env:
             step_cpu_s = _time_group(env, streams) or step_cpu_s

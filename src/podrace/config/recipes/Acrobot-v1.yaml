@@ -1,5 +1,4 @@
 # Tuned for Acrobot-v1, to reach a mean return of -100 soon.
-replaced_by_auto: true
 algorithm:
   name: ppo
   learning_rate: {start: 3e-3, end: 0}

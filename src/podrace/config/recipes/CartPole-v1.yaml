@@ -1,5 +1,4 @@
 # Tuned for CartPole-v1, to reach a mean return of 475 soon.
-replaced_by_auto: true
 algorithm:
   name: ppo
   learning_rate: {start: 2e-3, end: 0}

@@ -1,5 +1,4 @@
 # Tuned for Hopper-v5 and taken over unchanged for HalfCheetah-v5.
-replaced_by_auto: true
 algorithm:
   name: ppo
   learning_rate: {start: 5e-4, end: 0}

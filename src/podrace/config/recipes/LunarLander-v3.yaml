@@ -1,5 +1,4 @@
 # Tuned for LunarLander-v3, to reach a mean return of 200 soon.
-replaced_by_auto: true
 algorithm:
   name: ppo
   learning_rate: {start: 1.5e-3, end: 0}

@@ -95,7 +95,7 @@ typedef struct {
 typedef struct {
     int start;
     int count;
-    int units; /* If it is not 0, they are a matrix with this many columns, each kept at length 1. */
+    int units; /* Unless it is 0, they are a matrix with this many columns, each of length 1. */
     int group;
     int task;
     float squared_norm;
