@@ -56,11 +56,15 @@ def run_podrace(
     cold: bool = False,
     keep_in: Path | None = None,
     variables: Mapping[str, str] | None = None,
+    may_choose: bool = False,
 ) -> Outcome:
     """Train to the end, or for `steady_s` after warm-up. A `cold` run has no compile cache.
 
-    The warm-up is two rounds, and at least `warm_up_steps` env steps.
+    The warm-up is two rounds, and at least `warm_up_steps` env steps. Settings that name no
+    algorithm get PPO, unless podrace `may_choose`.
     """
+    if not may_choose:
+        settings = {"algorithm": "ppo", **settings}
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.yaml")
         run = keep_in or Path(folder, "run")

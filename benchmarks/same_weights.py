@@ -43,7 +43,7 @@ SPREAD = "pettingzoo:simple_spread"
 
 def train(target: Any, run_dir: str = "run", **changes: Any) -> podrace.Run:
     settings = SMALL | {key: SMALL.get(key, {}) | value for key, value in changes.items()}
-    return podrace.train(target, run_dir=run_dir, quiet=True, **settings)
+    return podrace.train(target, run_dir=run_dir, quiet=True, **{"algorithm": "ppo"} | settings)
 
 
 def resumed(target: str, **changes: Any) -> podrace.Run:

@@ -39,7 +39,7 @@ def run_podrace(case: Case, seed: int, limit_s: float, checkout: Path | None = N
     }
     settings = {"env": case.env, "seed": seed, "stop": stop, "recipe": False, **case.settings}
     variables = {"PYTHONPATH": f"{checkout / 'src'}"} if checkout else {}
-    outcome = harness.run_podrace(settings, variables=variables)
+    outcome = harness.run_podrace(settings, variables=variables, may_choose=True)
     summary = outcome.result
     causes = [change["cause"] for change in summary.get("learning", {}).get("changes", ())]
     learners = ", ".join(f"`{cause}`" for cause in causes)

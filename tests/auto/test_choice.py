@@ -51,6 +51,8 @@ def test_other_settings_leave_the_choice_to_podrace_unless_a_recipe_is_kept():
     assert not resolved("openspiel:kuhn_poker", algorithm="auto").recipe
     with pytest.raises(InputError, match="top level"):
         resolved(roles={"a": {"algorithm": "auto"}})
+    with pytest.raises(InputError, match="never chooses a2c"):
+        resolved(algorithm="a2c", auto={})
 
 
 @pytest.mark.parametrize(

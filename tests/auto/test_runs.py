@@ -121,6 +121,12 @@ def test_a_flat_return_brings_a_replay_learner():
     assert epsilons[0] > 0.5 > epsilons[-1]
 
 
+def test_a_run_that_ends_before_any_check_still_has_a_best_checkpoint():
+    run = podrace.train("CartPole-v1", callback=lambda progress: progress.stop(), **HERE)
+    assert (run.summary["best"]["statistic"], run.summary["alarms"]) == ("mean_return", [])
+    assert podrace.load(run, checkpoint="best").act([0, 0, 0, 0]) in (0, 1)
+
+
 def test_a_slow_round_shows_signs_of_life(monkeypatch):
     monkeypatch.setattr(waiting, "_FIRST_NOTE_S", 0.02)
     notes, noted = [], threading.Event()

@@ -154,13 +154,14 @@ def test_equal_acting_and_learning_could_overlap():
 
 
 def test_no_worker_is_advised_where_no_core_is_free_for_it():
-    def advises_workers(cpus):
-        main = thread("main", ("env", "inference", "learn"), env=0.8, inference=0.1, learn=0.1)
-        changes = explained(main, cpus=cpus)["changes"]
-        return any("--workers" in change["flags"] for change in changes if change["flags"])
+    def moves_work(cpus, queued=0.0):
+        main = thread("main", env=0.8, inference=0.1, learn=0.1)
+        main = main._replace(wall=main.wall | {"env": 0.8 + queued}, queued=queued)
+        return [c for c in explained(main, cpus=cpus)["changes"] if c["effect"] == "moves_work"]
 
-    assert advises_workers(cpus=4)
-    assert not advises_workers(cpus=1)
+    assert "--workers" in moves_work(cpus=4)[0]["flags"]
+    assert not moves_work(cpus=1)
+    assert not moves_work(cpus=4, queued=1.0)
 
 
 def test_a_straggler_is_named_and_first_ready_is_advised():

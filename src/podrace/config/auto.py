@@ -6,6 +6,7 @@ from podrace.config.values import OneOrMore, Section
 
 AUTO = "auto"
 """The algorithm's name that leaves the choice to podrace."""
+CHOSEN_ALGORITHMS = "ppo", "poca", "fast_sac", "dqn"
 LEARNER_SECTIONS = "algorithm", "network", "rollout"
 """The sections that podrace fills in, and replaces when it changes the learner."""
 

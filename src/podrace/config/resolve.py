@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from podrace.config import targets, yaml_reader
 from podrace.config.algorithms import ALGORITHMS, AlgorithmConfig, traits_of
-from podrace.config.auto import AUTO, LEARNER_SECTIONS
+from podrace.config.auto import AUTO, CHOSEN_ALGORITHMS, LEARNER_SECTIONS
 from podrace.config.layers import Layer, location_of, merge
 from podrace.config.sb3_names import translate_algorithm
 from podrace.config.schema import DEFAULT_ALGORITHM, FORMAT_VERSION, Config, RoleConfig
@@ -154,6 +154,11 @@ def _validate_config(layers: Sequence[Layer]) -> Config:
     data = merge([defaults, *layers])
     role_data = data.pop("roles") if isinstance(data.get("roles"), dict) else {}
     config = validate(Config, data | {"algorithm": algorithm}, layers)
+    if config.auto and algorithm.name not in CHOSEN_ALGORITHMS:
+        raise InputError(
+            f"{location_of(layers, ('auto',))}: podrace never chooses {algorithm.name}, so it cannot "
+            "judge or change it. Set auto to null, or algorithm.name to auto."
+        )
     roles = {
         str(name): _validate_role(name, role, config, layers) for name, role in role_data.items()
     }

@@ -16,7 +16,7 @@ from podrace.diagnosis.return_alarms import Alarm
 from podrace.planning.plan import Plan
 from podrace.rollout.job import RolloutJob, split_evenly
 from podrace.training.round_runner import RoundResult
-from podrace.training.rules import best_statistic
+from podrace.training.rules import DEPLOYED_RETURN, best_statistic
 
 
 class Alarms:
@@ -183,7 +183,8 @@ def silent_failures(
             warnings.append(("absent_role", f"No agent of {role!r} ever appeared."))
 
     rules = map(Rule.parse, (*config.stop.when, *config.checkpoint.when))
-    expected = {"mean_return", best_statistic(config), *(rule.statistic for rule in rules)}
+    expected = {"mean_return", best_statistic(config)} - {DEPLOYED_RETURN}
+    expected |= {rule.statistic for rule in rules}
     expected |= {f"info/{key}" for key in config.metrics.info_keys if key != "is_success"}
     cause = "nothing reported it" if "mean_return" in metric_names else "no episode finished"
     for name in sorted(expected.difference(metric_names)):

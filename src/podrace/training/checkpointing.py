@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from podrace.config.schema import Config
 from podrace.config.values import Rule
 from podrace.runs.checkpoints import Checkpoint, CheckpointManager
-from podrace.training.rules import best_statistic
+from podrace.training.rules import DEPLOYED_RETURN, best_statistic
 from podrace.training.stats import Statistics
 
 _WRITE_BEST_EVERY_S = 5.0
@@ -41,7 +41,7 @@ class CheckpointSaver:
         self._statistic = best_statistic(config)
         self.best: dict[str, Any] | None = None
         """The best score so far, as the summary shows it."""
-        if saved_best is not None and saved_best["statistic"] == self._statistic:
+        if saved_best is not None and saved_best["statistic"] == self._ranked_by(saved_best):
             self.best = dict(saved_best)
         self._unwritten_best: _Best | None = None
         self._recent_bests: deque[_Best] = deque(maxlen=4)
@@ -78,7 +78,9 @@ class CheckpointSaver:
             return self._manager.keep_last_before(env_steps)
         # Training episodes were played before the update that their checkpoint holds, so their
         # score says nothing about that update. An evaluation does.
-        steps_back = 1 if self._statistic.startswith("eval/") else min(2, len(earlier))
+        steps_back = (
+            1 if self._statistic.startswith(("eval/", "deployed/")) else min(2, len(earlier))
+        )
         return self._manager.add(
             "good", earlier[-steps_back].checkpoint(), keep=_GOOD_CHECKPOINTS_KEPT
         )
@@ -94,19 +96,30 @@ class CheckpointSaver:
 
     def _track_best(self, statistics: Statistics, env_steps: int) -> None:
         """A mean over a full window outranks any mean over the first few episodes."""
-        value = statistics.values.get(self._statistic)
+        name = (
+            self._statistic if self._statistic in statistics.values else self._ranked_by(self.best)
+        )
+        value = statistics.values.get(name)
         if value is None or math.isnan(value):
             return
-        settled = self._statistic not in statistics.unsettled
-        if self.best is None or (settled, value) >= (self.best["settled"], self.best["value"]):
+        settled = name not in statistics.unsettled
+        best = self.best if self.best and self.best["statistic"] == name else None
+        if best is None or (settled, value) >= (best["settled"], best["value"]):
             self.best = {
-                "statistic": self._statistic,
+                "statistic": name,
                 "value": value,
                 "settled": settled,
                 "env_steps": env_steps,
             }
             self._unwritten_best = _Best(env_steps, self._deferred_snapshot())
             self._recent_bests.append(self._unwritten_best)
+
+    def _ranked_by(self, best: Mapping[str, Any] | None) -> str:
+        """Training returns stand in until the deployed policy has first been scored."""
+        is_unscored = best is None or best["statistic"] == "mean_return"
+        return (
+            "mean_return" if self._statistic == DEPLOYED_RETURN and is_unscored else self._statistic
+        )
 
     def _write_best(self) -> None:
         if self._unwritten_best is not None:

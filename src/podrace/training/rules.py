@@ -28,7 +28,8 @@ GAME_STATISTICS = (
 )
 GHOST_STATISTICS = ("elo", "ghost_steps", "snapshots", "in_turn")
 EVAL_STATISTICS = ("episodes", "mean_return", "std_return", "mean_length", "unfinished")
-DEPLOYED_STATISTICS = ("deployed/mean_return", "deployed/episodes", "deployed/info/is_success")
+DEPLOYED_RETURN = "deployed/mean_return"
+DEPLOYED_STATISTICS = (DEPLOYED_RETURN, "deployed/episodes", "deployed/info/is_success")
 CONTEST_STATISTICS = ("win_rate", "draw_rate", "loss_rate")
 _OPEN_PREFIXES = ("user/", "time/", "queue/", "lag/", "env/")
 """The names under these are not known until the run has started."""
@@ -44,7 +45,7 @@ def best_statistic(config: Config) -> str:
         return config.checkpoint.best
     if config.eval.every_steps:
         return "eval/mean_return"
-    return "deployed/mean_return" if config.auto and config.auto.evaluate else "mean_return"
+    return DEPLOYED_RETURN if config.auto and config.auto.evaluate else "mean_return"
 
 
 def check_statistics(
