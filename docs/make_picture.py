@@ -47,9 +47,7 @@ def picture() -> str:
     console.print("$ podrace train CartPole-v1 --target-return 475", style="bold", highlight=False)
     layers = [target_layer("CartPole-v1"), *flag_layers(None, target_return=475)]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        start_run(
-            layers, run_dir=None, init_from=None, callback=None, display=LastFrameView(console)
-        )
+        start_run(layers, None, None, None, LastFrameView(console), auto_by_default=True)
     return console.export_svg(title="", theme=MONOKAI, code_format=SVG, unique_id="p")
 
 

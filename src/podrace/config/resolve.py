@@ -156,8 +156,8 @@ def _validate_config(layers: Sequence[Layer]) -> Config:
     config = validate(Config, data | {"algorithm": algorithm}, layers)
     if config.auto and algorithm.name not in CHOSEN_ALGORITHMS:
         raise InputError(
-            f"{location_of(layers, ('auto',))}: podrace never chooses {algorithm.name}, so it cannot "
-            "judge or change it. Set auto to null, or algorithm.name to auto."
+            f"{location_of(layers, ('auto',))}: podrace never chooses {algorithm.name}, so "
+            "it cannot judge or change it. Set auto to null, or algorithm.name to auto."
         )
     roles = {
         str(name): _validate_role(name, role, config, layers) for name, role in role_data.items()
