@@ -103,7 +103,8 @@ def _publish(
         if "Other checkout" in row:
             pairs["the other checkout"].append((ours, row["Other checkout"][0]))
     solved = sum(median_attempt(row["podrace"]).reached for row in results.values())
-    notes = [f"podrace solved {solved} of {len(results)} on most of its seeds."]
+    seeds = max(len(row["podrace"]) for row in results.values())
+    notes = [f"podrace solved {solved} of {len(results)}{' on most seeds' * (seeds > 1)}."]
     notes += [
         f"Where it did, it was {describe_ratio(found)}, against {rival}."
         for rival, found in pairs.items()
@@ -112,7 +113,8 @@ def _publish(
     conditions = (
         "Seconds for the whole process, on the whole machine, with a warm compile cache. podrace's "
         'column has one figure for each seed. "Over" marks a run that was stopped short of the '
-        "target. A target is for the mean of at least 20 deterministic episodes."
+        "target. A target is for the mean of at least 20 deterministic episodes. "
+        f"podrace had {'one seed' if seeds == 1 else f'{seeds} seeds'}, and {options.limit:g} s."
     )
     if rivals:
         conditions += " The others ran one seed. A peer has the Zoo's settings, or else defaults."

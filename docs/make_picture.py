@@ -34,6 +34,7 @@ class LastFrameView(LiveView):
     """
 
     def note(self, text: str) -> None:
+        text = text.replace(f"{Path.cwd()}/", "")
         self._console.print(text, markup=False, highlight=False)
 
     def close(self) -> None:

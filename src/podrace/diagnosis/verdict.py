@@ -10,6 +10,8 @@ State = Literal["unknown", "improving", "solved", "stalled", "levelled_off"]
 
 _PATIENCE_UPDATES = 100
 _PATIENCE_GRADIENT_STEPS = 15_000
+_FEWEST_TRANSITIONS = 20_000
+"""However often they are replayed. On a slow env, a needless new start costs the most."""
 USUAL_PATIENCE = 200_000
 """In env steps, for a learner of which nothing is known."""
 _FEWEST_EPISODES = 40
@@ -33,7 +35,8 @@ RIVALS = Verdict(
 def patience_steps(traits: Traits, round_steps: int, agents: int) -> int:
     """Return the env steps before which a flat curve is no sign of a stall."""
     if traits.updates_per_transition:
-        steps = _PATIENCE_GRADIENT_STEPS / traits.updates_per_transition / agents
+        transitions = _PATIENCE_GRADIENT_STEPS / traits.updates_per_transition
+        steps = max(transitions, _FEWEST_TRANSITIONS) / agents
     else:
         steps = _PATIENCE_UPDATES * max(1024, (traits.batch_size or 0) / agents, round_steps)
     return round(min(steps, _MOST_PATIENCE))
