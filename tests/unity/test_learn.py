@@ -350,4 +350,5 @@ def test_podrace_can_choose_the_learner_by_a_flag_and_resume_it():
     longer = {"behaviors": {"Masked": SMALL | {"max_steps": 5000, "trainer_type": "auto"}}}
     resumed, _ = learn(longer, "--env", build(game="masked"), "--resume")
     assert resumed.summary["transitions"] >= 5000
-    assert yaml.safe_load((run.path / "config.yaml").read_text())["rollout"] == stored["rollout"]
+    again = yaml.safe_load((run.path / "config.yaml").read_text())
+    assert (again["rollout"], again["auto"]) == (stored["rollout"], stored["auto"])

@@ -26,14 +26,18 @@ def has_changed_learner(checkpoint: Checkpoint | None) -> bool:
 
 def with_learner_of(checkpoint: Checkpoint | None, layers: Sequence[Layer]) -> Sequence[Layer]:
     """Put the checkpoint's learner in place of the layers' own, if they lack it."""
-    settings = chosen_settings(checkpoint)
-    if settings is not None:
-        layers = translate_formats(layers)
-    names_auto = merge(layers).get("algorithm", {}).get("name") == AUTO
-    if settings is None or not (names_auto or has_changed_learner(checkpoint)):
+    if (settings := chosen_settings(checkpoint)) is None:
         return layers
-    others = [layer.with_only(layer.data.keys() - set(LEARNER_SECTIONS)) for layer in layers]
-    return [*others, Layer("the checkpoint's learner", settings)]
+    source, translated = "the checkpoint's learner", translate_formats(layers)
+    if has_changed_learner(checkpoint):
+        others = [
+            layer.with_only(layer.data.keys() - set(LEARNER_SECTIONS)) for layer in translated
+        ]
+        return [*others, Layer(source, settings)]
+    if merge(translated).get("algorithm", {}).get("name") == AUTO:  # The user's own still hold.
+        name = {"algorithm": {"name": settings["algorithm"]["name"]}}
+        return [Layer(source, settings), *translated, Layer(source, name)]
+    return layers
 
 
 def after_change(checkpoint: Checkpoint) -> Checkpoint:

@@ -34,6 +34,7 @@ from podrace.runs.files import write_atomically
 from podrace.runs.folder import Run
 from podrace.runs.learner_history import (
     after_change,
+    chosen_settings,
     has_changed_learner,
     with_algorithm_for_weights,
     with_learner_of,
@@ -132,8 +133,10 @@ def resume_run(
         checkpoint = checkpoint and after_change(checkpoint)
         own_layers = len(layers) if whole else 1
         layers = [*with_learner_of(checkpoint, layers[:own_layers]), *layers[own_layers:]]
-        resolved = resolve(_keeping_window_meaning(layers, changes), use_recipe=False)
         as_stored = with_learner_of(checkpoint, stored_layers(run, []))
+        if whole and chosen_settings(checkpoint):
+            layers = [*layers, as_stored[0].with_only({"auto"})]
+        resolved = resolve(_keeping_window_meaning(layers, changes), use_recipe=False)
         stored = resolve(as_stored, use_recipe=False).config
         if not resolved.awaits_choice:
             _refuse_changed_roles(resolved, stored)
