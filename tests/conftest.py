@@ -57,3 +57,9 @@ def _trace_in_this_process(request, monkeypatch):
     """A stored program would not see what a test has patched. Other processes store theirs."""
     if "stored_programs" not in request.fixturenames:
         monkeypatch.setattr("podrace.nets.program_store.traced_once", lambda function, *_: function)
+
+
+@pytest.fixture(autouse=True)
+def _not_yet_a_command(monkeypatch):
+    """A test that calls `main` marks this process as a podrace command."""
+    monkeypatch.setattr("podrace.core.command_line._is_podrace_command", False)
