@@ -9,6 +9,7 @@ COMPARISONS = "throughput", "kernels", "start_up", "time_to_score", "pixels", "u
 TIMED = "auto_layout", "device_study", "self_play"
 ADVICE = "predictions", "watching", "guides", "tuning"
 OTHERS = (
+    "precision",
     "growth",
     "scores",
     "games",

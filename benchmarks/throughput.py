@@ -26,16 +26,21 @@ from benchmarks.turns import (
     take_turns,
 )
 from benchmarks.workloads import as_peer_job, throughput_settings
+from podrace.config.layers import overlay
 from podrace.core.machine import usable_cpus
 
 WIDTHS = {"W64": 64, "W256": 256}
 PEER_NAMES = "rltools", "pufferlib", "sbx", "sb3", "sample_factory", "rllib"
 VARIANTS = {
-    "lag1": ("podrace at lag 1", "CartPole-v1", 1),
-    "envpool": ("podrace on EnvPool's CartPole, which is less work", "envpool:CartPole-v1", 0),
-    "jax": ("podrace on CartPole in JAX, which is less work", "jax:CartPole-v1", 0),
+    "lag1": ("podrace at lag 1", {"rollout": {"lag": 1}}),
+    "bfloat16": ("podrace in bfloat16", {"network": {"precision": "bfloat16"}}),
+    "envpool": (
+        "podrace on EnvPool's CartPole, which is less work",
+        {"env": "envpool:CartPole-v1"},
+    ),
+    "jax": ("podrace on CartPole in JAX, which is less work", {"env": "jax:CartPole-v1"}),
 }
-"""The label, the env and the lag of podrace's other rows."""
+"""The label of each of podrace's other rows, and the settings that differ."""
 
 
 def ceiling(width: int) -> float:
@@ -68,9 +73,8 @@ def podrace_rows(width: int, variants: Sequence[str]) -> dict[str, dict[str, Any
     """Return the settings of each of podrace's rows in the table."""
     rows = {"podrace": throughput_settings(width)}
     for variant in variants:
-        label, env, lag = VARIANTS[variant]
-        rows[label] = throughput_settings(width, env)
-        rows[label]["rollout"]["lag"] = lag
+        label, changes = VARIANTS[variant]
+        rows[label] = overlay(throughput_settings(width), changes)
     return rows
 
 

@@ -71,11 +71,13 @@ def make_facts(config, layout=("inline", 0), cpus=4, devices=1, size=16):
     )
 
 
-def explained(*threads, layout=("inline", 0), cpus=4, first=None, devices=1, size=16, **settings):
+def explained(
+    *threads, layout=("inline", 0), cpus=4, first=None, devices=1, size=16, facts=(), **settings
+):
     """Explain 20 rounds with these spans, and check that each change's settings are valid."""
     layer = settings_layer(**settings)
     config = resolve([layer]).config
-    profile = Profile(make_facts(config, layout, cpus, devices, size))
+    profile = Profile(make_facts(config, layout, cpus, devices, size)._replace(**dict(facts)))
     for number in range(1, 21):
         spans = first if first and number == 1 else threads
         profile.add(by_thread(spans), {"env_steps": number * ENVS * LENGTH})
@@ -104,6 +106,20 @@ def test_damaged_facts_of_a_simulator_are_refused(damage):
     stored = make_facts(resolve([settings_layer(env="unity:")]).config).to_json()
     with pytest.raises(ValueError, match=next(iter(damage))):
         RunFacts.from_json(stored | {"unity": stored["unity"] | damage})
+
+
+@pytest.mark.parametrize(
+    ("gain", "width", "is_advised"), [(2, 2048, True), (2, 16, False), (1, 2048, False)]
+)
+def test_bfloat16_is_advised_only_where_it_speeds_up_much_of_the_time(gain, width, is_advised):
+    result = explained(
+        thread("main", env=0.001, learn=2.0),
+        facts={"bfloat16_speedup": gain},
+        network={"hidden": [width, width]},
+    )
+    speedups = [one["speedup"] for one in result["changes"] if "bfloat16" in one["what"]]
+    assert len(speedups) == is_advised
+    assert all(1.5 < speedup < gain for speedup in speedups)  # The optimiser gains nothing.
 
 
 def test_a_simulators_advisor_words_the_verdict_and_adds_advice():

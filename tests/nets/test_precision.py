@@ -55,7 +55,7 @@ def test_it_learns_with_the_same_probabilities_in_actor_and_learner(layout):
     run = train(
         signs(),
         network=network,
-        algorithm={"learning_rate": 0.03, "gamma": 0},
+        algorithm={"learning_rate": 0.01, "gamma": 0},
         layout=layout,
         stop={"steps": 2560},
     )

@@ -286,6 +286,18 @@ def _fewer_gradient_steps(work: RoleWorkload) -> Iterator[_CheaperLearning]:
         )
 
 
+def _compute_in_bfloat16(run: MeasuredRun) -> Iterator[Change]:
+    facts, costs = run.facts, run.costs
+    if facts.bfloat16_speedup > 1 and facts.roles:
+        saved = learning_cost.share_of_products(run.profile) * (1 - 1 / facts.bfloat16_speedup)
+        speedup = run.speedup(
+            learn_s=costs.learn_s * (1 - saved), learn_cpu_s=costs.learn_cpu_s * (1 - saved)
+        )
+        settings = (f"{work.prefix}network.precision=bfloat16" for work in facts.roles.values())
+        flags = _set_flags(*dict.fromkeys(settings))
+        yield Change("Compute in bfloat16", flags, speedup, "alters_learning")
+
+
 def _reshape_rollout(run: MeasuredRun) -> Iterator[Change]:
     """Vector envs are left alone, because their cost for another number of envs is not known."""
     work = run.facts.work
@@ -362,6 +374,7 @@ _ADVICE_SOURCES: tuple[Callable[[MeasuredRun], Iterator[Change]], ...] = (
     _stop_waiting_for_stragglers,
     _reassign_devices,
     _learn_less,
+    _compute_in_bfloat16,
     _reshape_rollout,
     _evaluate_less_often,
     _bound_with_more_cores,

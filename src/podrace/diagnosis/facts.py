@@ -98,6 +98,8 @@ class RunFacts(NamedTuple):
     simulator: SimulatorFacts | None = None
     rounds_per_call: int = 0
     """If whole rounds run on the device, how many of them one call runs."""
+    bfloat16_speedup: float = 1.0
+    """Of the kernels' matrix products, as timed at the start. It is 1 if there is none to gain."""
 
     @property
     def on_device(self) -> bool:

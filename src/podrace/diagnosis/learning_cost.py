@@ -85,6 +85,15 @@ def cost_of_transition(profile: Profile, work: RoleWorkload) -> LearningCost:
     )
 
 
+def share_of_products(profile: Profile) -> float:
+    """Return the fraction of all learning time that goes to matrix products."""
+    without = {
+        role: work._replace(network=work.network._replace(judging_flops=0))
+        for role, work in profile.facts.roles.items()
+    }
+    return 1 - cost_of_run(profile, without).total_s / cost_of_run(profile).total_s
+
+
 def relative_cost(profile: Profile, role: str, changed: RoleWorkload) -> float:
     """Return the fraction of all learning time that would remain if one role were `changed`."""
     return cost_of_run(profile, {role: changed}).total_s / cost_of_run(profile).total_s

@@ -11,7 +11,7 @@ _MOST_FEATURES = 100_000
 
 
 def covers(spec: RoleSpec, network: NetworkConfig) -> bool:
-    if network.memory or network.custom or network.precision != "float32":
+    if network.memory or network.custom:
         return False
     leaves = [leaf for leaf in spec.observation if leaf.size]
     if any(leaf.form == "entities" or (leaf.goal and network.hypernetwork) for leaf in leaves):

@@ -100,6 +100,7 @@ class NetworkBuilder:
         self._prefix = prefix
         self._weights = weights
         self._config = config
+        self._in_bfloat16 = config.precision == "bfloat16"
         self._tile = tile
         self._inputs: Inputs | None = None
         self._kept: list[Any] = []
@@ -146,6 +147,7 @@ class NetworkBuilder:
             activation=CONSTANTS[activation.upper()],
             slope_row=self._tile.take(outputs if activation == "silu" else 0),
             back_from=rows.back_from,
+            in_bfloat16=self._in_bfloat16 and activation != "linear",
         )
         return output
 
@@ -188,6 +190,7 @@ class NetworkBuilder:
                 bias=self.start(f"{name}.convolutions.{index}.bias"),
                 activation=CONSTANTS[activation.upper()],
                 back_from=rows.back_from,
+                in_bfloat16=self._in_bfloat16,
             )
             rows, channels = output, filters
         self.dense(f"{name}.dense", rows, activation, output_row)

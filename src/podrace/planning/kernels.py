@@ -7,6 +7,7 @@ from podrace.config.resolve import ResolvedConfig
 from podrace.config.schema import Config
 from podrace.core.spaces import RoleSpec
 from podrace.native import library
+from podrace.native.bfloat16 import product_speedup
 from podrace.native.coverage import covers
 from podrace.native.library import LibraryName
 
@@ -36,9 +37,32 @@ def covers_all_roles(config: Config, specs: Mapping[str, RoleSpec]) -> bool:
     return covered and usable_library(config) is not None
 
 
-def kernel_warnings(config: Config, specs: Mapping[str, RoleSpec]) -> list[tuple[str, str]]:
+def kernel_warnings(
+    config: Config, specs: Mapping[str, RoleSpec], *, learns_on_cpu: bool
+) -> list[tuple[str, str]]:
     name = wanted_library(config)
-    would_help = any(covers(spec, config.network_of(role)) for role, spec in specs.items())
-    if name and would_help and (reason := library.why_unavailable(name)):
+    covered = [role for role, spec in specs.items() if covers(spec, config.network_of(role))]
+    if not (name and covered):
+        return []
+    if (kernels := library.load(name)) is None:
+        reason = library.why_unavailable(name)
         return [("no_kernels", f"Learning will be slower without the CPU kernels: {reason}")]
+    uses_bfloat16 = any(config.network_of(role).precision == "bfloat16" for role in covered)
+    if uses_bfloat16 and learns_on_cpu and (speedup := product_speedup(kernels)) < 1:
+        text = (
+            f"On this CPU, a matrix product takes {1 / speedup:.1f} times as long in bfloat16 as "
+            "in float32. Leave network.precision unset."
+        )
+        return [("slow_precision", text)]
     return []
+
+
+def bfloat16_speedup(config: Config, specs: Mapping[str, RoleSpec]) -> float:
+    """Return how many times as fast the run's products would become in bfloat16."""
+    name = wanted_library(config)
+    is_float32 = all(config.network_of(role).precision == "float32" for role in specs)
+    if name and is_float32 and covers_all_roles(config, specs):
+        kernels = library.load(name)
+        if kernels and kernels.has_bfloat16_instructions():
+            return product_speedup(kernels)
+    return 1.0

@@ -28,6 +28,7 @@ from podrace.planning.evaluation_env import find_evaluation_source
 from podrace.planning.hindsight import check_hindsight
 from podrace.planning.jax_defaults import with_jax_defaults
 from podrace.planning.kernels import (
+    bfloat16_speedup,
     covers_all_roles,
     kernel_warnings,
     load_likely_libraries,
@@ -169,6 +170,7 @@ def make_plan(
 
     from podrace.nets.sizes import network_size  # It needs JAX, which loads during the probe.
 
+    learns_on_host = not on_device and devices.use().learners_on_cpu
     facts = RunFacts(
         work=workload._replace(lag=0) if on_device else workload,  # One program overlaps nothing.
         machine=choice.machine,
@@ -178,6 +180,7 @@ def make_plan(
         first_round=resumed.progress["rounds"] + 1 if resumed else 1,
         first_step=steps_done,
         rounds_per_call=rounds_per_call(config, size, footprint, devices) if on_device else 0,
+        bfloat16_speedup=bfloat16_speedup(config, probe.roles) if learns_on_host else 1.0,
         **facts_from_config(config, probe.roles, probe.agents_per_env, network_size),
     )
     role_warnings = role_checks.role_warnings(
@@ -185,9 +188,9 @@ def make_plan(
     )
     role_warnings += network_checks.idle_setting_warnings(config, probe.roles) + hindsight_warnings
     role_warnings += network_checks.custom_network_warnings(resolved, probe.roles)
-    uses_cpu = not on_device and (devices.actors_on_cpu or devices.use().learners_on_cpu)
+    uses_cpu = learns_on_host or (devices.actors_on_cpu and not on_device)
     if uses_cpu:
-        role_warnings += kernel_warnings(config, probe.roles)
+        role_warnings += kernel_warnings(config, probe.roles, learns_on_cpu=learns_on_host)
     return Plan(
         config=config,
         source=source,

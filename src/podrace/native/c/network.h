@@ -1,6 +1,6 @@
 /* Takes a tile of samples through a network, forward and backward, while it is in the cache. */
 #pragma once
-#include "product.h"
+#include "bfloat16.h"
 #include "types.h"
 
 #define EACH_VECTOR(c, tile) for (int c = 0, columns_ = (tile)->columns; c < columns_; c += LANES)
@@ -173,7 +173,7 @@ INLINE int patch_row(const Layer *layer, int y, int x) {
 static void forward_layer(const Layer *layer, const float *weights, Tile *tile) {
     const int outputs = layer->outputs, run = layer->size * layer->channels;
     for (int pixel = 0; pixel < layer->height * layer->width; pixel++) {
-        multiply((Product){
+        Product product = {
             .a = weights + layer->weight,
             .a_row = 1,
             .a_depth = outputs,
@@ -188,7 +188,8 @@ static void forward_layer(const Layer *layer, const float *weights, Tile *tile) 
             .columns = tile->columns,
             .depth = run,
             .runs = layer->size,
-        });
+        };
+        multiply(product, layer->in_bfloat16);
         if (layer->gain >= 0) normalize(layer, weights, tile);
         activate(layer, tile, pixel * outputs, outputs);
     }
@@ -239,11 +240,11 @@ static void add_weight_gradients(const Layer *layer, float *gradient, Tile *tile
             .depth = tile->columns,
             .runs = layer->width,
         };
-        multiply(product);
+        multiply(product, layer->in_bfloat16);
         if (wide > whole) {
             __builtin_memset(edge, 0, run * STRIP * sizeof(float));
             product.b += whole, product.c = edge, product.c_row = product.columns = STRIP;
-            multiply(product);
+            multiply(product, layer->in_bfloat16);
         }
         for (int k = 0; k < run && extra; k++)
             for (int j = 0; j < extra; j++) {
@@ -266,7 +267,7 @@ static void backward_layer(const Layer *layer, const float *weights, float *grad
         for (int x = 0; x < layer->width && skipped < layer->channels; x++)
             for (int line = 0; line < layer->size; line++) {
                 int row = patch_row(layer, y, x) + line * layer->input_width * layer->channels;
-                multiply((Product){
+                Product product = {
                     .a = weights + layer->weight + (line * run + skipped) * outputs,
                     .a_row = outputs,
                     .a_depth = 1,
@@ -278,7 +279,8 @@ static void backward_layer(const Layer *layer, const float *weights, float *grad
                     .columns = tile->columns,
                     .depth = outputs,
                     .runs = 1,
-                });
+                };
+                multiply(product, layer->in_bfloat16);
             }
         __builtin_memset(g, 0, line_units * ROW * sizeof(float));
     }

@@ -14,24 +14,6 @@ static float *fresh_gradient(const Optimiser *optimiser, const Network *network,
     return gradient;
 }
 
-/* A block's last vector may be short, and its neighbour belongs to another thread. */
-static __attribute__((noinline)) Vector read_some(const float *from, int count) {
-    Vector x = {0};
-    __builtin_memcpy(&x, from, count * sizeof(float));
-    return x;
-}
-INLINE Vector read_up_to(const float *from, int count) {
-    if (count >= LANES) return AT(from);
-    return read_some(from, count);
-}
-static __attribute__((noinline)) void write_some(float *to, int count, Vector x) {
-    __builtin_memcpy(to, &x, count * sizeof(float));
-}
-INLINE void write_up_to(float *to, int count, Vector x) {
-    if (count >= LANES) AT(to) = x;
-    else write_some(to, count, x);
-}
-
 /* Add all the slices' gradients into the first's. */
 static void sum_slices(const Optimiser *optimiser, Block *block) {
     float *gradient = optimiser->gradients + block->start;

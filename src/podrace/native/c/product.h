@@ -16,7 +16,29 @@ typedef struct {
     ptrdiff_t a_row, a_depth, a_run, b_depth, b_run, c_row;
 } Product;
 
-INLINE void multiply_block(const Product *p, const int rows, int i, int j, int first, int depth) {
+/* Each lane of `a` and `b` holds a pair of bfloat16. Add both products. See bfloat16.h. */
+#ifdef __AVX512BF16__
+#define HAS_PAIR_PRODUCTS 1
+INLINE Vector add_pair_products(Vector sum, Bits a, Vector b) {
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#else
+#define HAS_PAIR_PRODUCTS 0
+INLINE Vector add_pair_products(Vector sum, Bits a, Vector b) {
+    sum += (Vector)(a & ~0xffffu) * (Vector)((Bits)b & ~0xffffu);
+    return sum + (Vector)(a << 16) * (Vector)((Bits)b << 16);
+}
+#endif
+
+typedef uint32_t Pair __attribute__((may_alias));
+
+INLINE Vector add_products(Vector sum, const float *a, Vector b, const int of_pairs) {
+    return of_pairs ? add_pair_products(sum, *(const Pair *)a + (Bits){0}, b) : sum + all(*a) * b;
+}
+
+INLINE void multiply_block(const Product *p, const int rows, int i, int j, int first, int depth,
+                           const int of_pairs) {
     Vector left[6], right[6];
     float *c = p->c + i * p->c_row + j;
 #pragma GCC unroll 6
@@ -33,9 +55,8 @@ INLINE void multiply_block(const Product *p, const int rows, int i, int j, int f
             Vector b_left = AT(b), b_right = AT(b + LANES);
 #pragma GCC unroll 6
             for (int r = 0; r < rows; r++) {
-                Vector factor = all(a[r * a_row]);
-                left[r] += factor * b_left;
-                right[r] += factor * b_right;
+                left[r] = add_products(left[r], a + r * a_row, b_left, of_pairs);
+                right[r] = add_products(right[r], a + r * a_row, b_right, of_pairs);
             }
         }
     }
@@ -46,20 +67,23 @@ INLINE void multiply_block(const Product *p, const int rows, int i, int j, int f
     }
 }
 
-static __attribute__((noinline)) void multiply(const Product product) {
-    const Product *p = &product;
+INLINE void multiply_blocks(const Product *p, const int of_pairs) {
     for (int first = 0; first < p->depth; first += DEPTH_BLOCK) {
         int depth = least(DEPTH_BLOCK, p->depth - first);
         for (int i = 0; i < p->rows;) {
             int left = p->rows - i, rows = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1;
             for (int j = 0; j < p->columns; j += STRIP) {
-                if (rows == 6) multiply_block(p, 6, i, j, first, depth);
-                else if (rows == 4) multiply_block(p, 4, i, j, first, depth);
-                else multiply_block(p, 1, i, j, first, depth);
+                if (rows == 6) multiply_block(p, 6, i, j, first, depth, of_pairs);
+                else if (rows == 4) multiply_block(p, 4, i, j, first, depth, of_pairs);
+                else multiply_block(p, 1, i, j, first, depth, of_pairs);
             }
             i += rows;
         }
     }
+}
+
+static __attribute__((noinline)) void multiply_in_float32(const Product product) {
+    multiply_blocks(&product, 0);
 }
 
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));

@@ -45,6 +45,7 @@ typedef struct {
     int normalized_row;
     int activation;
     int slope_row;
+    int in_bfloat16; /* Whether the factors of its products are rounded to that. */
     int back_from; /* Gradients go back to the channels from this one on. */
 } Layer;
 

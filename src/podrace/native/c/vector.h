@@ -21,9 +21,28 @@
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef float StoredVector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Flags __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 
 /* The vector that starts at a float, to read or to write. */
 #define AT(address) (*(StoredVector *)(address))
+
+/* An array's last vector may be short, and what follows it may belong to another thread. */
+static __attribute__((noinline)) Vector read_some(const float *from, int count) {
+    Vector x = {0};
+    __builtin_memcpy(&x, from, count * sizeof(float));
+    return x;
+}
+INLINE Vector read_up_to(const float *from, int count) {
+    if (count >= LANES) return AT(from);
+    return read_some(from, count);
+}
+static __attribute__((noinline)) void write_some(float *to, int count, Vector x) {
+    __builtin_memcpy(to, &x, count * sizeof(float));
+}
+INLINE void write_up_to(float *to, int count, Vector x) {
+    if (count >= LANES) AT(to) = x;
+    else write_some(to, count, x);
+}
 
 INLINE int least(int a, int b) { return a < b ? a : b; }
 INLINE Vector all(float x) { return x - (Vector){0}; }
