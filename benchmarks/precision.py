@@ -22,6 +22,8 @@ def steps_to_score(algorithm: str, env: str, precision: str, seed: int) -> int:
         "network": {"hidden": [128, 128], "precision": precision},
         "stop": {"mean_return": TARGETS[env], "window": _WINDOW},
     }
+    if algorithm == "fast_sac":  # Its episodes end together, so many envs would hide a difference.
+        settings["rollout"] = {"envs": 1, "length": 64}
     summary = run_podrace(settings).result
     if not summary["reached_target"]:
         sys.exit(f"{algorithm} missed its score on {env}, in {precision} with seed {seed}.")
@@ -48,8 +50,9 @@ def main() -> None:
         "precision",
         ["Case", "Score", "float32", "bfloat16", "Ratio"],
         rows,
-        conditions=f"Env steps until the last {_WINDOW} episodes average the score, with 2 layers of 128 "
-        f"units. A cell is the geometric mean of {options.turns} seeds, with its 95% interval.",
+        conditions=f"Env steps until the last {_WINDOW} episodes average the score, with two "
+        f"layers of 128 units. A cell is the geometric mean of {options.turns} seeds, with its 95% "
+        "interval.",
         notes=[f"This CPU {how} bfloat16.", speed],
         page=options.page,
     )
