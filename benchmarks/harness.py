@@ -25,6 +25,7 @@ from podrace.core.machine import usable_cpus
 
 ROOT = Path(__file__).parents[1]
 Case = TypeVar("Case")
+_BAD_INPUT = 2
 _VECTOR_FLAGS = {"avx512f": "AVX-512", "avx2": "AVX2"}
 
 
@@ -36,6 +37,10 @@ class Outcome(NamedTuple):
     process_s: float
     peak_bytes: int
     """The peak resident memory of the whole process tree."""
+
+
+class Refused(subprocess.CalledProcessError):
+    """The command would not take its input."""
 
 
 class Finished(NamedTuple):
@@ -122,7 +127,9 @@ def run_command(
         err.seek(0)
         if status:
             print(err.read()[-3000:], file=sys.stderr)
-            raise subprocess.CalledProcessError(status, command)
+            raise (Refused if status == _BAD_INPUT else subprocess.CalledProcessError)(
+                status, command
+            )
         return Finished(out.read(), err.read(), seconds, peak_bytes)
 
 

@@ -2,130 +2,135 @@
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from benchmarks import harness, page
+from benchmarks import harness
+from benchmarks.kernels import checkout_path, describe_checkout
 from benchmarks.suite_envs import FMU_FILE, HELD_OUT, SUITE, Case, spread_target
+from benchmarks.suite_table import PEER_LABELS, Attempt, Row, publish
 from examples.fmu.build import build
 
 _PEER_SCRIPT = harness.ROOT / "benchmarks/peers/run_zoo.py"
-_LABELS = {"sb3": "Stable-Baselines3", "sbx": "SBX"}
-_SBX_LACKS = "use_sde"
+_SBX_LACKS = "use_sde", "wrapper"
+_TRIAL_S = 6
+_CHECKOUT_STEPS = 10**6
 
 
-class Attempt(NamedTuple):
-    seconds: float
-    reached: bool
-    env_steps: int
-    learners: str = ""
-
-    @property
-    def text(self) -> str:
-        return f"{self.seconds:,.0f}" if self.reached else f"over {self.seconds:,.0f}"
-
-
-def run_podrace(case: Case, seed: int, limit_s: float, checkout: Path | None = None) -> Attempt:
-    """Another `checkout` has no checks of the deployed policy, so it stops on training returns."""
-    stop = {
-        "mean_return": case.target,
-        "minutes": limit_s / 60,
-        "steps": None if not checkout else 10**6,
-    }
-    settings = {"env": case.env, "seed": seed, "stop": stop, "recipe": False, **case.settings}
-    variables = {"PYTHONPATH": f"{checkout / 'src'}"} if checkout else {}
-    outcome = harness.run_podrace(settings, variables=variables, may_choose=True)
-    summary = outcome.result
-    causes = [change["cause"] for change in summary.get("learning", {}).get("changes", ())]
-    learners = ", ".join(f"`{cause}`" for cause in causes)
-    return Attempt(outcome.process_s, summary["reached_target"], summary["env_steps"], learners)
+def run_podrace(case: Case, seed: int, limit_s: float, adapt: bool = True) -> Attempt:
+    settings = _settings(case, seed, limit_s, steps=None)
+    if not adapt:
+        settings["auto"] = {"adapt": False}
+    summary, seconds, _ = harness.run_podrace(settings, may_choose=True)
+    learning = summary["learning"]
+    causes = ", ".join(f"`{change['cause']}`" for change in learning["changes"])
+    has_stalled = learning["first_stall"] is not None
+    return Attempt(seconds, summary["reached_target"], summary["env_steps"], causes, has_stalled)
 
 
-def run_peer(peer: str, case: Case, seed: int, limit_s: float) -> Attempt:
+def run_checkout(checkout: Path, case: Case, limit_s: float) -> Attempt:
+    """Release 0.1 has no checks of the deployed policy, so it stops on training returns."""
+    settings = _settings(case, 0, limit_s, _CHECKOUT_STEPS)
+    variables = {"PYTHONPATH": str(checkout / "src")}
+    try:
+        summary, seconds, _ = harness.run_podrace(settings, variables=variables, may_choose=True)
+    except harness.Refused:
+        return Attempt(0, reached=False, env_steps=0)
+    return Attempt(seconds, summary["reached_target"], summary["env_steps"])
+
+
+def _settings(case: Case, seed: int, limit_s: float, steps: int | None) -> dict[str, Any]:
+    stop = {"mean_return": case.target, "minutes": limit_s / 60, "steps": steps}
+    return {"env": case.env, "seed": seed, "stop": stop, "recipe": False, **case.settings}
+
+
+def run_peer(peer: str, case: Case, limit_s: float) -> Attempt:
+    job = _peer_job(peer, case) | {"deadline": time.time() + limit_s}
+    result, seconds, _ = harness.run_script([_PEER_SCRIPT], job)
+    return Attempt(seconds, result["reached"], result["env_steps"], peer)
+
+
+def try_peer(peer: str, case: Case) -> Attempt:
+    """Time a few seconds of learning, after the peer's warm-up and its compiling."""
+    job = _peer_job(peer, case) | {"trial_s": _TRIAL_S}
+    result = harness.run_script([_PEER_SCRIPT], job).result
+    return Attempt(result["seconds"], False, result["env_steps"], peer)
+
+
+def _peer_job(peer: str, case: Case) -> dict[str, Any]:
     assert case.zoo is not None
-    job = {
-        "peer": peer,
-        "env": case.env,
-        "target": case.target,
-        "seed": seed,
-        "settings": case.zoo,
-        "threads": 1 if case.zoo["algorithm"] == "PPO" else 2,
-        "deadline": time.time() + limit_s,
-    }
-    outcome = harness.run_script([_PEER_SCRIPT], job)
-    return Attempt(outcome.process_s, outcome.result["reached"], outcome.result["env_steps"])
+    threads = 1 if case.zoo["algorithm"] == "PPO" else 2
+    job = {"peer": peer, "env": case.env, "target": case.target, "seed": 0}
+    return job | {"settings": case.zoo, "threads": threads}
 
 
-def can_run(peer: str, case: Case) -> bool:
-    if case.zoo is None:
-        return False
-    return peer == "sb3" or not (case.zoo.get(_SBX_LACKS) or "wrapper" in case.zoo)
+class Suite:
+    """Runs each attempt once, and keeps it in the file of results if there is one."""
 
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        file = options.results
+        self._stored = json.loads(file.read_text()) if file and file.exists() else {}
 
-def median_attempt(attempts: Sequence[Attempt]) -> Attempt:
-    ordered = sorted(attempts, key=lambda attempt: (not attempt.reached, attempt.seconds))
-    return ordered[len(ordered) // 2]
+    def measure(self, name: str, case: Case) -> Row:
+        options = self._options
+        row = Row(case.target, self._run_seeds(name, case), options.seeds)
+        if options.false_stalls:
+            row = row._replace(unchanged=self._run_unchanged(name, case, row.attempts))
+        if not row.is_solved:
+            return row
+        if peer := self._fastest_peer(case):
+            arguments = peer, case, options.peer_limit
+            row = row._replace(peer=self._once(f"{name}/{peer}", run_peer, *arguments))
+        if options.checkout:
+            limit_s = max(options.checkout_limit, row.median.seconds)
+            arguments = options.checkout, case, limit_s
+            row = row._replace(checkout=self._once(f"{name}/checkout", run_checkout, *arguments))
+        return row
 
+    def _run_seeds(self, name: str, case: Case) -> list[Attempt]:
+        attempts: list[Attempt] = []
+        for seed in range(self._options.seeds):
+            key = f"{name}/podrace/{seed}"
+            misses = sum(not attempt.reached for attempt in attempts)
+            if misses >= self._options.most_misses and key not in self._stored:
+                break
+            attempts.append(self._once(key, run_podrace, case, seed, self._options.limit))
+        return attempts
 
-def describe_ratio(pairs: Sequence[tuple[Attempt, Attempt]]) -> str:
-    """A rival that was stopped counts with the time that it had, so the ratio is a bound."""
-    pairs = [(ours, theirs) for ours, theirs in pairs if ours.reached]
-    ratio = statistics.geometric_mean(theirs.seconds / ours.seconds for ours, theirs in pairs)
-    bound = "" if all(theirs.reached for _, theirs in pairs) else "over "
-    return f"{bound}{ratio:.1f} times as soon, as a geometric mean over {len(pairs)} envs"
+    def _run_unchanged(self, name: str, case: Case, attempts: list[Attempt]) -> list[Attempt]:
+        """Return each seed's run as it would have gone with its first learner."""
+        unchanged = []
+        for seed, attempt in enumerate(attempts):
+            if attempt.learners and attempt.reached:
+                arguments = case, seed, self._options.false_stalls * attempt.seconds, False
+                attempt = self._once(f"{name}/unchanged/{seed}", run_podrace, *arguments)
+                attempt = attempt._replace(has_stalled=True)
+            unchanged.append(attempt)
+        return unchanged
 
+    def _fastest_peer(self, case: Case) -> str | None:
+        """Both have the same algorithm and settings, so the one that steps faster is sooner."""
+        if case.zoo is None:
+            return None
+        suits_sbx = not any(key in case.zoo for key in _SBX_LACKS)
+        peers = [peer for peer in self._options.peers if peer == "sb3" or suits_sbx]
+        if len(peers) < 2:
+            return next(iter(peers), None)
+        trials = [self._once(f"{case.zoo}/trial/{peer}", try_peer, peer, case) for peer in peers]
+        return max(trials, key=lambda trial: trial.env_steps / trial.seconds).learners
 
-def _publish(
-    results: Mapping[str, dict[str, list[Attempt]]],
-    cases: Mapping[str, Case],
-    options: argparse.Namespace,
-) -> None:
-    rivals = list(
-        dict.fromkeys(name for row in results.values() for name in row if name != "podrace")
-    )
-    rows, pairs = [], {"the faster peer": [], "the other checkout": []}
-    for name, row in results.items():
-        ours = median_attempt(row["podrace"])
-        seconds = ", ".join(attempt.text for attempt in row["podrace"])
-        changes = "; ".join(dict.fromkeys(filter(None, (one.learners for one in row["podrace"]))))
-        others = [row[rival][0].text if rival in row else "" for rival in rivals]
-        rows.append(
-            [name, f"{cases[name].target:,g}", seconds, f"{ours.env_steps:,}", changes, *others]
-        )
-        if peers := [row[peer][0] for peer in _LABELS.values() if peer in row]:
-            reached = [attempt for attempt in peers if attempt.reached]
-            pairs["the faster peer"].append((ours, min(reached or peers)))
-        if "Other checkout" in row:
-            pairs["the other checkout"].append((ours, row["Other checkout"][0]))
-    solved = sum(median_attempt(row["podrace"]).reached for row in results.values())
-    seeds = max(len(row["podrace"]) for row in results.values())
-    notes = [f"podrace solved {solved} of {len(results)}{' on most seeds' * (seeds > 1)}."]
-    notes += [
-        f"Where it did, it was {describe_ratio(found)}, against {rival}."
-        for rival, found in pairs.items()
-        if any(ours.reached for ours, _ in found)
-    ]
-    conditions = (
-        "Seconds for the whole process, on the whole machine, with a warm compile cache. podrace's "
-        'column has one figure for each seed. "Over" marks a run that was stopped short of the '
-        "target. A target is for the mean of at least 20 deterministic episodes. "
-        f"podrace had {'one seed' if seeds == 1 else f'{seeds} seeds'}, and {options.limit:g} s."
-    )
-    if rivals:
-        conditions += " The others ran one seed. A peer has the Zoo's settings, or else defaults."
-    page.publish(
-        "suite-held-out" if options.held_out else "suite",
-        ["Env", "Target", "podrace", "Median's steps", "Changed for", *rivals],
-        rows,
-        conditions=conditions,
-        notes=[*notes, *page.not_run(cases, results)],
-        page=None if options.print_only else page.PAGE,
-    )
+    def _once(self, key: str, function: Callable[..., Attempt], *arguments: Any) -> Attempt:
+        if key not in self._stored:
+            self._stored[key] = function(*arguments)
+            print(key, self._stored[key], file=sys.stderr, flush=True)
+            if self._options.results:
+                self._options.results.write_text(json.dumps(self._stored))
+        return Attempt(*self._stored[key])
 
 
 def _prepare(case: Case, folder: Path) -> Case:
@@ -139,49 +144,39 @@ def _parse() -> argparse.Namespace:
         return [word for word in text.split(",") if word]
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", type=words, default=[], help="Parts of names, with commas.")
-    parser.add_argument("--held-out", action="store_true", help="Run the envs never tuned on.")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--limit", type=float, default=600, help="podrace's seconds.")
-    parser.add_argument("--peers", type=words, default=[], help="sb3, sbx or both.")
-    parser.add_argument("--checkout", type=Path, help="Another podrace, to run with no settings.")
-    parser.add_argument("--peer-limit", type=float, default=1200, help="The others' seconds.")
-    parser.add_argument("--results", type=Path, help="A file that lets a stopped run go on.")
-    parser.add_argument("--print-only", action="store_true")
-    return parser.parse_args()
+    add = parser.add_argument
+    add("--envs", type=words, default=[], help="Parts of names, with commas.")
+    add("--held-out", action="store_true", help="Run the envs never tuned on, once each.")
+    add("--seeds", type=int, default=3)
+    add("--most-misses", type=int, default=2, help="Then an env's other seeds count as missed.")
+    add("--limit", type=float, default=600, help="podrace's seconds.")
+    add("--peers", type=words, default=[], help=f"Any of {','.join(PEER_LABELS)}.")
+    add("--peer-limit", type=float, default=1200, help="A peer's seconds.")
+    add("--checkout", type=checkout_path, help="Another podrace, to run with no settings.")
+    add("--checkout-limit", type=float, default=600, help="Its seconds, or podrace's if more.")
+    add(
+        "--false-stalls",
+        type=float,
+        metavar="FACTOR",
+        help="Repeat each run that changed its learner with no changes, for so many times as long.",
+    )
+    add("--results", type=Path, help="A file that lets a stopped run go on.")
+    add("--print-only", action="store_true")
+    options = parser.parse_args()
+    if options.held_out:
+        options.seeds = 1
+    return options
 
 
 def main() -> None:
     options = _parse()
-    stored: dict[str, Any] = {}
-    if options.results and options.results.exists():
-        stored = json.loads(options.results.read_text())
-
-    def attempt(key: str, function: Any, *arguments: Any) -> Attempt:
-        if key not in stored:
-            stored[key] = function(*arguments)
-            print(key, Attempt(*stored[key]), file=sys.stderr, flush=True)
-            if options.results:
-                options.results.write_text(json.dumps(stored))
-        return Attempt(*stored[key])
-
-    cases = dict(HELD_OUT if options.held_out else SUITE)
-    results: dict[str, dict[str, list[Attempt]]] = {}
+    suite, cases = Suite(options), HELD_OUT if options.held_out else SUITE
     with tempfile.TemporaryDirectory() as folder:
-        for name, chosen in harness.select_cases(cases, options.envs).items():
-            case = cases[name] = _prepare(chosen, Path(folder))
-            row = results[name] = {}
-            row["podrace"] = [
-                attempt(f"{name}/podrace/{seed}", run_podrace, case, seed, options.limit)
-                for seed in range(1 if options.held_out else options.seeds)
-            ]
-            limit = options.peer_limit
-            for peer in (peer for peer in options.peers if can_run(peer, case)):
-                row[_LABELS[peer]] = [attempt(f"{name}/{peer}", run_peer, peer, case, 0, limit)]
-            if options.checkout:
-                arguments = case, 0, limit, options.checkout
-                row["Other checkout"] = [attempt(f"{name}/checkout", run_podrace, *arguments)]
-    _publish(results, cases, options)
+        rows = {
+            name: suite.measure(name, _prepare(case, Path(folder)))
+            for name, case in harness.select_cases(cases, options.envs).items()
+        }
+    publish(rows, cases, options, options.checkout and describe_checkout(options.checkout))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import kernels, layouts, page, throughput, time_to_score, unity
+from benchmarks import kernels, layouts, page, suite_table, throughput, time_to_score, unity
 from benchmarks.harness import Outcome, describe_machine, one_core_each, run_command
 from benchmarks.intervals import estimate, ratio, verdict
 from benchmarks.options import add_names, comparison_parser
@@ -152,7 +152,7 @@ def test_a_page_without_both_markers_is_refused(text):
 
 def test_the_docs_have_a_place_for_each_table():
     names = ["kernels", "start-up", "time-to-score", "pixels-speed", "pixels-memory"]
-    names += ["suite", "suite-held-out"]
+    names += ["suite", "suite-held-out", "precision"]
     names += [f"throughput-{workload}" for workload in throughput.WIDTHS]
     names += [f"unity-{width}" for width in unity.WIDTHS]
 
@@ -160,6 +160,25 @@ def test_the_docs_have_a_place_for_each_table():
 
     assert sorted(markers[::2]) == [("begin", name) for name in sorted(names)]
     assert markers[1::2] == [("end", name) for _, name in markers[::2]]
+
+
+def test_the_suite_counts_skipped_seeds_as_missed_and_a_stopped_rival_as_a_bound():
+    quick, slow = suite_table.Attempt(10, True, 1), suite_table.Attempt(40, True, 1)
+    stopped, refused = suite_table.Attempt(160, False, 1), suite_table.Attempt(0, False, 0)
+    assert not suite_table.Row(0, [quick, stopped], seeds=3).is_solved
+    row = suite_table.Row(0, [stopped, slow, quick], seeds=3)
+    assert (row.is_solved, row.median) == (True, slow)
+    pairs = [(quick, slow), (quick, stopped), (quick, refused), (quick, None)]
+    (text,) = suite_table.describe_ratio(pairs, "it")
+    assert "over 8.0 times as soon, as a geometric mean over 2 envs" in text
+
+
+def test_a_stall_is_false_only_if_the_first_learner_succeeds():
+    plain = suite_table.Attempt(10, True, 1)
+    stalled = plain._replace(has_stalled=True)
+    unchanged = [plain, plain, stalled, stalled._replace(reached=False)]
+    text = suite_table.describe_false_stalls([suite_table.Row(0, [], 3, unchanged)], 2)
+    assert "Of the 3 runs that succeeded with their first learner, 1 had" in text
 
 
 def test_every_layout_is_tried_once_and_the_fastest_is_kept(tmp_path, monkeypatch):

@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, sync_envs_nor
 _EPISODES = 5
 _CONFIRMING_BATCHES = 4
 _TRAINING_PER_EVALUATION = 10
+_WARM_UP_ROLLOUTS = 1
 
 
 class StopAtTarget(BaseCallback):
@@ -52,6 +53,27 @@ class StopAtTarget(BaseCallback):
         return len(returns) >= _EPISODES * _CONFIRMING_BATCHES and mean >= self.job["target"]
 
 
+class Trial(BaseCallback):
+    """Counts the steps of a few seconds of whole rollouts, once the first updates have compiled."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self.seconds = seconds
+        self.marks: list[tuple[float, int]] = []
+
+    @property
+    def result(self) -> dict[str, float]:
+        (began, first), (ended, last) = self.marks[_WARM_UP_ROLLOUTS], self.marks[-1]
+        return {"seconds": ended - began, "env_steps": last - first}
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps > getattr(self.model, "learning_starts", 0):
+            self.marks.append((time.time(), self.model.num_timesteps))
+
+    def _on_step(self) -> bool:
+        return len(self.marks) <= _WARM_UP_ROLLOUTS or self.result["seconds"] < self.seconds
+
+
 def main(job: dict[str, Any]) -> None:
     torch.set_num_threads(job["threads"])
     settings = dict(job["settings"])
@@ -81,6 +103,10 @@ def main(job: dict[str, Any]) -> None:
     policy = "MultiInputPolicy" if is_dict else "MlpPolicy"
     model = getattr(library, name)(policy, envs, seed=job["seed"], **settings)
     model.set_logger(Logger(folder=None, output_formats=[]))
+    if "trial_s" in job:
+        model.learn(steps, trial := Trial(job["trial_s"]), log_interval=None)
+        print(json.dumps(trial.result))
+        return
     stopper = StopAtTarget(job, make_envs(_EPISODES, job["seed"] + 1000, training=False))
     model.learn(steps, stopper, log_interval=None)
     result = {"reached": stopper.reached, "env_steps": model.num_timesteps, "best": stopper.best}

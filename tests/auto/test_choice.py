@@ -73,6 +73,12 @@ def test_the_learner_follows_the_spaces_and_the_cost(facts, name):
     assert plan(**facts).algorithm.name == name
 
 
+def test_teammates_get_larger_batches_unless_the_env_is_slow():
+    team = {"teams": {"a": {"agent": 4}}, "agents_per_env": {"agent": 4}}
+    cheap, slow = (plan(**team, step_wait_s=s).rollout.length for s in (1e-5, 0.1))
+    assert cheap == 4 * slow
+
+
 def test_a_slower_env_gets_more_updates_and_a_shorter_episode_a_shorter_horizon():
     costs = 1e-5, 3e-3, 0.1
     ratios = [plan(action=FORCE, step_wait_s=s).algorithm.updates_per_transition for s in costs]

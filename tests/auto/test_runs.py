@@ -69,12 +69,21 @@ def test_a_run_that_dies_at_the_change_resumes_into_it(recalled, monkeypatch):
     assert longer.summary["learning"]["changes"] == recalled.summary["learning"]["changes"]
 
 
+def test_a_setting_given_on_a_resume_outlasts_a_change():
+    podrace.train(RECALL, run_dir="run", stop={"steps": 1024}, **HERE)
+    stop = {"steps": None, "mean_return": 0.95}
+    run = podrace.resume("run", algorithm={"epochs": 5}, stop=stop, quiet=True)
+    (change,) = run.summary["learning"]["changes"]
+    assert change["settings"]["algorithm"]["epochs"] == 5
+
+
 def test_without_changes_the_same_run_stalls_names_a_cause_and_stops(monkeypatch):
     monkeypatch.setattr("podrace.diagnosis.verdict._PATIENCE_UPDATES", 12)
     summary = podrace.train(RECALL, auto={"adapt": False}, **TARGET, **HERE).summary
     assert summary["stop_reason"] == "the return has stopped improving"
     assert not summary["reached_target"]
     assert summary["learning"]["state"] == "stalled"
+    assert 12 * 1024 <= summary["learning"]["first_stall"] < summary["env_steps"]
     assert "Try --" in summary["learning"]["text"]
 
 

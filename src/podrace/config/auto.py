@@ -1,6 +1,7 @@
 """The `auto` section, which a run has if podrace chose its learner."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
 
 from podrace.config.values import OneOrMore, Section
 
@@ -27,3 +28,14 @@ class AutoConfig(Section):
     held: Annotated[tuple[str, ...], OneOrMore] = ()
     """The settings that no change may touch, such as `algorithm.gamma`. Those that you set under
     `algorithm`, `network` and `rollout` are added."""
+
+
+def with_written_names(held: Iterable[str], written: Mapping[str, Any]) -> tuple[str, ...]:
+    """Add the dotted names of the learner's settings in `written` to those that are held."""
+    names = [
+        f"{section}.{key}"
+        for section in LEARNER_SECTIONS
+        for key in written.get(section, ())
+        if key != "name"
+    ]
+    return tuple(dict.fromkeys([*held, *names]))

@@ -1,9 +1,8 @@
 """Turns `algorithm.name: auto` into the settings of a learner, once the env has been probed."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
-from podrace.config.auto import LEARNER_SECTIONS, AutoConfig
+from podrace.config.auto import LEARNER_SECTIONS, AutoConfig, with_written_names
 from podrace.config.layers import Layer, merge
 from podrace.config.resolve import ResolvedConfig, resolve
 from podrace.config.schema import Config
@@ -25,7 +24,7 @@ def with_chosen_learner(
     task = describe_task(config, probe, factory)
     written = merge(resolved.layers)
     auto = config.auto or AutoConfig()
-    held = tuple(dict.fromkeys([*auto.held, *_written_names(written)]))
+    held = with_written_names(auto.held, written)
     choice, reason = choose_learner(task, held_settings(config, held))
 
     plan = settings_of(choice, task)
@@ -52,11 +51,6 @@ def held_settings(config: Config, held: tuple[str, ...]) -> dict[str, Any]:
         if section in LEARNER_SECTIONS and key in data[section]:
             settings.setdefault(section, {})[key] = data[section][key]
     return settings
-
-
-def _written_names(written: Mapping[str, Any]) -> Iterator[str]:
-    for section in LEARNER_SECTIONS:
-        yield from (f"{section}.{key}" for key in written.get(section, ()) if key != "name")
 
 
 def _can_tell_when_to_stop(config: Config, task: Task, held: tuple[str, ...]) -> bool:

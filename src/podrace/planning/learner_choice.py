@@ -16,6 +16,7 @@ _MANY_ENVS = 64
 _UPDATES_PER_TRANSITION = {"low": 0.25, "medium": 1.0, "high": 2.0}
 _MOST_REPLAY_BYTES = 1e9
 _SHORT_EPISODE = 30
+_SHORT_HORIZON_GAMMA = 0.9
 _LONG_HORIZON_GAMMA = 0.998
 """Beyond this, a round must be long, or the returns would rest on the critic alone."""
 
@@ -85,7 +86,7 @@ def _choose_gamma(task: Task, algorithm: str) -> float:
     if task.episode_limit is None or task.has_rivals:
         return 0.99
     if task.episode_limit <= _SHORT_EPISODE:
-        return 0.9
+        return _SHORT_HORIZON_GAMMA
     if not task.continuous:
         return 0.995 if task.episode_limit >= 500 and algorithm != "dqn" else 0.99
     return round(min(max(1 - 5 / task.episode_limit, 0.95), 0.99), 4)
@@ -124,10 +125,16 @@ def _ppo_settings(choice: Choice, task: Task) -> _Sections:
         algorithm |= {"learning_rate": 5e-4, "epochs": 4, "gae_lambda": 0.95}
         network = {"hidden": [], "shared_critic": True}
     elif task.has_rivals or task.has_teammates:
-        network = {"hidden": [128, 128], "activation": "relu"}
+        network = {"hidden": [128, 128], "activation": "relu" if task.has_rivals else "tanh"}
     if task.has_rivals or task.has_teammates:
         algorithm |= {"epochs": 4 if task.has_rivals else 8, "minibatch_size": 512}
         batch = 2048
+    if task.has_teammates and not (task.has_rivals or task.many_matches or task.has_images):
+        # The teammates' exploration is noise in each agent's return. A large batch averages it out,
+        # and over a short horizon the critic can stand in for most of it.
+        batch = 8192 if task.step_cost == "low" else batch
+        if choice.gamma <= _SHORT_HORIZON_GAMMA:
+            algorithm["gae_lambda"] = 0.6
     if task.has_rivals and task.has_choices:
         algorithm["entropy_coef"] = 0.05
     if choice.explores_more:

@@ -99,7 +99,7 @@ class DeployedScorer:
             is_enough = episodes >= _CONFIRMING_EPISODES
             if mean.value + (0 if is_enough else mean.error) < goal.value:
                 break
-            if is_enough and (episodes >= most or mean.value - mean.error >= goal.value):
+            if is_enough and (episodes >= most or mean.value - 2 * mean.error >= goal.value):
                 meets_goal = True
                 break
         self.scored_at = self._runner.clock.env_steps

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from podrace.config.algorithms import traits_of
-from podrace.config.auto import LEARNER_SECTIONS
+from podrace.config.auto import LEARNER_SECTIONS, with_written_names
 from podrace.config.layers import Layer, merge
 from podrace.config.resolve import ResolvedConfig, resolve, with_auto_by_default
 from podrace.config.sb3_names import refuse_sb3_callback
@@ -137,6 +137,8 @@ def resume_run(
         if whole and chosen_settings(checkpoint):
             layers = [*layers, as_stored[0].with_only({"auto"})]
         resolved = resolve(_keeping_window_meaning(layers, changes), use_recipe=False)
+        if not whole:
+            resolved = _holding_changes(resolved, changes)
         stored = resolve(as_stored, use_recipe=False).config
         if not resolved.awaits_choice:
             _refuse_changed_roles(resolved, stored)
@@ -169,6 +171,15 @@ def _keeping_window_meaning(layers: Sequence[Layer], changes: Sequence[Layer]) -
     if sets_window and merge(layers).get("auto"):
         return [*layers, Layer("stop.window", {"auto": {"evaluate": False}})]
     return layers
+
+
+def _holding_changes(resolved: ResolvedConfig, changes: Sequence[Layer]) -> ResolvedConfig:
+    """What the user sets on a resume outlasts any later change of learner."""
+    if (auto := resolved.config.auto) is None:
+        return resolved
+    held = with_written_names(auto.held, merge(changes))
+    layer = Layer("the resume", {"auto": {"held": list(held)}})
+    return resolve([*resolved.layers, layer], use_recipe=False)
 
 
 def _run_with_config(layer: Layer) -> Path | None:

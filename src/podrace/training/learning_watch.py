@@ -63,6 +63,7 @@ class LearningWatch:
         if self._auto and self._auto.evaluate:
             self.scorer = DeployedScorer(plan, runner, own.get("scorer"))
         self._reviewed_at: int = own.get("reviewed_at", 0)
+        self._first_stall: int | None = own.get("first_stall")
         self._memory_need: MemoryNeed | None = None
         self._statistics = Statistics({}, set())
         self._met_target: str | None = None
@@ -132,6 +133,7 @@ class LearningWatch:
             return None
         self._reviewed_at = self._env_steps
         if self._has_stalled():
+            self._first_stall = self._first_stall or self._env_steps
             return self._respond_to_stall()
         if previous_age < first_review and self._auto.adapt:
             return self._change_for(self._strong_causes())
@@ -151,6 +153,7 @@ class LearningWatch:
         if self._auto:
             data["settings"] = self._sections
             data["changes"] = [change._asdict() for change in self.changes]
+            data["first_stall"] = self._first_stall
             data["scorer"] = self.scorer and self.scorer.to_json()
         return data
 
@@ -159,6 +162,7 @@ class LearningWatch:
         return self.verdict()._asdict() | {
             "reason": self._plan.learner_reason,
             "changes": [change._asdict() for change in self.changes],
+            "first_stall": self._first_stall,
             "deployed": latest and latest._asdict(),
         }
 
@@ -262,7 +266,7 @@ class LearningWatch:
             episodes = f"{latest.episodes} fresh episodes"
             if goal.statistic == SUCCESS:
                 return f"the policy succeeded in {latest.success_rate:.0%} of {episodes}"
-            score = f"{latest.mean_return:,.5g}"
+            score = f"{latest.mean_return:,.5g} (standard error {latest.error:,.2g})"
             return (
                 f"the policy averaged {score} over {episodes}, and the target is {goal.value:,.5g}"
             )
