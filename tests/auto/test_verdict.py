@@ -39,6 +39,15 @@ def test_a_curve_gets_the_verdict_of_its_shape(shape, target, state):
     assert judge(curve_of(shape), STEPS, target, STEPS + 1, None).state in ("improving", "unknown")
 
 
+def test_near_the_target_a_flat_curve_takes_twice_as_long_to_be_called_stalled():
+    curve = curve_of(lambda x: 100 * min(1, 5 * x))
+    states = [
+        judge(curve, STEPS, 120, patience, None, is_near_target=True).state
+        for patience in (STEPS, STEPS // 2)
+    ]
+    assert states == ["unknown", "stalled"]
+
+
 def test_noise_is_seldom_taken_for_progress_nor_slow_progress_for_a_stall():
     def states(shape):
         return [judge(curve_of(shape, 30, seed), STEPS, 200, 1, None).state for seed in range(20)]

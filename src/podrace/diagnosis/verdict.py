@@ -63,14 +63,23 @@ def has_learned(curve: ReturnCurve, env_steps: int) -> bool:
 
 
 def judge(
-    curve: ReturnCurve, env_steps: int, target: float | None, patience: int, cause: Cause | None
+    curve: ReturnCurve,
+    env_steps: int,
+    target: float | None,
+    patience: int,
+    cause: Cause | None,
+    *,
+    is_near_target: bool = False,
 ) -> Verdict:
-    """Judge a run that has not been found to be solved. `cause` is for use if it has stalled."""
+    """Judge a run that has not been found to be solved. `cause` is for use if it has stalled.
+
+    The last part of the way is slow and noisy, so near the target only a long stall counts.
+    """
     if not curve.episodes:
         return Verdict("unknown", "No episode has ended, so it is too early to judge.", target)
     first, recent = curve.first.value, curve.recent.value
     wanted = "" if target is None else f", and the target is {target:,.5g}"
-    if not has_stalled(curve, env_steps, target, patience):
+    if not has_stalled(curve, env_steps, target, patience, for_long=is_near_target):
         if curve.trend(env_steps, target) == "rising" and recent > first:
             text = f"Improving: the return has risen from {first:,.4g} to {recent:,.4g}{wanted}."
             return Verdict("improving", text, target)

@@ -133,7 +133,8 @@ class LearningWatch:
             return None
         self._reviewed_at = self._env_steps
         if self._has_stalled():
-            self._first_stall = self._first_stall or self._env_steps
+            if self._first_stall is None and self._has_stalled(for_long=self._has_done_well()):
+                self._first_stall = self._env_steps
             return self._respond_to_stall()
         if previous_age < first_review and self._auto.adapt:
             return self._change_for(self._strong_causes())
@@ -146,7 +147,8 @@ class LearningWatch:
         if self.is_solved:
             return Verdict("solved", f"Solved: {self._describe_success()}.", target)
         cause = next(iter(self._causes()), None) if self.curve.episodes else None
-        return verdict.judge(self.curve, self._env_steps, target, self._patience, cause)
+        arguments = self.curve, self._env_steps, target, self._patience, cause
+        return verdict.judge(*arguments, is_near_target=self._has_done_well())
 
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = {"curve": self.curve.to_json(), "reviewed_at": self._reviewed_at}
@@ -220,7 +222,7 @@ class LearningWatch:
 
     def _has_done_well(self) -> bool:
         curve, target = self.curve, self.target_return
-        if target is None:
+        if target is None or not curve.episodes:
             return False
         best = curve.best(self._env_steps).value
         if self.scorer and self.scorer.latest:
