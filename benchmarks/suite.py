@@ -103,13 +103,13 @@ class Suite:
         return attempts
 
     def _run_unchanged(self, name: str, case: Case, attempts: list[Attempt]) -> list[Attempt]:
-        """Return each seed's run as it would have gone with its first learner."""
+        """Return each seed's run as it would have gone without the changes that it names."""
         unchanged = []
         for seed, attempt in enumerate(attempts):
             if attempt.learners and attempt.reached:
                 arguments = case, seed, self._options.false_stalls * attempt.seconds, False
-                attempt = self._once(f"{name}/unchanged/{seed}", run_podrace, *arguments)
-                attempt = attempt._replace(has_stalled=True)
+                repeated = self._once(f"{name}/unchanged/{seed}", run_podrace, *arguments)
+                attempt = repeated._replace(learners=attempt.learners)
             unchanged.append(attempt)
         return unchanged
 

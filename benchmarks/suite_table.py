@@ -60,11 +60,12 @@ def describe_ratio(pairs: Iterable[tuple[Attempt, Attempt | None]], rival: str) 
 
 def describe_false_stalls(rows: Iterable[Row], factor: float) -> str:
     successes = [attempt for row in rows for attempt in row.unchanged if attempt.reached]
-    false = sum(attempt.has_stalled for attempt in successes)
+    stalled = sum(attempt.has_stalled for attempt in successes)
+    changed = sum(bool(attempt.learners) for attempt in successes)
     return (
         f"Each run that changed its learner and succeeded was repeated with no changes, for "
         f"{factor:g} times as long. Of the {len(successes)} runs that succeeded with their first "
-        f"learner, {false} had been called stalled or had been changed."
+        f"learner, {stalled} had been called stalled, and {changed} had been changed needlessly."
     )
 
 

@@ -176,9 +176,10 @@ def test_the_suite_counts_skipped_seeds_as_missed_and_a_stopped_rival_as_a_bound
 def test_a_stall_is_false_only_if_the_first_learner_succeeds():
     plain = suite_table.Attempt(10, True, 1)
     stalled = plain._replace(has_stalled=True)
-    unchanged = [plain, plain, stalled, stalled._replace(reached=False)]
+    unchanged = [plain, plain._replace(learners="why"), stalled, stalled._replace(reached=False)]
     text = suite_table.describe_false_stalls([suite_table.Row(0, [], 3, unchanged)], 2)
     assert "Of the 3 runs that succeeded with their first learner, 1 had" in text
+    assert "and 1 had been changed" in text
 
 
 def test_every_layout_is_tried_once_and_the_fastest_is_kept(tmp_path, monkeypatch):
