@@ -15,8 +15,8 @@ from benchmarks.suite_envs import FMU_FILE, HELD_OUT, SUITE, Case, spread_target
 from benchmarks.suite_table import PEER_LABELS, Attempt, Row, publish
 from examples.fmu.build import build
 
-_PEER_SCRIPT = harness.ROOT / "benchmarks/peers/run_zoo.py"
-_SBX_LACKS = "use_sde", "wrapper"
+_PEER_ARGUMENTS = "-m", "benchmarks.peers.run_zoo"
+_SBX_LACKS = "use_sde"
 _TRIAL_S = 6
 _CHECKOUT_STEPS = 10**6
 
@@ -50,14 +50,14 @@ def _settings(case: Case, seed: int, limit_s: float, steps: int | None) -> dict[
 
 def run_peer(peer: str, case: Case, limit_s: float) -> Attempt:
     job = _peer_job(peer, case) | {"deadline": time.time() + limit_s}
-    result, seconds, _ = harness.run_script([_PEER_SCRIPT], job)
+    result, seconds, _ = harness.run_script(_PEER_ARGUMENTS, job)
     return Attempt(seconds, result["reached"], result["env_steps"], peer)
 
 
 def try_peer(peer: str, case: Case) -> Attempt:
     """Time a few seconds of learning, after the peer's warm-up and its compiling."""
     job = _peer_job(peer, case) | {"trial_s": _TRIAL_S}
-    result = harness.run_script([_PEER_SCRIPT], job).result
+    result = harness.run_script(_PEER_ARGUMENTS, job).result
     return Attempt(result["seconds"], False, result["env_steps"], peer)
 
 
@@ -117,7 +117,7 @@ class Suite:
         """Both have the same algorithm and settings, so the one that steps faster is sooner."""
         if case.zoo is None:
             return None
-        suits_sbx = not any(key in case.zoo for key in _SBX_LACKS)
+        suits_sbx = _SBX_LACKS not in case.zoo
         peers = [peer for peer in self._options.peers if peer == "sb3" or suits_sbx]
         if len(peers) < 2:
             return next(iter(peers), None)

@@ -83,7 +83,10 @@ def main(job: dict[str, Any]) -> None:
     def make_env() -> gymnasium.Env[Any, Any]:
         if job["env"].startswith("benchmarks."):
             return pkgutil.resolve_name(job["env"])()
-        return gymnasium.make(job["env"], disable_env_checker=True)
+        env = gymnasium.make(job["env"], disable_env_checker=True)
+        is_discrete = isinstance(env.observation_space, gymnasium.spaces.Discrete)
+        # SBX would read it as a number. Stable-Baselines3 makes it one-hot itself.
+        return gymnasium.wrappers.FlattenObservation(env) if is_discrete else env
 
     def make_envs(count: int, seed: int, *, training: bool) -> VecEnv:
         envs = make_vec_env(make_env, count, seed, wrapper_class=wrapper)
