@@ -83,9 +83,7 @@ class Suite:
             row = row._replace(unchanged=self._run_unchanged(name, case, row.attempts))
         if not row.is_solved:
             return row
-        if peer := self._fastest_peer(case):
-            arguments = peer, case, options.peer_limit
-            row = row._replace(peer=self._once(f"{name}/{peer}", run_peer, *arguments))
+        row = row._replace(peer=self._run_peers(name, case))
         if options.checkout:
             limit_s = max(options.checkout_limit, row.median.seconds)
             arguments = options.checkout, case, limit_s
@@ -113,16 +111,28 @@ class Suite:
             unchanged.append(attempt)
         return unchanged
 
-    def _fastest_peer(self, case: Case) -> str | None:
-        """Both have the same algorithm and settings, so the one that steps faster is sooner."""
+    def _run_peers(self, name: str, case: Case) -> Attempt | None:
+        """Return the sooner one's attempt. The second is stopped once it can no longer win."""
+        words, peers = self._options.both_peers, self._peers_by_speed(case)
+        has_both = not words or any(word in name for word in words)
+        best = None
+        for peer in peers if has_both else peers[:1]:
+            limit_s = best.seconds if best else self._options.peer_limit
+            attempt = self._once(f"{name}/{peer}", run_peer, peer, case, limit_s)
+            if best is None or (attempt.reached and attempt.seconds < limit_s):
+                best = attempt
+        return best
+
+    def _peers_by_speed(self, case: Case) -> list[str]:
         if case.zoo is None:
-            return None
+            return []
         suits_sbx = _SBX_LACKS not in case.zoo
         peers = [peer for peer in self._options.peers if peer == "sb3" or suits_sbx]
         if len(peers) < 2:
-            return next(iter(peers), None)
+            return peers
         trials = [self._once(f"{case.zoo}/trial/{peer}", try_peer, peer, case) for peer in peers]
-        return max(trials, key=lambda trial: trial.env_steps / trial.seconds).learners
+        trials.sort(key=lambda trial: trial.seconds / trial.env_steps)
+        return [trial.learners for trial in trials]
 
     def _once(self, key: str, function: Callable[..., Attempt], *arguments: Any) -> Attempt:
         if key not in self._stored:
@@ -151,6 +161,7 @@ def _parse() -> argparse.Namespace:
     add("--most-misses", type=int, default=2, help="Then an env's other seeds count as missed.")
     add("--limit", type=float, default=600, help="podrace's seconds.")
     add("--peers", type=words, default=[], help=f"Any of {','.join(PEER_LABELS)}.")
+    add("--both-peers", type=words, default=[], help="Other envs get only the faster stepper.")
     add("--peer-limit", type=float, default=1200, help="A peer's seconds.")
     add("--checkout", type=checkout_path, help="Another podrace, to run with no settings.")
     add("--checkout-limit", type=float, default=600, help="Its seconds, or podrace's if more.")
