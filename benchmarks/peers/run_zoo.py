@@ -88,8 +88,12 @@ def main(job: dict[str, Any]) -> None:
         # SBX would read it as a number. Stable-Baselines3 makes it one-hot itself.
         return gymnasium.wrappers.FlattenObservation(env) if is_discrete else env
 
+    def wrap(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+        """A rollout buffer has the space's type, and bytes would ruin normalised observations."""
+        return gymnasium.wrappers.DtypeObservation(wrapper(env), np.float32)
+
     def make_envs(count: int, seed: int, *, training: bool) -> VecEnv:
-        envs = make_vec_env(make_env, count, seed, wrapper_class=wrapper)
+        envs = make_vec_env(make_env, count, seed, wrapper_class=wrapper and wrap)
         if not normalize:
             return envs
         gamma = settings.get("gamma", 0.99)
